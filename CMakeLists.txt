@@ -1,0 +1,55 @@
+cmake_minimum_required(VERSION 3.20)
+project(weir VERSION 1.0.0 LANGUAGES C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+set(WEIR_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, if anything")
+
+add_compile_definitions(_GNU_SOURCE WEIR_VERSION_TEXT="${PROJECT_VERSION}")
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wformat=2 -Wvla -Wundef -Wwrite-strings -Werror)
+if(WEIR_SANITIZE)
+    add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${WEIR_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(NEEDED REQUIRED IMPORTED_TARGET
+                  libuv libcurl libcrypto json-c yaml-0.1 sqlite3 libxxhash libpq rdkafka hiredis)
+add_compile_definitions(WEIR_WITH_POSTGRES=1 WEIR_WITH_KAFKA=1 WEIR_WITH_REDIS=1)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+add_library(weir_static STATIC ${library_sources})
+set_target_properties(weir_static PROPERTIES OUTPUT_NAME weir)
+target_include_directories(weir_static PUBLIC include src)
+target_link_libraries(weir_static PUBLIC PkgConfig::NEEDED Threads::Threads m)
+
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS cli/*.c)
+if(program_sources)
+    pkg_check_modules(HTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
+    add_executable(weir ${program_sources})
+    target_link_libraries(weir PRIVATE weir_static PkgConfig::HTTPD)
+endif()
+
+# Each tests/unit/NAME.c is a cmocka program; each tests/programs/NAME.c is one that pytest drives.
+enable_testing()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+file(GLOB unit_tests CONFIGURE_DEPENDS tests/unit/*.c)
+foreach(source IN LISTS unit_tests)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE weir_static PkgConfig::CMOCKA)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
+file(GLOB programs CONFIGURE_DEPENDS tests/programs/*.c examples/*.c bench/*.c)
+foreach(source IN LISTS programs)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE weir_static)
+endforeach()

@@ -1,0 +1,52 @@
+/* JSON, in and out. This is the only module that knows json-c. */
+#ifndef WEIR_BASE_JSON_H
+#define WEIR_BASE_JSON_H
+
+#include "base/buffer.h"
+
+#define JSON_MOST_DEPTH 256
+#define JSON_MOST_VALUES 500000 /* a parsed value takes up to a hundred times its text */
+
+/* A value, borrowed from its parser until the next parse. NULL is both null and "not there", and
+ * every reader below takes it. */
+typedef struct json_object json;
+
+/* A zeroed parser is ready. One thread at a time. */
+struct json_parser {
+    struct json_tokener *tokener;
+    json *root;
+};
+
+/* For a service's reply. WEIR_INVALID with the cause, or WEIR_NO_MEMORY. */
+weir_status json_parse(struct json_parser *parser, weir_bytes text, json **root, weir_error *error);
+/* For a message's body: also refuses what RFC 8259 does and json-c does not (NaN, single quotes,
+ * raw control characters, bad UTF-8), and text past JSON_MOST_VALUES. */
+weir_status json_parse_strictly(struct json_parser *parser, weir_bytes text, json **root,
+                                weir_error *error);
+/* Frees the last parse's values. The parser can be used again after either. */
+void json_parser_clear(struct json_parser *parser);
+void json_parser_free(struct json_parser *parser);
+
+bool json_is_object(json *value);
+bool json_is_array(json *value);
+json *json_member(json *object, const char *name);
+/* By RFC 6901. */
+json *json_at_pointer(json *root, const char *pointer);
+/* 0 unless it is an array. */
+size_t json_length(json *array);
+json *json_element(json *array, size_t index);
+/* Walks an object: start with *cursor NULL, and stop at false. */
+bool json_next_member(json *object, void **cursor, const char **name, json **value);
+
+/* NUL-terminated. The data is NULL unless the value is a string. */
+weir_bytes json_string(json *value);
+/* A string as it is, any other value as compact JSON. The data is NULL for NULL. */
+weir_bytes json_text(json *value);
+/* Of an integer, or a string that holds one; else `otherwise`. */
+int64_t json_integer(json *value, int64_t otherwise);
+bool json_is_true(json *value);
+
+/* Appends a quoted string. Bytes that are not UTF-8 become U+FFFD. */
+void json_write_string(struct buffer *out, weir_bytes text);
+
+#endif

@@ -1,0 +1,41 @@
+/* Seeded randomness (SplitMix64) and the back-off built on it. Not for secrets. */
+#ifndef WEIR_BASE_RANDOM_H
+#define WEIR_BASE_RANDOM_H
+
+#include "base/macros.h"
+
+static inline uint64_t random_next(uint64_t *state)
+{
+    uint64_t z = *state += 0x9E3779B97F4A7C15U;
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9U;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBU;
+    return z ^ z >> 31;
+}
+
+/* From 0 to bound - 1; 0 for a bound of 0. */
+static inline uint64_t random_below(uint64_t *state, uint64_t bound)
+{
+    return bound > 0 ? random_next(state) % bound : 0;
+}
+
+struct backoff {
+    weir_duration first, longest;
+};
+
+/* The wait after that many failures in a row: `first`, doubling up to `longest`, each lengthened
+ * by up to a quarter. At the top the jitter shortens instead, so no wait leaves the range. */
+static inline weir_duration backoff_delay(struct backoff backoff, uint32_t failures,
+                                          uint64_t *random)
+{
+    weir_duration delay = backoff.first;
+    for (uint32_t i = 1; i < failures && delay > 0 && delay < backoff.longest; i++) {
+        delay = MIN(time_after(delay, delay), backoff.longest);
+    }
+    weir_duration jitter = (weir_duration)random_below(random, (uint64_t)delay / 4);
+    if (time_after(delay, jitter) <= backoff.longest) {
+        return time_after(delay, jitter);
+    }
+    return MAX(delay - jitter, backoff.first);
+}
+
+#endif

@@ -1,0 +1,30 @@
+#include "io/thread.h"
+
+#include <signal.h>
+
+#include "base/error.h"
+
+weir_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument, weir_error *error)
+{
+    sigset_t blocked;
+    sigset_t before;
+    sigfillset(&blocked);
+    /* A fault belongs to the thread that made it: blocking one only loses the crash report. */
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGFPE);
+    sigdelset(&blocked, SIGILL);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    int code = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code == 0 ? WEIR_OK : error_system(error, code, "cannot start a thread");
+}
+
+bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, weir_time deadline)
+{
+    if (deadline == NEVER) {
+        return pthread_cond_wait(condition, mutex) == 0;
+    }
+    struct timespec until = {deadline / WEIR_SECONDS(1), deadline % WEIR_SECONDS(1)};
+    return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) == 0;
+}

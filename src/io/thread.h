@@ -1,0 +1,17 @@
+/* Threads that stay out of the host program's way, and waits on the monotonic clock. */
+#ifndef WEIR_IO_THREAD_H
+#define WEIR_IO_THREAD_H
+
+#include <pthread.h>
+
+#include "io/clock.h"
+
+/* Starts a thread with signals blocked: it takes none of the program's, and a closed pipe gives
+ * it EPIPE. */
+weir_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
+                         weir_error *error);
+
+/* Waits for a signal or the deadline, which may be NEVER. False if the deadline came. */
+bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, weir_time deadline);
+
+#endif

@@ -1,0 +1,16 @@
+/* What an adapter is opened with. All of it outlives the adapter. */
+#ifndef WEIR_PORT_HOST_H
+#define WEIR_PORT_HOST_H
+
+#include "port/settings.h"
+
+struct host {
+    const struct settings *settings;
+    const struct logger *logger;
+    struct loop *loop;
+    struct source *source; /* for a store or a sink, which are opened after it */
+    struct store *store;   /* for a sink; NULL if there is none */
+    bool probing;          /* only checking: try the connection, and leave nothing changed */
+};
+
+#endif

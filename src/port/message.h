@@ -1,0 +1,77 @@
+/* A message, and the parcel that holds all of one fetch in one arena. */
+#ifndef WEIR_PORT_MESSAGE_H
+#define WEIR_PORT_MESSAGE_H
+
+#include <stdatomic.h>
+#include <weir/message.h>
+
+#include "base/arena.h"
+
+#define POSITION_DETAILS 5
+#define LONGEST_REASON 1000
+
+/* A place in a log: everything up to and including `at` lies behind it. Positions are compared by
+ * `at` alone. The details are the source's own, and are stored with it. */
+struct position {
+    int64_t at; /* a count of lines, a row's id, an offset */
+    uint64_t detail[POSITION_DETAILS];
+};
+
+struct attribute {
+    weir_bytes name;
+    weir_bytes value; /* decoded */
+    weir_bytes type;  /* the broker's word for it, such as "Number.int"; may be empty */
+    bool binary;
+};
+
+struct attributes {
+    struct attribute *items;
+    size_t count;
+};
+
+/* All bytes live in the parcel's arena, or for good, and each is followed by a NUL. */
+struct weir_message {
+    weir_message *next; /* in its parcel */
+
+    /* From the source. */
+    weir_bytes id;
+    weir_bytes key; /* the source's own, which a `key` selector replaces; empty for none */
+    weir_bytes body;
+    struct attributes attributes; /* the sender's; or the columns that selectors name */
+    struct attributes system;     /* the broker's, under its own names, for envelopes */
+    weir_bytes receipt;           /* a queue's handle for this delivery */
+    struct position position;     /* a log's place just after it */
+    int64_t sent_at;              /* milliseconds since 1970, or 0 */
+    uint32_t receive_count;       /* this time included, or 0 if the broker does not say */
+    const char *defect;           /* why it cannot be delivered, which rejects it; or NULL */
+
+    /* From the engine. */
+    struct held *held;
+    uint32_t attempt;
+    bool replay;
+    atomic_bool cancelled;
+
+    /* From the sink. The engine clears them before each delivery. */
+    weir_verdict verdict; /* 0: not tried, which spends nothing */
+    bool down;            /* with WEIR_BUSY: down, rather than throttling */
+    bool repeat;          /* with WEIR_ACK: the store had seen it, so nothing ran */
+    weir_duration delay;  /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
+    char *reason;         /* set by weir_message_set_reason, and freed by the engine */
+};
+
+/* A zeroed parcel is empty. */
+struct parcel {
+    struct arena arena;
+    weir_message *first, *last;
+    uint32_t count;
+};
+
+/* Appends a zeroed message. NULL without memory. */
+weir_message *parcel_add(struct parcel *parcel);
+
+/* The data is NULL if there is none of that name. */
+weir_bytes attributes_find(const struct attributes *attributes, const char *name);
+
+void message_set_reason(weir_message *message, const char *format, ...) PRINTF_LIKE(2, 3);
+
+#endif

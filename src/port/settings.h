@@ -1,0 +1,128 @@
+/* The options, parsed. src/config fills this in; the runtime then replaces each "by source" value
+ * (0, NULL or *_DEFAULT), so that the engine and adapters meet none. */
+#ifndef WEIR_PORT_SETTINGS_H
+#define WEIR_PORT_SETTINGS_H
+
+#include <weir/gate.h>
+#include <weir/limiter.h>
+#include <weir/message.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/selector.h"
+
+/* For `concurrency`, `max-in-flight` and `max-segments`. */
+#define AUTOMATIC 0
+#define MOST_CONCURRENCY 10000
+
+enum start { START_BEGINNING, START_END };
+enum format { FORMAT_JSONL, FORMAT_LINES };
+enum overflow { OVERFLOW_WAIT, OVERFLOW_DEFER };
+enum order { ORDER_DEFAULT, ORDER_NONE, ORDER_KEY, ORDER_ALL };
+enum unmatched { UNMATCHED_DEFAULT, UNMATCHED_ACK, UNMATCHED_RETURN };
+enum dead_letter { DEAD_LETTER_DEFAULT, DEAD_LETTER_STORE, DEAD_LETTER_NONE, DEAD_LETTER_DROP };
+enum progress_kind { PROGRESS_BATCH, PROGRESS_MANUAL };
+enum limit_outage { LIMIT_OUTAGE_PAUSE, LIMIT_OUTAGE_SHARE, LIMIT_OUTAGE_FULL };
+enum envelope {
+    ENVELOPE_RAW,
+    ENVELOPE_SQSD,
+    ENVELOPE_PUBSUB,
+    ENVELOPE_CLOUDEVENTS,
+    ENVELOPE_LAMBDA
+};
+
+struct texts {
+    const char **items;
+    size_t count;
+};
+
+struct cost {
+    struct selector selector; /* where the message states it... */
+    bool bytes;               /* ...or the body's size... */
+    uint64_t fixed;           /* ...or this, by default 1 */
+};
+
+struct filter {
+    struct selector selector;
+    struct texts values;
+};
+
+struct settings {
+    /* Where from, where to. */
+    const char *source;
+    const char *sink;
+    const char *store; /* NULL: by source, and later none */
+    const char *name;
+    bool name_is_derived; /* set by the runtime */
+    const char *setup;
+
+    /* Reading. */
+    enum start start;
+    enum format format;
+    bool follow;
+    const char *table, *id_column, *body_column; /* NULL unless given */
+    const char *notify_channel;                  /* NULL unless given */
+    struct texts kafka;                          /* "NAME=VALUE", without "kafka." */
+    bool verify_md5;
+    struct filter filter;
+    enum unmatched unmatched;
+    uint64_t max_message_size;
+
+    /* Admission. */
+    uint32_t concurrency;
+    uint32_t max_in_flight;
+    uint32_t batch; /* 0: by source */
+    weir_mode mode;
+    weir_duration max_wait;
+    weir_duration poll_time;
+    weir_duration poll_period; /* 0: by source */
+    uint64_t max_bytes;
+
+    /* Rates, as text that is known to parse; NULL for no limit. */
+    const char *rate;
+    const char *key_rate;
+    struct selector tag;
+    struct cost cost;
+    uint32_t tasks;
+    const char *limit_store, *limit_name;
+    enum limit_outage limit_outage;
+
+    /* Keys. */
+    struct selector key;
+    enum order order;
+    enum overflow overflow;
+
+    /* Failure. */
+    uint32_t attempts; /* 0: by source */
+    struct backoff backoff;
+    weir_duration timeout;
+    weir_duration max_outage; /* 0: by source */
+    enum dead_letter dead_letter;
+
+    /* Progress. */
+    uint32_t segments, max_segments;
+    enum progress_kind progress;
+    weir_duration claim_timeout;
+    weir_duration seen_retention; /* 0: by source */
+
+    /* The HTTP sink. NULL unless given. */
+    enum envelope envelope;
+    struct texts headers; /* "Name: value" */
+    const char *content_type, *ca_file, *unix_socket;
+    const char *ack_status, *retry_status, *reject_status, *busy_status; /* "200-204,409" */
+    weir_duration connect_timeout;
+
+    /* The run. */
+    weir_duration until_idle, stop_timeout;
+    struct logger logger;
+
+    /* From the C API. */
+    weir_handler *handler;
+    weir_batch_handler *batch_handler;
+    void *handler_user;
+    weir_gate **gates;
+    size_t gate_count;
+    weir_limiter *limiter;
+};
+
+#endif

@@ -1,0 +1,94 @@
+/* Where messages go. Every call is made on the loop's thread. */
+#ifndef WEIR_PORT_SINK_H
+#define WEIR_PORT_SINK_H
+
+#include "port/store.h"
+
+enum sink_grouping {
+    GROUP_SINGLE, /* a delivery is one message */
+    GROUP_BATCH,  /* up to `batch` messages, together */
+    GROUP_RUN     /* several quick ones, to be taken one by one: see delivery_take */
+};
+
+struct sink_traits {
+    enum sink_grouping grouping;
+    uint32_t most_messages;    /* in a batch, if the sink has a limit of its own */
+    size_t most_bytes;         /* of bodies in a batch of more than one, likewise */
+    uint32_t most_concurrency; /* likewise */
+    bool keeps_order;          /* a log's segment has one delivery at a time, in order */
+    bool transactional;        /* delivers inside the store's transaction, if there is a store */
+    bool needs_store;
+};
+
+/* The sink sets each message's verdict and finishes the job with OUTCOME_DONE. Otherwise:
+ * OUTCOME_FATAL if it can never deliver again, or OUTCOME_FENCED from a transaction. */
+struct delivery {
+    struct job job;
+    weir_message **messages;
+    uint32_t count;
+
+    /* For a transactional sink. A queue's messages are checked against the seen ids instead. */
+    struct progress progress;
+    bool rehearsal; /* a probe from further down the segment: roll back even if it succeeds */
+
+    /* Under `progress manual`: makes the checkpoint for weir_batch_checkpoint. Any thread. */
+    struct checkpoint_maker {
+        weir_checkpoint *(*make)(const struct checkpoint_maker *maker);
+        void *user;
+        uint32_t segment;
+        uint64_t tenure;
+        struct position end;
+    } checkpoint;
+
+    /* Set by delivery_judge. */
+    bool blanket;          /* one verdict for all, so a failure is narrowed before it counts */
+    weir_message *culprit; /* the sink may then name the guilty one, which saves halving */
+
+    atomic_uint taken; /* of a run */
+};
+
+/* Gives all the messages one verdict. `reason` may be NULL, which keeps any that they have. */
+void delivery_judge(struct delivery *delivery, weir_verdict verdict, const char *reason);
+
+/* The next message of a run, or NULL. Any one thread; the verdict on the last one must be set, and
+ * must be WEIR_ACK. If one of them is slow, the engine takes back those after it, and settles those
+ * before it. */
+weir_message *delivery_take(struct delivery *delivery);
+
+/* What a batch handler is given: the messages that it should see. */
+struct weir_batch {
+    struct delivery *delivery;
+    weir_message **messages;
+    size_t count;
+    const char *kind; /* of the connection; NULL if there is none */
+    void *connection;
+};
+
+struct sink {
+    const struct sink_ops *ops;
+    struct sink_traits traits;
+};
+
+struct sink_ops {
+    void (*deliver)(struct sink *sink, struct delivery *delivery);
+    /* After a time-out or at the stop's deadline: end it as soon as can be, with WEIR_RETRY unless
+     * it got through. The messages are flagged as cancelled already. May be NULL. */
+    void (*cancel)(struct sink *sink, struct delivery *delivery);
+    void (*close)(struct sink *sink);
+};
+
+struct sink_kind {
+    bool (*matches)(const struct settings *settings);
+    /* Checks the address and this sink's options, with no I/O. */
+    weir_status (*describe)(const struct settings *settings, struct sink_traits *traits,
+                            weir_error *error);
+    /* May block. It may correct the limits in its copy of the traits. A receiver that is down is
+     * an error only when probing. */
+    weir_status (*open)(struct sink **sink, const struct host *host,
+                        const struct sink_traits *traits, weir_error *error);
+};
+
+extern const struct sink_kind handler_sink, batch_sink, stdout_sink, exec_sink, pipe_sink,
+    http_sink, sql_sink;
+
+#endif

@@ -1,0 +1,141 @@
+/* Where messages come from. Every call is made on the loop's thread. */
+#ifndef WEIR_PORT_SOURCE_H
+#define WEIR_PORT_SOURCE_H
+
+#include "port/host.h"
+#include "port/job.h"
+#include "port/message.h"
+
+enum source_shape {
+    SHAPE_QUEUE,      /* messages are leased, and settled one by one */
+    SHAPE_SINGLE,     /* a log of one segment: a file */
+    SHAPE_HASHED,     /* a log whose segments are ranges of its keys' hashes: a table */
+    SHAPE_PARTITIONED /* a log whose segments the source assigns: Kafka */
+};
+
+struct source_traits {
+    enum source_shape shape;
+    const char *name;          /* derived from the address, without secrets */
+    const char *default_store; /* NULL for none */
+    uint32_t batch;            /* the default for `batch` */
+    uint32_t fetch_size;       /* the most that one fetch can bring */
+    uint32_t fetches;          /* how many open fetches it takes to keep up with a quick sink */
+    weir_duration poll_period; /* the default for `poll-period` */
+    bool ends;                 /* the input has an end */
+    bool unrepeatable;         /* it cannot be read again: standard input */
+    bool json;                 /* a body that is not JSON is a reject */
+    bool ordered;              /* `order` defaults to key */
+
+    /* A queue's. Opening may correct these, and `ordered`. */
+    uint32_t settle_size;        /* the most entries in a settlement */
+    weir_duration first_lease;   /* from receipt; WEIR_FOREVER if there are no leases */
+    weir_duration lease;         /* what a renewal asks for; at least first_lease */
+    weir_duration longest_lease; /* from receipt, renewals included */
+    weir_duration longest_delay; /* of a hand-back */
+    weir_duration retention;     /* the longest that the broker can keep a message */
+    bool confirm_lease;          /* deliver nothing before a first renewal has succeeded */
+};
+
+/* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
+ * open, its permits are of no use to other segments. Each segment has one fetch open at most; a
+ * hashed log has one in all, which reads every row, and the engine sorts them into segments. */
+struct fetch {
+    struct job job;
+    uint32_t most;         /* messages; never above fetch_size */
+    size_t most_bytes;     /* stop after the message that passes this, if the source can */
+    weir_duration wait;    /* a queue: how long to wait for a first message */
+    uint32_t segment;      /* a partitioned log: which */
+    struct position after; /* a log: read on from here, which may be back from the last fetch */
+
+    /* Results. A fetch that fails may leave anything in the parcel: the engine frees it. */
+    struct parcel parcel;
+    struct position reach; /* a log: how far it scanned, if past its last message; else `after` */
+    uint64_t size;         /* an input that ends: its size as source_ops.measure counts, or 0 */
+    bool ended;            /* nothing follows these messages, ever */
+    const char *blocker;   /* in the parcel's arena: an open transaction that hides what is next */
+};
+
+enum settlement_kind {
+    SETTLE_ACK,
+    SETTLE_RENEW,    /* keep it hidden for `duration` from now */
+    SETTLE_HAND_BACK /* let it be delivered again after `duration` */
+};
+
+struct settlement_entry {
+    const weir_message *message; /* read only its id and receipt, unless it is handed back */
+    weir_duration duration;      /* whole seconds */
+    /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
+    enum outcome outcome;
+};
+
+/* Only the entries' outcomes count. If any is not done, say why in job.error. */
+struct settlement {
+    struct job job;
+    enum settlement_kind kind;
+    struct settlement_entry *entries;
+    size_t count;
+};
+
+/* Tells a partitioned log a segment's position: to keep if there is no store, else as a mirror. */
+struct bookmark {
+    struct job job;
+    uint32_t segment;
+    struct position position;
+};
+
+/* What a partitioned log wants this process to read. The source replaces it, counts up
+ * `generation` and wakes the loop. The engine finishes and gives up the segments that are no longer
+ * there, claims the new ones, and then calls `assigned`. */
+struct assignment {
+    uint64_t generation;
+    bool lost; /* what was taken away has another reader already: drop it without finishing */
+    struct assigned {
+        uint32_t segment;
+        struct position start; /* used when the store has no position, or there is no store */
+    } * segments;
+    size_t count;
+};
+
+struct source {
+    const struct source_ops *ops;
+    struct source_traits traits;
+    struct assignment assignment;
+    bool
+        stirred; /* set it and wake the loop when an idle log may have more; the engine clears it */
+};
+
+struct source_ops {
+    void (*fetch)(struct source *source, struct fetch *fetch);
+    /* A queue, at the stop's deadline: finish this fetch now. May be NULL. */
+    void (*cancel)(struct source *source, struct fetch *fetch);
+    /* A queue. */
+    void (*settle)(struct source *source, struct settlement *settlement);
+
+    /* A log. Blocks, and is called only while no engine runs. Finds the position that `target`
+     * names: "start", "end" or a number. `current` is NULL if none is stored. */
+    weir_status (*locate)(struct source *source, uint32_t segment, const char *target,
+                          const struct position *current, struct position *found,
+                          weir_error *error);
+    /* How far into fetch.size a position is. May be NULL. */
+    uint64_t (*measure)(const struct position *position);
+
+    /* A partitioned log. */
+    void (*assigned)(struct source *source, uint64_t generation);
+    void (*bookmark)(struct source *source, struct bookmark *bookmark);
+
+    void (*close)(struct source *source);
+};
+
+struct source_kind {
+    bool (*matches)(const char *address);
+    /* Checks the address and this source's options, with no I/O. Texts go in the arena. */
+    weir_status (*describe)(const struct settings *settings, struct arena *arena,
+                            struct source_traits *traits, weir_error *error);
+    /* Connects and checks access. It may block, or turn the loop. Takes no message. */
+    weir_status (*open)(struct source **source, const struct host *host,
+                        const struct source_traits *traits, weir_error *error);
+};
+
+extern const struct source_kind file_source, table_source, sqs_source, pubsub_source, kafka_source;
+
+#endif

@@ -1,0 +1,35 @@
+/* A config, checked as a whole and with every default decided. Making one does no I/O. */
+#ifndef WEIR_RUNTIME_PLAN_H
+#define WEIR_RUNTIME_PLAN_H
+
+#include <weir/config.h>
+
+#include "port/sink.h"
+
+enum purpose {
+    PURPOSE_CONSUME,
+    PURPOSE_STREAM,
+    PURPOSE_ADMINISTER /* needs no sink, and uses the store that a run with one would */
+};
+
+/* It must not move once it is made. */
+struct plan {
+    weir_config *config; /* a copy, into which the settings point */
+    struct arena arena;
+    struct settings settings;
+    const struct source_kind *source;
+    struct source_traits source_traits;
+    const struct sink_kind *sink; /* NULL for a stream, and to administer without one */
+    struct sink_traits sink_traits;
+};
+
+/* The plan must be freed whatever this returns. */
+weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose purpose,
+                      weir_error *error);
+
+/* Decides what had to wait for the open source: `order`. */
+void plan_complete(struct plan *plan, const struct source_traits *opened);
+
+void plan_free(struct plan *plan);
+
+#endif
