@@ -1,7 +1,61 @@
-/* Looking at and changing what a consumer has stored. */
+/* Looking at and changing what a consumer has stored.
+ *
+ * Each call takes the consumer's own config, which needs no sink. It connects, blocks until it is
+ * done, and may be made from any thread or process. */
 #ifndef WEIR_ADMIN_H
 #define WEIR_ADMIN_H
 
 #include <weir/consumer.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Changes nothing. Gives a JSON object, which the caller frees with free():
+ *
+ *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "blocker": null,
+ *    "segments": [{"id": 0, "mask": 1, "position": 120, "lag": 30, "owner": "4711@host"}]}
+ *
+ * `lag` is how far the log's end lies past the position, and `blocker` describes an open
+ * transaction that hides a table's next rows. These, `owner` and `store` may be null. A queue has
+ * no segments, nor has a consumer that never ran. */
+WEIR_API weir_status weir_admin_status(const weir_config *config, char **json, weir_error *error);
+
+/* Moves every segment of a log to "start", "end" or a number. The consumer must be stopped. Dead
+ * letters past the new position are dropped, since their messages come again. */
+WEIR_API weir_status weir_admin_reset(const weir_config *config, const char *target,
+                                      weir_error *error);
+
+/* Halves the segment of a table that has this id, or joins it with its other half. Consumers may
+ * be running: these wait up to twice `claim-timeout` plus `stop-timeout` for them to let go. */
+WEIR_API weir_status weir_admin_split(const weir_config *config, uint32_t segment,
+                                      weir_error *error);
+WEIR_API weir_status weir_admin_merge(const weir_config *config, uint32_t segment,
+                                      weir_error *error);
+
+/* The rest choose dead letters by a message's `id`, by its `key`, or by both. NULL matches all. */
+
+/* Gets a JSON object on one line, borrowed for the call, with `id`, `key`, `body` (`body_base64`
+ * unless it is UTF-8), `attributes`, `error`, `attempts` and `failed_at`. False ends the list. */
+typedef bool weir_letter_reader(const char *json, void *user);
+
+/* Oldest first. */
+WEIR_API weir_status weir_admin_list_dead(const weir_config *config, const char *id,
+                                          const char *key, weir_letter_reader *reader, void *user,
+                                          weir_error *error);
+
+/* Deletes them for good. `dropped` may be NULL. */
+WEIR_API weir_status weir_admin_drop_dead(const weir_config *config, const char *id,
+                                          const char *key, uint64_t *dropped, weir_error *error);
+
+/* Opens a consumer that delivers dead letters to the config's sink or handler, each key's in
+ * order, and then ends. A letter that is accepted is deleted. One that fails again stays, with
+ * its key's later ones, and counts as rejected. */
+WEIR_API weir_status weir_consumer_open_retry(weir_consumer **consumer, const weir_config *config,
+                                              const char *id, const char *key, weir_error *error);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

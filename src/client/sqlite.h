@@ -1,0 +1,29 @@
+/* Opening SQLite databases, and reading their failures. */
+#ifndef WEIR_CLIENT_SQLITE_H
+#define WEIR_CLIENT_SQLITE_H
+
+#include <sqlite3.h>
+
+#include "client/sql.h"
+
+enum sqlite_access {
+    SQLITE_ACCESS_READ,  /* an existing database, read-only */
+    SQLITE_ACCESS_WRITE, /* an existing one, as it is */
+    SQLITE_ACCESS_CREATE /* made if it is missing, and put in WAL mode */
+};
+
+/* What follows "sqlite:"; NULL for another kind of address. */
+const char *sqlite_path(const char *address);
+
+/* The connection is for one thread at a time, waits `patience` for a lock, and syncs every commit.
+ * `path` is always a file's name, never a URI or ":memory:". Close it with sqlite3_close. */
+weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_access access,
+                        weir_duration patience, weir_error *error);
+
+enum sql_fault sqlite_fault(int code);
+
+/* Writes "WHAT: SQLite's words for the connection's last failure", and picks the status. */
+weir_status sqlite_error(weir_error *error, sqlite3 *connection, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+#endif

@@ -1,0 +1,23 @@
+/* Opening the store that `store` names: SQLite or PostgreSQL. */
+#ifndef WEIR_STORE_STORE_H
+#define WEIR_STORE_STORE_H
+
+#include "port/store.h"
+
+/* Checks the address, with no I/O. */
+weir_status store_check(const struct settings *settings, weir_error *error);
+
+/* Blocks. Makes the store's tables, runs `setup`, refuses a different sink under a derived name,
+ * and gives a new consumer of a file or a table its first segments, where host->source locates
+ * `start`. With no host->source, as for a retry of dead letters, it makes no consumer. When
+ * probing it leaves nothing changed. */
+weir_status store_open(struct store **store, const struct host *host, weir_error *error);
+
+/* Blocks. The dead letters with this id and key (NULL for any), as an ordered queue that ends and
+ * has no leases. An acknowledgement deletes a letter. A hand-back notes its new error, and holds
+ * back its key's later letters. From now on the store's transactions delete letters instead of
+ * marking ids as seen. Close the source before the store. */
+weir_status store_open_letters(struct store *store, const char *id, const char *key,
+                               struct source **source, weir_error *error);
+
+#endif
