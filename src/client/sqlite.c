@@ -84,9 +84,9 @@ weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_acce
                         weir_duration patience, weir_error *error)
 {
     static const int flags[] = {
-        [SQLITE_ACCESS_READ] = SQLITE_OPEN_READONLY,
-        [SQLITE_ACCESS_WRITE] = SQLITE_OPEN_READWRITE,
-        [SQLITE_ACCESS_CREATE] = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
+        [DATABASE_READ] = SQLITE_OPEN_READONLY,
+        [DATABASE_WRITE] = SQLITE_OPEN_READWRITE,
+        [DATABASE_CREATE] = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE,
     };
     char file[PATH_MAX];
     *connection = NULL;
@@ -103,7 +103,7 @@ weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_acce
         sqlite3_busy_timeout(opened, (int)MIN(patience / WEIR_MILLIS(1), INT_MAX));
         code = sqlite3_exec(opened, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
     }
-    if (code == SQLITE_OK && access == SQLITE_ACCESS_CREATE) {
+    if (code == SQLITE_OK && access == DATABASE_CREATE) {
         code = switch_to_wal(opened, patience);
     }
     if (code != SQLITE_OK) {

@@ -7,9 +7,9 @@
 #include "client/sql.h"
 
 enum sqlite_access {
-    SQLITE_ACCESS_READ,  /* an existing database, read-only */
-    SQLITE_ACCESS_WRITE, /* an existing one, as it is */
-    SQLITE_ACCESS_CREATE /* made if it is missing, and put in WAL mode */
+    DATABASE_READ,  /* an existing database, read-only */
+    DATABASE_WRITE, /* an existing one, as it is */
+    DATABASE_CREATE /* made if it is missing, and put in WAL mode */
 };
 
 /* What follows "sqlite:"; NULL for another kind of address. */
