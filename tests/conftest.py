@@ -1,0 +1,59 @@
+"""The fixtures that every test has. Each module in servers/ adds its own."""
+
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("manual")
+
+from harness import Sandbox  # noqa: E402
+
+SERVERS = sorted(Path(__file__).parent.glob("servers/*.py"))
+pytest_plugins = [f"servers.{path.stem}" for path in SERVERS]
+
+DEFAULT_DEADLINE = 240
+
+
+def open_sandbox():
+    # A short path that other users can enter: sockets and PostgreSQL need that.
+    folder = Path(tempfile.mkdtemp(prefix="weir-"))
+    folder.chmod(0o755)
+    box = Sandbox(folder)
+    yield box
+    try:
+        box.close()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def sandbox():
+    yield from open_sandbox()
+
+
+@pytest.fixture(scope="session")
+def session_sandbox():
+    """For servers that several tests share. Each worker of a parallel run has its own."""
+    yield from open_sandbox()
+
+
+@pytest.fixture(autouse=True)
+def deadline(request):
+    marker = request.node.get_closest_marker("deadline")
+    seconds = marker.args[0] if marker else DEFAULT_DEADLINE
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds} s"))
+    signal.alarm(seconds)
+    yield
+    signal.alarm(0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """Shows what the last programs said when a test fails."""
+    report = (yield).get_result()
+    box = getattr(item, "funcargs", {}).get("sandbox")
+    if report.failed and report.when == "call" and box:
+        report.sections.append(("programs", "\n".join(map(str, box.processes[-8:]))))
