@@ -1,0 +1,28 @@
+/* Public gates, as a consumer puts them in its chain. */
+#ifndef WEIR_RUNTIME_GATE_H
+#define WEIR_RUNTIME_GATE_H
+
+#include "base/list.h"
+#include "core/gate.h"
+
+/* One recursive lock covers every public gate. Held around a whole chain_request, it keeps the
+ * surplus from being seen by another chain, which is why handing that back need wake nobody. */
+void gates_lock(void);
+void gates_unlock(void);
+
+/* Borrows the gate. Its ops, `fetched` among them, are called under gates_lock. */
+struct gate gate_view(weir_gate *gate);
+
+/* `wake` is called when the gate may grant more: from any thread, and under a lock, so it does
+ * little more than loop_wake. */
+struct gate_listener {
+    struct link link;
+    void (*wake)(struct gate_listener *listener);
+};
+
+/* A listener hears one gate. Once gate_unlisten returns, no `wake` is running or to come; it also
+ * takes a zeroed listener. */
+void gate_listen(weir_gate *gate, struct gate_listener *listener);
+void gate_unlisten(struct gate_listener *listener);
+
+#endif
