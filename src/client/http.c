@@ -1,0 +1,375 @@
+/* A call keeps its easy handle and its buffers from one request to the next, and tells libcurl only
+ * what has changed. */
+#include "client/http.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "client/http_sockets.h"
+
+#define MOST_SENDS 2
+#define MOST_KEPT (64 * KIB) /* of each buffer of an idle call */
+
+struct http_client {
+    struct loop *loop;
+    struct http_options options;
+    CURLM *multi;
+    struct http_sockets *sockets;
+    struct list busy, idle;
+};
+
+struct transfer {
+    struct http_call call;
+    struct link link;
+    struct http_client *client;
+    CURL *easy;
+    struct buffer target; /* the method and the URL that the easy handle has, each with a NUL */
+    struct buffer lines;  /* an array of curl_slist, which point into the request's headers */
+    unsigned sends;
+    bool overflowed;
+    char cause[CURL_ERROR_SIZE];
+};
+
+static struct transfer *transfer_of(struct http_call *call)
+{
+    return CONTAINER_OF(call, struct transfer, call);
+}
+
+static long to_millis(weir_duration duration)
+{
+    return duration > 0 ? (long)MIN((duration - 1) / WEIR_MILLIS(1) + 1, INT_MAX) : 0;
+}
+
+static size_t on_body(char *data, size_t one, size_t size, void *user)
+{
+    (void)one;
+    struct transfer *transfer = user;
+    struct buffer *body = &transfer->call.reply.body;
+    size_t room = transfer->client->options.most_reply - body->size;
+    buffer_add(body, (weir_bytes){data, MIN(size, room)});
+    transfer->overflowed = size > room;
+    return transfer->overflowed || body->failed ? 0 : size;
+}
+
+/* libcurl would try a request that kills its receiver on five more connections. */
+static int on_connected(void *user, char *peer, char *local, int peer_port, int local_port)
+{
+    (void)peer;
+    (void)local;
+    (void)peer_port;
+    (void)local_port;
+    struct transfer *transfer = user;
+    return ++transfer->sends > MOST_SENDS ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+/* libcurl parses a CA file once for all connections only if it has no CA folder as well. */
+static bool set_trust(CURL *easy, const char *ca_file)
+{
+    if (ca_file && curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file) != CURLE_OK) {
+        return false;
+    }
+    if (ca_file || curl_version_info(CURLVERSION_NOW)->cainfo) {
+        curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+    }
+    return true;
+}
+
+static bool configure(struct transfer *transfer)
+{
+    const struct http_options *options = &transfer->client->options;
+    CURL *easy = transfer->easy;
+    http_sockets_adopt(transfer->client->sockets, easy);
+    curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->cause);
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, on_connected);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* never wait for a name look-up that hangs */
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, to_millis(options->connect_timeout));
+    if (options->most_reply > MIB) {
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(64 * KIB));
+    }
+    bool direct = options->direct || options->unix_socket;
+    return set_trust(easy, options->ca_file) &&
+           curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") == CURLE_OK &&
+           curl_easy_setopt(easy, CURLOPT_USERAGENT, "weir/" WEIR_VERSION_TEXT) == CURLE_OK &&
+           curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, options->unix_socket) == CURLE_OK &&
+           curl_easy_setopt(easy, CURLOPT_PROXY, direct ? "" : NULL) == CURLE_OK;
+}
+
+static void transfer_free(struct transfer *transfer)
+{
+    curl_easy_cleanup(transfer->easy);
+    buffer_free(&transfer->call.request.headers);
+    buffer_free(&transfer->call.scratch);
+    buffer_free(&transfer->call.reply.body);
+    buffer_free(&transfer->target);
+    buffer_free(&transfer->lines);
+    free(transfer);
+}
+
+struct http_call *http_call_new(struct http_client *client)
+{
+    struct transfer *transfer = LIST_SHIFT(&client->idle, struct transfer, link);
+    if (!transfer) {
+        transfer = calloc(1, sizeof *transfer);
+        if (!transfer) {
+            return NULL;
+        }
+        transfer->client = client;
+        transfer->easy = curl_easy_init();
+        if (!transfer->easy || !configure(transfer)) {
+            transfer_free(transfer);
+            return NULL;
+        }
+    }
+    list_append(&client->busy, &transfer->link);
+    return &transfer->call;
+}
+
+static void empty(struct buffer *buffer)
+{
+    if (buffer->capacity > MOST_KEPT) {
+        buffer_free(buffer);
+    } else {
+        buffer_clear(buffer);
+    }
+}
+
+void http_call_discard(struct http_call *call)
+{
+    struct transfer *transfer = transfer_of(call);
+    empty(&call->request.headers);
+    empty(&call->scratch);
+    empty(&call->reply.body);
+    call->request = (struct http_request){.headers = call->request.headers};
+    call->reply.status = 0;
+    transfer->sends = 0;
+    transfer->overflowed = false;
+    list_remove(&transfer->link);
+    list_prepend(&transfer->client->idle, &transfer->link);
+}
+
+bool http_is_token(unsigned char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
+           (c != '\0' && strchr("!#$%&'*+.^_`|~", c));
+}
+
+/* Each header is a line that ends in a NUL, in libcurl's spelling: "Name;" has no value. */
+void http_add_header(struct http_request *request, const char *name, weir_bytes value)
+{
+    struct buffer *headers = &request->headers;
+    bool valid = *name != '\0';
+    size_t size = 0;
+    for (; name[size]; size++) {
+        valid &= http_is_token((unsigned char)name[size]);
+    }
+    for (size_t i = 0; i < value.size; i++) {
+        valid &= (unsigned char)value.data[i] >= ' ' || value.data[i] == '\t';
+    }
+    headers->failed |= !valid;
+    buffer_add(headers, (weir_bytes){name, size});
+    buffer_add_text(headers, value.size > 0 ? ": " : ";");
+    buffer_add(headers, value);
+    buffer_add_char(headers, '\0');
+}
+
+static bool set_headers(struct transfer *transfer)
+{
+    static char no_expect[] = "Expect:";
+    const struct buffer *headers = &transfer->call.request.headers;
+    size_t count = 1;
+    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1) {
+        count++;
+    }
+    buffer_clear(&transfer->lines);
+    struct curl_slist *lines = (void *)buffer_reserve(&transfer->lines, count * sizeof *lines);
+    if (!lines) {
+        return false;
+    }
+    struct curl_slist *line = lines;
+    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1, line++) {
+        *line = (struct curl_slist){headers->data + at, line + 1};
+    }
+    *line = (struct curl_slist){no_expect, NULL};
+    curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, lines);
+    return true;
+}
+
+static bool set_target(struct transfer *transfer, const char *method, const char *url)
+{
+    struct buffer *target = &transfer->target;
+    if (target->size > 0 && strcmp(target->data, method) == 0 &&
+        strcmp(target->data + strlen(method) + 1, url) == 0) {
+        return true;
+    }
+    buffer_clear(target);
+    if (curl_easy_setopt(transfer->easy, CURLOPT_CUSTOMREQUEST, method) != CURLE_OK ||
+        curl_easy_setopt(transfer->easy, CURLOPT_URL, url) != CURLE_OK) {
+        return false;
+    }
+    buffer_format(target, "%s%c%s", method, '\0', url);
+    return true;
+}
+
+static bool start(struct transfer *transfer)
+{
+    const struct http_request *request = &transfer->call.request;
+    const char *method = request->method ? request->method : "POST";
+    CURL *easy = transfer->easy;
+    if (!set_target(transfer, method, request->url) || !set_headers(transfer)) {
+        return false;
+    }
+    if (strcmp(method, "GET") == 0) {
+        curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
+    } else {
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.data ? request->body.data : "");
+    }
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, to_millis(request->timeout));
+    return curl_multi_add_handle(transfer->client->multi, easy) == CURLM_OK;
+}
+
+static void finish(struct transfer *transfer, enum http_fault fault)
+{
+    struct http_call *call = &transfer->call;
+    call->reply.fault = fault;
+    loop_hurry(transfer->client->loop);
+    call->done(call);
+    http_call_discard(call);
+}
+
+void http_send(struct http_call *call)
+{
+    if (call->request.headers.failed) {
+        error_format(&call->reply.error, WEIR_NO_MEMORY,
+                     "out of memory, or a header holds a control character");
+    } else if (call->scratch.failed || !start(transfer_of(call))) {
+        error_no_memory(&call->reply.error);
+    } else {
+        return;
+    }
+    finish(transfer_of(call), HTTP_UNSENT);
+}
+
+void http_cancel(struct http_call *call)
+{
+    struct transfer *transfer = transfer_of(call);
+    curl_multi_remove_handle(transfer->client->multi, transfer->easy);
+    error_format(&call->reply.error, WEIR_CLOSED, "cancelled");
+    finish(transfer, HTTP_CANCELLED);
+}
+
+const char *http_reply_header(struct http_call *call, const char *name)
+{
+    struct curl_header *header;
+    CURLHcode code = curl_easy_header(transfer_of(call)->easy, name, 0, CURLH_HEADER, -1, &header);
+    return code == CURLHE_OK ? header->value : NULL;
+}
+
+static enum http_fault explain(struct transfer *transfer, CURLcode code)
+{
+    weir_error *error = &transfer->call.reply.error;
+    if (transfer->call.reply.body.failed || code == CURLE_OUT_OF_MEMORY) {
+        error_no_memory(error);
+        return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNSENT;
+    }
+    if (transfer->overflowed) {
+        error_format(error, WEIR_IO, "the reply is longer than %zu bytes",
+                     transfer->client->options.most_reply);
+        return HTTP_TOO_LARGE;
+    }
+    error_format(error, code == CURLE_OPERATION_TIMEDOUT ? WEIR_TIMEOUT : WEIR_IO, "%s",
+                 *transfer->cause ? transfer->cause : curl_easy_strerror(code));
+    switch (code) {
+    case CURLE_URL_MALFORMAT:
+    case CURLE_UNSUPPORTED_PROTOCOL: /* which is also the word for a reply that is not HTTP */
+        return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNSENT;
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+        return HTTP_UNTRUSTED;
+    case CURLE_COULDNT_CONNECT:
+        return HTTP_UNREACHABLE;
+    case CURLE_ABORTED_BY_CALLBACK:
+        error_format(error, WEIR_IO, "the connection was closed with no reply");
+        return HTTP_BROKEN;
+    case CURLE_OPERATION_TIMEDOUT:
+        return transfer->sends > 0 ? HTTP_TIMED_OUT : HTTP_UNREACHABLE;
+    default:
+        return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNREACHABLE;
+    }
+}
+
+static void collect(void *user)
+{
+    struct http_client *client = user;
+    int left;
+    for (CURLMsg *news; (news = curl_multi_info_read(client->multi, &left));) {
+        CURL *easy = news->easy_handle;
+        CURLcode code = news->data.result;
+        void *owner;
+        long status;
+        curl_easy_getinfo(easy, CURLINFO_PRIVATE, &owner);
+        curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
+        curl_multi_remove_handle(client->multi, easy);
+        struct transfer *transfer = owner;
+        transfer->call.reply.status = (int)status;
+        finish(transfer, code == CURLE_OK ? HTTP_ANSWERED : explain(transfer, code));
+    }
+}
+
+weir_status http_client_new(struct http_client **out, struct loop *loop,
+                            const struct http_options *options, weir_error *error)
+{
+    struct http_client *client = malloc(sizeof *client);
+    if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
+        free(client);
+        return error_no_memory(error);
+    }
+    *client = (struct http_client){.loop = loop, .options = *options, .multi = curl_multi_init()};
+    const char *ca_file = getenv("SSL_CERT_FILE");
+    if (!options->ca_file && ca_file && *ca_file) {
+        client->options.ca_file = ca_file;
+    }
+    if (options->connect_timeout == 0) {
+        client->options.connect_timeout = WEIR_SECONDS(10);
+    }
+    if (options->most_reply == 0) {
+        client->options.most_reply = MIB;
+    }
+    client->sockets = client->multi ? http_sockets_new(loop, client->multi, collect, client) : NULL;
+    if (!client->sockets) {
+        http_client_free(client);
+        return error_no_memory(error);
+    }
+    /* By default the pool shrinks with each lull, and connections are made again and again. */
+    curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)INT_MAX);
+    curl_multi_setopt(client->multi, CURLMOPT_PIPELINING, (long)CURLPIPE_NOTHING);
+    *out = client;
+    return WEIR_OK;
+}
+
+void http_client_free(struct http_client *client)
+{
+    if (!client) {
+        return;
+    }
+    LIST_EACH (transfer, &client->busy, struct transfer, link) {
+        curl_multi_remove_handle(client->multi, transfer->easy);
+        transfer_free(transfer);
+    }
+    LIST_EACH (transfer, &client->idle, struct transfer, link) {
+        transfer_free(transfer);
+    }
+    curl_multi_cleanup(client->multi);
+    http_sockets_free(client->sockets);
+    curl_global_cleanup();
+    free(client);
+}

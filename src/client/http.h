@@ -1,0 +1,95 @@
+/* HTTP/1.1 on the loop: kept-alive connections, verified TLS, and no redirects. All but
+ * http_exchange is for the loop's thread. No error shows a URL's path, its user or a header. */
+#ifndef WEIR_CLIENT_HTTP_H
+#define WEIR_CLIENT_HTTP_H
+
+#include <stdatomic.h>
+
+#include "base/buffer.h"
+#include "io/loop.h"
+
+/* The texts must outlive the client. */
+struct http_options {
+    const char *ca_file;     /* trusted in place of SSL_CERT_FILE or the system's; may be NULL */
+    const char *unix_socket; /* connect there, whatever the URL's host; may be NULL */
+    bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
+    weir_duration connect_timeout; /* 0: 10 s */
+    size_t most_reply;             /* bytes of a reply's body; 0: 1 MiB */
+};
+
+/* What is borrowed must last until the call is done. */
+struct http_request {
+    const char *method;    /* NULL: POST. A GET sends no body */
+    const char *url;       /* borrowed */
+    struct buffer headers; /* written by http_add_header */
+    weir_bytes body;       /* borrowed */
+    weir_duration timeout; /* for the whole call; 0: none */
+};
+
+enum http_fault {
+    HTTP_ANSWERED,    /* a whole reply came, with any status */
+    HTTP_UNREACHABLE, /* no connection could be made in time */
+    HTTP_UNTRUSTED,   /* the server's certificate, or the CA file, was refused */
+    HTTP_TIMED_OUT,   /* sent, but not answered in time */
+    HTTP_BROKEN,      /* sent, but the reply was cut short or was not HTTP */
+    HTTP_TOO_LARGE,   /* the status and the first `most_reply` bytes are there */
+    HTTP_CANCELLED,
+    HTTP_UNSENT /* no memory, or a URL or header that cannot be sent */
+};
+
+struct http_reply {
+    enum http_fault fault;
+    int status; /* 0 if none came */
+    struct buffer body;
+    weir_error error; /* the cause of a fault, for the caller to prefix with what and where */
+};
+
+/* The client owns its calls, and uses each again once `done` has returned. */
+struct http_call {
+    struct http_request request;
+    struct buffer
+        scratch; /* empty at the start; to build a body in. If it failed, so does the call */
+    void (*done)(struct http_call *call);
+    void *user;
+    struct http_reply reply;
+};
+
+struct http_client;
+
+weir_status http_client_new(struct http_client **client, struct loop *loop,
+                            const struct http_options *options, weir_error *error);
+/* Drops the open calls without `done`. Not from inside a `done`. Takes NULL. */
+void http_client_free(struct http_client *client);
+
+/* A blank call, to fill in and then send or discard. NULL without memory. */
+struct http_call *http_call_new(struct http_client *client);
+void http_call_discard(struct http_call *call);
+
+/* A name that is no token, or a value with a control character, makes the call HTTP_UNSENT. */
+void http_add_header(struct http_request *request, const char *name, weir_bytes value);
+bool http_is_token(unsigned char c);
+
+/* Calls `done` exactly once, perhaps before it returns. `done` may send and cancel other calls.
+ * A request that meets a kept-alive connection as it closes is sent once more. */
+void http_send(struct http_call *call);
+/* For a call that is sent and not done: drops its connection and calls `done` at once. */
+void http_cancel(struct http_call *call);
+
+/* Inside `done`: the value of the first such header of the reply, or NULL. */
+const char *http_reply_header(struct http_call *call, const char *name);
+
+/* One call that blocks, on any thread. It ends within 50 ms once *closing, which may be NULL, is
+ * set. WEIR_OK if a whole reply came, with any status; else reply->error's status. Always frees
+ * request->headers. The caller frees reply->body. */
+weir_status http_exchange(const struct http_options *options, struct http_request *request,
+                          const atomic_bool *closing, struct http_reply *reply);
+
+struct http_origin {
+    char text[300]; /* "https://host:port": all of a URL that is safe to show */
+    bool loopback;
+};
+
+/* Checks an http:// or https:// URL. The error does not quote it. */
+weir_status http_origin_of(const char *url, struct http_origin *origin, weir_error *error);
+
+#endif

@@ -1,0 +1,19 @@
+/* Runs a libcurl multi handle on the loop. Private to the HTTP client. */
+#ifndef WEIR_CLIENT_HTTP_SOCKETS_H
+#define WEIR_CLIENT_HTTP_SOCKETS_H
+
+#include <curl/curl.h>
+
+#include "io/loop.h"
+
+struct http_sockets;
+
+/* Calls `progressed` whenever a transfer may have ended. NULL without memory. */
+struct http_sockets *http_sockets_new(struct loop *loop, CURLM *multi,
+                                      void (*progressed)(void *user), void *user);
+/* Every easy handle of the multi handle needs this, once. */
+void http_sockets_adopt(struct http_sockets *sockets, CURL *easy);
+/* After curl_multi_cleanup. Takes NULL. */
+void http_sockets_free(struct http_sockets *sockets);
+
+#endif
