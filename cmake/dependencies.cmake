@@ -1,0 +1,34 @@
+# Finds the libraries. Leaves their pkg-config names in weir_modules, and defines each
+# WEIR_WITH_* as 0 or 1 for the code.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+
+set(weir_modules libuv libcurl libcrypto json-c yaml-0.1 sqlite3 libxxhash)
+
+function(weir_optional option module)
+    if(${option})
+        pkg_check_modules(${option}_MODULE QUIET ${module})
+    endif()
+    if(${option} AND ${option}_MODULE_FOUND)
+        add_compile_definitions(${option}=1)
+        set(weir_modules ${weir_modules} ${module} PARENT_SCOPE)
+    elseif(${option} AND NOT ${option} STREQUAL "AUTO")
+        message(FATAL_ERROR "${option} is on, but pkg-config cannot find ${module}")
+    else()
+        add_compile_definitions(${option}=0)
+        message(NOTICE "Weir is built without ${module}")
+    endif()
+endfunction()
+
+weir_optional(WEIR_WITH_POSTGRES libpq>=14)
+weir_optional(WEIR_WITH_KAFKA rdkafka>=2.0.2)
+weir_optional(WEIR_WITH_REDIS hiredis)
+
+pkg_check_modules(WEIR_NEEDS QUIET IMPORTED_TARGET ${weir_modules})
+if(NOT WEIR_NEEDS_FOUND)
+    list(JOIN weir_modules ", " names)
+    message(FATAL_ERROR "Weir needs the development files of: ${names}. "
+                        "On Debian and Ubuntu, tools/packages.sh build installs them.")
+endif()
+set(weir_libraries PkgConfig::WEIR_NEEDS Threads::Threads m)

@@ -1,0 +1,44 @@
+#!/bin/bash
+# Installs the Debian packages that are missing for each purpose that is named:
+#   tools/packages.sh build|demo|test|lint|bench|package...
+set -euo pipefail
+
+build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
+    libjson-c-dev libyaml-dev libsqlite3-dev libxxhash-dev libpq-dev librdkafka-dev libhiredis-dev
+    libmicrohttpd-dev"
+servers="postgresql redis-server kcat golang-go golang-google-cloud-dev ca-certificates openssl
+    python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
+package="dpkg-dev file"
+declare -A packages=(
+    [build]=$build
+    [demo]="$build sqlite3"
+    [package]="$build $package"
+    [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
+        abigail-tools sqlite3 jq curl pgbouncer procps"
+    [lint]="$build libcmocka-dev git clang-format clang-tidy flake8 mypy shellcheck golang-go
+        golang-google-cloud-dev"
+    [bench]="$build $servers libcmocka-dev g++ sqlite3 default-jdk-headless libguava-java"
+)
+
+if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so install the like of these yourself:" >&2
+    for purpose in "$@"; do xargs <<<"${packages[$purpose]}" >&2; done
+    exit 0
+fi
+
+# A package counts under the names that it provides, too.
+installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}, ${Provides},\n' |
+    sed -n 's/^installed//p')
+missing=()
+for purpose in "$@"; do
+    for name in ${packages[$purpose]}; do
+        [[ $installed == *" $name"[,\ ]* ]] || missing+=("$name")
+    done
+done
+((${#missing[@]})) || exit 0
+
+apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
+((EUID == 0)) || apt=(sudo "${apt[@]}")
+echo "Installing ${missing[*]}"
+"${apt[@]}" update
+"${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >/dev/null
