@@ -89,7 +89,7 @@ WEIR_API weir_status weir_gate_set_limit(weir_gate *gate, uint32_t limit, weir_e
 
 /* "auto", "always-poll-max-messages" or "fixed-high-throughput"; NULL for what is no mode. */
 WEIR_API const char *weir_mode_name(weir_mode mode);
-/* Takes any letter case, and "_" for "-". */
+/* Also takes the originals' spellings, such as FIXED_HIGH_THROUGHPUT, and any letter case. */
 WEIR_API weir_status weir_mode_parse(weir_mode *mode, const char *name, weir_error *error);
 
 #ifdef __cplusplus

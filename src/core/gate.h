@@ -38,9 +38,11 @@ struct concurrency_gate {
 struct throughput_gate {
     uint32_t batch;
     bool high;
-    const struct concurrency_gate *fixed; /* if set: always high, with limit / batch polls open */
-    uint32_t polls;                       /* open */
-    uint32_t asked;                       /* permits in them */
+    const struct concurrency_gate
+        *fixed;      /* if set: always high, with a poll for each batch in it */
+    uint32_t polls;  /* open */
+    uint32_t asked;  /* permits in them */
+    uint32_t newest; /* what is left of the last grant */
     uint32_t in_flight;
 };
 
