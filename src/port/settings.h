@@ -14,6 +14,7 @@
 /* For `concurrency`, `max-in-flight` and `max-segments`. */
 #define AUTOMATIC 0
 #define MOST_CONCURRENCY 10000
+#define MOST_SEGMENTS 1024
 
 enum start { START_BEGINNING, START_END };
 enum format { FORMAT_JSONL, FORMAT_LINES };
@@ -51,7 +52,7 @@ struct settings {
     /* Where from, where to. */
     const char *source;
     const char *sink;
-    const char *store; /* NULL: by source, and later none */
+    const char *store; /* NULL: by source. The runtime then turns "none" into NULL */
     const char *name;
     bool name_is_derived; /* set by the runtime */
     const char *setup;

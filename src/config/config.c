@@ -1,0 +1,338 @@
+/* A config is the values that were given, each with its place, and the settings parsed from them.
+ * A change takes effect whole or not at all. */
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/error.h"
+#include "base/list.h"
+#include "config/expand.h"
+#include "config/option.h"
+
+#define MOST_REPEATS 100
+
+struct value {
+    struct link link;
+    const struct option *option;
+    const char *text;   /* a property's is NAME=VALUE */
+    weir_bytes subject; /* which header or property; else empty */
+    const char *place;
+    struct arena arena; /* those, and all that the settings point to */
+};
+
+struct weir_config {
+    struct settings settings;
+    struct list values;
+    const char *headers[MOST_REPEATS], *properties[MOST_REPEATS];
+};
+
+weir_config *weir_config_new(void)
+{
+    weir_config *config = calloc(1, sizeof *config);
+    for (size_t i = 0; config && i < option_count; i++) {
+        option_reset(&options[i], &config->settings);
+    }
+    return config;
+}
+
+static void value_free(struct value *value)
+{
+    list_remove(&value->link);
+    arena_free(&value->arena);
+    free(value);
+}
+
+void weir_config_free(weir_config *config)
+{
+    if (!config) {
+        return;
+    }
+    LIST_EACH (value, &config->values, struct value, link) {
+        value_free(value);
+    }
+    for (size_t i = 0; i < config->settings.gate_count; i++) {
+        weir_gate_unref(config->settings.gates[i]);
+    }
+    free(config->settings.gates);
+    if (config->settings.limiter) {
+        weir_limiter_unref(config->settings.limiter);
+    }
+    free(config);
+}
+
+/* The property in a name such as "kafka.client.id". Any other name means all of its option. */
+static weir_bytes subject_in(const char *name)
+{
+    const char *property = after_prefix(name, KAFKA_PREFIX);
+    return bytes_of(property && strcmp(property, "*") != 0 ? property : NULL);
+}
+
+static bool value_is(const struct value *value, const struct option *option, weir_bytes subject)
+{
+    return value->option == option &&
+           (subject.size == 0 ||
+            (subject.size == value->subject.size &&
+             strncasecmp(subject.data, value->subject.data, subject.size) == 0));
+}
+
+static const struct value *find(const weir_config *config, const char *name, size_t index)
+{
+    const struct option *option = option_find(name);
+    LIST_EACH (value, &config->values, struct value, link) {
+        if (value_is(value, option, subject_in(name)) && index-- == 0) {
+            return value;
+        }
+    }
+    return NULL;
+}
+
+static void forget(weir_config *config, const struct option *option, weir_bytes subject)
+{
+    LIST_EACH (value, &config->values, struct value, link) {
+        if (value_is(value, option, subject)) {
+            value_free(value);
+        }
+    }
+}
+
+static void gather_repeats(weir_config *config)
+{
+    struct texts headers = {config->headers, 0};
+    struct texts properties = {config->properties, 0};
+    LIST_EACH (value, &config->values, struct value, link) {
+        if (option_repeats(value->option)) {
+            struct texts *texts = value->option->type == TYPE_HEADER ? &headers : &properties;
+            texts->items[texts->count++] = value->text;
+        }
+    }
+    config->settings.headers = headers;
+    config->settings.kafka = properties;
+}
+
+static bool has_room(const weir_config *config, const struct value *added)
+{
+    size_t others = 0;
+    LIST_EACH (value, &config->values, struct value, link) {
+        others += value->option == added->option && !value_is(value, added->option, added->subject);
+    }
+    return others < MOST_REPEATS;
+}
+
+/* `property` is empty unless it has yet to be put before the text. */
+static weir_status add(weir_config *config, const char *place, const struct option *option,
+                       weir_bytes property, weir_bytes text, weir_error *error)
+{
+    struct value *value = calloc(1, sizeof *value);
+    if (!value) {
+        return error_no_memory(error);
+    }
+    value->option = option;
+    value->place = arena_copy(&value->arena, bytes_of(place)).data;
+    weir_bytes copy = arena_format(&value->arena, "%.*s%s%.*s", BYTES_ARG(property),
+                                   property.size > 0 ? "=" : "", (int)text.size, text.data);
+    value->text = copy.data;
+    if (option_repeats(option)) {
+        value->subject = bytes_cut(&copy, option->type == TYPE_HEADER ? ':' : '=');
+    }
+
+    weir_error cause;
+    weir_status status;
+    if (!value->place || !value->text) {
+        status = error_no_memory(&cause);
+    } else if (!has_room(config, value)) {
+        status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MOST_REPEATS);
+    } else {
+        status = option_parse(option, &value->text, &value->arena, &config->settings, &cause);
+    }
+    if (status != WEIR_OK) {
+        value_free(value);
+        return error_set(error, status, "%s: %s", place, cause.message);
+    }
+    forget(config, option, value->subject);
+    list_append(&config->values, &value->link);
+    gather_repeats(config);
+    return WEIR_OK;
+}
+
+weir_status config_assign(weir_config *config, const char *place, const char *option,
+                          const char *value, weir_error *error)
+{
+    const struct option *found = option_find(option);
+    if (!found) {
+        return option_unknown(place, option, error);
+    }
+    weir_bytes property = subject_in(option);
+    if (!value) {
+        forget(config, found, property);
+        option_reset(found, &config->settings);
+        gather_repeats(config);
+        return WEIR_OK;
+    }
+    if (found->type == TYPE_PROPERTY &&
+        (property.size == 0 || (size_t)option_name_size(property.data) != property.size)) {
+        return error_set(error, WEIR_INVALID,
+                         "%.*s: needs the name of a property, as in kafka.client.id",
+                         place == option ? option_name_size(place) : (int)strlen(place), place);
+    }
+    weir_bytes text = bytes_trim(bytes_of(value));
+    if (text.size == 0 && found->type != TYPE_PROPERTY) {
+        return error_set(error, WEIR_INVALID, "%s: the value is empty: give %s, or leave it out",
+                         place, found->about.value ? found->about.value : "true or false");
+    }
+    if (text.size > MOST_VALUE_SIZE) {
+        return error_set(error, WEIR_INVALID, "%s: the value is over 1MiB: shorten it", place);
+    }
+    return add(config, place, found, property, text, error);
+}
+
+weir_status weir_config_set_from(weir_config *config, const char *place, const char *option,
+                                 const char *value, weir_error *error)
+{
+    if (!config || !place || !option) {
+        return error_set(error, WEIR_INVALID, "setting an option needs a config and a name");
+    }
+    const struct option *found = option_find(option);
+    if (!found || found->type != TYPE_HEADER || !value) {
+        return config_assign(config, place, option, value, error);
+    }
+    struct buffer expanded = {0};
+    weir_status status = expand(&expanded, value, place, error);
+    if (status == WEIR_OK) {
+        status = config_assign(config, place, option, expanded.data, error);
+    }
+    buffer_free(&expanded);
+    return status;
+}
+
+weir_status weir_config_set(weir_config *config, const char *option, const char *value,
+                            weir_error *error)
+{
+    return weir_config_set_from(config, option, option, value, error);
+}
+
+const char *weir_config_get(const weir_config *config, const char *option, size_t index)
+{
+    const struct value *value = find(config, option, index);
+    if (!value) {
+        return NULL;
+    }
+    return subject_in(option).size > 0 ? value->text + value->subject.size + 1 : value->text;
+}
+
+static weir_status missing(const char *what, weir_error *error)
+{
+    return error_set(error, WEIR_INVALID, "the config or the %s is NULL", what);
+}
+
+weir_status weir_config_add_gate(weir_config *config, weir_gate *gate, weir_error *error)
+{
+    if (!config || !gate) {
+        return missing("gate", error);
+    }
+    struct settings *settings = &config->settings;
+    weir_gate **gates = realloc(settings->gates, (settings->gate_count + 1) * sizeof(weir_gate *));
+    if (!gates) {
+        return error_no_memory(error);
+    }
+    gates[settings->gate_count++] = weir_gate_ref(gate);
+    settings->gates = gates;
+    return WEIR_OK;
+}
+
+weir_status weir_config_set_limiter(weir_config *config, weir_limiter *limiter, weir_error *error)
+{
+    if (!config || !limiter) {
+        return missing("limiter", error);
+    }
+    weir_limiter *old = config->settings.limiter;
+    config->settings.limiter = weir_limiter_ref(limiter);
+    if (old) {
+        weir_limiter_unref(old);
+    }
+    return WEIR_OK;
+}
+
+static weir_status set_handlers(weir_config *config, weir_handler *single,
+                                weir_batch_handler *batch, void *user, weir_error *error)
+{
+    if (!config || (!single && !batch)) {
+        return missing("handler", error);
+    }
+    config->settings.handler = single;
+    config->settings.batch_handler = batch;
+    config->settings.handler_user = user;
+    return WEIR_OK;
+}
+
+weir_status weir_config_set_handler(weir_config *config, weir_handler *handler, void *user,
+                                    weir_error *error)
+{
+    return set_handlers(config, handler, NULL, user, error);
+}
+
+weir_status weir_config_set_batch_handler(weir_config *config, weir_batch_handler *handler,
+                                          void *user, weir_error *error)
+{
+    return set_handlers(config, NULL, handler, user, error);
+}
+
+weir_status weir_config_set_logger(weir_config *config, weir_logger *logger, void *user,
+                                   weir_error *error)
+{
+    if (!config || !logger) {
+        return missing("logger", error);
+    }
+    config->settings.logger.write = logger;
+    config->settings.logger.user = user;
+    return WEIR_OK;
+}
+
+const struct settings *config_settings(const weir_config *config)
+{
+    return &config->settings;
+}
+
+bool config_is_set(const weir_config *config, const char *option)
+{
+    return find(config, option, 0) != NULL;
+}
+
+const char *config_place(const weir_config *config, const char *option)
+{
+    const struct value *value = find(config, option, 0);
+    return value ? value->place : option;
+}
+
+static weir_status copy_into(weir_config *copy, const weir_config *config, weir_error *error)
+{
+    const struct settings *from = &config->settings;
+    copy->settings.logger = from->logger;
+    copy->settings.handler = from->handler;
+    copy->settings.batch_handler = from->batch_handler;
+    copy->settings.handler_user = from->handler_user;
+    copy->settings.limiter = from->limiter ? weir_limiter_ref(from->limiter) : NULL;
+
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && i < from->gate_count; i++) {
+        status = weir_config_add_gate(copy, from->gates[i], error);
+    }
+    LIST_EACH (value, &config->values, struct value, link) {
+        if (status == WEIR_OK) {
+            status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text),
+                         error);
+        }
+    }
+    return status;
+}
+
+weir_status config_copy(weir_config **copy, const weir_config *config, weir_error *error)
+{
+    *copy = weir_config_new();
+    weir_status status = *copy ? copy_into(*copy, config, error) : error_no_memory(error);
+    if (status != WEIR_OK) {
+        weir_config_free(*copy);
+        *copy = NULL;
+    }
+    return status;
+}

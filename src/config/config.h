@@ -1,0 +1,25 @@
+/* A config as the runtime and the readers of options see it. */
+#ifndef WEIR_CONFIG_CONFIG_H
+#define WEIR_CONFIG_CONFIG_H
+
+#include <weir/config.h>
+
+#include "port/settings.h"
+
+/* With the table's defaults filled in. What depends on the source is left 0, NULL or *_DEFAULT.
+ * All that it points to is borrowed until the config changes. */
+const struct settings *config_settings(const weir_config *config);
+
+/* Takes its own references to the gates and the limiter. */
+weir_status config_copy(weir_config **copy, const weir_config *config, weir_error *error);
+
+bool config_is_set(const weir_config *config, const char *option);
+
+/* How an error names the option: "weir.yaml:7: rate", "WEIR_RATE", "--rate" or "rate". */
+const char *config_place(const weir_config *config, const char *option);
+
+/* weir_config_set_from, for a value whose variables have been expanded already. */
+weir_status config_assign(weir_config *config, const char *place, const char *option,
+                          const char *value, weir_error *error);
+
+#endif

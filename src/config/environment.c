@@ -1,0 +1,99 @@
+/* Options from WEIR_* variables. Others use that prefix too: a command that Weir runs gets
+ * WEIR_MESSAGE_ID, and Kubernetes gives a service named weir WEIR_PORT. So a variable that names no
+ * option is an error only if it is all but certainly a typing error. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "config/config.h"
+#include "config/option.h"
+
+#define PREFIX "WEIR_"
+#define MOST_NAME_SIZE 128
+
+/* KAFKA_CLIENT_ID is kafka.client.id, and KAFKA_LOG__LEVEL is kafka.log_level. */
+static void name_option(char *out, const char *variable)
+{
+    bool dotted = after_prefix(variable, "KAFKA_") && !after_prefix(variable, "KAFKA_PORT") &&
+                  !after_prefix(variable, "KAFKA_SERVICE_");
+    for (const char *at = variable; *at; at++) {
+        if (dotted && at[0] == '_') {
+            bool doubled = at[1] == '_';
+            *out++ = doubled ? '_' : '.';
+            at += doubled;
+        } else {
+            *out++ = (char)(*at >= 'A' && *at <= 'Z' ? *at - 'A' + 'a' : *at);
+        }
+    }
+    *out = '\0';
+}
+
+static weir_status refuse_typing_error(const char *variable, const char *name, weir_error *error)
+{
+    size_t distance;
+    const struct option *meant = option_nearest(name, &distance);
+    if (!meant || meant->type == TYPE_PROPERTY || distance > (strlen(name) + 1) / 7) {
+        return WEIR_OK;
+    }
+    char spelled[MOST_NAME_SIZE] = {0};
+    for (size_t i = 0; meant->about.name[i]; i++) {
+        char c = meant->about.name[i];
+        spelled[i] = (char)(c == '-' ? '_' : c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+    }
+    return error_set(error, WEIR_INVALID,
+                     "%s: no such option; did you mean " PREFIX "%s? If not, unset it", variable,
+                     spelled);
+}
+
+/* A header a line. */
+static weir_status set_headers(weir_config *config, const char *variable, weir_bytes lines,
+                               weir_error *error)
+{
+    struct buffer header = {0};
+    weir_status status = WEIR_OK;
+    while (status == WEIR_OK && lines.data) {
+        buffer_clear(&header);
+        buffer_add(&header, bytes_trim(bytes_cut(&lines, '\n')));
+        if (header.failed) {
+            status = error_no_memory(error);
+        } else if (header.size > 0) {
+            status = weir_config_set_from(config, variable, "header", header.data, error);
+        }
+    }
+    buffer_free(&header);
+    return status;
+}
+
+static weir_status read_variable(weir_config *config, const char *entry, weir_error *error)
+{
+    weir_bytes value = bytes_of(entry);
+    weir_bytes before = bytes_cut(&value, '=');
+    if (before.size >= MOST_NAME_SIZE || bytes_trim(value).size == 0) {
+        return WEIR_OK;
+    }
+    char variable[MOST_NAME_SIZE];
+    char name[MOST_NAME_SIZE];
+    snprintf(variable, sizeof variable, "%.*s", (int)before.size, before.data);
+    name_option(name, variable + strlen(PREFIX));
+
+    const struct option *option = option_find(name);
+    if (!option) {
+        return refuse_typing_error(variable, name, error);
+    }
+    if (option->type == TYPE_HEADER) {
+        return set_headers(config, variable, value, error);
+    }
+    return config_assign(config, variable, name, value.data, error);
+}
+
+weir_status weir_config_read_environment(weir_config *config, weir_error *error)
+{
+    weir_status status = WEIR_OK;
+    for (char **entry = environ; status == WEIR_OK && entry && *entry; entry++) {
+        if (strncmp(*entry, PREFIX, strlen(PREFIX)) == 0) {
+            status = read_variable(config, *entry, error);
+        }
+    }
+    return status;
+}

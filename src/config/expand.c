@@ -1,0 +1,66 @@
+#include "config/expand.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+/* Takes the reference that `*text` starts with. */
+static weir_status expand_one(struct buffer *out, const char **text, const char *place,
+                              weir_error *error)
+{
+    char name[256];
+    size_t size = strspn(*text + 2, NAME_LETTERS);
+    const char *after = *text + 2 + size;
+    const char *fallback = after_prefix(after, ":-");
+    const char *end = fallback ? strchr(fallback, '}') : after;
+    if (size == 0 || size >= sizeof name || !end || *end != '}' ||
+        memmem(after, (size_t)(end - after), "${", 2)) {
+        return error_set(error, WEIR_INVALID,
+                         "%s: \"${\" must start ${NAME} or ${NAME:-default}, which do not nest; "
+                         "write \"$${\" to keep it as it is",
+                         place);
+    }
+    snprintf(name, sizeof name, "%.*s", (int)size, *text + 2);
+    const char *value = getenv(name);
+    if (fallback && (!value || !*value)) {
+        buffer_add(out, (weir_bytes){fallback, (size_t)(end - fallback)});
+    } else if (value) {
+        buffer_add_text(out, value);
+    } else {
+        return error_set(error, WEIR_INVALID,
+                         "%s: the variable %s is not set: set it, give a default as in "
+                         "${%s:-value}, or write $${%s} to keep it as it is",
+                         place, name, name, name);
+    }
+    *text = end + 1;
+    return WEIR_OK;
+}
+
+weir_status expand(struct buffer *out, const char *text, const char *place, weir_error *error)
+{
+    weir_status status = WEIR_OK;
+    while (status == WEIR_OK && *text && out->size <= MOST_VALUE_SIZE) {
+        if (after_prefix(text, "$${")) {
+            buffer_add_text(out, "${");
+            text += 3;
+        } else if (after_prefix(text, "${") && !after_prefix(text, "${WEIR_MESSAGE_")) {
+            status = expand_one(out, &text, place, error);
+        } else {
+            buffer_add_char(out, *text++);
+        }
+    }
+    buffer_add_char(out, '\0'); /* so that an empty result has its data */
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (out->failed) {
+        return error_no_memory(error);
+    }
+    if (--out->size > MOST_VALUE_SIZE) {
+        return error_set(error, WEIR_INVALID, "%s: the value is over 1MiB: shorten it", place);
+    }
+    return WEIR_OK;
+}

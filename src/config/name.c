@@ -1,0 +1,98 @@
+/* Finding an option by its name, or by a name that is nearly right. */
+#include "base/error.h"
+#include "config/option.h"
+
+/* A name without what does not count. No option's is as long as this has room for. */
+struct plain_name {
+    char letters[40];
+    size_t size;
+};
+
+static struct plain_name plain(weir_bytes name)
+{
+    struct plain_name out = {0};
+    for (size_t i = 0; i < name.size && out.size < sizeof out.letters - 1; i++) {
+        char c = name.data[i];
+        if (c != '-' && c != '_') {
+            out.letters[out.size++] = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+        }
+    }
+    return out;
+}
+
+bool option_names_match(weir_bytes a, weir_bytes b)
+{
+    return strcmp(plain(a).letters, plain(b).letters) == 0;
+}
+
+const struct option *option_find(const char *name)
+{
+    const char *property = after_prefix(name, KAFKA_PREFIX);
+    weir_bytes wanted = bytes_of(property && *property ? KAFKA_PREFIX "*" : name);
+    for (size_t i = 0; i < option_count; i++) {
+        if (option_names_match(wanted, bytes_of(options[i].about.name))) {
+            return &options[i];
+        }
+    }
+    return NULL;
+}
+
+/* Letters added, dropped, changed or swapped with their neighbour. */
+static size_t typing_errors(const struct plain_name *a, const struct plain_name *b)
+{
+    size_t cost[sizeof a->letters][sizeof b->letters];
+    for (size_t i = 0; i <= a->size; i++) {
+        for (size_t j = 0; j <= b->size; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            const char *x = &a->letters[i - 1];
+            const char *y = &b->letters[j - 1];
+            size_t best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
+            best = MIN(best, cost[i - 1][j - 1] + (*x != *y));
+            if (i > 1 && j > 1 && x[0] == y[-1] && x[-1] == y[0]) {
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            }
+            cost[i][j] = best;
+        }
+    }
+    return cost[a->size][b->size];
+}
+
+const struct option *option_nearest(const char *name, size_t *distance)
+{
+    struct plain_name typed = plain(bytes_of(name));
+    const struct option *nearest = NULL;
+    *distance = SIZE_MAX;
+    for (size_t i = 0; i < option_count; i++) {
+        struct plain_name known = plain(bytes_of(options[i].about.name));
+        size_t errors = typing_errors(&typed, &known);
+        bool related = typed.size >= 4 && (strstr(known.letters, typed.letters) ||
+                                           strstr(typed.letters, known.letters));
+        if (errors < *distance && (related || errors <= (typed.size + 1) / 3)) {
+            nearest = &options[i];
+            *distance = errors;
+        }
+    }
+    return nearest;
+}
+
+int option_name_size(const char *name)
+{
+    size_t size = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-");
+    return (int)MIN(size, 100);
+}
+
+weir_status option_unknown(const char *place, const char *name, weir_error *error)
+{
+    size_t distance;
+    const struct option *meant = option_nearest(name, &distance);
+    int size = place == name ? option_name_size(name) : (int)strlen(place);
+    if (!meant) {
+        return error_set(error, WEIR_INVALID, "%.*s: no such option; `weir --help` lists them",
+                         size, place);
+    }
+    return error_set(error, WEIR_INVALID, "%.*s: no such option; did you mean %s%s?", size, place,
+                     after_prefix(place, "--") ? "--" : "", meant->about.name);
+}

@@ -1,0 +1,227 @@
+/* Every option. Flags, variables, YAML keys, the help and the manual all come from here. */
+#include "config/option.h"
+
+#define FIELD(member)                                                                              \
+    .offset = offsetof(struct settings, member), .size = sizeof(((struct settings *)0)->member)
+
+#define MINUTE WEIR_SECONDS(60)
+#define DAY WEIR_SECONDS(86400)
+#define GIB ((int64_t)1 << 30)
+
+#define ROUTE "Source and sink"
+#define READING "Reading"
+#define FLOW "Concurrency and fetching"
+#define RATES "Rates"
+#define KEYS "Keys and order"
+#define FAILURE "Failure"
+#define PROGRESS "Progress"
+#define HTTP "The HTTP sink"
+#define RUNNING "Running"
+
+/* clang-format off */
+const struct option options[] = {
+    {{"source", ROUTE, "ADDRESS", NULL,
+      "Where messages come from: `PATH` or `file:PATH`, `-` for standard input, `sqlite:PATH`, "
+      "`postgres://...`, `sqs:NAME`, `sqs:QUEUE_URL`, `pubsub:projects/P/subscriptions/S` or "
+      "`kafka://BROKERS/TOPIC`."},
+     TYPE_TEXT, FIELD(source)},
+    {{"sink", ROUTE, "ADDRESS", "stdout for a log",
+      "Where they go: `stdout`, `exec:COMMAND`, `pipe:COMMAND`, `http://...`, `https://...` or "
+      "`sql:STATEMENTS`. A queue needs one named, since it deletes."},
+     TYPE_TEXT, FIELD(sink), .by_source = true},
+    {{"store", ROUTE, "ADDRESS", "a table's own database, sqlite:weir.db for a file, else none",
+      "Where positions and dead letters are kept: `sqlite:PATH`, `postgres://...` or `none`. The "
+      "sink `stdout` is a preview that stores nothing, unless `name` or `store` is given."},
+     TYPE_TEXT, FIELD(store), .by_source = true},
+    {{"name", ROUTE, "NAME", "derived from the source",
+      "Whose progress this is, and the Kafka group. As a flag beside a file of several "
+      "consumers, it picks one."},
+     TYPE_TEXT, FIELD(name), .by_source = true},
+    {{"setup", ROUTE, "SQL", NULL,
+      "Statements to run on the store at the start, such as CREATE TABLE IF NOT EXISTS."},
+     TYPE_TEXT, FIELD(setup)},
+
+    {{"start", READING, "beginning|end", "beginning",
+      "Where a log starts when no position is stored. A Kafka group's committed offset comes "
+      "first."},
+     TYPE_CHOICE, FIELD(start)},
+    {{"format", READING, "jsonl|lines", "jsonl",
+      "Whether each line of a file must be JSON, or is plain text."},
+     TYPE_CHOICE, FIELD(format)},
+    {{"follow", READING, NULL, "false",
+      "At the end of a file, wait for more, and follow it through rotation."},
+     TYPE_SWITCH, FIELD(follow)},
+    {{"table", READING, "NAME", NULL, "The existing table that a database source reads."},
+     TYPE_TEXT, FIELD(table)},
+    {{"id-column", READING, "NAME", "id", "The table's rising integer key."},
+     TYPE_TEXT, FIELD(id_column), .by_source = true},
+    {{"body-column", READING, "NAME", "body, or else the row as JSON",
+      "The column that holds the message."},
+     TYPE_TEXT, FIELD(body_column), .by_source = true},
+    {{"notify-channel", READING, "NAME", NULL,
+      "The PostgreSQL channel on which a NOTIFY wakes the table's reader."},
+     TYPE_TEXT, FIELD(notify_channel)},
+    {{KAFKA_PREFIX "*", READING, "VALUE", NULL,
+      "Any property of librdkafka, such as `kafka.security.protocol`."},
+     TYPE_PROPERTY, FIELD(kafka)},
+    {{"verify-md5", READING, NULL, "true",
+      "Check the body of each SQS message against its digest."},
+     TYPE_SWITCH, FIELD(verify_md5)},
+    {{"filter", READING, "SELECTOR=VALUE,...", NULL,
+      "Deliver only the messages that have one of these values. A log passes over the others; a "
+      "queue needs `unmatched`."},
+     TYPE_FILTER, FIELD(filter)},
+    {{"unmatched", READING, "ack|return", NULL,
+      "Whether a queue's messages that the filter refuses are deleted, or handed back."},
+     TYPE_CHOICE, FIELD(unmatched), .least = UNMATCHED_ACK},
+    {{"max-message-size", READING, "SIZE", "16MiB", "A larger message is rejected."},
+     TYPE_SIZE, FIELD(max_message_size), .least = 1, .most = GIB},
+
+    {{"concurrency", FLOW, "N|auto", "10",
+      "How many deliveries run at once. `auto` follows the receiver's latency."},
+     TYPE_COUNT, FIELD(concurrency), .least = 1, .most = MOST_CONCURRENCY, .word = "auto"},
+    {{"max-in-flight", FLOW, "N|auto", "auto",
+      "The most messages held or asked for. `auto` is the concurrency plus the prefetch. A number "
+      "lowers the default `batch`."},
+     TYPE_COUNT, FIELD(max_in_flight), .least = 1, .most = 10000000, .word = "auto"},
+    {{"batch", FLOW, "N", "by source", "The most messages in a fetch, and in a transaction."},
+     TYPE_COUNT, FIELD(batch), .least = 1, .most = 1000000, .by_source = true},
+    {{"mode", FLOW, "auto|always-poll-max-messages|fixed-high-throughput", "auto",
+      "How to poll. `auto` keeps one poll open while the source is idle, and several while it is "
+      "busy. `always-poll-max-messages` also waits until it can ask for a whole batch. "
+      "`fixed-high-throughput` always keeps several open."},
+     TYPE_CHOICE, FIELD(mode)},
+    {{"max-wait", FLOW, "DURATION", "10s",
+      "The longest wait for a release before gates that granted nothing are asked again."},
+     TYPE_DURATION, FIELD(max_wait), .least = WEIR_MILLIS(1), .most = DAY},
+    {{"poll-time", FLOW, "DURATION", "10s", "The length of a long poll."},
+     TYPE_DURATION, FIELD(poll_time), .most = 10 * MINUTE},
+    {{"poll-period", FLOW, "DURATION", "by source",
+      "How often an idle log is read, and a stream with unlimited demand polls."},
+     TYPE_DURATION, FIELD(poll_period), .least = WEIR_MILLIS(1), .most = DAY, .by_source = true},
+    {{"max-bytes", FLOW, "SIZE", "64MiB", "Fetching pauses while held messages take this much."},
+     TYPE_SIZE, FIELD(max_bytes), .least = 1, .most = 1024 * GIB},
+
+    {{"rate", RATES, "LIMIT", "unlimited",
+      "The most credits that may start, retries included: `50/s`, `3000/min`, `1/10s`, `5MiB/s`, "
+      "`50/s burst 10`, or by tag, `read=100/s burst 20, write=5/s`. `0/s` pauses."},
+     TYPE_LIMIT, FIELD(rate), .word = "unlimited"},
+    {{"tag", RATES, "SELECTOR", NULL, "Which tag of `rate` a message draws on."},
+     TYPE_SELECTOR, FIELD(tag)},
+    {{"cost", RATES, "N|bytes|SELECTOR", "1",
+      "How many credits a message takes: a number, the size of its body, or what it states."},
+     TYPE_COST, FIELD(cost), .least = 1, .most = 1000000000},
+    {{"tasks", RATES, "N", "1", "Divides `rate` among that many processes, without coordination."},
+     TYPE_COUNT, FIELD(tasks), .least = 1, .most = 1000000},
+    {{"limit-store", RATES, "ADDRESS", NULL,
+      "Where a fleet shares its rates: `redis://...`, `postgres://...` or `sqlite:PATH`."},
+     TYPE_TEXT, FIELD(limit_store)},
+    {{"limit-name", RATES, "NAME", "the consumer's name",
+      "Consumers with the same limit name share their rates: in a fleet through `limit-store`, and "
+      "in one file with or without it."},
+     TYPE_TEXT, FIELD(limit_name), .by_source = true},
+    {{"limit-outage", RATES, "pause|share|full", "pause",
+      "While the limit store is down: start nothing, go on at this process's share, or go on at "
+      "the full rate, which a fleet then exceeds."},
+     TYPE_CHOICE, FIELD(limit_outage)},
+
+    {{"key", KEYS, "SELECTOR", "the message group, ordering key or Kafka key",
+      "A message's key: a JSON Pointer into the body such as `/tenant/id`, `attr:NAME` or "
+      "`column:NAME`."},
+     TYPE_SELECTOR, FIELD(key), .by_source = true},
+    {{"key-rate", KEYS, "LIMIT", "unlimited",
+      "A limit for each key. A throttled key is parked, and delays no other."},
+     TYPE_LIMIT, FIELD(key_rate), .word = "unlimited"},
+    {{"overflow", KEYS, "wait|defer", "wait",
+      "When parking is full, a queue stops fetching, or hands the key's excess back with a delay, "
+      "which spends receive count."},
+     TYPE_CHOICE, FIELD(overflow)},
+    {{"order", KEYS, "none|key|all", "key for logs and ordered queues, else none",
+      "Which messages wait for the one before: none, those of one key, or all."},
+     TYPE_CHOICE, FIELD(order), .least = ORDER_NONE, .by_source = true},
+
+    {{"attempts", FAILURE, "N", "5, or 1 for a queue with no dead-letter store",
+      "How often this process tries a message before it rejects it."},
+     TYPE_COUNT, FIELD(attempts), .least = 1, .most = 1000000, .by_source = true},
+    {{"backoff", FAILURE, "FIRST..LONGEST", "1s..60s",
+      "The wait between attempts. It doubles, with jitter; a single duration stays as it is."},
+     TYPE_BACKOFF, FIELD(backoff), .most = DAY},
+    {{"timeout", FAILURE, "DURATION|never", "5min", "How long one delivery may take."},
+     TYPE_DURATION, FIELD(timeout), .least = WEIR_MILLIS(1), .most = 365 * DAY, .word = "never"},
+    {{"max-outage", FAILURE, "DURATION|never", "never, or 5min for an input that ends",
+      "The run fails, with nothing lost, once the receiver has been down for this long."},
+     TYPE_DURATION, FIELD(max_outage), .least = WEIR_MILLIS(1), .most = 365 * DAY, .word = "never",
+     .by_source = true},
+    {{"dead-letter", FAILURE, "store|none|drop", "store where there is one, else none",
+      "What becomes of a rejected message. With `none` a queue's goes back to the broker, a "
+      "file's is reported, and any other log's halts its segment."},
+     TYPE_CHOICE, FIELD(dead_letter), .least = DEAD_LETTER_STORE, .by_source = true},
+
+    {{"segments", PROGRESS, "N", "1", "How many segments a table starts with."},
+     TYPE_COUNT, FIELD(segments), .least = 1, .most = MOST_SEGMENTS},
+    {{"max-segments", PROGRESS, "N|auto", "auto",
+      "The most segments that this process claims. `auto` is a fair share."},
+     TYPE_COUNT, FIELD(max_segments), .least = 1, .most = 1000000, .word = "auto"},
+    {{"progress", PROGRESS, "batch|manual", "batch",
+      "Store the position with each batch, or only at the checkpoints that a C handler commits."},
+     TYPE_CHOICE, FIELD(progress)},
+    {{"claim-timeout", PROGRESS, "DURATION", "10s",
+      "How long a silent process keeps its segments. It renews them three times as often."},
+     TYPE_DURATION, FIELD(claim_timeout), .least = WEIR_MILLIS(30), .most = DAY},
+    {{"seen-retention", PROGRESS, "DURATION", "the longest that the broker keeps a message",
+      "How long the ids of a queue's messages are remembered, so that each takes effect in SQL "
+      "once."},
+     TYPE_DURATION, FIELD(seen_retention), .least = WEIR_MILLIS(1), .most = 3650 * DAY,
+     .by_source = true},
+
+    {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda", "raw",
+      "The form of a request: the body as it is, or as that platform would send it."},
+     TYPE_CHOICE, FIELD(envelope)},
+    {{"header", HTTP, "'NAME: VALUE'", NULL,
+      "A header for each request; give it once for each name. Weir expands `${VARIABLE}` in it, "
+      "which keeps a secret off the command line."},
+     TYPE_HEADER, FIELD(headers)},
+    {{"content-type", HTTP, "TYPE", "by envelope", "The Content-Type of each request."},
+     TYPE_TEXT, FIELD(content_type), .by_source = true},
+    {{"ca-file", HTTP, "PATH", "the system's", "The certificate authorities to trust, as PEM."},
+     TYPE_TEXT, FIELD(ca_file), .by_source = true},
+    {{"unix-socket", HTTP, "PATH", NULL, "Connect to this socket instead of the URL's host."},
+     TYPE_TEXT, FIELD(unix_socket)},
+    {{"ack-status", HTTP, "STATUSES", "by envelope",
+      "The HTTP statuses that mean done, such as `200-204,409`."},
+     TYPE_STATUSES, FIELD(ack_status), .by_source = true},
+    {{"retry-status", HTTP, "STATUSES", "all others", "The statuses that spend an attempt."},
+     TYPE_STATUSES, FIELD(retry_status), .by_source = true},
+    {{"reject-status", HTTP, "STATUSES", "by envelope",
+      "The statuses that mean a message can never succeed."},
+     TYPE_STATUSES, FIELD(reject_status), .by_source = true},
+    {{"busy-status", HTTP, "STATUSES", "by envelope",
+      "The statuses that mean the receiver is throttling or down."},
+     TYPE_STATUSES, FIELD(busy_status), .by_source = true},
+    {{"connect-timeout", HTTP, "DURATION", "10s", "How long connecting may take."},
+     TYPE_DURATION, FIELD(connect_timeout), .least = WEIR_MILLIS(1), .most = DAY},
+
+    {{"until-idle", RUNNING, "DURATION|never", "never",
+      "End the run after this long with nothing held or fetched."},
+     TYPE_DURATION, FIELD(until_idle), .most = 365 * DAY, .word = "never"},
+    {{"stop-timeout", RUNNING, "DURATION|never", "20s",
+      "How long a stop waits for the deliveries that are running."},
+     TYPE_DURATION, FIELD(stop_timeout), .most = 365 * DAY, .word = "never"},
+    {{"listen", RUNNING, "[HOST:]PORT", "off",
+      "Serve `/metrics`, `/healthz`, `/readyz`, `/status` and a live page. A bare port binds "
+      "loopback. The library ignores it."},
+     TYPE_ADDRESS, .word = "off"},
+    {{"log-level", RUNNING, "debug|info|warning|error", "info", "The least that is logged."},
+     TYPE_CHOICE, FIELD(logger.level), .least = WEIR_LOG_DEBUG},
+    {{"log-format", RUNNING, "text|json", "text",
+      "Plain lines, or a JSON object a line. The library ignores it."},
+     TYPE_CHOICE, .least = 0},
+};
+/* clang-format on */
+
+const size_t option_count = COUNT_OF(options);
+
+const weir_option *weir_option_at(size_t index)
+{
+    return index < option_count ? &options[index].about : NULL;
+}
