@@ -4,7 +4,7 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
-set(weir_modules libuv libcurl libcrypto json-c yaml-0.1 sqlite3 libxxhash)
+set(weir_modules libuv libcurl>=7.87 libcrypto json-c yaml-0.1 sqlite3 libxxhash)
 
 function(weir_optional option module)
     if(${option})

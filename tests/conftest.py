@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("manual")
+pytest.register_assert_rewrite("manual", "servers")
 
 from harness import Sandbox  # noqa: E402
 
