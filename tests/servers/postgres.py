@@ -22,6 +22,7 @@ import time
 from pathlib import Path
 
 import psycopg2
+import pytest
 
 DEADLINE = 60
 
@@ -44,9 +45,10 @@ host all all 127.0.0.1/32 scram-sha-256
 
 
 def program(name):
-    """The path of one of PostgreSQL's programs. Debian keeps the server's off PATH."""
+    """The path of one of PostgreSQL's programs: in POSTGRES_BIN, or Debian's newest, or on PATH."""
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: float(p.parent.name))
-    path = os.pathsep.join([os.environ.get("WEIR_TEST_POSTGRES_BIN", ""), *map(str, folders[::-1])])
+    chosen = os.environ.get("POSTGRES_BIN")
+    path = chosen or os.pathsep.join(map(str, reversed(folders)))
     initdb = shutil.which("initdb", path=path) or shutil.which("initdb")
     if not initdb:
         raise RuntimeError("the PostgreSQL server is not installed")
@@ -179,3 +181,17 @@ class Postgres:
 
     def __exit__(self, *_):
         self.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by a worker's tests. One that stops a server makes its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    fresh = postgres.create_database()
+    yield fresh
+    fresh.drop()

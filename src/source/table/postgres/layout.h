@@ -1,0 +1,38 @@
+/* What PostgreSQL's catalog says of the table, as pieces of SQL in which it goes by the name t. */
+#ifndef WEIR_SOURCE_TABLE_POSTGRES_LAYOUT_H
+#define WEIR_SOURCE_TABLE_POSTGRES_LAYOUT_H
+
+#include "source/table/postgres/session.h"
+#include "source/table/reader.h"
+
+#if WEIR_WITH_POSTGRES
+
+struct layout {
+    struct arena arena;
+    const char *table;
+    const char *channel; /* the table's bare name */
+    struct layout_column {
+        const char *value; /* text, or else bytea */
+        bool binary;
+    } body, selected[MOST_SELECTED];
+    const char *id;
+    bool whole_row;
+    bool indexed;
+
+    int64_t sequence; /* its oid */
+    int64_t first_id;
+    const char *last_id; /* the highest that the sequence has given; NULL::int8 if that is secret */
+    /* True while the table and its sequence are the ones that were inspected. Changing or
+     * restarting a sequence gives it a new file. */
+    const char *unchanged;
+    uint64_t lineage;
+};
+
+/* Replaces the layout, or refuses a table whose holes the fence could not judge. A standby gives
+ * WEIR_UNSUPPORTED. */
+weir_status layout_inspect(struct layout *layout, struct session *session,
+                           const struct request *request, weir_error *error);
+
+#endif
+
+#endif

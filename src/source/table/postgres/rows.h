@@ -1,0 +1,35 @@
+/* The query for a table's rows, and what its results mean. */
+#ifndef WEIR_SOURCE_TABLE_POSTGRES_ROWS_H
+#define WEIR_SOURCE_TABLE_POSTGRES_ROWS_H
+
+#include "source/table/postgres/layout.h"
+
+#if WEIR_WITH_POSTGRES
+
+#include <inttypes.h>
+
+/* Writes the query up to its condition on the id. False without memory. */
+bool rows_write_select(struct buffer *out, const struct layout *layout,
+                       const struct request *request);
+
+/* The whole query, from that text, a comparison, an id and a limit. */
+#define SELECT_ROWS "%s %s %" PRId64 " ORDER BY 1 LIMIT %" PRIu64 ") AS r ORDER BY id"
+
+/* A row, with the bytea values that were decoded for it. */
+struct decoded {
+    struct row row;
+    unsigned char *owned[MOST_SELECTED + 1];
+    size_t owned_count;
+    bool failed;
+};
+
+/* Borrows from the result. False without memory. Free it either way. */
+bool rows_decode(struct decoded *decoded, const PGresult *result, const struct layout *layout);
+void decoded_free(struct decoded *decoded);
+
+/* What its body took to send. */
+size_t rows_weight(const PGresult *result);
+
+#endif
+
+#endif

@@ -1,0 +1,192 @@
+#include "source/table/postgres/session.h"
+
+#if WEIR_WITH_POSTGRES
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "io/clock.h"
+
+#define LONGEST_SILENCE WEIR_SECONDS(60)
+
+/* A migration may lock the table for long. The server gives up first, so that a stop is prompt and
+ * no backend is left waiting. */
+#define PREAMBLE "SET LOCAL lock_timeout = '2s';"
+
+void session_disconnect(struct session *session)
+{
+    PQfinish(session->connection);
+    session->connection = NULL;
+}
+
+static bool await_input(struct session *session, int other, weir_time deadline)
+{
+    struct pollfd watched[] = {{.fd = PQsocket(session->connection), .events = POLLIN},
+                               {.fd = other, .events = POLLIN}};
+    weir_duration left = deadline == NEVER ? LONGEST_SILENCE : MAX(deadline - clock_now(), 0);
+    struct timespec timeout = {left / WEIR_SECONDS(1), left % WEIR_SECONDS(1)};
+    if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents) {
+        PQconsumeInput(session->connection);
+    }
+    return !watched[1].revents;
+}
+
+bool session_wait(struct session *session, int other, weir_time deadline)
+{
+    bool undisturbed = await_input(session, other, deadline);
+    if (PQstatus(session->connection) != CONNECTION_OK) {
+        session_disconnect(session);
+    }
+    return undisturbed;
+}
+
+bool session_notified(struct session *session)
+{
+    bool notified = false;
+    for (PGnotify *notice; (notice = PQnotifies(session->connection)); PQfreemem(notice)) {
+        notified = true;
+    }
+    return notified;
+}
+
+static weir_status fail(struct session *session, const PGresult *result, weir_error *error)
+{
+    weir_status status =
+        postgres_error(error, session->connection, result, "cannot read table %s", session->table);
+    /* Someone's statement_timeout, or a cancellation. */
+    return postgres_failed_with(result, "57014") ? WEIR_IO : status;
+}
+
+static weir_status await_result(struct session *session, weir_error *error)
+{
+    weir_time deadline = NEVER;
+    while (PQisBusy(session->connection) && PQstatus(session->connection) == CONNECTION_OK) {
+        weir_time now = clock_now();
+        deadline = MIN(deadline, now + LONGEST_SILENCE);
+        if (now >= deadline || !await_input(session, session->closing, deadline)) {
+            return error_set(error, WEIR_IO, "cannot read table %s: no answer came in %s",
+                             session->table, duration_text(LONGEST_SILENCE).text);
+        }
+    }
+    return WEIR_OK;
+}
+
+static weir_status send_query(struct session *session, weir_error *error, const char *format,
+                              va_list arguments) PRINTF_LIKE(3, 0);
+
+static weir_status send_query(struct session *session, weir_error *error, const char *format,
+                              va_list arguments)
+{
+    char *statements;
+    if (vasprintf(&statements, format, arguments) < 0) {
+        return error_no_memory(error);
+    }
+    buffer_clear(&session->text);
+    buffer_format(&session->text, PREAMBLE "%s", statements);
+    free(statements);
+    if (session->text.failed) {
+        return error_no_memory(error);
+    }
+    if (!PQsendQuery(session->connection, session->text.data)) {
+        weir_status status = fail(session, NULL, error);
+        session_disconnect(session);
+        return status;
+    }
+    return WEIR_OK;
+}
+
+static weir_status collect(struct session *session, PGresult **rows, row_taker *take, void *user,
+                           weir_error *error)
+{
+    weir_status status = WEIR_OK;
+    bool abandoned = false;
+    for (;;) {
+        weir_status waited = await_result(session, error);
+        PGresult *result = waited == WEIR_OK ? PQgetResult(session->connection) : NULL;
+        if (!result) {
+            abandoned = waited != WEIR_OK;
+            status = waited == WEIR_OK ? status : waited;
+            break;
+        }
+        ExecStatusType kind = PQresultStatus(result);
+        if (kind == PGRES_TUPLES_OK && rows && !*rows) {
+            *rows = result;
+            continue;
+        }
+        if (kind == PGRES_SINGLE_TUPLE && take) {
+            take(result, user);
+        } else if (kind != PGRES_TUPLES_OK && kind != PGRES_COMMAND_OK && status == WEIR_OK) {
+            status = fail(session, result, error);
+        }
+        PQclear(result);
+    }
+    if (abandoned || PQstatus(session->connection) != CONNECTION_OK) {
+        status = status == WEIR_OK ? fail(session, NULL, error) : status;
+        session_disconnect(session);
+    }
+    return status;
+}
+
+weir_status session_query(struct session *session, PGresult **result, weir_error *error,
+                          const char *format, ...)
+{
+    *result = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    weir_status status = send_query(session, error, format, arguments);
+    va_end(arguments);
+    return status == WEIR_OK ? collect(session, result, NULL, NULL, error) : status;
+}
+
+weir_status session_stream(struct session *session, row_taker *take, void *user, weir_error *error,
+                           const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    weir_status status = send_query(session, error, format, arguments);
+    va_end(arguments);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    PQsetSingleRowMode(session->connection);
+    return collect(session, NULL, take, user, error);
+}
+
+const char *session_literal(struct session *session, struct arena *arena, const char *text,
+                            bool *failed)
+{
+    if (!text) {
+        return "NULL";
+    }
+    char *quoted = PQescapeLiteral(session->connection, text, strlen(text));
+    const char *copy = quoted ? arena_copy(arena, bytes_of(quoted)).data : NULL;
+    PQfreemem(quoted);
+    *failed |= !copy;
+    return copy ? copy : "NULL";
+}
+
+weir_bytes result_text(const PGresult *result, int column)
+{
+    if (PQntuples(result) == 0 || PQgetisnull(result, 0, column)) {
+        return (weir_bytes){0};
+    }
+    return (weir_bytes){PQgetvalue(result, 0, column), (size_t)PQgetlength(result, 0, column)};
+}
+
+int64_t result_integer(const PGresult *result, int column, int64_t if_null)
+{
+    weir_bytes text = result_text(result, column);
+    return text.data ? strtoimax(text.data, NULL, 10) : if_null;
+}
+
+bool result_is_true(const PGresult *result, int column)
+{
+    return bytes_is(result_text(result, column), "t");
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* Reads one table of one kind of database. Every call blocks, and one thread makes them at a time.
+ */
+#ifndef WEIR_SOURCE_TABLE_READER_H
+#define WEIR_SOURCE_TABLE_READER_H
+
+#include "port/source.h"
+#include "source/table/names.h"
+
+#define MOST_SELECTED 4 /* by key, tag, cost and filter */
+
+/* What the options ask for. */
+struct request {
+    const struct settings *settings;
+    struct table_name table;
+    struct name id;
+    struct name body; /* if `body-column` is not given, the table need not have it */
+    struct name channel;
+    struct selected {
+        const char *option;
+        const char *attribute; /* the column as the selector spells it */
+        struct name column;
+    } selected[MOST_SELECTED];
+    size_t selected_count;
+};
+
+/* What a table's position holds beside the row's id. Both are 0 if it was not taken from a row. */
+enum {
+    DETAIL_LINEAGE, /* never 0; changes whenever the database might start its ids afresh */
+    DETAIL_PRINT    /* a hash of the row's body */
+};
+
+struct bounds {
+    struct position start, end;
+};
+
+enum watched { WATCH_SUMMONED, WATCH_NEWS, WATCH_DISCONNECTED };
+
+struct reader {
+    const struct reader_ops *ops;
+    const struct request *request;
+    bool warned;
+};
+
+struct reader_ops {
+    /* Fills in the fetch's results or its error, and does not finish it. */
+    enum outcome (*read)(struct reader *reader, struct fetch *fetch);
+    weir_status (*measure)(struct reader *reader, struct bounds *bounds, weir_error *error);
+    /* Between reads: waits until `summons` can be read or, if it is `eager`, until a read may find
+     * more. May be NULL. */
+    enum watched (*watch)(struct reader *reader, int summons, bool eager);
+    void (*close)(struct reader *reader);
+};
+
+/* The request outlives the reader. Waits for the server end once `closing` can be read. */
+weir_status sqlite_reader_open(struct reader **reader, const struct request *request,
+                               weir_error *error);
+weir_status postgres_reader_open(struct reader **reader, const struct request *request, int closing,
+                                 weir_error *error);
+
+/* Borrowed from the database's client. The data of a NULL is NULL. */
+struct row {
+    int64_t id;
+    weir_bytes body;
+    uint64_t size; /* of the body, which need not be there if this is past max-message-size */
+    struct cell {
+        weir_bytes value;
+        bool binary;
+    } selected[MOST_SELECTED];
+};
+
+/* Copies the row into the fetch's parcel, and adds what that took to *bytes. False without memory.
+ */
+bool reader_add(const struct reader *reader, const struct row *row, uint64_t lineage,
+                struct fetch *fetch, size_t *bytes);
+uint64_t reader_print(const struct reader *reader, const struct row *row);
+
+/* For evidence that ids up to `at` name other rows than those that were read: an error if it is
+ * certain, and one warning a run if it is not. */
+weir_status reader_reissued(const struct reader *reader, int64_t at, const char *evidence,
+                            weir_error *error);
+void reader_suspect(struct reader *reader, int64_t at, const char *evidence);
+
+/* `option` named a column that the table does not have. */
+weir_status reader_no_column(const struct request *request, const char *option,
+                             const struct name *column, weir_error *error);
+
+#endif

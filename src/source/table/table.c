@@ -1,0 +1,316 @@
+/* A table as a log. The reader lives on one worker, which serves each fetch and, between fetches,
+ * watches for a reason to make the next. */
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "client/postgres.h"
+#include "client/sqlite.h"
+#include "io/workers.h"
+#include "source/table/reader.h"
+
+#define FETCH_SIZE 10000
+
+struct table {
+    struct source source;
+    struct loop *loop;
+    struct arena arena;
+    struct request request;
+    struct workers *worker;
+    pthread_mutex_t turn; /* at the reader, which `locate` uses from the loop's thread */
+    struct reader *reader;
+    int summons; /* an eventfd that ends a watch */
+    int closing; /* an eventfd that ends every wait for the server */
+    bool closed;
+
+    struct task reading;
+    struct fetch *fetch;
+    enum outcome outcome;
+
+    struct task watching;
+    bool is_watching;
+    bool eager; /* the engine has not been told of more since the last fetch */
+    enum watched watched;
+};
+
+static weir_status select_column(struct request *request, struct arena *arena, const char *option,
+                                 const struct selector *selector, weir_error *error)
+{
+    if (selector->kind != SELECT_COLUMN && selector->kind != SELECT_ATTRIBUTE) {
+        return WEIR_OK;
+    }
+    for (size_t i = 0; i < request->selected_count; i++) {
+        if (strcmp(request->selected[i].attribute, selector->name) == 0) {
+            return WEIR_OK;
+        }
+    }
+    struct selected *selected = &request->selected[request->selected_count++];
+    *selected = (struct selected){.option = option, .attribute = selector->name};
+    return name_parse(arena, option, selector->name, &selected->column, error);
+}
+
+static weir_status make_request(struct request *request, const struct settings *settings,
+                                struct arena *arena, weir_error *error)
+{
+    const struct {
+        const char *option, *text;
+        struct name *name;
+    } names[] = {
+        {"id-column", settings->id_column ? settings->id_column : "id", &request->id},
+        {"body-column", settings->body_column ? settings->body_column : "body", &request->body},
+        {"notify-channel", settings->notify_channel, &request->channel},
+    };
+    const struct {
+        const char *option;
+        const struct selector *selector;
+    } selectors[MOST_SELECTED] = {{"key", &settings->key},
+                                  {"tag", &settings->tag},
+                                  {"cost", &settings->cost.selector},
+                                  {"filter", &settings->filter.selector}};
+    *request = (struct request){.settings = settings};
+    if (!settings->table) {
+        return error_set(error, WEIR_INVALID,
+                         "source: a database needs the table to read, such as --table events");
+    }
+    weir_status status = table_name_parse(arena, settings->table, &request->table, error);
+    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(names); i++) {
+        if (names[i].text) {
+            status = name_parse(arena, names[i].option, names[i].text, names[i].name, error);
+        }
+    }
+    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(selectors); i++) {
+        status = select_column(request, arena, selectors[i].option, selectors[i].selector, error);
+    }
+    return status;
+}
+
+/* A store in the table's own database moves with it, so there the name leaves the address out.
+ * The usual spellings of one table give one name: another name would read it all again. */
+static const char *derive_name(const struct request *request, const char *database,
+                               struct arena *arena)
+{
+    const struct settings *settings = request->settings;
+    const char *schema = request->table.schema.folded;
+    if (!schema || strcmp(schema, sqlite_path(settings->source) ? "main" : "public") == 0) {
+        schema = "";
+    }
+    bool apart = settings->store && strcmp(settings->store, settings->source) != 0;
+    return arena_format(arena, "%s%s%s%s%s", apart ? database : "", apart ? "/" : "table:", schema,
+                        *schema ? "." : "", request->table.table.folded)
+        .data;
+}
+
+static bool table_matches(const char *address)
+{
+    return sqlite_path(address) || postgres_matches(address);
+}
+
+static weir_status table_describe(const struct settings *settings, struct arena *arena,
+                                  struct source_traits *traits, weir_error *error)
+{
+    const char *path = sqlite_path(settings->source);
+    struct postgres_name server;
+    struct request request;
+    weir_status status = path ? WEIR_OK : postgres_describe(settings->source, &server, error);
+    if (status == WEIR_OK) {
+        status = make_request(&request, settings, arena, error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (path && !*path) {
+        return error_set(error, WEIR_INVALID,
+                         "source: sqlite: needs a path, such as sqlite:app.db");
+    }
+    if (path && settings->notify_channel) {
+        return error_set(error, WEIR_INVALID,
+                         "notify-channel: SQLite has no NOTIFY: lower poll-period instead");
+    }
+    *traits = (struct source_traits){
+        .shape = SHAPE_HASHED,
+        .name = derive_name(&request, path ? settings->source : server.text, arena),
+        .default_store = settings->source,
+        .batch = 1000,
+        .fetch_size = FETCH_SIZE,
+        .fetches = 1,
+        .poll_period = WEIR_MILLIS(path ? 100 : 250),
+        .ordered = true,
+    };
+    return traits->name ? WEIR_OK : error_no_memory(error);
+}
+
+static void run_watch(struct task *task)
+{
+    struct table *table = CONTAINER_OF(task, struct table, watching);
+    pthread_mutex_lock(&table->turn);
+    table->watched = table->reader->ops->watch(table->reader, table->summons, table->eager);
+    pthread_mutex_unlock(&table->turn);
+    eventfd_t count;
+    eventfd_read(table->summons, &count);
+}
+
+/* The watch goes on even when the engine wants nothing: a listener that stops reading makes the
+ * server keep every notification, until the application's own NOTIFY fails. */
+static void start_watch(struct table *table, bool eager)
+{
+    if (table->reader->ops->watch) {
+        table->eager = eager;
+        table->is_watching = true;
+        workers_submit(table->worker, &table->watching);
+    }
+}
+
+static void end_watch(struct table *table)
+{
+    if (table->is_watching) {
+        eventfd_write(table->summons, 1);
+    }
+}
+
+static void watch_done(struct task *task)
+{
+    struct table *table = CONTAINER_OF(task, struct table, watching);
+    table->is_watching = false;
+    if (table->closed || table->fetch) {
+        return;
+    }
+    if (table->watched != WATCH_SUMMONED) {
+        table->source.stirred = true;
+        loop_hurry(table->loop);
+    }
+    if (table->watched != WATCH_DISCONNECTED) {
+        start_watch(table, table->eager && table->watched == WATCH_SUMMONED);
+    }
+}
+
+static void run_read(struct task *task)
+{
+    struct table *table = CONTAINER_OF(task, struct table, reading);
+    pthread_mutex_lock(&table->turn);
+    table->outcome = table->reader->ops->read(table->reader, table->fetch);
+    pthread_mutex_unlock(&table->turn);
+}
+
+static void read_done(struct task *task)
+{
+    struct table *table = CONTAINER_OF(task, struct table, reading);
+    struct fetch *fetch = table->fetch;
+    table->fetch = NULL;
+    if (table->closed) {
+        return;
+    }
+    if (table->outcome == OUTCOME_DONE) {
+        start_watch(table, true);
+    }
+    job_finish(&fetch->job, table->outcome);
+}
+
+static void table_fetch(struct source *source, struct fetch *fetch)
+{
+    struct table *table = CONTAINER_OF(source, struct table, source);
+    fetch->reach = fetch->after;
+    table->fetch = fetch;
+    end_watch(table);
+    workers_submit(table->worker, &table->reading);
+}
+
+static weir_status table_locate(struct source *source, uint32_t segment, const char *target,
+                                const struct position *current, struct position *found,
+                                weir_error *error)
+{
+    (void)segment;
+    (void)current;
+    struct table *table = CONTAINER_OF(source, struct table, source);
+    bool start = strcmp(target, "start") == 0;
+    if (!start && strcmp(target, "end") != 0) {
+        char *rest;
+        errno = 0;
+        *found = (struct position){.at = strtoimax(target, &rest, 10)};
+        if (errno || rest == target || *rest) {
+            return error_set(error, WEIR_INVALID,
+                             "\"%.*s\" is no place in a table: write start, end, or the id of the "
+                             "last row to leave behind",
+                             BYTES_ARG(bytes_of(target)));
+        }
+        return WEIR_OK;
+    }
+    struct bounds bounds = {0};
+    end_watch(table);
+    pthread_mutex_lock(&table->turn);
+    weir_status status = table->reader->ops->measure(table->reader, &bounds, error);
+    pthread_mutex_unlock(&table->turn);
+    *found = start ? bounds.start : bounds.end;
+    return status;
+}
+
+static void table_close(struct source *source)
+{
+    struct table *table = CONTAINER_OF(source, struct table, source);
+    table->closed = true;
+    if (table->worker) {
+        eventfd_write(table->closing, 1);
+        end_watch(table);
+        workers_free(table->worker);
+    }
+    if (table->reader) {
+        table->reader->ops->close(table->reader);
+    }
+    if (table->summons >= 0) {
+        close(table->summons);
+    }
+    if (table->closing >= 0) {
+        close(table->closing);
+    }
+    pthread_mutex_destroy(&table->turn);
+    arena_free(&table->arena);
+    free(table);
+}
+
+static weir_status open_reader(struct table *table, weir_error *error)
+{
+#if WEIR_WITH_POSTGRES
+    if (postgres_matches(table->request.settings->source)) {
+        return postgres_reader_open(&table->reader, &table->request, table->closing, error);
+    }
+#endif
+    return sqlite_reader_open(&table->reader, &table->request, error);
+}
+
+static weir_status table_open(struct source **source, const struct host *host,
+                              const struct source_traits *traits, weir_error *error)
+{
+    static const struct source_ops ops = {
+        .fetch = table_fetch, .locate = table_locate, .close = table_close};
+    struct table *table = malloc(sizeof *table);
+    if (!table) {
+        return error_no_memory(error);
+    }
+    *table = (struct table){.source = {.ops = &ops, .traits = *traits},
+                            .loop = host->loop,
+                            .turn = PTHREAD_MUTEX_INITIALIZER,
+                            .summons = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                            .closing = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                            .reading = {.run = run_read, .done = read_done},
+                            .watching = {.run = run_watch, .done = watch_done}};
+    weir_status status = table->summons < 0 || table->closing < 0
+                             ? error_system(error, errno, "cannot make an eventfd")
+                             : make_request(&table->request, host->settings, &table->arena, error);
+    if (status == WEIR_OK) {
+        status = open_reader(table, error);
+    }
+    if (status == WEIR_OK) {
+        status = workers_new(&table->worker, host->loop, 1, error);
+    }
+    if (status != WEIR_OK) {
+        table_close(&table->source);
+        return status;
+    }
+    *source = &table->source;
+    return WEIR_OK;
+}
+
+const struct source_kind table_source = {table_matches, table_describe, table_open};

@@ -1,0 +1,129 @@
+"""What the tests of table sources share: one face for both databases, and the bare source."""
+
+import base64
+import contextlib
+import json
+import sqlite3
+import subprocess
+
+import pytest
+
+from harness import PATIENCE, built
+
+
+class Sqlite:
+    """Like a Database of servers.postgres."""
+
+    def __init__(self, path):
+        self.path = path
+        self.url = f"sqlite:{path}"
+
+    def connect(self):
+        return sqlite3.connect(self.path, timeout=PATIENCE, isolation_level=None)
+
+    def execute(self, statements):
+        with contextlib.closing(self.connect()) as connection:
+            connection.execute("PRAGMA synchronous = OFF")
+            if statements.startswith("SELECT"):
+                return connection.execute(statements).fetchall()
+            connection.executescript(statements)
+
+    def value(self, query):
+        return self.execute(query)[0][0]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request, sandbox):
+    if request.param == "sqlite":
+        return Sqlite(sandbox.path / "app.db")
+    return request.getfixturevalue("database")
+
+
+def create(db, columns="account text, body text", table="events", id="id"):
+    serial = "bigserial PRIMARY KEY"
+    if isinstance(db, Sqlite):
+        serial = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    db.execute(f"CREATE TABLE {table} ({id} {serial}, {columns})")
+
+
+def fill(db, count, account="'a' || (n % 50)", body="'m' || n"):
+    """Appends rows to `events`. The columns are SQL in which n counts from 1."""
+    db.execute(f"WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {count})"
+               f" INSERT INTO events (account, body) SELECT {account}, {body} FROM s")
+
+
+@contextlib.contextmanager
+def open_transaction(database, statements="INSERT INTO events (body) VALUES ('late')"):
+    """Gives a PostgreSQL connection that has run the statements and not committed."""
+    with contextlib.closing(database.connect(autocommit=False)) as connection:
+        connection.cursor().execute(statements)
+        yield connection
+
+
+class Port:
+    """A table source with no engine before it. It remembers where it has read to."""
+
+    def __init__(self, sandbox, source, table="events", **options):
+        options = {"source": source, "table": table, **options}
+        words = [word for name, value in options.items() if value is not None
+                 for word in (name.replace("_", "-"), value)]
+        self.process = sandbox.start(built("table_port"), *words,
+                                     stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        opened = self._answer()
+        self.name, self.error = opened["name"], opened["error"]
+        self.position = [0, 0, 0]
+
+    def _answer(self):
+        return json.loads(self.process.popen.stdout.readline())
+
+    def _ask(self, *words):
+        assert not self.error
+        self.process.popen.stdin.write(" ".join(map(str, words)).encode() + b"\n")
+        self.process.popen.stdin.flush()
+        return self._answer()
+
+    def try_fetch(self, most=1000, most_bytes=1 << 26):
+        reply = self._ask("fetch", *self.position, most, most_bytes)
+        for message in reply["messages"]:
+            self.position = message["position"]
+            message["body"] = base64.b64decode(message["body"])
+            message["attributes"] = {name: base64.b64decode(value)
+                                     for name, value in message["attributes"].items()}
+        return reply
+
+    def fetch(self, **limits):
+        reply = self.try_fetch(**limits)
+        assert reply["outcome"] == "done", reply["error"]
+        return reply["messages"]
+
+    def ids(self, **limits):
+        return [message["id"] for message in self.fetch(**limits)]
+
+    def bodies(self):
+        return [message["body"] for message in self.fetch()]
+
+    def locate(self, target):
+        return self._ask("locate", target)
+
+    def stirred(self, seconds=PATIENCE):
+        return self._ask("await", int(seconds * 1000))["stirred"]
+
+    def close(self):
+        self.process.popen.stdin.close()
+        self.process.wait()
+
+
+@pytest.fixture
+def port(sandbox):
+    """Opens Ports, and checks at the end that each closes cleanly."""
+    opened = []
+
+    def open_port(*arguments, after=None, **options):
+        opened.append(Port(sandbox, *arguments, **options))
+        if after:
+            opened[-1].position = after.position
+        return opened[-1]
+
+    yield open_port
+    for each in opened:
+        each.close()
