@@ -89,6 +89,7 @@ struct bookmark {
 struct assignment {
     uint64_t generation;
     bool lost; /* what was taken away has another reader already: drop it without finishing */
+    bool settling; /* another assignment is on its way, so having none is not being idle */
     struct assigned {
         uint32_t segment;
         struct position start; /* used when the store has no position, or there is no store */
@@ -100,6 +101,7 @@ struct source {
     const struct source_ops *ops;
     struct source_traits traits;
     struct assignment assignment;
+    weir_error failure; /* set it and wake the loop to end the run from outside any job */
     bool
         stirred; /* set it and wake the loop when an idle log may have more; the engine clears it */
 };
@@ -116,6 +118,10 @@ struct source_ops {
     weir_status (*locate)(struct source *source, uint32_t segment, const char *target,
                           const struct position *current, struct position *found,
                           weir_error *error);
+    /* A log; may be NULL. Blocks, as `locate` does. Names, in the arena, an open transaction that
+     * hides rows after that position. *blocker is NULL if there is none. */
+    weir_status (*find_blocker)(struct source *source, const struct position *after,
+                                struct arena *arena, const char **blocker, weir_error *error);
     /* How far into fetch.size a position is. May be NULL. */
     uint64_t (*measure)(const struct position *position);
 
