@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -192,6 +193,7 @@ class Sandbox:
         for path in (self.path, self.home, self._private):
             path.mkdir(parents=True)
         self.processes: list[Process] = []
+        self._numbers = itertools.count()
         reports = f"log_path={self._private}/sanitizer:exitcode=99"
         self.env: dict[str, object] = {
             "PATH": f"{BUILD}:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -227,7 +229,7 @@ class Sandbox:
         """
         variables = {name: str(value) for name, value in {**self.env, **(env or {})}.items()
                      if value is not None}
-        logs = self._private / str(len(self.processes))
+        logs = self._private / str(next(self._numbers))
         with contextlib.ExitStack() as files:
             if input is not None:
                 logs.write_bytes(input.encode() if isinstance(input, str) else input)

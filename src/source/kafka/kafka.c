@@ -1,0 +1,274 @@
+/* The Kafka source: opening, closing, and its place in the loop. */
+#include "base/error.h"
+#include "port/source.h"
+
+static bool matches(const char *address)
+{
+    return after_prefix(address, "kafka:") != NULL;
+}
+
+#if WEIR_WITH_KAFKA
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "source/kafka/kafka.h"
+
+/* How often offsets are committed. The member must be polled now and then too, or it leaves. */
+#define TICK_MILLIS 500
+
+static void on_wake(uv_async_t *waker)
+{
+    struct kafka *kafka = CONTAINER_OF(waker, struct kafka, waker);
+    kafka_group_serve(kafka);
+    for (rd_kafka_event_t *event; (event = kafka_client_event(kafka, &kafka->reader.client, 0));) {
+        rd_kafka_event_destroy(event);
+    }
+    kafka->source.stirred = true;
+}
+
+static void on_tick(uv_timer_t *ticker)
+{
+    struct kafka *kafka = CONTAINER_OF(ticker, struct kafka, ticker);
+    kafka_group_serve(kafka);
+    kafka_group_tick(kafka);
+}
+
+static weir_status locate(struct source *source, uint32_t segment, const char *target,
+                          const struct position *current, struct position *found, weir_error *error)
+{
+    (void)current;
+    struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
+    int64_t edges[] = {RD_KAFKA_OFFSET_BEGINNING, RD_KAFKA_OFFSET_END};
+    const bool is_edge[] = {strcmp(target, "start") == 0, strcmp(target, "end") == 0};
+    for (size_t i = 0; i < 2; i++) {
+        if (is_edge[1 - i]) {
+            continue;
+        }
+        offset_list *list = rd_kafka_topic_partition_list_new(1);
+        rd_kafka_topic_partition_list_add(list, kafka->address.topic, (int32_t)segment)->offset =
+            edges[i];
+        rd_kafka_resp_err_t code = kafka_resolve(kafka, list);
+        edges[i] = list->elems[0].offset;
+        rd_kafka_topic_partition_list_destroy(list);
+        if (code) {
+            return error_set(error, kafka_status(code),
+                             "cannot learn the offsets of partition %u of the Kafka topic %s: %s",
+                             segment, kafka->address.topic, rd_kafka_err2str(code));
+        }
+        if (is_edge[i]) {
+            *found = kafka_position(kafka, edges[i]);
+            return WEIR_OK;
+        }
+    }
+    char *end;
+    int64_t at = strtoll(target, &end, 10);
+    if (end == target || *end || at < edges[0] - 1 || at >= edges[1]) {
+        return error_set(error, WEIR_INVALID,
+                         "\"%s\" is no position in partition %u of the Kafka topic %s: give start, "
+                         "end, or the last offset to count as done, from %" PRId64 " to %" PRId64,
+                         target, segment, kafka->address.topic, edges[0] - 1, edges[1] - 1);
+    }
+    *found = kafka_position(kafka, at + 1);
+    return WEIR_OK;
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct kafka *kafka = handle->data;
+    if (--kafka->open_handles == 0) {
+        arena_free(&kafka->arena);
+        free(kafka);
+    }
+}
+
+static void close_source(struct source *source)
+{
+    struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
+    kafka_group_close(kafka);
+    kafka_reader_close(&kafka->reader);
+    uv_close((uv_handle_t *)&kafka->waker, on_closed);
+    uv_close((uv_handle_t *)&kafka->ticker, on_closed);
+}
+
+static const struct source_ops ops = {
+    .fetch = kafka_reader_fetch,
+    .locate = locate,
+    .assigned = kafka_group_assigned,
+    .bookmark = kafka_group_bookmark,
+    .close = close_source,
+};
+
+static weir_status describe(const struct settings *settings, struct arena *arena,
+                            struct source_traits *traits, weir_error *error)
+{
+    struct kafka_address address;
+    rd_kafka_conf_t *conf;
+    weir_status status = kafka_address_parse(settings->source, arena, &address, error);
+    if (status == WEIR_OK) {
+        status = kafka_configure(&conf, settings, address.brokers, 0, error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
+    rd_kafka_conf_destroy(conf);
+    *traits = (struct source_traits){
+        .shape = SHAPE_PARTITIONED,
+        .name = arena_format(arena, "weir-%s", address.topic).data, /* brokers come and go */
+        .batch = 1000,
+        .fetch_size = 100000,
+        .fetches = 4,
+        .poll_period = WEIR_SECONDS(1),
+        .ordered = true,
+    };
+    return traits->name ? WEIR_OK : error_no_memory(error);
+}
+
+/* A blocking call only says that it timed out. The reason is among the client's events. */
+static weir_status explain(struct kafka *kafka, rd_kafka_resp_err_t code, const char *what,
+                           const char *name, weir_error *error)
+{
+    kafka_group_serve(kafka);
+    bool known = code < 0 && kafka->trouble.status != WEIR_OK;
+    return error_set(error, known ? kafka->trouble.status : kafka_status(code),
+                     "cannot use the Kafka %s %s on %s: %s", what, name, kafka->address.brokers,
+                     known ? kafka->trouble.message : rd_kafka_err2str(code));
+}
+
+/* Asks with a growing time-out, so that a refusal is reported soon and a slow link still works. */
+static rd_kafka_resp_err_t count_partitions(struct kafka *kafka)
+{
+    rd_kafka_t *member = kafka->group.client.handle;
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(member, kafka->address.topic, NULL);
+    if (!topic) {
+        return rd_kafka_last_error();
+    }
+    rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR__TIMED_OUT;
+    for (int millis = 1000; millis < KAFKA_CALL_MILLIS; millis *= 2) {
+        const rd_kafka_metadata_t *metadata;
+        code = rd_kafka_metadata(member, 0, topic, &metadata, millis);
+        if (!code) {
+            bool listed = metadata->topic_cnt == 1;
+            code = listed ? metadata->topics[0].err : RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART;
+            kafka->partition_count = listed ? metadata->topics[0].partition_cnt : 0;
+            rd_kafka_metadata_destroy(metadata);
+            break;
+        }
+        kafka_group_serve(kafka);
+        /* A name may have several addresses, so one failure to connect is not yet the answer. */
+        weir_status trouble = kafka->trouble.status;
+        if (trouble != WEIR_OK && (trouble != WEIR_IO || millis > 1000)) {
+            break;
+        }
+    }
+    rd_kafka_topic_destroy(topic);
+    return code || kafka->partition_count > 0 ? code : RD_KAFKA_RESP_ERR_LEADER_NOT_AVAILABLE;
+}
+
+static weir_status check_topic(struct kafka *kafka, weir_error *error)
+{
+    const struct kafka_address *address = &kafka->address;
+    rd_kafka_resp_err_t code = count_partitions(kafka);
+    if (code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) {
+        return error_set(error, WEIR_NOT_FOUND,
+                         "there is no Kafka topic %s on %s: check its name, or create it",
+                         address->topic, address->brokers);
+    }
+    if (code) {
+        return explain(kafka, code, "topic", address->topic, error);
+    }
+    kafka->trouble.status = WEIR_OK;
+    char *cluster = rd_kafka_clusterid(kafka->group.client.handle, KAFKA_CALL_MILLIS);
+    kafka->identity = bytes_hash(bytes_of(address->topic), bytes_hash(bytes_of(cluster), 0));
+    rd_kafka_mem_free(kafka->group.client.handle, cluster);
+    return WEIR_OK;
+}
+
+/* What may pass, such as a coordinator that is still loading, is left for the join to wait out. */
+static weir_status check_group(struct kafka *kafka, bool probing, weir_error *error)
+{
+    offset_list *list = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_add(list, kafka->address.topic, 0);
+    rd_kafka_resp_err_t code =
+        rd_kafka_committed(kafka->group.client.handle, list, KAFKA_CALL_MILLIS);
+    code = code ? code : list->elems[0].err;
+    rd_kafka_topic_partition_list_destroy(list);
+    weir_status status =
+        code ? explain(kafka, code, "group", kafka->settings->name, error) : WEIR_OK;
+    return status == WEIR_IO && !probing ? WEIR_OK : status;
+}
+
+static weir_status connect_clients(struct kafka *kafka, bool probing, weir_error *error)
+{
+    const struct settings *settings = kafka->settings;
+    rd_kafka_conf_t *conf;
+    weir_status status =
+        kafka_address_parse(settings->source, &kafka->arena, &kafka->address, error);
+    if (status == WEIR_OK) {
+        status = kafka_configure(&conf, settings, kafka->address.brokers, 0, error);
+    }
+    if (status == WEIR_OK) {
+        rd_kafka_conf_set(conf, "group.id", kafka->preview ? NULL : settings->name, NULL, 0);
+        status = kafka_client_open(kafka, &kafka->group.client, conf, error);
+    }
+    if (status == WEIR_OK) {
+        status = check_topic(kafka, error);
+    }
+    if (status == WEIR_OK && !kafka->preview) {
+        status = check_group(kafka, probing, error);
+    }
+    return status == WEIR_OK ? kafka_reader_open(kafka, error) : status;
+}
+
+static weir_status open_source(struct source **source, const struct host *host,
+                               const struct source_traits *traits, weir_error *error)
+{
+    const struct settings *settings = host->settings;
+    struct kafka *kafka = malloc(sizeof *kafka);
+    if (!kafka) {
+        return error_no_memory(error);
+    }
+    *kafka = (struct kafka){
+        .source = {.ops = &ops, .traits = *traits},
+        .settings = settings,
+        .logger = host->logger,
+        .loop = host->loop,
+        .preview = settings->name_is_derived && !settings->store &&
+                   bytes_is_word(bytes_of(settings->sink), "stdout"),
+        .open_handles = 2,
+    };
+    /* Neither can fail on a loop that already has its own waker. */
+    uv_async_init(&host->loop->uv, &kafka->waker, on_wake);
+    uv_timer_init(&host->loop->uv, &kafka->ticker);
+    kafka->waker.data = kafka->ticker.data = kafka;
+
+    weir_status status = connect_clients(kafka, host->probing, error);
+    if (status == WEIR_OK && !host->probing) {
+        status = kafka_group_join(kafka, error);
+    }
+    if (status != WEIR_OK) {
+        close_source(&kafka->source);
+        return status;
+    }
+    kafka->opened = true;
+    uv_timer_start(&kafka->ticker, on_tick, TICK_MILLIS, TICK_MILLIS);
+    *source = &kafka->source;
+    return WEIR_OK;
+}
+
+const struct source_kind kafka_source = {matches, describe, open_source};
+
+#else
+
+static weir_status describe(const struct settings *settings, struct arena *arena,
+                            struct source_traits *traits, weir_error *error)
+{
+    (void)settings, (void)arena, (void)traits;
+    return error_set(error, WEIR_UNSUPPORTED,
+                     "this Weir was built without Kafka: install librdkafka's development files "
+                     "and build it again");
+}
+
+const struct source_kind kafka_source = {.matches = matches, .describe = describe};
+
+#endif

@@ -1,0 +1,128 @@
+/* A Kafka topic, as a log whose segments are its partitions. A position is the last offset that
+ * was consumed, so Kafka's own "next offset" is one more.
+ *
+ * There are two clients. The member belongs to the consumer group and fetches nothing: it learns
+ * which partitions are this process's, and commits offsets. The reader belongs to no group, and
+ * reads a partition from wherever a fetch says. So a partition starts only once its position is
+ * known from the store, and no rebalance can pause, rewind or skip it. */
+#ifndef WEIR_SOURCE_KAFKA_H
+#define WEIR_SOURCE_KAFKA_H
+
+#include <librdkafka/rdkafka.h>
+
+#include "io/workers.h"
+#include "port/source.h"
+
+#define KAFKA_CALL_MILLIS 10000
+
+typedef rd_kafka_topic_partition_list_t offset_list;
+
+struct kafka_address {
+    const char *brokers, *topic;
+};
+
+struct kafka_client {
+    rd_kafka_t *handle;
+    rd_kafka_queue_t *events;
+};
+
+struct kafka_reader {
+    struct kafka_client client;
+    rd_kafka_topic_t *topic;
+    struct partition **partitions; /* by number; NULL for those that are not being read */
+    size_t partition_count;
+    size_t full_count, full_bytes; /* a partition's queue is not filled beyond either */
+};
+
+struct kafka_group {
+    struct kafka_client client;
+    bool joined;
+
+    /* A rebalance that the group is waiting on. */
+    enum { CHANGE_NONE, CHANGE_GAIN, CHANGE_LOSS } change;
+    offset_list *changed;
+
+    /* Where gained partitions start is looked up on a worker, which has `changed` meanwhile. */
+    struct workers *workers;
+    struct task lookup;
+    bool looking;
+    rd_kafka_resp_err_t lookup_result;
+
+    offset_list *marks; /* what to commit for each partition that is held */
+    bool uncommitted;
+    size_t open_commits;
+    rd_kafka_resp_err_t commit_result;
+};
+
+struct kafka {
+    struct source source;
+    const struct settings *settings;
+    const struct logger *logger;
+    struct loop *loop;
+    struct arena arena;
+    struct kafka_address address;
+    uint64_t identity;   /* of the cluster and topic; the first detail of each position */
+    int partition_count; /* when it was opened */
+    bool preview;        /* it reads every partition, and leaves the group alone */
+    bool opened;
+    weir_error trouble; /* the gravest that a client has reported while opening */
+
+    struct kafka_group group;
+    struct kafka_reader reader;
+
+    uv_async_t waker;
+    uv_timer_t ticker;
+    int open_handles;
+};
+
+/* options.c */
+
+/* Texts go in the arena. */
+weir_status kafka_address_parse(const char *text, struct arena *arena,
+                                struct kafka_address *address, weir_error *error);
+/* Weir's defaults, with the user's options over them. The reader's need `partition_count`; the
+ * member's are made with 0. */
+weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settings,
+                            const char *brokers, int partition_count, weir_error *error);
+
+/* client.c */
+
+weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
+                              rd_kafka_conf_t *conf, weir_error *error);
+/* The next event, once log lines and errors have been dealt with; NULL if there is none. */
+rd_kafka_event_t *kafka_client_event(struct kafka *kafka, struct kafka_client *client, int millis);
+void kafka_client_close(struct kafka_client *client);
+/* Has the loop woken whenever the queue stops being empty. */
+void kafka_watch(struct kafka *kafka, rd_kafka_queue_t *queue);
+/* WEIR_IO for what may pass; any other status lasts until someone acts. */
+weir_status kafka_status(rd_kafka_resp_err_t code);
+/* Ends the run. */
+void kafka_fail(struct kafka *kafka, weir_status status, const char *reason);
+/* Replaces each entry's offset, RD_KAFKA_OFFSET_BEGINNING or _END, with the real one. Blocks. */
+rd_kafka_resp_err_t kafka_resolve(struct kafka *kafka, offset_list *offsets);
+
+static inline struct position kafka_position(const struct kafka *kafka, int64_t next_offset)
+{
+    return (struct position){.at = next_offset - 1, .detail = {kafka->identity}};
+}
+
+/* group.c */
+
+/* Starts to gain partitions: by joining the group, or in a preview by taking them all. */
+weir_status kafka_group_join(struct kafka *kafka, weir_error *error);
+void kafka_group_serve(struct kafka *kafka);
+/* Commits what is due, and tries again what failed. */
+void kafka_group_tick(struct kafka *kafka);
+void kafka_group_assigned(struct source *source, uint64_t generation);
+void kafka_group_bookmark(struct source *source, struct bookmark *bookmark);
+void kafka_group_close(struct kafka *kafka);
+
+/* reader.c */
+
+weir_status kafka_reader_open(struct kafka *kafka, weir_error *error);
+void kafka_reader_fetch(struct source *source, struct fetch *fetch);
+/* Stops reading a partition, and drops what was fetched ahead. */
+void kafka_reader_drop(struct kafka_reader *reader, uint32_t number);
+void kafka_reader_close(struct kafka_reader *reader);
+
+#endif

@@ -1,0 +1,299 @@
+/* Reads partitions. Each has a queue of its own, which librdkafka fills up to a limit. Leaving it
+ * unread is all the back-pressure there is: nothing is paused, so nothing can be left paused. */
+#include "base/error.h"
+
+#if WEIR_WITH_KAFKA
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "source/kafka/kafka.h"
+
+#define RECORDS_AT_ONCE 128
+#define LONGEST_ID sizeof "2147483647:9223372036854775807"
+
+struct partition {
+    int32_t number;
+    int64_t next; /* the lowest offset that has not been handed over */
+    rd_kafka_queue_t *queue;
+    size_t run_count, run_bytes; /* taken since the queue was last empty */
+
+    /* Taken from the queue, and not handed over yet. */
+    size_t first, end;
+    rd_kafka_message_t *records[RECORDS_AT_ONCE];
+};
+
+static size_t option_number(const rd_kafka_conf_t *conf, const char *name)
+{
+    char text[24] = "";
+    size_t size = sizeof text;
+    rd_kafka_conf_get(conf, name, text, &size);
+    return strtoul(text, NULL, 10);
+}
+
+weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
+{
+    struct kafka_reader *reader = &kafka->reader;
+    rd_kafka_conf_t *conf;
+    weir_status status = kafka_configure(&conf, kafka->settings, kafka->address.brokers,
+                                         kafka->partition_count, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    reader->full_count = option_number(conf, "queued.min.messages");
+    reader->full_bytes = option_number(conf, "queued.max.messages.kbytes") * KIB;
+    status = kafka_client_open(kafka, &reader->client, conf, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    reader->topic = rd_kafka_topic_new(reader->client.handle, kafka->address.topic, NULL);
+    return reader->topic ? WEIR_OK : error_no_memory(error);
+}
+
+void kafka_reader_drop(struct kafka_reader *reader, uint32_t number)
+{
+    struct partition *partition =
+        number < reader->partition_count ? reader->partitions[number] : NULL;
+    if (!partition) {
+        return;
+    }
+    rd_kafka_queue_cb_event_enable(partition->queue, NULL, NULL);
+    rd_kafka_consume_stop(reader->topic, partition->number);
+    while (partition->first < partition->end) {
+        rd_kafka_message_destroy(partition->records[partition->first++]);
+    }
+    /* A stopped partition's queue keeps its memory until it is read. */
+    for (rd_kafka_message_t *record; (record = rd_kafka_consume_queue(partition->queue, 0));) {
+        rd_kafka_message_destroy(record);
+    }
+    rd_kafka_queue_destroy(partition->queue);
+    free(partition);
+    reader->partitions[number] = NULL;
+}
+
+void kafka_reader_close(struct kafka_reader *reader)
+{
+    for (uint32_t number = 0; number < reader->partition_count; number++) {
+        kafka_reader_drop(reader, number);
+    }
+    free(reader->partitions);
+    if (reader->topic) {
+        rd_kafka_topic_destroy(reader->topic);
+    }
+    kafka_client_close(&reader->client);
+}
+
+/* The partition, set to read from `next`. NULL without memory. */
+static struct partition *partition_at(struct kafka *kafka, uint32_t number, int64_t next)
+{
+    struct kafka_reader *reader = &kafka->reader;
+    if (number >= reader->partition_count) {
+        struct partition **grown = reallocarray(reader->partitions, number + 1, sizeof *grown);
+        if (!grown) {
+            return NULL;
+        }
+        reader->partitions = grown;
+        while (reader->partition_count <= number) {
+            grown[reader->partition_count++] = NULL;
+        }
+    }
+    struct partition *partition = reader->partitions[number];
+    if (partition && partition->next == next) {
+        return partition;
+    }
+    kafka_reader_drop(reader, number);
+    partition = malloc(sizeof *partition);
+    if (!partition || rd_kafka_consume_start(reader->topic, (int32_t)number, next) != 0) {
+        free(partition);
+        return NULL;
+    }
+    *partition = (struct partition){.number = (int32_t)number, .next = next};
+    partition->queue =
+        rd_kafka_queue_get_partition(reader->client.handle, kafka->address.topic, (int32_t)number);
+    kafka_watch(kafka, partition->queue);
+    return reader->partitions[number] = partition;
+}
+
+static void on_drained(struct kafka *kafka, struct partition *partition)
+{
+    struct kafka_reader *reader = &kafka->reader;
+
+    /* The markers that end transactions have offsets, but are not handed over. */
+    offset_list *list = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_t *entry =
+        rd_kafka_topic_partition_list_add(list, kafka->address.topic, partition->number);
+    rd_kafka_position(reader->client.handle, list);
+    partition->next = MAX(partition->next, entry->offset);
+    rd_kafka_topic_partition_list_destroy(list);
+
+    /* Once librdkafka has found a queue full, it may not look again for a second. A seek to where
+     * the partition already stands makes it look now. */
+    if (partition->run_count >= reader->full_count || partition->run_bytes >= reader->full_bytes) {
+        rd_kafka_seek(reader->topic, partition->number, partition->next, 0);
+    }
+    partition->run_count = partition->run_bytes = 0;
+}
+
+/* Makes sure that a record is at hand, and that the parcel can hold those that are wanted. */
+static bool refill(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
+{
+    if (partition->first < partition->end) {
+        return true;
+    }
+    size_t wanted = MIN(fetch->most - fetch->parcel.count, RECORDS_AT_ONCE);
+    ssize_t count = rd_kafka_consume_batch_queue(partition->queue, 0, partition->records, wanted);
+    if (count <= 0) {
+        on_drained(kafka, partition);
+        return false;
+    }
+    partition->first = 0;
+    partition->end = (size_t)count;
+    size_t bytes = 0;
+    for (size_t i = 0; i < partition->end; i++) {
+        bytes += partition->records[i]->len + partition->records[i]->key_len;
+    }
+    partition->run_count += partition->end;
+    partition->run_bytes += bytes;
+    size_t overhead = partition->end * (sizeof(weir_message) + LONGEST_ID + 16);
+    arena_expect(&fetch->parcel.arena, MIN(bytes, fetch->most_bytes) + overhead);
+    return true;
+}
+
+static char *prepend_number(char *end, uint64_t number)
+{
+    do {
+        *--end = (char)('0' + number % 10);
+    } while (number /= 10);
+    return end;
+}
+
+/* "PARTITION:OFFSET". By hand, as printf would be a quarter of what a message costs. */
+static weir_bytes copy_id(struct arena *arena, const rd_kafka_message_t *record)
+{
+    char text[LONGEST_ID];
+    char *end = text + sizeof text;
+    char *start = prepend_number(end, (uint64_t)record->offset);
+    *--start = ':';
+    start = prepend_number(start, (uint64_t)record->partition);
+    return arena_copy(arena, (weir_bytes){start, (size_t)(end - start)});
+}
+
+static bool copy_headers(struct arena *arena, rd_kafka_message_t *record, weir_message *message)
+{
+    rd_kafka_headers_t *headers;
+    rd_kafka_resp_err_t code = rd_kafka_message_headers(record, &headers);
+    if (code) {
+        message->defect = code == RD_KAFKA_RESP_ERR__NOENT ? NULL : "its headers cannot be read";
+        return true;
+    }
+    size_t count = rd_kafka_header_cnt(headers);
+    struct attribute *items = arena_take(arena, count * sizeof *items);
+    for (size_t i = 0; items && i < count; i++) {
+        const char *name;
+        const void *data;
+        size_t size;
+        rd_kafka_header_get_all(headers, i, &name, &data, &size);
+        weir_bytes value = {data, size};
+        items[i] = (struct attribute){arena_copy(arena, bytes_of(name)), arena_copy(arena, value),
+                                      bytes_of(""), !text_is_utf8(value)};
+        if (!items[i].name.data || !items[i].value.data) {
+            return false;
+        }
+    }
+    message->attributes = (struct attributes){items, count};
+    return items != NULL;
+}
+
+static bool copy_record(struct kafka *kafka, rd_kafka_message_t *record, struct parcel *parcel)
+{
+    struct arena *arena = &parcel->arena;
+    weir_message *message = parcel_add(parcel);
+    if (!message) {
+        return false;
+    }
+    message->id = copy_id(arena, record);
+    message->key = arena_copy(arena, (weir_bytes){record->key, record->key_len});
+    message->body = arena_copy(arena, (weir_bytes){record->payload, record->len});
+    message->position = kafka_position(kafka, record->offset + 1);
+    int64_t timestamp = rd_kafka_message_timestamp(record, NULL);
+    message->sent_at = MAX(timestamp, 0);
+    return message->id.data && message->key.data && message->body.data &&
+           copy_headers(arena, record, message);
+}
+
+static enum outcome explain(struct kafka *kafka, const struct partition *partition,
+                            const rd_kafka_message_t *record, weir_error *error)
+{
+    rd_kafka_resp_err_t code = record->err;
+    if (code == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
+        error_format(error, WEIR_NOT_FOUND,
+                     "offset %" PRId64 " is out of range in partition %d of the Kafka topic %s: "
+                     "its messages have expired, or the topic was made anew. To go on from the "
+                     "oldest that is left, %s",
+                     partition->next, partition->number, kafka->address.topic,
+                     kafka->settings->store ? "use: weir reset --to start"
+                                            : "reset the group's offsets with Kafka's own tools");
+        return OUTCOME_FATAL;
+    }
+    error_format(error, kafka_status(code),
+                 "cannot read partition %d of the Kafka topic %s at offset %" PRId64 ": %s",
+                 partition->number, kafka->address.topic, partition->next,
+                 rd_kafka_message_errstr(record));
+    /* librdkafka asks again after a broker's error. After one of its own, such as a batch that it
+     * cannot unpack, it goes on past the messages. */
+    bool asks_again = code > 0 || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
+                      code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
+    return asks_again && error->status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
+}
+
+static enum outcome take(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
+{
+    size_t bytes = 0;
+    while (fetch->parcel.count < fetch->most && refill(kafka, partition, fetch)) {
+        rd_kafka_message_t *record = partition->records[partition->first];
+        if (fetch->parcel.count > 0 && (record->err || bytes >= fetch->most_bytes)) {
+            kafka->source.stirred = true;
+            break;
+        }
+        enum outcome outcome = OUTCOME_DONE;
+        if (record->err) {
+            outcome = explain(kafka, partition, record, &fetch->job.error);
+        } else if (record->offset >= partition->next) {
+            if (!copy_record(kafka, record, &fetch->parcel)) {
+                error_no_memory(&fetch->job.error);
+                return OUTCOME_AGAIN;
+            }
+            partition->next = record->offset + 1;
+            bytes += record->len + record->key_len;
+        }
+        if (outcome != OUTCOME_FATAL) {
+            rd_kafka_message_destroy(partition->records[partition->first++]);
+        }
+        if (outcome != OUTCOME_DONE) {
+            return outcome;
+        }
+    }
+    fetch->reach = kafka_position(kafka, partition->next);
+    return OUTCOME_DONE;
+}
+
+void kafka_reader_fetch(struct source *source, struct fetch *fetch)
+{
+    struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
+    if (fetch->after.detail[0] != kafka->identity) {
+        error_format(&fetch->job.error, WEIR_INVALID,
+                     "the stored positions of %s belong to another topic or cluster than %s on "
+                     "%s: choose another name, or use weir reset",
+                     kafka->settings->name, kafka->address.topic, kafka->address.brokers);
+        job_finish(&fetch->job, OUTCOME_FATAL);
+        return;
+    }
+    struct partition *partition = partition_at(kafka, fetch->segment, fetch->after.at + 1);
+    if (!partition) {
+        error_no_memory(&fetch->job.error);
+    }
+    job_finish(&fetch->job, partition ? take(kafka, partition, fetch) : OUTCOME_AGAIN);
+}
+
+#endif

@@ -1,0 +1,214 @@
+"""librdkafka's mock cluster, run in this process, with kcat as the producer.
+
+The mock keeps about 5 MB of each partition. A first join takes three seconds, and any later
+rebalance a second less than the members' session time-out.
+"""
+
+import ctypes
+import itertools
+import socket
+import struct
+import threading
+
+import pytest
+
+LIBRARY = ctypes.CDLL("librdkafka.so.1")
+
+# Kafka's numbers for its requests and errors.
+PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT, OFFSET_FETCH, JOIN_GROUP = 0, 1, 2, 8, 9, 11
+SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 17, 18, 36
+BROKER_FAULT, UNKNOWN_TOPIC, NOT_LEADER = -1, 3, 6
+TOPIC_DENIED, GROUP_DENIED, SASL_FAILED = 29, 30, 58
+
+# Options for Weir that make rebalances quick.
+QUICK = ["--kafka.session.timeout.ms", "3000", "--kafka.heartbeat.interval.ms", "200"]
+
+
+def call(name, *arguments, returns=ctypes.c_int):
+    function = LIBRARY[f"rd_kafka_{name}"]
+    function.restype = returns
+    return function(*(a.encode() if isinstance(a, str) else a for a in arguments))
+
+
+class Pointer(ctypes.c_void_p):
+    """Unlike its base, it is not turned into an int when it is returned."""
+
+
+def string(text):
+    return struct.pack(">h", len(text)) + text.encode()
+
+
+def varint(number):
+    number = (number << 1) ^ (number >> 63)
+    out = b""
+    while number > 127:
+        out += bytes([number & 127 | 128])
+        number >>= 7
+    return out + bytes([number])
+
+
+def read_frame(connection):
+    """None at the end of the stream."""
+    def read(size):
+        data = b""
+        while len(data) < size and (more := connection.recv(size - len(data))):
+            data += more
+        return data
+    size = read(4)
+    return read(struct.unpack(">i", size)[0]) if len(size) == 4 else None
+
+
+def write_frame(connection, frame):
+    connection.sendall(struct.pack(">i", len(frame)) + frame)
+
+
+class Topic:
+    def __init__(self, cluster, name, partitions):
+        self.cluster, self.name, self.partitions = cluster, name, partitions
+        self.source = f"kafka://{cluster.address}/{name}"
+        assert call("mock_topic_create", cluster.mock, name, partitions, 1) == 0
+
+    def produce(self, lines, *options, partition=None, keyed=False):
+        """With `keyed`, each line is "KEY<tab>BODY"."""
+        options += ("-K", "\t") if keyed else ()
+        options += ("-p", partition) if partition is not None else ()
+        self.cluster.sandbox.run("kcat", "-P", "-b", self.cluster.address, "-t", self.name,
+                                 "-X", "enable.idempotence=true", *options,
+                                 input="".join(f"{line}\n" for line in lines))
+
+    def append_batch(self, records, span, attributes=0):
+        """Writes to partition 0 what no producer can: a batch that takes up `span` offsets and
+        holds `records`, a dict from a place among those to a key and a body."""
+        data = b""
+        for place, (key, body) in records.items():
+            record = b"\0\0" + varint(place) + varint(len(key)) + key
+            record += varint(len(body)) + body + varint(0)
+            data += varint(len(record)) + record
+        batch = struct.pack(">ibIhiqqqhii", 0, 2, 0, attributes, span - 1, 0, 0, -1, -1, -1, span)
+        batch = struct.pack(">qi", 0, len(batch + data)) + batch + data
+        reply = self.cluster.request(
+            PRODUCE, 3, struct.pack(">hhii", -1, 1, 1000, 1) + string(self.name)
+            + struct.pack(">iii", 1, 0, len(batch)) + batch)
+        assert struct.unpack_from(">h", reply, 4 + len(string(self.name)) + 8) == (0,)
+
+    def committed(self, group):
+        """The group's next offset in each partition, or -1."""
+        count = self.partitions
+        reply = self.cluster.request(
+            OFFSET_FETCH, 1, string(group) + struct.pack(">i", 1) + string(self.name)
+            + struct.pack(f">i{count}i", count, *range(count)))
+        offsets, at = [], 4 + len(string(self.name)) + 4
+        for _ in range(count):
+            _, offset, note_size = struct.unpack_from(">iqh", reply, at)
+            offsets.append(offset)
+            at += 14 + max(note_size, 0) + 2
+        return offsets
+
+    def commit(self, group, offsets):
+        """As Kafka's own tools would, for a group that nobody has joined yet."""
+        entries = b"".join(struct.pack(">iq", *entry) + string("") for entry in enumerate(offsets))
+        self.cluster.request(OFFSET_COMMIT, 0, string(group) + struct.pack(">i", 1)
+                             + string(self.name) + struct.pack(">i", len(offsets)) + entries)
+        assert self.committed(group) == offsets
+
+    def set_error(self, code):
+        call("mock_topic_set_error", self.cluster.mock, self.name, code)
+
+
+class Cluster:
+    """One broker."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self._numbers = itertools.count(1)
+        conf = call("conf_new", returns=Pointer)
+        call("conf_set", conf, "log_level", "0", None, ctypes.c_size_t(0))
+        self._client = call("new", 0, conf, None, ctypes.c_size_t(0), returns=Pointer)
+        self.mock = call("mock_cluster_new", self._client, 1, returns=Pointer)
+        self.address = call("mock_cluster_bootstraps", self.mock, returns=ctypes.c_char_p).decode()
+        self.port = int(self.address.rpartition(":")[2])
+
+    def topic(self, partitions=1, name=None):
+        return Topic(self, name or f"topic{next(self._numbers)}", partitions)
+
+    def request(self, key, version, body):
+        with socket.create_connection(("127.0.0.1", self.port)) as connection:
+            write_frame(connection, struct.pack(">hhi", key, version, 1) + string("test") + body)
+            return read_frame(connection)[4:]
+
+    def fail_next(self, request, *codes):
+        call("mock_push_request_errors_array", self.mock, ctypes.c_int16(request),
+             ctypes.c_size_t(len(codes)), (ctypes.c_int * len(codes))(*codes))
+
+    def set_up(self, up):
+        assert call("mock_broker_set_up" if up else "mock_broker_set_down", self.mock, 1) == 0
+
+    def close(self):
+        call("mock_cluster_destroy", self.mock)
+        call("destroy", self._client)
+
+
+class SecureFront:
+    """Stands before a cluster, which has neither, and demands TLS and a SASL PLAIN login."""
+
+    def __init__(self, cluster, tls_context, user, password):
+        self._cluster, self._tls = cluster, tls_context
+        self._login = f"\0{user}\0{password}".encode()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        try:
+            while client := self._listener.accept()[0]:
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
+        except OSError:
+            pass
+
+    def _serve(self, plain):
+        try:
+            with self._tls.wrap_socket(plain, server_side=True) as client, \
+                    socket.create_connection(("127.0.0.1", self._cluster.port)) as broker:
+                if self._log_in(client, broker):
+                    while request := read_frame(client):
+                        write_frame(client, self._pass_on(broker, request))
+        except OSError:
+            pass
+
+    def _pass_on(self, broker, request):
+        write_frame(broker, request)
+        if not (reply := read_frame(broker)):
+            raise ConnectionError
+        host = string("127.0.0.1")
+        return reply.replace(host + struct.pack(">i", self._cluster.port),
+                             host + struct.pack(">i", self.port))
+
+    def _log_in(self, client, broker):
+        while request := read_frame(client):
+            key, version = struct.unpack_from(">hh", request)
+            if key == API_VERSIONS:
+                reply = self._pass_on(broker, request)
+                if version == 0:
+                    count = struct.unpack_from(">i", reply, 6)[0]
+                    reply = reply[:6] + struct.pack(">i6h", count + 2, SASL_HANDSHAKE, 0, 1,
+                                                    SASL_AUTHENTICATE, 0, 0) + reply[10:]
+                write_frame(client, reply)
+            elif key == SASL_HANDSHAKE:
+                write_frame(client, request[4:8] + struct.pack(">hi", 0, 1) + string("PLAIN"))
+            else:
+                right = key == SASL_AUTHENTICATE and request.endswith(self._login)
+                write_frame(client, request[4:8] + struct.pack(">h", 0 if right else SASL_FAILED)
+                            + string("" if right else "Invalid username or password") + bytes(4))
+                return right
+        return False
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+
+@pytest.fixture
+def kafka(sandbox):
+    cluster = Cluster(sandbox)
+    yield cluster
+    cluster.close()
