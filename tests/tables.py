@@ -5,6 +5,7 @@ import contextlib
 import json
 import sqlite3
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -105,6 +106,9 @@ class Port:
     def locate(self, target):
         return self._ask("locate", target)
 
+    def blocker(self, after):
+        return self._ask("blocker", after)["blocker"]
+
     def stirred(self, seconds=PATIENCE):
         return self._ask("await", int(seconds * 1000))["stirred"]
 
@@ -127,3 +131,52 @@ def port(sandbox):
     yield open_port
     for each in opened:
         each.close()
+
+
+class Consumer:
+    """The program's commands, with one set of options. By default it copies each row of `events`
+    to `effects`, whose own id tells the order."""
+
+    def __init__(self, sandbox, db, *options, sink=None):
+        self.sandbox, self.db = sandbox, db
+        if not sink:
+            create(db, "event integer, account text, body text", table="IF NOT EXISTS effects")
+            sink = "sql:INSERT INTO effects (event, account, body) " \
+                   "VALUES (CAST(:id AS integer), :key, :body)"
+        self.options = ["--source", db.url, "--table", "events", "--key", "column:account",
+                        "--sink", sink, "--poll-period", "20ms", *options]
+
+    def command(self, *words, **options):
+        return self.sandbox.run("weir", *words, *self.options, **options)
+
+    def start(self, *options):
+        return self.sandbox.start("weir", "run", *self.options, *options)
+
+    def drain(self, *options):
+        """Runs until every segment is at the table's end."""
+        process = self.start(*options)
+        self.wait_for_end(process)
+        return process.stop(status=None)
+
+    def wait_for_end(self, process):
+        process.wait_until(lambda: {(s["lag"], bool(s["owner"])) for s in self.segments()}
+                           == {(0, True)}, "the table's end")
+
+    def status(self):
+        return json.loads(self.command("status", "--json").stdout)
+
+    def segments(self):
+        return self.status()["segments"]
+
+    def shares(self):
+        """How many segments each process owns, by its id."""
+        owners = [segment["owner"] for segment in self.segments()]
+        return Counter(owner and int(owner.partition("@")[0]) for owner in owners)
+
+    def effects(self):
+        return [event for event, in self.db.execute("SELECT event FROM effects ORDER BY id")]
+
+    def assert_exact(self):
+        """Each row took effect once, and each account's in order."""
+        assert (self.db.execute("SELECT event, account, body FROM effects ORDER BY account, id")
+                == self.db.execute("SELECT id, account, body FROM events ORDER BY account, id"))

@@ -89,11 +89,12 @@ def test_a_transaction_that_lasts_is_named_without_its_query(events, port):
         blocker = wait_until(lambda: source.try_fetch()["blocker"])
         assert f"backend {late.get_backend_pid()} (user postgres, application shop" in blocker
         assert "secret" not in blocker
-        assert port(events.url, after=source).try_fetch(most=1)["blocker"] == blocker
-        stranger = port(reader_role(events), after=source).try_fetch()["blocker"]
-        assert f"backend {late.get_backend_pid()} " in stranger
+        assert port(events.url).blocker(1) == blocker
+        stranger = port(reader_role(events))
+        assert f"backend {late.get_backend_pid()} " in stranger.blocker(3)
+        assert stranger.blocker(4) is None
     assert source.stirred()
-    assert source.try_fetch()["blocker"] is None
+    assert (source.try_fetch()["blocker"], stranger.blocker(3)) == (None, None)
 
 
 @pytest.mark.asan

@@ -3,6 +3,7 @@
  *
  *   fetch AT DETAIL DETAIL MOST MOST_BYTES
  *   locate TARGET
+ *   blocker AT
  *   await MILLISECONDS    for the source to say that there may be more */
 #include <inttypes.h>
 #include <stdio.h>
@@ -105,6 +106,17 @@ static void run_locate(struct source *source, const char *target)
     write_text("error", status == WEIR_OK ? NULL : error.message);
 }
 
+static void run_find_blocker(struct source *source, const char *words)
+{
+    struct position after = {.at = strtoimax(words, NULL, 10)};
+    struct arena arena = {0};
+    const char *blocker;
+    weir_error error;
+    weir_status status = source->ops->find_blocker(source, &after, &arena, &blocker, &error);
+    write_text("blocker", status == WEIR_OK ? blocker : error.message);
+    arena_free(&arena);
+}
+
 static void run_await(struct source *source, const char *words)
 {
     weir_time deadline = clock_now() + WEIR_MILLIS(strtoimax(words, NULL, 10));
@@ -130,6 +142,8 @@ static void serve(struct source *source)
             run_fetch(source, words);
         } else if (after_prefix(line, "locate ")) {
             run_locate(source, words);
+        } else if (after_prefix(line, "blocker ")) {
+            run_find_blocker(source, words);
         } else {
             run_await(source, words);
         }

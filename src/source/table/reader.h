@@ -45,6 +45,9 @@ struct reader_ops {
     /* Fills in the fetch's results or its error, and does not finish it. */
     enum outcome (*read)(struct reader *reader, struct fetch *fetch);
     weir_status (*measure)(struct reader *reader, struct bounds *bounds, weir_error *error);
+    /* As in source_ops. May be NULL. */
+    weir_status (*find_blocker)(struct reader *reader, int64_t after, struct arena *arena,
+                                const char **blocker, weir_error *error);
     /* Between reads: waits until `summons` can be read or, if it is `eager`, until a read may find
      * more. May be NULL. */
     enum watched (*watch)(struct reader *reader, int summons, bool eager);

@@ -21,7 +21,7 @@ struct table {
     struct arena arena;
     struct request request;
     struct workers *worker;
-    pthread_mutex_t turn; /* at the reader, which `locate` uses from the loop's thread */
+    pthread_mutex_t turn; /* at the reader, which the blocking calls use from the loop's thread */
     struct reader *reader;
     int summons; /* an eventfd that ends a watch */
     int closing; /* an eventfd that ends every wait for the server */
@@ -247,6 +247,22 @@ static weir_status table_locate(struct source *source, uint32_t segment, const c
     return status;
 }
 
+static weir_status table_find_blocker(struct source *source, const struct position *after,
+                                      struct arena *arena, const char **blocker, weir_error *error)
+{
+    struct table *table = CONTAINER_OF(source, struct table, source);
+    *blocker = NULL;
+    if (!table->reader->ops->find_blocker) {
+        return WEIR_OK;
+    }
+    end_watch(table);
+    pthread_mutex_lock(&table->turn);
+    weir_status status =
+        table->reader->ops->find_blocker(table->reader, after->at, arena, blocker, error);
+    pthread_mutex_unlock(&table->turn);
+    return status;
+}
+
 static void table_close(struct source *source)
 {
     struct table *table = CONTAINER_OF(source, struct table, source);
@@ -283,8 +299,10 @@ static weir_status open_reader(struct table *table, weir_error *error)
 static weir_status table_open(struct source **source, const struct host *host,
                               const struct source_traits *traits, weir_error *error)
 {
-    static const struct source_ops ops = {
-        .fetch = table_fetch, .locate = table_locate, .close = table_close};
+    static const struct source_ops ops = {.fetch = table_fetch,
+                                          .locate = table_locate,
+                                          .find_blocker = table_find_blocker,
+                                          .close = table_close};
     struct table *table = malloc(sizeof *table);
     if (!table) {
         return error_no_memory(error);

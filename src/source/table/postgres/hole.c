@@ -10,8 +10,9 @@
 
 #define SHORTEST_PAUSE WEIR_MILLIS(4) /* between looks at a hole */
 #define LONGEST_PAUSE WEIR_MILLIS(250)
-#define FIRST_WAIT WEIR_MILLIS(250)  /* at a hole in the first read, which may be the only one */
-#define BLOCKS_AFTER WEIR_SECONDS(1) /* a transaction that lasts this long is named */
+#define BLOCKS_AFTER WEIR_SECONDS(1) /* a reader names a transaction that lasts this long */
+#define INQUIRY WEIR_MILLIS(250)     /* and an inquiry one that lasts through it */
+#define INQUIRY_ROWS 100000          /* how far ahead an inquiry looks for a hole */
 
 /* One statement will do for the fence's look: its snapshot is older than its list of locks. */
 static weir_status look_at_hole(struct postgres_reader *postgres, weir_error *error)
@@ -72,38 +73,73 @@ static weir_status describe_blocker(struct postgres_reader *postgres, const stru
     return status;
 }
 
-static weir_status name_blocker(struct postgres_reader *postgres, struct fetch *fetch,
-                                weir_duration patience)
+/* Names nobody if the holder has just gone. */
+static weir_status name_blocker(struct postgres_reader *postgres, const struct holder *holder,
+                                struct arena *arena, const char **blocker, weir_error *error)
 {
-    const struct holder *holder = fence_blocker(&postgres->fence);
-    if (!holder || clock_now() - holder->since < patience) {
-        return WEIR_OK;
-    }
     weir_status status = WEIR_OK;
     if (strcmp(holder->name, postgres->blocker.holder.name) != 0) {
-        status = describe_blocker(postgres, holder, &fetch->job.error);
+        status = describe_blocker(postgres, holder, error);
     }
     if (status != WEIR_OK || !postgres->blocker.text[0]) {
         return status;
     }
-    fetch->blocker = arena_copy(&fetch->parcel.arena, bytes_of(postgres->blocker.text)).data;
-    return fetch->blocker ? WEIR_OK : error_no_memory(&fetch->job.error);
+    *blocker = arena_copy(arena, bytes_of(postgres->blocker.text)).data;
+    return *blocker ? WEIR_OK : error_no_memory(error);
 }
 
 weir_status hole_face(struct postgres_reader *postgres, struct fetch *fetch)
 {
-    weir_error *error = &fetch->job.error;
-    bool first = !postgres->has_read && fetch->parcel.count == 0;
+    weir_status status = look_at_hole(postgres, &fetch->job.error);
+    const struct holder *holder = fence_blocker(&postgres->fence);
+    if (status != WEIR_OK || !postgres->hole.open || !holder ||
+        clock_now() - holder->since < BLOCKS_AFTER) {
+        return status;
+    }
+    return name_blocker(postgres, holder, &fetch->parcel.arena, &fetch->blocker, &fetch->job.error);
+}
+
+/* Leaves *holder NULL unless someone keeps the fence from the rows that are visible now. */
+static weir_status await_holders(struct postgres_reader *postgres, const struct holder **holder,
+                                 weir_error *error)
+{
+    struct fence *fence = &postgres->fence;
+    weir_time deadline = clock_now() + INQUIRY;
     weir_status status = look_at_hole(postgres, error);
-    weir_time deadline = first ? clock_now() + FIRST_WAIT : 0;
-    while (status == WEIR_OK && postgres->hole.open && clock_now() < deadline) {
-        weir_duration pause = next_look(postgres) - clock_now();
-        nanosleep(&(struct timespec){.tv_nsec = MAX(pause, 0)}, NULL);
+    for (int64_t top = fence->top; status == WEIR_OK && fence->proven < top;) {
+        if (clock_now() >= deadline) {
+            *holder = fence_blocker(fence);
+            break;
+        }
+        nanosleep(&(struct timespec){.tv_nsec = INQUIRY / 16}, NULL);
         status = look_at_hole(postgres, error);
     }
-    if (status == WEIR_OK && postgres->hole.open) {
-        status = name_blocker(postgres, fetch, first ? FIRST_WAIT : BLOCKS_AFTER);
+    postgres->hole.open = false;
+    return status;
+}
+
+weir_status hole_find_blocker(struct reader *reader, int64_t after, struct arena *arena,
+                              const char **blocker, weir_error *error)
+{
+    struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
+    const struct layout *layout = &postgres->layout;
+    const struct holder *holder = NULL;
+    PGresult *result = NULL;
+    weir_status status = postgres_attach(postgres, error);
+    if (status == WEIR_OK) {
+        postgres->hole.after = after;
+        status = await_holders(postgres, &holder, error);
     }
+    if (holder) {
+        status = session_query(&postgres->session, &result, error,
+                               "SELECT max(id) - count(*) > %" PRId64 " FROM (SELECT %s AS id"
+                               " FROM %s t WHERE %s > %" PRId64 " ORDER BY 1 LIMIT %d) AS r",
+                               after, layout->id, layout->table, layout->id, after, INQUIRY_ROWS);
+    }
+    if (holder && status == WEIR_OK && result_is_true(result, 0)) {
+        status = name_blocker(postgres, holder, arena, blocker, error);
+    }
+    PQclear(result);
     return status;
 }
 

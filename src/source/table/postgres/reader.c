@@ -143,7 +143,6 @@ static enum outcome postgres_read(struct reader *reader, struct fetch *fetch)
         session_notified(&postgres->session);
         status = scan_rows(postgres, fetch);
     }
-    postgres->has_read = true;
     /* In a failover the address may lead to a standby for a while. */
     bool passing = status == WEIR_IO || status == WEIR_NO_MEMORY || status == WEIR_UNSUPPORTED;
     return status == WEIR_OK ? OUTCOME_DONE : passing ? OUTCOME_AGAIN : OUTCOME_FATAL;
@@ -184,8 +183,11 @@ static void postgres_close(struct reader *reader)
 weir_status postgres_reader_open(struct reader **reader, const struct request *request, int closing,
                                  weir_error *error)
 {
-    static const struct reader_ops ops = {postgres_read, postgres_measure, hole_watch,
-                                          postgres_close};
+    static const struct reader_ops ops = {.read = postgres_read,
+                                          .measure = postgres_measure,
+                                          .find_blocker = hole_find_blocker,
+                                          .watch = hole_watch,
+                                          .close = postgres_close};
     const struct settings *settings = request->settings;
     struct postgres_reader *postgres = malloc(sizeof *postgres);
     if (!postgres) {

@@ -12,8 +12,7 @@ struct postgres_reader {
     struct session session;
     struct layout layout;
     struct buffer select; /* the query for rows, up to its condition */
-    bool has_read;
-    uint64_t row_size; /* lately */
+    uint64_t row_size;    /* lately */
 
     /* All of this is forgotten with the connection. */
     struct fence fence;
@@ -41,6 +40,8 @@ weir_status review_position(struct postgres_reader *postgres, const struct posit
 /* Asks the fence about the open hole. Leaves it open, and may name the fetch's blocker, if it
  * cannot be passed yet. */
 weir_status hole_face(struct postgres_reader *postgres, struct fetch *fetch);
+weir_status hole_find_blocker(struct reader *reader, int64_t after, struct arena *arena,
+                              const char **blocker, weir_error *error);
 enum watched hole_watch(struct reader *reader, int summons, bool eager);
 
 #endif
