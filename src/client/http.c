@@ -91,6 +91,7 @@ static bool configure(struct transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_CONNECT_ONLY, (long)options->connect_only);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, to_millis(options->connect_timeout));
     if (options->most_reply > MIB) {
         curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(64 * KIB));
@@ -179,6 +180,18 @@ void http_add_header(struct http_request *request, const char *name, weir_bytes 
     buffer_add_text(headers, value.size > 0 ? ": " : ";");
     buffer_add(headers, value);
     buffer_add_char(headers, '\0');
+}
+
+bool http_has_header(const struct http_request *request, const char *name)
+{
+    const struct buffer *headers = &request->headers;
+    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1) {
+        const char *rest = after_prefix(headers->data + at, name);
+        if (rest && (*rest == ':' || *rest == ';')) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool set_headers(struct transfer *transfer)

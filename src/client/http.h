@@ -13,6 +13,7 @@ struct http_options {
     const char *ca_file;     /* trusted in place of SSL_CERT_FILE or the system's; may be NULL */
     const char *unix_socket; /* connect there, whatever the URL's host; may be NULL */
     bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
+    bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
     weir_duration connect_timeout; /* 0: 10 s */
     size_t most_reply;             /* bytes of a reply's body; 0: 1 MiB */
 };
@@ -50,7 +51,7 @@ struct http_call {
     struct buffer
         scratch; /* empty at the start; to build a body in. If it failed, so does the call */
     void (*done)(struct http_call *call);
-    void *user;
+    void *owner, *user; /* the caller's */
     struct http_reply reply;
 };
 
@@ -67,6 +68,7 @@ void http_call_discard(struct http_call *call);
 
 /* A name that is no token, or a value with a control character, makes the call HTTP_UNSENT. */
 void http_add_header(struct http_request *request, const char *name, weir_bytes value);
+bool http_has_header(const struct http_request *request, const char *name);
 bool http_is_token(unsigned char c);
 
 /* Calls `done` exactly once, perhaps before it returns. `done` may send and cancel other calls.

@@ -1,0 +1,67 @@
+/* An envelope is the form in which a receiver expects its messages. */
+#ifndef WEIR_SINK_HTTP_ENVELOPE_H
+#define WEIR_SINK_HTTP_ENVELOPE_H
+
+#include "base/json.h"
+#include "client/http.h"
+#include "port/sink.h"
+#include "sink/http/statuses.h"
+
+/* Writes one request at a time. */
+struct wrapper {
+    const struct settings *settings;
+    const char *source_name;
+    const char *content_type; /* of a body that goes as it is */
+    struct http_call *call;
+    struct buffer name, value; /* of the header that is being written */
+};
+
+struct envelope_form {
+    struct status_lists statuses;
+    bool gone_is_final; /* 410 ends the run */
+    /* Why the message cannot go in this envelope, or NULL. */
+    const char *(*refuse)(const weir_message *message);
+    /* Sets the call's body, and adds its headers. */
+    void (*wrap)(struct wrapper *wrapper, const struct delivery *delivery);
+    /* For a batch: reads a reply whose status means ack, and sets the verdicts. An error is a
+     * failure of the batch as a whole. NULL where the status says everything. */
+    weir_status (*read)(struct http_call *call, struct json_parser *parser,
+                        struct delivery *delivery, weir_error *error);
+};
+
+extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
+    cloudevents_envelope, lambda_envelope;
+
+#define BUSY_STATUSES "429,502-504"
+#define UNUSABLE_STATUSES "400,413,415,422"
+
+/* Starts a request with the user's headers. */
+void wrapper_begin(struct wrapper *wrapper, struct http_call *call);
+/* Adds a header unless the user gave one of that name. The value must be safe in a header. */
+void wrapper_header(struct wrapper *wrapper, const char *name, weir_bytes value);
+/* The same, for a value in which each byte that `keep` refuses must become %XX, as must spaces at
+ * its ends. */
+void wrapper_encoded(struct wrapper *wrapper, const char *name, weir_bytes value,
+                     bool (*keep)(unsigned char));
+void wrapper_number(struct wrapper *wrapper, const char *name, uint32_t number);
+/* The same for an attribute, whose name is encoded too and follows `prefix`. */
+void wrapper_attribute(struct wrapper *wrapper, const char *prefix,
+                       const struct attribute *attribute, bool (*keep)(unsigned char));
+/* Sends the call's scratch buffer as a JSON body. */
+void wrapper_json_body(struct wrapper *wrapper);
+void wrapper_free(struct wrapper *wrapper);
+
+/* RFC 3339 in UTC, from milliseconds since 1970. */
+struct stamp {
+    char text[40];
+};
+struct stamp stamp_of(int64_t millis, bool with_millis);
+
+/* When it was sent; now, if the source does not say. */
+int64_t message_sent_at(const weir_message *message);
+/* A system attribute that holds milliseconds since 1970; now, if there is none. */
+int64_t message_time(const weir_message *message, const char *name);
+/* The broker's count and this process's attempts together, as a receiver would count them. */
+uint32_t message_deliveries(const weir_message *message);
+
+#endif

@@ -1,0 +1,64 @@
+#include "sink/http/excerpt.h"
+
+#include "base/text.h"
+
+/* Shorter words are taken for ordinary ones, such as "orders" in a path. */
+#define SHORTEST_SECRET 4
+#define SHORTEST_PATH_SECRET 10
+
+/* Stars out the word wherever it starts in the excerpt, even if it runs past the end. */
+static void hide_word(char *shown, size_t size, weir_bytes reply, weir_bytes word)
+{
+    for (size_t at = 0; at < size; at++) {
+        size_t overlap = MIN(word.size, reply.size - at);
+        if (overlap >= SHORTEST_SECRET && memcmp(reply.data + at, word.data, overlap) == 0) {
+            memset(shown + at, '*', MIN(overlap, size - at));
+        }
+    }
+}
+
+/* Word by word, since a reply may quote a part, or escape the punctuation. */
+static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes text, size_t shortest)
+{
+    for (size_t at = 0; at < text.size;) {
+        weir_bytes word = {text.data + at, 0};
+        while (at + word.size < text.size &&
+               text_is_unreserved((unsigned char)word.data[word.size])) {
+            word.size++;
+        }
+        if (word.size >= shortest) {
+            hide_word(shown, size, reply, word);
+        }
+        at += word.size;
+        at += at < text.size && text.data[at] == '%' ? 3 : 1;
+    }
+}
+
+struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
+{
+    weir_bytes query = bytes_of(strstr(settings->sink, "//") + 2);
+    weir_bytes path = bytes_cut(&query, '?');
+    weir_bytes host = bytes_cut(&path, '/');
+    weir_bytes user = bytes_cut(&host, '@');
+
+    reply = bytes_trim(reply);
+    size_t size = MIN(reply.size, LONGEST_EXCERPT);
+    const char *basic = host.data && size > 0 ? memmem(reply.data, size, "Basic ", 6) : NULL;
+    size = basic ? (size_t)(basic - reply.data) : size; /* the URL's password, in base64 */
+
+    struct excerpt excerpt = {0};
+    for (size_t i = 0; i < size; i++) {
+        excerpt.text[i] = (char)((unsigned char)reply.data[i] < ' ' ? ' ' : reply.data[i]);
+    }
+    hide_words(excerpt.text, size, reply, path, SHORTEST_PATH_SECRET);
+    hide_words(excerpt.text, size, reply, query, SHORTEST_SECRET);
+    if (host.data) {
+        hide_words(excerpt.text, size, reply, user, SHORTEST_SECRET);
+    }
+    for (size_t i = 0; i < settings->headers.count; i++) {
+        weir_bytes value = bytes_of(settings->headers.items[i]);
+        bytes_cut(&value, ':');
+        hide_words(excerpt.text, size, reply, value, SHORTEST_SECRET);
+    }
+    return excerpt;
+}

@@ -1,0 +1,17 @@
+/* The start of a reply, for a log line or a dead letter. */
+#ifndef WEIR_SINK_HTTP_EXCERPT_H
+#define WEIR_SINK_HTTP_EXCERPT_H
+
+#include "port/settings.h"
+
+#define LONGEST_EXCERPT 200
+
+struct excerpt {
+    char text[LONGEST_EXCERPT + 1];
+};
+
+/* Receivers echo what they were sent. So whatever in it may be a secret from the sink's URL or from
+ * an added header is starred out. */
+struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings);
+
+#endif

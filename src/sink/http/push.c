@@ -1,0 +1,78 @@
+/* What a Pub/Sub push subscription sends. */
+#include "base/text.h"
+#include "sink/http/envelope.h"
+
+static void write_member(struct buffer *out, const char *name, weir_bytes value)
+{
+    buffer_format(out, ",\"%s\":", name);
+    json_write_string(out, value);
+}
+
+static void write_attributes(struct buffer *out, const struct attributes *attributes)
+{
+    for (size_t i = 0; i < attributes->count; i++) {
+        const struct attribute *attribute = &attributes->items[i];
+        buffer_add_text(out, i == 0 ? ",\"attributes\":{" : ",");
+        json_write_string(out, attribute->name);
+        if (attribute->binary || !text_is_utf8(attribute->value)) {
+            buffer_add_text(out, ":\"");
+            text_base64_encode(out, attribute->value);
+            buffer_add_char(out, '"');
+        } else {
+            buffer_add_char(out, ':');
+            json_write_string(out, attribute->value);
+        }
+    }
+    buffer_add_text(out, attributes->count > 0 ? "}" : "");
+}
+
+static void write_message(struct buffer *out, const weir_message *message)
+{
+    struct stamp stamp;
+    weir_bytes published = attributes_find(&message->system, "publishTime");
+    if (published.size == 0) {
+        stamp = stamp_of(message_sent_at(message), true);
+        published = bytes_of(stamp.text);
+    }
+    weir_bytes key = attributes_find(&message->system, "orderingKey");
+    key = key.data ? key : message->key;
+
+    buffer_add_text(out, "{\"data\":\"");
+    text_base64_encode(out, weir_message_body(message));
+    buffer_add_char(out, '"');
+    write_attributes(out, &message->attributes);
+    write_member(out, "messageId", message->id);
+    write_member(out, "message_id", message->id);
+    write_member(out, "publishTime", published);
+    write_member(out, "publish_time", published);
+    if (key.size > 0) {
+        write_member(out, "orderingKey", key);
+    }
+    buffer_add_char(out, '}');
+}
+
+static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+{
+    const weir_message *message = delivery->messages[0];
+    struct buffer *out = &wrapper->call->scratch;
+    buffer_add_text(out, "{\"message\":");
+    write_message(out, message);
+    weir_bytes subscription = attributes_find(&message->system, "subscription");
+    if (subscription.size > 0) {
+        write_member(out, "subscription", subscription);
+    } else {
+        buffer_add_text(out, ",\"subscription\":\"projects/weir/subscriptions/");
+        text_percent_encode(out, bytes_of(wrapper->settings->name), text_is_unreserved);
+        buffer_add_char(out, '"');
+    }
+    if (message->receive_count > 0 || message->attempt > 1) {
+        buffer_format(out, ",\"deliveryAttempt\":%u", message_deliveries(message));
+    }
+    buffer_add_char(out, '}');
+    wrapper_json_body(wrapper);
+}
+
+const struct envelope_form pubsub_envelope = {
+    .statuses = {.ack = "200-202,204", .busy = BUSY_STATUSES},
+    .wrap = wrap,
+};

@@ -1,0 +1,349 @@
+/* The HTTP sink: a POST for each delivery, and a verdict from its reply. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "io/clock.h"
+#include "sink/http/envelope.h"
+#include "sink/http/excerpt.h"
+
+#define MOST_ATTRIBUTES 1000
+#define MOST_HEADER_BYTES (512 * KIB)
+#define MOST_REPLY (64 * KIB)
+
+/* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB. */
+#define USUAL_BATCH 10
+#define MOST_BATCH 10000
+#define MOST_BATCH_BYTES (4 * MIB)
+#define MOST_BATCH_REPLY (2 * MIB)
+
+static const struct envelope_form *const forms[] = {
+    [ENVELOPE_RAW] = &raw_envelope,       [ENVELOPE_SQSD] = &sqsd_envelope,
+    [ENVELOPE_PUBSUB] = &pubsub_envelope, [ENVELOPE_CLOUDEVENTS] = &cloudevents_envelope,
+    [ENVELOPE_LAMBDA] = &lambda_envelope,
+};
+
+struct poster {
+    struct sink sink;
+    const struct settings *settings;
+    const struct envelope_form *form;
+    struct http_origin origin;
+    struct http_client *client;
+    struct statuses statuses;
+    struct wrapper wrapper;
+    struct json_parser parser;
+    bool answered; /* at least once */
+};
+
+/* The same for each message, with no narrowing: none of them is at fault. */
+static void judge_busy(struct delivery *delivery, bool down, weir_duration delay,
+                       const char *reason)
+{
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        weir_message *message = delivery->messages[i];
+        message->verdict = WEIR_BUSY;
+        message->down = down;
+        message->delay = delay;
+        weir_message_set_reason(message, reason);
+    }
+}
+
+static const char *receiver_of(const struct poster *poster)
+{
+    return poster->settings->unix_socket ? poster->settings->unix_socket : poster->origin.text;
+}
+
+static weir_status explain_fault(const struct poster *poster, const struct http_reply *reply,
+                                 weir_error *error)
+{
+    if (reply->fault == HTTP_UNTRUSTED) {
+        return error_set(error, WEIR_DENIED,
+                         "%s is not trusted: %s; if a private CA signed its certificate, name that "
+                         "CA's PEM file in ca-file",
+                         receiver_of(poster), reply->error.message);
+    }
+    return error_set(error, WEIR_IO, "%s %s: %s",
+                     reply->fault == HTTP_UNREACHABLE ? "cannot connect to" : "no whole reply from",
+                     receiver_of(poster), reply->error.message);
+}
+
+static enum outcome judge_fault(const struct poster *poster, const struct http_reply *reply,
+                                struct delivery *delivery)
+{
+    weir_error cause;
+    explain_fault(poster, reply, &cause);
+    if (reply->fault == HTTP_UNTRUSTED && !poster->answered) {
+        delivery->job.error = cause; /* a mistake in the options; later on, it is an outage */
+        return OUTCOME_FATAL;
+    }
+    if (reply->fault == HTTP_UNREACHABLE || reply->fault == HTTP_UNTRUSTED ||
+        reply->fault == HTTP_UNSENT) {
+        judge_busy(delivery, true, -1, cause.message);
+    } else {
+        delivery_judge(delivery, WEIR_RETRY, cause.message);
+    }
+    return OUTCOME_DONE;
+}
+
+static void judge_failure(const struct poster *poster, struct http_call *call,
+                          struct delivery *delivery, weir_verdict verdict, const char *note)
+{
+    int status = call->reply.status;
+    struct excerpt excerpt = excerpt_of(buffer_bytes(&call->reply.body), poster->settings);
+    char reason[LONGEST_REASON];
+    snprintf(reason, sizeof reason, "HTTP %d%s%s%s%s", status, *note ? ", " : "", note,
+             *excerpt.text ? ": " : "", excerpt.text);
+    weir_duration delay =
+        retry_after_parse(http_reply_header(call, "Retry-After"), http_reply_header(call, "Date"),
+                          clock_wall_millis() / 1000);
+    if (verdict == WEIR_BUSY) {
+        judge_busy(delivery, status >= 500 && delay < 0, delay, reason);
+        return;
+    }
+    delivery_judge(delivery, verdict, reason);
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        delivery->messages[i]->delay = delay;
+    }
+}
+
+static void judge_success(struct poster *poster, struct http_call *call, struct delivery *delivery)
+{
+    if (!poster->form->read) {
+        delivery->messages[0]->verdict = WEIR_ACK;
+        return;
+    }
+    weir_error cause = call->reply.error;
+    if (call->reply.fault == HTTP_TOO_LARGE ||
+        poster->form->read(call, &poster->parser, delivery, &cause) != WEIR_OK) {
+        judge_failure(poster, call, delivery, WEIR_RETRY, cause.message);
+    }
+    json_parser_clear(&poster->parser);
+}
+
+static enum outcome judge_reply(struct poster *poster, struct http_call *call,
+                                struct delivery *delivery)
+{
+    int status = call->reply.status;
+    weir_verdict verdict = statuses_verdict(&poster->statuses, status);
+    poster->answered = true;
+    if (verdict == WEIR_ACK) {
+        judge_success(poster, call, delivery);
+    } else if (verdict) {
+        judge_failure(poster, call, delivery, verdict, "");
+    } else if (status == 410 && poster->form->gone_is_final) {
+        error_format(&delivery->job.error, WEIR_NOT_FOUND,
+                     "%s answered 410, which asks a sender of CloudEvents to stop; to go on "
+                     "instead, put 410 in retry-status or reject-status",
+                     receiver_of(poster));
+        return OUTCOME_FATAL;
+    } else {
+        const char *note = status < 300 ? "which this envelope takes for a failure (see ack-status)"
+                           : status < 400 ? "a redirect, which is not followed"
+                                          : "";
+        judge_failure(poster, call, delivery, WEIR_RETRY, note);
+    }
+    return OUTCOME_DONE;
+}
+
+static void on_reply(struct http_call *call)
+{
+    struct poster *poster = call->owner;
+    struct delivery *delivery = call->user;
+    bool has_status = call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE;
+    delivery->job.state = NULL;
+    job_finish(&delivery->job, has_status ? judge_reply(poster, call, delivery)
+                                          : judge_fault(poster, &call->reply, delivery));
+}
+
+/* Rejects the delivery, naming the culprit, if a message in it cannot be sent. */
+static bool refuse(const struct poster *poster, struct delivery *delivery)
+{
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        weir_message *message = delivery->messages[i];
+        const char *reason = poster->form->refuse ? poster->form->refuse(message) : NULL;
+        if (message->attributes.count > MOST_ATTRIBUTES) {
+            reason = "it has more than 1,000 attributes, which is the most that is sent by HTTP";
+        }
+        if (reason) {
+            delivery_judge(delivery, WEIR_REJECT, reason);
+            delivery->culprit = message;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* NULL if the delivery has its verdict already. */
+static struct http_call *prepare(struct poster *poster, struct delivery *delivery)
+{
+    if (refuse(poster, delivery)) {
+        return NULL;
+    }
+    struct http_call *call = http_call_new(poster->client);
+    if (!call) {
+        judge_busy(delivery, true, -1, "out of memory");
+        return NULL;
+    }
+    wrapper_begin(&poster->wrapper, call);
+    poster->form->wrap(&poster->wrapper, delivery);
+    if (call->request.headers.size > MOST_HEADER_BYTES) {
+        delivery_judge(delivery, WEIR_REJECT,
+                       "its key and attributes need more than 512 KiB of headers");
+        http_call_discard(call);
+        return NULL;
+    }
+    return call;
+}
+
+static void deliver(struct sink *sink, struct delivery *delivery)
+{
+    struct poster *poster = CONTAINER_OF(sink, struct poster, sink);
+    struct http_call *call = prepare(poster, delivery);
+    if (!call) {
+        job_finish(&delivery->job, OUTCOME_DONE);
+        return;
+    }
+    call->request.url = poster->settings->sink;
+    call->done = on_reply;
+    call->owner = poster;
+    call->user = delivery;
+    delivery->job.state = call;
+    http_send(call);
+}
+
+static void cancel(struct sink *sink, struct delivery *delivery)
+{
+    (void)sink;
+    if (delivery->job.state) {
+        http_cancel(delivery->job.state);
+    }
+}
+
+static void close_sink(struct sink *sink)
+{
+    struct poster *poster = CONTAINER_OF(sink, struct poster, sink);
+    http_client_free(poster->client);
+    wrapper_free(&poster->wrapper);
+    json_parser_free(&poster->parser);
+    free(poster);
+}
+
+static bool matches(const struct settings *settings)
+{
+    return settings->sink &&
+           (after_prefix(settings->sink, "http:") || after_prefix(settings->sink, "https:"));
+}
+
+static weir_status check_options(const struct settings *settings, weir_error *error)
+{
+    for (size_t i = 0; i < settings->headers.count; i++) {
+        const char *header = settings->headers.items[i];
+        if (after_prefix(header, "Content-Length:") || after_prefix(header, "Transfer-Encoding:")) {
+            return error_set(error, WEIR_INVALID, "header: Weir sets %.*s itself; remove it",
+                             (int)strcspn(header, ":"), header);
+        }
+    }
+    for (const char *c = settings->content_type; c && *c; c++) {
+        if ((unsigned char)*c < ' ') {
+            return error_set(error, WEIR_INVALID,
+                             "content-type: it holds a line break or another control character; "
+                             "remove it");
+        }
+    }
+    size_t longest = sizeof((struct sockaddr_un){0}).sun_path - 1;
+    if (settings->unix_socket && strlen(settings->unix_socket) > longest) {
+        return error_set(error, WEIR_INVALID,
+                         "unix-socket: the path is longer than %zu bytes; use a shorter one",
+                         longest);
+    }
+    return WEIR_OK;
+}
+
+static weir_status read_settings(struct poster *poster, const struct settings *settings,
+                                 weir_error *error)
+{
+    poster->settings = settings;
+    poster->form = forms[settings->envelope];
+    weir_error cause;
+    if (http_origin_of(settings->sink, &poster->origin, &cause) != WEIR_OK) {
+        return error_set(error, cause.status, "sink: %s", cause.message);
+    }
+    weir_status status = statuses_make(&poster->statuses, &poster->form->statuses, settings, error);
+    return status == WEIR_OK ? check_options(settings, error) : status;
+}
+
+static weir_status describe(const struct settings *settings, struct sink_traits *traits,
+                            weir_error *error)
+{
+    *traits = (struct sink_traits){.grouping = GROUP_SINGLE};
+    if (settings->envelope == ENVELOPE_LAMBDA) {
+        *traits = (struct sink_traits){.grouping = GROUP_BATCH,
+                                       .most_messages = settings->batch ? MOST_BATCH : USUAL_BATCH,
+                                       .most_bytes = MOST_BATCH_BYTES};
+    }
+    struct poster trial;
+    return read_settings(&trial, settings, error);
+}
+
+static weir_status probe(const struct poster *poster, struct http_options options,
+                         weir_error *error)
+{
+    options.connect_only = true;
+    struct http_request request = {.url = poster->settings->sink};
+    struct http_reply reply;
+    weir_status status = http_exchange(&options, &request, NULL, &reply);
+    buffer_free(&reply.body);
+    return status == WEIR_OK ? WEIR_OK : explain_fault(poster, &reply, error);
+}
+
+static weir_status start_client(struct poster *poster, const struct host *host, weir_error *error)
+{
+    const struct settings *settings = host->settings;
+    if (settings->ca_file && access(settings->ca_file, R_OK) != 0) {
+        return error_system(error, errno, "ca-file: cannot read %s", settings->ca_file);
+    }
+    struct http_options options = {
+        .ca_file = settings->ca_file,
+        .unix_socket = settings->unix_socket,
+        .direct = poster->origin.loopback,
+        .connect_timeout = settings->connect_timeout,
+        .most_reply = poster->form->read ? MOST_BATCH_REPLY : MOST_REPLY,
+    };
+    weir_status status = host->probing ? probe(poster, options, error) : WEIR_OK;
+    return status == WEIR_OK ? http_client_new(&poster->client, host->loop, &options, error)
+                             : status;
+}
+
+static weir_status open_sink(struct sink **sink, const struct host *host,
+                             const struct sink_traits *traits, weir_error *error)
+{
+    static const struct sink_ops ops = {deliver, cancel, close_sink};
+    const struct settings *settings = host->settings;
+    struct poster *poster = calloc(1, sizeof *poster);
+    if (!poster) {
+        return error_no_memory(error);
+    }
+    const char *usual_type =
+        settings->format == FORMAT_LINES ? "text/plain; charset=utf-8" : "application/json";
+    poster->sink = (struct sink){&ops, *traits};
+    poster->wrapper = (struct wrapper){
+        .settings = settings,
+        .source_name = host->source->traits.name,
+        .content_type = settings->content_type ? settings->content_type : usual_type,
+    };
+    weir_status status = read_settings(poster, settings, error);
+    if (status == WEIR_OK) {
+        status = start_client(poster, host, error);
+    }
+    if (status == WEIR_OK) {
+        *sink = &poster->sink;
+    } else {
+        close_sink(&poster->sink);
+    }
+    return status;
+}
+
+const struct sink_kind http_sink = {matches, describe, open_sink};
