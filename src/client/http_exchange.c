@@ -1,4 +1,6 @@
 /* The call that blocks: a client on a loop of its own, for one request. */
+#include <stdio.h>
+
 #include "base/error.h"
 #include "client/http.h"
 
@@ -11,6 +13,8 @@ static void on_done(struct http_call *call)
 {
     struct exchange *exchange = call->user;
     *exchange->reply = call->reply;
+    const char *date = http_reply_header(call, "Date");
+    snprintf(exchange->reply->date, sizeof exchange->reply->date, "%s", date ? date : "");
     call->reply.body = (struct buffer){0};
     exchange->done = true;
 }

@@ -17,6 +17,7 @@ import itertools
 import json
 import threading
 import time
+import urllib.parse
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -280,7 +281,8 @@ class ScriptedPubsub(WebServer):
             return subscription.pull(call) if call.action == PULL else subscription.settle(call)
 
     def take(self, request):
-        name, _, action = request.target.removeprefix("/v1/").partition(":")
+        path = urllib.parse.unquote(request.target.partition("?")[0])
+        name, _, action = path.removeprefix("/v1/").partition(":")
         assert request.method == ("POST" if action else "GET")
         call = Call(action or GET, request.json if action else {}, request.headers,
                     len(request.body), request.began)

@@ -1,0 +1,237 @@
+#include "client/google/client.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "client/google/token.h"
+#include "io/clock.h"
+
+#define MOST_REFUSALS 2 /* of a call's token, each followed by a new one */
+
+struct google_client {
+    struct http_client *http;
+    bool anonymous;
+    struct google_token token;
+    struct list calls;   /* all but those... */
+    struct list waiting; /* ...that wait for a token */
+};
+
+static void fail(struct google_call *call, enum google_result result, const weir_error *error)
+{
+    call->done(call,
+               &(struct google_reply){.result = result, .fault = HTTP_UNSENT, .error = *error});
+}
+
+/* Without Google's own error in it, a refusal is a proxy's, and says nothing of the resource. */
+static enum google_result classify(int status, bool googles)
+{
+    switch (googles ? status : 0) {
+    case 400:
+        return GOOGLE_INVALID;
+    case 401:
+        return GOOGLE_UNIDENTIFIED;
+    case 403:
+        return GOOGLE_DENIED;
+    case 404:
+        return GOOGLE_NOT_FOUND;
+    case 504:
+        return GOOGLE_DEADLINE;
+    default:
+        return GOOGLE_TRANSIENT;
+    }
+}
+
+static void read_refusal(struct google_reply *reply, int status, struct json_parser *parser)
+{
+    json *root;
+    json_parse(parser, reply->body, &root, NULL);
+    json *error = json_member(root, "error");
+    weir_bytes code = json_string(json_member(error, "status"));
+    weir_bytes words = json_string(json_member(error, "message"));
+    reply->result = classify(status, json_is_object(error));
+    reply->details = json_member(error, "details");
+    words.size -= words.size > 0 && words.data[words.size - 1] == '.';
+    error_format(&reply->error, WEIR_IO, "HTTP %d%s%.*s%s%.*s", status, code.size ? " " : "",
+                 BYTES_ARG(code), words.size ? ": " : "", BYTES_ARG(words));
+}
+
+static void submit(struct google_call *call);
+
+static void on_reply(struct http_call *http)
+{
+    struct google_call *call = http->user;
+    if (!call) {
+        return;
+    }
+    call->http = NULL;
+    struct google_client *client = call->client;
+    int status = http->reply.status;
+    if (status == 401 && !client->anonymous && call->refusals++ < MOST_REFUSALS) {
+        google_token_refused(&client->token, call->generation);
+        submit(call);
+        return;
+    }
+    struct json_parser parser = {0};
+    struct google_reply reply = {.fault = http->reply.fault,
+                                 .body = buffer_bytes(&http->reply.body)};
+    if (reply.fault != HTTP_ANSWERED) {
+        bool silent = reply.fault == HTTP_TIMED_OUT && status == 0;
+        reply.result = silent ? GOOGLE_DEADLINE : GOOGLE_TRANSIENT;
+        reply.error = http->reply.error;
+    } else if (status != 200) {
+        read_refusal(&reply, status, &parser);
+    }
+    call->done(call, &reply);
+    json_parser_free(&parser);
+}
+
+static void transmit(struct google_call *call)
+{
+    struct google_client *client = call->client;
+    struct http_call *http = call->body.failed ? NULL : http_call_new(client->http);
+    if (!http) {
+        weir_error error;
+        error_no_memory(&error);
+        fail(call, GOOGLE_TRANSIENT, &error);
+        return;
+    }
+    struct http_request *request = &http->request;
+    request->method = call->body.size > 0 ? "POST" : "GET";
+    request->url = call->url;
+    request->body = buffer_bytes(&call->body);
+    request->timeout = call->timeout;
+    if (call->body.size > 0) {
+        http_add_header(request, "Content-Type", bytes_of("application/json"));
+    }
+    if (call->server_timeout > 0) {
+        char seconds[24];
+        snprintf(seconds, sizeof seconds, "%lld",
+                 (long long)((call->server_timeout - 1) / WEIR_SECONDS(1) + 1));
+        http_add_header(request, "X-Server-Timeout", bytes_of(seconds));
+    }
+    if (!client->anonymous) {
+        http_add_header(request, "Authorization", buffer_bytes(&client->token.header));
+    }
+    if (client->token.credentials.quota_project) {
+        http_add_header(request, "X-Goog-User-Project",
+                        bytes_of(client->token.credentials.quota_project));
+    }
+    call->generation = client->token.generation;
+    call->http = http;
+    http->done = on_reply;
+    http->user = call;
+    http_send(http);
+}
+
+static void on_renewed(struct google_token *token, const weir_error *failure)
+{
+    struct google_client *client = CONTAINER_OF(token, struct google_client, token);
+    /* Only those that wait now: a `done` may send its call again. */
+    for (size_t left = client->waiting.count; left > 0 && client->waiting.first; left--) {
+        struct google_call *call = LIST_FIRST_OF(&client->waiting, struct google_call, link);
+        list_move(&client->calls, &call->link);
+        if (failure) {
+            fail(call, failure->status == WEIR_DENIED ? GOOGLE_UNIDENTIFIED : GOOGLE_TRANSIENT,
+                 failure);
+        } else {
+            transmit(call);
+        }
+    }
+}
+
+static void submit(struct google_call *call)
+{
+    struct google_client *client = call->client;
+    if (client->anonymous) {
+        transmit(call);
+        return;
+    }
+    weir_time now = clock_now();
+    if (google_token_usable(&client->token, now)) {
+        transmit(call);
+    } else {
+        list_move(&client->waiting, &call->link);
+    }
+    google_token_tend(&client->token, now);
+}
+
+void google_send(struct google_call *call)
+{
+    call->refusals = 0;
+    submit(call);
+}
+
+void *google_call_new(struct google_client *client, size_t size)
+{
+    struct google_call *call = calloc(1, size);
+    if (call) {
+        call->client = client;
+        list_append(&client->calls, &call->link);
+    }
+    return call;
+}
+
+void google_call_free(struct google_call *call)
+{
+    if (call->http) {
+        call->http->user = NULL;
+        http_cancel(call->http);
+    }
+    list_remove(&call->link);
+    buffer_free(&call->body);
+    free(call);
+}
+
+weir_status google_client_new(struct google_client **out, struct loop *loop,
+                              const struct google_options *options, weir_error *error)
+{
+    struct google_client *client = malloc(sizeof *client);
+    if (!client) {
+        return error_no_memory(error);
+    }
+    *client = (struct google_client){
+        .anonymous = !options->scope,
+        .token = {.logger = options->logger, .scope = options->scope, .renewed = on_renewed},
+    };
+    weir_status status =
+        client->anonymous ? WEIR_OK : google_token_open(&client->token, loop, error);
+    if (status == WEIR_OK) {
+        status = http_client_new(&client->http, loop, &options->http, error);
+    }
+    if (status == WEIR_OK) {
+        *out = client;
+    } else {
+        google_client_free(client);
+    }
+    return status;
+}
+
+void google_client_free(struct google_client *client)
+{
+    if (!client) {
+        return;
+    }
+    LIST_EACH (call, &client->calls, struct google_call, link) {
+        google_call_free(call);
+    }
+    LIST_EACH (call, &client->waiting, struct google_call, link) {
+        google_call_free(call);
+    }
+    http_client_free(client->http);
+    google_token_close(&client->token);
+    free(client);
+}
+
+const char *google_client_identity(const struct google_client *client)
+{
+    const struct google_credentials *credentials = &client->token.credentials;
+    if (client->anonymous) {
+        return "the caller";
+    }
+    if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
+        return credentials->email.data;
+    }
+    return credentials->identity == GOOGLE_USER ? "your gcloud user"
+                                                : "the attached service account";
+}

@@ -1,0 +1,265 @@
+#include "client/google/credentials.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#define MOST_FILE (64 * KIB)
+#define FILE_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
+#define LOG_IN "gcloud auth application-default login"
+
+const char *google_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static weir_status read_file(const char *path, struct buffer *text, weir_error *error)
+{
+    char *room = buffer_reserve(text, MOST_FILE + 1);
+    if (!room) {
+        return error_no_memory(error);
+    }
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return error_system(error, errno, "cannot be opened");
+    }
+    buffer_advance(text, fread(room, 1, MOST_FILE + 1, file));
+    weir_status status = ferror(file) ? error_system(error, errno, "cannot be read") : WEIR_OK;
+    fclose(file);
+    if (status == WEIR_OK && text->size > MOST_FILE) {
+        return error_set(error, WEIR_INVALID, "larger than 64 KiB");
+    }
+    if (status == WEIR_OK && memchr(room, '\0', text->size)) {
+        return error_set(error, WEIR_INVALID, "not UTF-8 text: perhaps UTF-16, or a P12 key");
+    }
+    return status;
+}
+
+/* Copies the members that are named. All but the optional ones must be there. */
+struct member {
+    const char *name;
+    weir_bytes *value;
+    bool optional;
+};
+
+static weir_status take_members(struct arena *arena, json *root, const struct member *members,
+                                size_t count, weir_error *error)
+{
+    for (const struct member *member = members; member < members + count; member++) {
+        weir_bytes text = bytes_trim(json_string(json_member(root, member->name)));
+        if (text.size == 0 && !member->optional) {
+            return error_set(error, WEIR_INVALID, "\"%s\" is missing", member->name);
+        }
+        if (text.size > 0 && !(*member->value = arena_copy(arena, text)).data) {
+            return error_no_memory(error);
+        }
+    }
+    return WEIR_OK;
+}
+
+static weir_status take_service_account(struct google_credentials *credentials, json *root,
+                                        weir_error *error)
+{
+    credentials->identity = GOOGLE_SERVICE_ACCOUNT;
+    weir_bytes pem = {0};
+    const struct member members[] = {{"client_email", &credentials->email, false},
+                                     {"private_key", &pem, false},
+                                     {"private_key_id", &credentials->key_id, true}};
+    weir_status status = take_members(&credentials->arena, root, members, COUNT_OF(members), error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    BIO *input = BIO_new_mem_buf(pem.data, (int)pem.size);
+    if (!input) {
+        return error_no_memory(error);
+    }
+    char no_passphrase[] = ""; /* or OpenSSL would ask the terminal for one */
+    credentials->key = PEM_read_bio_PrivateKey(input, NULL, NULL, no_passphrase);
+    BIO_free(input);
+    ERR_clear_error();
+    if (!credentials->key || !EVP_PKEY_is_a(credentials->key, "RSA")) {
+        return error_set(error, WEIR_INVALID,
+                         "\"private_key\" is not an RSA key in PEM, with \\n for each line break");
+    }
+    return WEIR_OK;
+}
+
+static weir_status take_user(struct google_credentials *credentials, json *root, weir_error *error)
+{
+    credentials->identity = GOOGLE_USER;
+    const struct member members[] = {{"client_id", &credentials->client_id, false},
+                                     {"client_secret", &credentials->client_secret, false},
+                                     {"refresh_token", &credentials->refresh_token, false}};
+    return take_members(&credentials->arena, root, members, COUNT_OF(members), error);
+}
+
+static weir_status take_addresses(struct google_credentials *credentials, json *root,
+                                  weir_error *error)
+{
+    weir_bytes url = bytes_of("https://oauth2.googleapis.com/token");
+    weir_bytes universe = bytes_of("googleapis.com");
+    weir_bytes project = {0};
+    const struct member members[] = {{"token_uri", &url, true},
+                                     {"universe_domain", &universe, true},
+                                     {"quota_project_id", &project, true}};
+    weir_status status = take_members(&credentials->arena, root, members, COUNT_OF(members), error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (!bytes_is(universe, "googleapis.com")) {
+        return error_set(error, WEIR_UNSUPPORTED, "the universe %.*s is not supported",
+                         BYTES_ARG(universe));
+    }
+    struct http_origin origin;
+    status = http_origin_of(url.data, &origin, error);
+    if (status == WEIR_NO_MEMORY) {
+        return status;
+    }
+    if (status != WEIR_OK || !(origin.loopback || after_prefix(url.data, "https:"))) {
+        return error_set(error, WEIR_INVALID, "\"token_uri\" is not an https:// URL");
+    }
+    credentials->token_url = url.data;
+    credentials->direct = origin.loopback;
+    credentials->quota_project = project.data;
+    return WEIR_OK;
+}
+
+static weir_status take_credentials(struct google_credentials *credentials, json *root,
+                                    weir_error *error)
+{
+    weir_bytes type = json_string(json_member(root, "type"));
+    weir_status status;
+    if (bytes_is(type, "service_account")) {
+        status = take_service_account(credentials, root, error);
+    } else if (bytes_is(type, "authorized_user")) {
+        status = take_user(credentials, root, error);
+    } else if (type.size > 0) {
+        return error_set(error, WEIR_UNSUPPORTED,
+                         "credentials of the type \"%.*s\" are not supported", BYTES_ARG(type));
+    } else if (json_member(root, "installed") || json_member(root, "web")) {
+        return error_set(error, WEIR_INVALID, "this is an OAuth client's secret, not a key");
+    } else {
+        return error_set(error, WEIR_INVALID, "\"type\" is missing");
+    }
+    return status == WEIR_OK ? take_addresses(credentials, root, error) : status;
+}
+
+static weir_status use_file(struct google_credentials *credentials, const char *path,
+                            weir_error *error)
+{
+    struct buffer text = {0};
+    struct json_parser parser = {0};
+    json *root = NULL;
+    weir_error cause;
+    credentials->origin = arena_copy(&credentials->arena, bytes_of(path)).data;
+    weir_status status =
+        credentials->origin ? read_file(path, &text, &cause) : error_no_memory(&cause);
+    if (status == WEIR_OK) {
+        weir_bytes content = bytes_trim(text_without_bom(buffer_bytes(&text)));
+        status = json_parse(&parser, content, &root, &cause);
+    }
+    if (status == WEIR_OK) {
+        status = take_credentials(credentials, root, &cause);
+    }
+    json_parser_free(&parser);
+    buffer_free(&text);
+    if (status == WEIR_OK) {
+        return WEIR_OK;
+    }
+    if (status == WEIR_NO_MEMORY) {
+        return error_no_memory(error);
+    }
+    return error_set(
+        error, status,
+        "the Google credentials file %.200s: %s; name a service account's JSON key, as "
+        "it was downloaded, in " FILE_VARIABLE ", or run `" LOG_IN "`",
+        path, cause.message);
+}
+
+static weir_status use_metadata(struct google_credentials *credentials, weir_error *error)
+{
+    const char *host = google_variable("GCE_METADATA_HOST");
+    host = host ? host : google_variable("GCE_METADATA_IP");
+    if (!host && bytes_is_word(bytes_of(getenv("NO_GCE_CHECK")), "true")) {
+        return error_set(error, WEIR_DENIED,
+                         "no Google credentials: name a service account's key in " FILE_VARIABLE
+                         ", or run `" LOG_IN "`; for an emulator, set PUBSUB_EMULATOR_HOST");
+    }
+    credentials->identity = GOOGLE_METADATA;
+    credentials->origin = "the metadata server";
+    credentials->direct = true;
+    credentials->token_url =
+        arena_format(&credentials->arena,
+                     "http://%s/computeMetadata/v1/instance/service-accounts/default/token",
+                     host ? host : "metadata.google.internal")
+            .data;
+    return credentials->token_url ? WEIR_OK : error_no_memory(error);
+}
+
+static weir_status use_first(struct google_credentials *credentials, weir_error *error)
+{
+    const char *path = google_variable(FILE_VARIABLE);
+    if (path && (strchr(path, '{') || strlen(path) > 250) && access(path, F_OK) != 0) {
+        return error_set(error, WEIR_INVALID,
+                         FILE_VARIABLE " seems to hold a key itself; save the key in a file, and "
+                                       "give that file's path");
+    }
+    if (path) {
+        return use_file(credentials, path, error);
+    }
+    const char *folder = google_variable("CLOUDSDK_CONFIG");
+    const char *home = google_variable("HOME");
+    if (folder || home) {
+        path = arena_format(&credentials->arena, "%s%s/application_default_credentials.json",
+                            folder ? folder : home, folder ? "" : "/.config/gcloud")
+                   .data;
+        if (!path) {
+            return error_no_memory(error);
+        }
+        if (access(path, F_OK) == 0) {
+            return use_file(credentials, path, error);
+        }
+    }
+    return use_metadata(credentials, error);
+}
+
+weir_status google_credentials_find(struct google_credentials *credentials, weir_error *error)
+{
+    *credentials = (struct google_credentials){0};
+    weir_status status = use_first(credentials, error);
+    weir_bytes project = bytes_trim(bytes_of(getenv("GOOGLE_CLOUD_QUOTA_PROJECT")));
+    if (status == WEIR_OK && project.size > 0) {
+        credentials->quota_project = arena_copy(&credentials->arena, project).data;
+        return credentials->quota_project ? WEIR_OK : error_no_memory(error);
+    }
+    return status;
+}
+
+void google_credentials_free(struct google_credentials *credentials)
+{
+    EVP_PKEY_free(credentials->key);
+    arena_free(&credentials->arena);
+    *credentials = (struct google_credentials){0};
+}
+
+const char *google_credentials_remedy(const struct google_credentials *credentials)
+{
+    switch (credentials->identity) {
+    case GOOGLE_SERVICE_ACCOUNT:
+        return "check that the key and its account are still enabled, and that this machine's "
+               "clock is right";
+    case GOOGLE_USER:
+        return "run `" LOG_IN "` again";
+    default:
+        return "on Google Cloud, attach a service account; elsewhere, name a key in " FILE_VARIABLE
+               " or run `" LOG_IN "`";
+    }
+}

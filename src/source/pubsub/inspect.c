@@ -1,0 +1,163 @@
+/* What can be learnt of a subscription without taking a message, and the words for its errors. */
+#include "base/error.h"
+#include "io/clock.h"
+#include "source/pubsub/pubsub.h"
+
+#define CONSUME "pubsub.subscriptions.consume"
+#define TRIES 5
+
+weir_status pubsub_explain(const struct subscription *subscription, const char *action,
+                           const struct google_reply *reply, weir_error *error)
+{
+    const char *name = subscription->name;
+    const char *cause = reply->error.message;
+    switch (reply->result) {
+    case GOOGLE_NOT_FOUND:
+        return error_set(
+            error, WEIR_NOT_FOUND,
+            "the subscription %s does not exist; check its project and name, or make it "
+            "with `gcloud pubsub subscriptions create`",
+            name);
+    case GOOGLE_DENIED:
+        return error_set(error, WEIR_DENIED,
+                         "cannot %s %s: %s; %s needs " CONSUME
+                         ", which roles/pubsub.subscriber grants",
+                         action, name, cause, google_client_identity(subscription->client));
+    case GOOGLE_UNIDENTIFIED:
+        if (reply->fault == HTTP_UNSENT) {
+            return error_copy(error, &reply->error);
+        }
+        return error_set(error, WEIR_DENIED,
+                         "cannot %s %s: %s; check that the credentials of %s are still enabled",
+                         action, name, cause, google_client_identity(subscription->client));
+    default:
+        if (reply->fault == HTTP_UNSENT) {
+            return error_copy(error, &reply->error);
+        }
+        return error_set(error, WEIR_IO, "cannot %s %s: %s%s", action, name, cause,
+                         subscription->emulated && reply->fault == HTTP_UNREACHABLE
+                             ? "; start the emulator, or unset PUBSUB_EMULATOR_HOST"
+                             : "");
+    }
+}
+
+struct question {
+    struct google_call call;
+    struct subscription *subscription;
+    bool answered;
+    struct google_reply reply; /* without its body and details */
+    json *answer;
+};
+
+static void on_answer(struct google_call *call, const struct google_reply *reply)
+{
+    struct question *question = CONTAINER_OF(call, struct question, call);
+    question->answered = true;
+    question->reply = (struct google_reply){reply->result, reply->fault, .error = reply->error};
+    question->answer = NULL;
+    if (reply->result == GOOGLE_OK) {
+        json_parse(&question->subscription->parser, reply->body, &question->answer, NULL);
+        if (!json_is_object(question->answer)) {
+            question->reply.result = GOOGLE_TRANSIENT;
+            error_format(&question->reply.error, WEIR_IO, "the reply is not a JSON object");
+        }
+    }
+}
+
+/* Tries for a few seconds: a new pod's metadata server, for one, is not there at once. */
+static enum google_result ask(struct question *question, struct loop *loop, const char *url)
+{
+    question->call.url = url;
+    question->call.timeout = WEIR_SECONDS(10);
+    question->call.done = on_answer;
+    weir_time last_start = clock_now() + WEIR_SECONDS(10);
+    for (int tries = 1;; tries++) {
+        question->answered = false;
+        google_send(&question->call);
+        loop_await(loop, &question->answered);
+        enum google_result result = question->reply.result;
+        weir_time now = clock_now();
+        weir_time next = now + (WEIR_MILLIS(100) << tries);
+        bool may_pass = (result == GOOGLE_TRANSIENT || result == GOOGLE_DEADLINE) &&
+                        question->reply.fault != HTTP_UNTRUSTED;
+        if (!may_pass || tries == TRIES || next > last_start) {
+            return result;
+        }
+        for (; now < next; now = clock_now()) {
+            loop_turn(loop, next - now);
+        }
+    }
+}
+
+static weir_status take_settings(struct subscription *subscription, json *settings,
+                                 weir_error *error)
+{
+    static const char *const elsewhere[] = {"/pushConfig/pushEndpoint", "/bigqueryConfig/table",
+                                            "/cloudStorageConfig/bucket"};
+    for (size_t i = 0; i < COUNT_OF(elsewhere); i++) {
+        if (json_string(json_at_pointer(settings, elsewhere[i])).size > 0) {
+            return error_set(
+                error, WEIR_INVALID,
+                "%s pushes or exports its messages; make a pull subscription to its topic",
+                subscription->name);
+        }
+    }
+    if (json_is_true(json_member(settings, "detached"))) {
+        return error_set(error, WEIR_INVALID,
+                         "%s is detached from its topic; make a new subscription",
+                         subscription->name);
+    }
+    struct source_traits *traits = &subscription->source.traits;
+    int64_t deadline = json_integer(json_member(settings, "ackDeadlineSeconds"), 0);
+    if (deadline > 0 && deadline <= traits->longest_delay / WEIR_SECONDS(1)) {
+        traits->first_lease = WEIR_SECONDS(deadline);
+    }
+    traits->lease = traits->first_lease;
+    traits->ordered = json_is_true(json_member(settings, "enableMessageOrdering"));
+    traits->confirm_lease = json_is_true(json_member(settings, "enableExactlyOnceDelivery"));
+    return WEIR_OK;
+}
+
+/* Anyone may ask which permissions they have. If that fails, the first pull will tell. */
+static weir_status check_access(struct question *question, struct loop *loop, weir_error *error)
+{
+    struct subscription *subscription = question->subscription;
+    buffer_add_text(&question->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
+    enum google_result result = ask(question, loop, subscription->permissions_url);
+    if (result == GOOGLE_OK && json_length(json_member(question->answer, "permissions")) == 0) {
+        question->reply.result = result = GOOGLE_DENIED;
+        error_format(&question->reply.error, WEIR_DENIED, "permission denied");
+    }
+    bool refused = result == GOOGLE_DENIED || result == GOOGLE_NOT_FOUND;
+    return refused ? pubsub_explain(subscription, "pull from", &question->reply, error) : WEIR_OK;
+}
+
+weir_status pubsub_inspect(struct subscription *subscription, struct loop *loop,
+                           const struct logger *logger, weir_error *error)
+{
+    struct question *question = google_call_new(subscription->client, sizeof *question);
+    if (!question) {
+        return error_no_memory(error);
+    }
+    question->subscription = subscription;
+    weir_status status = WEIR_OK;
+    enum google_result result = ask(question, loop, subscription->url);
+    if (result == GOOGLE_OK) {
+        status = take_settings(subscription, question->answer, error);
+    } else if (result != GOOGLE_DENIED) {
+        status = pubsub_explain(subscription, "open", &question->reply, error);
+    }
+    if (status == WEIR_OK && !subscription->emulated) { /* emulators have no permissions */
+        status = check_access(question, loop, error);
+    }
+    if (status == WEIR_OK && result == GOOGLE_DENIED) {
+        log_info(
+            logger,
+            "the settings of %s cannot be read without roles/pubsub.viewer: assuming a deadline "
+            "of 10s, ordering keys and exactly-once delivery",
+            subscription->name);
+    }
+    json_parser_clear(&subscription->parser);
+    google_call_free(&question->call);
+    return status;
+}

@@ -1,0 +1,46 @@
+/* A Pub/Sub subscription, read by REST Pull. Private to this source. */
+#ifndef WEIR_SOURCE_PUBSUB_PUBSUB_H
+#define WEIR_SOURCE_PUBSUB_PUBSUB_H
+
+#include "client/google/client.h"
+#include "port/source.h"
+
+struct subscription {
+    struct source source;
+    const struct settings *settings;
+    struct arena arena;
+    struct google_client *client;
+    const char *name; /* projects/P/subscriptions/S */
+    const char *url, *pull_url, *acknowledge_url, *modify_url, *permissions_url;
+    bool emulated;
+    struct json_parser parser;
+
+    /* What the pulls so far have taught. */
+    size_t usual_size;   /* of a message in a reply; 0 before the first */
+    weir_duration grace; /* for a reply to arrive, after the wait for a first message */
+};
+
+static inline struct subscription *subscription_of(struct source *source)
+{
+    return CONTAINER_OF(source, struct subscription, source);
+}
+
+#define PULL_GRACE WEIR_SECONDS(3)
+
+void pubsub_fetch(struct source *source, struct fetch *fetch);
+void pubsub_cancel(struct source *source, struct fetch *fetch);
+void pubsub_settle(struct source *source, struct settlement *settlement);
+
+/* Reads a pull's reply into the fetch's parcel. */
+weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, struct fetch *fetch,
+                          weir_error *error);
+
+/* Corrects the traits from the subscription's settings, and checks that it can be consumed. */
+weir_status pubsub_inspect(struct subscription *subscription, struct loop *loop,
+                           const struct logger *logger, weir_error *error);
+
+/* Says what could not be done, such as "pull from", why, and the remedy if there is one. */
+weir_status pubsub_explain(const struct subscription *subscription, const char *action,
+                           const struct google_reply *reply, weir_error *error);
+
+#endif

@@ -1,0 +1,101 @@
+/* A fetch is one Pull. */
+#include "base/error.h"
+#include "source/pubsub/pubsub.h"
+
+#define SLOW_GRACE WEIR_SECONDS(60)
+#define MOST_PULLED_BYTES (2 * MIB) /* a larger reply would save nothing, and cost memory */
+
+struct pull {
+    struct google_call call;
+    struct subscription *subscription;
+    struct fetch *fetch;
+    uint32_t asked;
+};
+
+static void finish(struct pull *pull, enum outcome outcome)
+{
+    struct job *job = &pull->fetch->job;
+    google_call_free(&pull->call);
+    job->state = NULL;
+    job_finish(job, outcome);
+}
+
+static enum outcome take_messages(struct pull *pull, weir_bytes reply)
+{
+    struct subscription *subscription = pull->subscription;
+    struct fetch *fetch = pull->fetch;
+    weir_error cause;
+    if (pubsub_decode(subscription, reply, fetch, &cause) != WEIR_OK) {
+        error_format(&fetch->job.error, cause.status == WEIR_NO_MEMORY ? WEIR_NO_MEMORY : WEIR_IO,
+                     "cannot read what was pulled from %s: %s", subscription->name, cause.message);
+        return OUTCOME_AGAIN;
+    }
+    if (fetch->parcel.count > 0) { /* quick to rise and slow to fall */
+        size_t size = reply.size / fetch->parcel.count;
+        subscription->usual_size = MAX(size, (subscription->usual_size + size) / 2);
+    }
+    return OUTCOME_DONE;
+}
+
+static void on_reply(struct google_call *call, const struct google_reply *reply)
+{
+    struct pull *pull = CONTAINER_OF(call, struct pull, call);
+    struct subscription *subscription = pull->subscription;
+    if (reply->result == GOOGLE_OK) {
+        finish(pull, take_messages(pull, reply->body));
+        return;
+    }
+    if (reply->result == GOOGLE_DEADLINE) {
+        finish(pull, OUTCOME_DONE);
+        return;
+    }
+    /* The same messages will come again, and must not meet the same end. */
+    if (reply->fault == HTTP_TOO_LARGE) {
+        subscription->usual_size = 4 * reply->body.size / pull->asked;
+    } else if (reply->fault == HTTP_TIMED_OUT) {
+        subscription->grace = SLOW_GRACE;
+    }
+    pubsub_explain(subscription, "pull from", reply, &pull->fetch->job.error);
+    finish(pull, reply->result == GOOGLE_TRANSIENT ? OUTCOME_AGAIN : OUTCOME_FATAL);
+}
+
+/* Pull takes no limit of bytes, so the count stands in for one. */
+static uint32_t count_for(const struct subscription *subscription, const struct fetch *fetch)
+{
+    size_t room = MIN(fetch->most_bytes, MOST_PULLED_BYTES);
+    size_t fitting = subscription->usual_size > 0 ? room / subscription->usual_size : fetch->most;
+    return (uint32_t)MAX(MIN(fitting, fetch->most), 1);
+}
+
+void pubsub_fetch(struct source *source, struct fetch *fetch)
+{
+    struct subscription *subscription = subscription_of(source);
+    struct pull *pull = google_call_new(subscription->client, sizeof *pull);
+    if (!pull) {
+        error_no_memory(&fetch->job.error);
+        job_finish(&fetch->job, OUTCOME_AGAIN);
+        return;
+    }
+    pull->subscription = subscription;
+    pull->fetch = fetch;
+    pull->asked = count_for(subscription, fetch);
+    fetch->job.state = pull;
+
+    /* The service ends the wait, since it may still give messages to a pull that we abandon. It is
+     * never told to return at once, which it would do even with a backlog. */
+    struct google_call *call = &pull->call;
+    buffer_format(&call->body, "{\"maxMessages\":%u}", pull->asked);
+    call->url = subscription->pull_url;
+    call->server_timeout = MAX(fetch->wait, WEIR_SECONDS(1));
+    call->timeout = time_after(call->server_timeout, subscription->grace);
+    call->done = on_reply;
+    google_send(call);
+}
+
+void pubsub_cancel(struct source *source, struct fetch *fetch)
+{
+    (void)source;
+    if (fetch->job.state) {
+        finish(fetch->job.state, OUTCOME_DONE);
+    }
+}
