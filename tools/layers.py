@@ -9,7 +9,7 @@ from pathlib import Path
 ADAPTER = {"client", "port", "io", "base"}
 
 # What each folder of src/ may include, besides itself and the public headers.
-ARROWS = {
+ARROWS: dict[str, set[str]] = {
     "base": set(),
     "io": {"base"},
     "port": {"base"},
