@@ -1,0 +1,170 @@
+/* The commands that take no message. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <weir/admin.h>
+
+#include "commands.h"
+#include "log.h"
+#include "roster.h"
+
+enum exit_status command_check(struct roster *roster, const struct arguments *arguments)
+{
+    weir_error error;
+    if (roster_check(roster, &error) != WEIR_OK) {
+        return log_wrong_options(NULL, &error);
+    }
+    enum exit_status result = EXIT_DONE;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct member *member = &roster->members[i];
+        if (arguments->flags[FLAG_OFFLINE]) {
+            log_say(WEIR_LOG_INFO, member->label, "the options are valid");
+        } else if (weir_config_probe(member->config, &error) == WEIR_OK) {
+            log_say(WEIR_LOG_INFO, member->label,
+                    "the options are valid, and each connection works");
+        } else {
+            result = log_failure(member->label, &error);
+        }
+    }
+    return result;
+}
+
+static void print_fact(const char *title, const char *text)
+{
+    struct line line = {0};
+    line_add_printable(&line, text);
+    printf("%-14s%s\n", title, line.text);
+}
+
+static void print_status(json_object *status)
+{
+    print_fact("name", record_text(status, "name", "-"));
+    print_fact("store", record_text(status, "store", "none"));
+    print_fact("dead letters", record_text(status, "dead_letters", "0"));
+    if (record_get(status, "blocker")) {
+        print_fact("blocked by", record_text(status, "blocker", ""));
+    }
+    json_object *segments = record_get(status, "segments");
+    for (size_t i = 0; segments && i < json_object_array_length(segments); i++) {
+        json_object *segment = json_object_array_get_idx(segments, i);
+        struct line owner = {0};
+        line_add_printable(&owner, record_text(segment, "owner", "-"));
+        if (i == 0) {
+            printf("\n%7s %6s %14s %12s  %s\n", "segment", "mask", "position", "lag", "owner");
+        }
+        printf("%7s %6s %14s %12s  %s\n", record_text(segment, "id", "-"),
+               record_text(segment, "mask", "-"), record_text(segment, "position", "-"),
+               record_text(segment, "lag", "-"), owner.text);
+    }
+}
+
+static weir_status show_status(const struct member *member, bool as_json, weir_error *error)
+{
+    char *json;
+    weir_status status = weir_admin_status(member->config, &json, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    json_object *parsed = as_json ? NULL : json_tokener_parse(json);
+    if (as_json) {
+        puts(json);
+    } else if (parsed) {
+        print_status(parsed);
+    } else {
+        status = fail(error, WEIR_NO_MEMORY, "out of memory");
+    }
+    json_object_put(parsed);
+    free(json);
+    return status;
+}
+
+enum exit_status command_status(struct roster *roster, const struct arguments *arguments)
+{
+    bool as_json = arguments->flags[FLAG_JSON] != NULL;
+    enum exit_status result = EXIT_DONE;
+    for (size_t i = 0; i < roster->count; i++) {
+        weir_error error;
+        if (i > 0 && !as_json) {
+            putchar('\n');
+        }
+        if (show_status(&roster->members[i], as_json, &error) != WEIR_OK) {
+            result = log_failure(roster->members[i].label, &error);
+        }
+    }
+    return result;
+}
+
+static bool print_letter(const char *json, void *user)
+{
+    (void)user;
+    return puts(json) >= 0;
+}
+
+enum exit_status command_dead_list(struct roster *roster, const struct arguments *arguments)
+{
+    weir_error error;
+    weir_status status =
+        weir_admin_list_dead(roster->members[0].config, arguments->flags[FLAG_ID],
+                             arguments->flags[FLAG_OF_KEY], print_letter, NULL, &error);
+    return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
+}
+
+enum exit_status command_dead_drop(struct roster *roster, const struct arguments *arguments)
+{
+    const char *id = arguments->flags[FLAG_ID];
+    const char *key = arguments->flags[FLAG_OF_KEY];
+    weir_error error;
+    if (!arguments->flags[FLAG_ALL] == !(id || key)) {
+        fail(&error, WEIR_INVALID,
+             "dead drop deletes for good: say which with --id or --of-key, or else give --all");
+        return log_wrong_options(NULL, &error);
+    }
+    uint64_t dropped = 0;
+    if (weir_admin_drop_dead(roster->members[0].config, id, key, &dropped, &error) != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    log_say(WEIR_LOG_INFO, NULL, "dropped %" PRIu64 " dead letter%s", dropped,
+            dropped == 1 ? "" : "s");
+    return EXIT_DONE;
+}
+
+enum exit_status command_reset(struct roster *roster, const struct arguments *arguments)
+{
+    const char *target = arguments->flags[FLAG_TO] ? arguments->flags[FLAG_TO] : "start";
+    weir_error error;
+    if (weir_admin_reset(roster->members[0].config, target, &error) != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    log_say(WEIR_LOG_INFO, NULL, "moved to %s", target);
+    return EXIT_DONE;
+}
+
+typedef weir_status segment_change(const weir_config *config, uint32_t segment, weir_error *error);
+
+static enum exit_status change_segment(struct roster *roster, const char *text,
+                                       segment_change *change, const char *done)
+{
+    weir_error error;
+    size_t digits = strspn(text, "0123456789");
+    if (digits == 0 || digits > 9 || text[digits]) {
+        fail(&error, WEIR_INVALID,
+             "a segment is a number, which comes before the file: `weir status` lists them");
+        return log_wrong_options(NULL, &error);
+    }
+    if (change(roster->members[0].config, (uint32_t)strtoul(text, NULL, 10), &error) != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    log_say(WEIR_LOG_INFO, NULL, "%s segment %s", done, text);
+    return EXIT_DONE;
+}
+
+enum exit_status command_split(struct roster *roster, const struct arguments *arguments)
+{
+    return change_segment(roster, arguments->operand, weir_admin_split, "split");
+}
+
+enum exit_status command_merge(struct roster *roster, const struct arguments *arguments)
+{
+    return change_segment(roster, arguments->operand, weir_admin_merge, "merged");
+}

@@ -1,0 +1,15 @@
+/* The monotonic clock. */
+#ifndef WEIR_CLI_CLOCK_H
+#define WEIR_CLI_CLOCK_H
+
+#include <time.h>
+#include <weir/types.h>
+
+static inline weir_time clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return WEIR_SECONDS(now.tv_sec) + now.tv_nsec;
+}
+
+#endif

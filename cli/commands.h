@@ -1,0 +1,18 @@
+/* What each command does. Each reports its own errors. */
+#ifndef WEIR_CLI_COMMANDS_H
+#define WEIR_CLI_COMMANDS_H
+
+#include "arguments.h"
+
+typedef enum exit_status command_function(struct roster *roster, const struct arguments *arguments);
+
+/* run.c */
+command_function command_run, command_dead_retry;
+/* admin.c */
+command_function command_check, command_status, command_dead_list, command_dead_drop, command_reset,
+    command_split, command_merge;
+
+/* help.c */
+void print_help(void);
+
+#endif

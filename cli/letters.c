@@ -1,0 +1,124 @@
+#include "letters.h"
+
+#include <stdlib.h>
+#include <weir/admin.h>
+
+#include "clock.h"
+#include "events.h"
+
+#define MOST_LETTERS 20
+#define FRESH_TIME WEIR_SECONDS(2)
+
+struct letters {
+    const struct roster *roster;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool wanted, stopping;
+    weir_time fresh_until;
+    json_object *readings[];
+};
+
+static bool add_letter(const char *json, void *reading)
+{
+    static const char *const shown[] = {"id", "key", "error", "attempts", "failed_at"};
+    json_object *oldest = record_get(reading, "oldest");
+    if (json_object_array_length(oldest) == MOST_LETTERS) {
+        record_put(reading, "more", json_object_new_boolean(true));
+        return false;
+    }
+    json_object *letter = json_tokener_parse(json);
+    json_object *row = record_append(oldest, json_object_new_object());
+    for (size_t i = 0; i < COUNT_OF(shown); i++) {
+        record_copy(row, shown[i], letter);
+    }
+    json_object_put(letter);
+    return true;
+}
+
+static json_object *read_letters(const struct member *member)
+{
+    json_object *reading = json_object_new_object();
+    record_put(reading, "more", json_object_new_boolean(false));
+    if (!record_put(reading, "oldest", json_object_new_array()) ||
+        weir_admin_list_dead(member->config, NULL, NULL, add_letter, reading, NULL) != WEIR_OK) {
+        json_object_put(reading);
+        return NULL;
+    }
+    return reading;
+}
+
+static void *keep_reading(void *argument)
+{
+    struct letters *letters = argument;
+    pthread_mutex_lock(&letters->lock);
+    while (!letters->stopping) {
+        if (!letters->wanted) {
+            pthread_cond_wait(&letters->changed, &letters->lock);
+            continue;
+        }
+        for (size_t i = 0; i < letters->roster->count && !letters->stopping; i++) {
+            pthread_mutex_unlock(&letters->lock);
+            json_object *reading = read_letters(&letters->roster->members[i]);
+            pthread_mutex_lock(&letters->lock);
+            json_object_put(letters->readings[i]);
+            letters->readings[i] = reading;
+        }
+        letters->wanted = false;
+        letters->fresh_until = clock_now() + FRESH_TIME;
+    }
+    pthread_mutex_unlock(&letters->lock);
+    return NULL;
+}
+
+weir_status letters_start(struct letters **letters, const struct roster *roster, weir_error *error)
+{
+    struct letters *made = calloc(1, sizeof *made + roster->count * sizeof(json_object *));
+    *letters = made;
+    if (!made) {
+        return fail(error, WEIR_NO_MEMORY, "out of memory");
+    }
+    made->roster = roster;
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_cond_init(&made->changed, NULL);
+    weir_status status = events_start_thread(&made->thread, keep_reading, made, error);
+    made->started = status == WEIR_OK;
+    return status;
+}
+
+void letters_stop(struct letters *letters)
+{
+    if (!letters) {
+        return;
+    }
+    pthread_mutex_lock(&letters->lock);
+    letters->stopping = true;
+    pthread_cond_signal(&letters->changed);
+    pthread_mutex_unlock(&letters->lock);
+    if (letters->started) {
+        pthread_join(letters->thread, NULL);
+    }
+    for (size_t i = 0; i < letters->roster->count; i++) {
+        json_object_put(letters->readings[i]);
+    }
+    pthread_cond_destroy(&letters->changed);
+    pthread_mutex_destroy(&letters->lock);
+    free(letters);
+}
+
+json_object *letters_of(struct letters *letters, size_t member)
+{
+    json_object *copy = NULL;
+    pthread_mutex_lock(&letters->lock);
+    if (letters->readings[member]) {
+        json_object_deep_copy(letters->readings[member], &copy, NULL);
+    }
+    if (clock_now() >= letters->fresh_until) {
+        letters->wanted = true;
+        pthread_cond_signal(&letters->changed);
+    }
+    pthread_mutex_unlock(&letters->lock);
+    return copy;
+}

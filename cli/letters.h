@@ -1,0 +1,20 @@
+/* The oldest dead letters of each consumer, without their bodies, for /status. A thread of its own
+ * reads the store, and only while someone is looking, so a store that hangs stalls no request. */
+#ifndef WEIR_CLI_LETTERS_H
+#define WEIR_CLI_LETTERS_H
+
+#include "record.h"
+#include "roster.h"
+
+struct letters;
+
+/* They must be stopped whatever this returns. */
+weir_status letters_start(struct letters **letters, const struct roster *roster, weir_error *error);
+/* Takes NULL. */
+void letters_stop(struct letters *letters);
+
+/* What was last read for that member, which the caller owns: {"oldest": [...], "more": false}.
+ * NULL if it has no store, or that has not answered yet. Asks for a fresh reading. */
+json_object *letters_of(struct letters *letters, size_t member);
+
+#endif

@@ -1,0 +1,98 @@
+/* The weir program. It knows the library only through its public headers. */
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "log.h"
+#include "roster.h"
+
+#define CHOOSES_LETTERS (1U << FLAG_ID | 1U << FLAG_OF_KEY)
+
+const struct command commands[] = {
+    {"run", NULL, "Consume, until the input ends or a signal says stop.", 0, false, command_run},
+    {"check", NULL, "Validate the options, then try each connection. It takes no message.",
+     1U << FLAG_OFFLINE, false, command_check},
+    {"status", NULL, "Show segments, positions, lag, owners and the count of dead letters.",
+     1U << FLAG_JSON, false, command_status},
+    {"dead list", NULL, "Print the dead letters, oldest first, as a JSON object a line.",
+     CHOOSES_LETTERS, true, command_dead_list},
+    {"dead retry", NULL, "Deliver dead letters again, each key's in order.",
+     CHOOSES_LETTERS | 1U << FLAG_ALL, true, command_dead_retry},
+    {"dead drop", NULL, "Delete dead letters for good.", CHOOSES_LETTERS | 1U << FLAG_ALL, true,
+     command_dead_drop},
+    {"reset", NULL, "Move a stopped consumer. Messages that come again are flagged as replayed.",
+     1U << FLAG_TO, true, command_reset},
+    {"split", "SEGMENT", "Halve a segment of a table, also while consumers run.", 0, true,
+     command_split},
+    {"merge", "SEGMENT", "Join a segment with its other half, also while consumers run.", 0, true,
+     command_merge},
+    {0},
+};
+
+const weir_option command_flags[FLAG_COUNT] = {
+    [FLAG_OFFLINE] = {"offline", .help = "Try no connection."},
+    [FLAG_JSON] = {"json", .help = "Print a JSON object for each consumer."},
+    [FLAG_TO] = {"to", .value = "start|end|POSITION", .initial = "start", .help = "Where to."},
+    [FLAG_ID] = {"id", .value = "ID", .help = "Only the dead letter of this message."},
+    [FLAG_OF_KEY] = {"of-key", .value = "KEY", .help = "Only the dead letters of this key."},
+    [FLAG_ALL] = {"all", .help = "Every dead letter."},
+};
+
+static void prepare_process(void)
+{
+    /* Were one of these closed, the store could be opened as it, and a log line written into it.
+     * Opened the wrong way round, each still fails when it is used. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0) {
+            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+        }
+    }
+    /* A closed pipe or a file at its limit is an error to report, and no reason to die. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    setlocale(LC_CTYPE, "C.UTF-8");
+}
+
+static enum exit_status perform(const struct arguments *arguments)
+{
+    if (arguments->help) {
+        print_help();
+        return EXIT_DONE;
+    }
+    if (arguments->version) {
+        printf("weir %s\n", weir_version());
+        return EXIT_DONE;
+    }
+    struct roster roster;
+    weir_error error;
+    weir_status status = roster_load(&roster, arguments, &error);
+    log_configure(status == WEIR_OK ? roster.members[0].config : roster.overrides);
+    enum exit_status result = status == WEIR_OK ? arguments->command->perform(&roster, arguments)
+                                                : log_wrong_options(NULL, &error);
+    log_flush(true);
+    roster_free(&roster);
+    return result;
+}
+
+int main(int argc, char **argv)
+{
+    prepare_process();
+    struct arguments arguments;
+    weir_error error;
+    enum exit_status result = arguments_parse(&arguments, argc, argv, &error) == WEIR_OK
+                                  ? perform(&arguments)
+                                  : log_wrong_options(NULL, &error);
+    arguments_free(&arguments);
+
+    /* A reader that has seen enough, such as head, is no failure. */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
+        log_say(WEIR_LOG_ERROR, NULL, "cannot write to standard output: %s", strerror(errno));
+        result = EXIT_FAILED;
+    }
+    return (int)result;
+}

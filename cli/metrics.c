@@ -1,0 +1,157 @@
+/* /metrics, in Prometheus's text format. No label's value comes from a message. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "figures.h"
+#include "report.h"
+
+#define OPENTELEMETRY_PREFIX "messaging_"
+
+struct sample {
+    const char *consumer;
+    char system[32];
+    weir_stats stats;
+};
+
+struct scrape {
+    FILE *out;
+    struct sample *first, *end;
+};
+
+static void announce(const struct scrape *scrape, const char *metric, const char *type,
+                     const char *help)
+{
+    fprintf(scrape->out, "# HELP %s %s\n# TYPE %s %s\n", metric, help, metric, type);
+}
+
+/* Writes a series up to its last common label. OpenTelemetry's metrics need an `operation`. */
+static void open_series(FILE *out, const char *metric, const char *suffix,
+                        const struct sample *sample, const char *operation)
+{
+    fprintf(out, "%s%s{consumer=\"", metric, suffix);
+    for (const char *at = sample->consumer; *at; at++) {
+        fprintf(out, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
+    }
+    fputc('"', out);
+    if (strncmp(metric, OPENTELEMETRY_PREFIX, strlen(OPENTELEMETRY_PREFIX)) == 0) {
+        fprintf(out, ",messaging_system=\"%s\",messaging_operation_name=\"%s\"", sample->system,
+                operation);
+        fprintf(out, ",messaging_operation_type=\"%s\"", operation);
+    }
+}
+
+static void write_figure(const struct scrape *scrape, const struct figure *figure)
+{
+    announce(scrape, figure->metric, figure->total ? "counter" : "gauge", figure->help);
+    for (const struct sample *sample = scrape->first; sample < scrape->end; sample++) {
+        open_series(scrape->out, figure->metric, "", sample, "receive");
+        fprintf(scrape->out, "} %" PRIu64 "\n", figure_value(figure, &sample->stats));
+    }
+}
+
+static void write_histogram(const struct scrape *scrape, const char *metric, bool of_fetches,
+                            const char *help)
+{
+    const char *operation = of_fetches ? "receive" : "process";
+    announce(scrape, metric, "histogram", help);
+    for (const struct sample *sample = scrape->first; sample < scrape->end; sample++) {
+        const weir_latency *latency =
+            of_fetches ? &sample->stats.fetch_latency : &sample->stats.delivery_latency;
+        uint64_t count = 0;
+        for (size_t i = 0; i < WEIR_LATENCY_BUCKETS; i++) {
+            count += latency->buckets[i];
+            open_series(scrape->out, metric, "_bucket", sample, operation);
+            if (i < COUNT_OF(latency_bounds)) {
+                fprintf(scrape->out, ",le=\"%g\"} %" PRIu64 "\n", latency_bounds[i], count);
+            } else {
+                fprintf(scrape->out, ",le=\"+Inf\"} %" PRIu64 "\n", count);
+            }
+        }
+        open_series(scrape->out, metric, "_sum", sample, operation);
+        fprintf(scrape->out, "} %.6f\n", in_seconds(latency->sum));
+        open_series(scrape->out, metric, "_count", sample, operation);
+        fprintf(scrape->out, "} %" PRIu64 "\n", count);
+    }
+}
+
+static void write_held_back(const struct scrape *scrape)
+{
+    const char *metric = "weir_held_back_seconds_total";
+    announce(scrape, metric, "counter", "Time, by what kept the next message from starting.");
+    for (const struct sample *sample = scrape->first; sample < scrape->end; sample++) {
+        for (weir_hold hold = 0; weir_hold_name(hold); hold++) {
+            open_series(scrape->out, metric, "", sample, NULL);
+            fprintf(scrape->out, ",cause=\"%s\"} %.6f\n", weir_hold_name(hold),
+                    in_seconds(sample->stats.held_back[hold]));
+        }
+    }
+}
+
+static double readiness(const weir_stats *stats)
+{
+    return stats->ready;
+}
+
+static double claimed_segments(const weir_stats *stats)
+{
+    return stats->segments;
+}
+
+static double rate_limit(const weir_stats *stats)
+{
+    return stats->rate_limit;
+}
+
+/* A negative value is left out. */
+static void write_gauge(const struct scrape *scrape, const char *metric,
+                        double (*value)(const weir_stats *), const char *help)
+{
+    announce(scrape, metric, "gauge", help);
+    for (const struct sample *sample = scrape->first; sample < scrape->end; sample++) {
+        if (value(&sample->stats) >= 0) {
+            open_series(scrape->out, metric, "", sample, NULL);
+            fprintf(scrape->out, "} %.12g\n", value(&sample->stats));
+        }
+    }
+}
+
+static void write_all(const struct scrape *scrape)
+{
+    for (const struct figure *figure = figures; figure->name; figure++) {
+        write_figure(scrape, figure);
+    }
+    write_histogram(scrape, "messaging_process_duration_seconds", false,
+                    "How long deliveries take.");
+    write_histogram(scrape, "messaging_client_operation_duration_seconds", true,
+                    "How long fetches take.");
+    write_held_back(scrape);
+    write_gauge(scrape, "weir_ready", readiness,
+                "1 while it runs, and neither source nor store is failing.");
+    write_gauge(scrape, "weir_claimed_segments", claimed_segments,
+                "Segments that this process holds.");
+    write_gauge(scrape, "weir_rate_limit", rate_limit,
+                "Credits a second, set or learned. Absent if there is no limit.");
+    announce(scrape, "weir_build_info", "gauge", "Always 1.");
+    fprintf(scrape->out, "weir_build_info{version=\"%s\"} 1\n", weir_version());
+}
+
+bool report_metrics(const struct roster *roster, FILE *out)
+{
+    struct sample *samples = calloc(roster->count, sizeof *samples);
+    bool whole = samples != NULL;
+    for (size_t i = 0; whole && i < roster->count; i++) {
+        const struct member *member = &roster->members[i];
+        json_object *description = describe(member);
+        whole = description != NULL;
+        samples[i] = (struct sample){member->name.text, .stats = member_stats(member)};
+        snprintf(samples[i].system, sizeof samples[i].system, "%s",
+                 record_text(description, "system", ""));
+        json_object_put(description);
+    }
+    if (whole) {
+        write_all(&(struct scrape){out, samples, samples + roster->count});
+    }
+    free(samples);
+    return whole;
+}

@@ -1,0 +1,27 @@
+/* Building and reading JSON objects. Each function takes a NULL object. A member for which there
+ * is no memory is left out. */
+#ifndef WEIR_CLI_RECORD_H
+#define WEIR_CLI_RECORD_H
+
+#include <json-c/json.h>
+#include <stdint.h>
+
+/* Both take over `value`, and return it if it was added. */
+json_object *record_put(json_object *record, const char *name, json_object *value);
+json_object *record_append(json_object *array, json_object *value);
+
+/* NULL is null. */
+void record_put_text(json_object *record, const char *name, const char *text);
+void record_put_count(json_object *record, const char *name, uint64_t count);
+void record_put_number(json_object *record, const char *name, double number);
+void record_copy(json_object *record, const char *name, json_object *from);
+
+/* NULL for null, and if there is no such member. */
+json_object *record_get(json_object *record, const char *name);
+/* The member as text, or `otherwise`. */
+const char *record_text(json_object *record, const char *name, const char *otherwise);
+
+/* One line, which the record owns. NULL without memory. */
+const char *record_line(json_object *record);
+
+#endif

@@ -1,0 +1,280 @@
+/* Each consumer runs on a thread of its own. The main thread takes signals and shows progress. If
+ * one consumer fails the others are stopped, so that a supervisor sees it and starts them anew. */
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <weir/admin.h>
+
+#include "clock.h"
+#include "commands.h"
+#include "events.h"
+#include "log.h"
+#include "notify.h"
+#include "progress.h"
+#include "reload.h"
+#include "server.h"
+#include "terminal.h"
+
+#define FRAME_TIME WEIR_MILLIS(250)
+#define QUIET_FRAME_TIME WEIR_SECONDS(1)
+
+struct run {
+    struct roster *roster;
+    const struct arguments *arguments;
+    bool retrying; /* dead letters: beside the real consumer, so it leaves it its port */
+    struct server *server;
+    int events, relay;    /* descriptors; `relay` is -1 unless progress is shown */
+    struct meter *meters; /* one for each member, like the lines */
+    struct line *lines;
+    size_t running;
+    bool signalled, stopping, failed;
+};
+
+static bool is_a_pipe(int descriptor)
+{
+    struct stat facts;
+    return fstat(descriptor, &facts) == 0 && (S_ISFIFO(facts.st_mode) || S_ISSOCK(facts.st_mode));
+}
+
+/* Not where messages are being typed or printed, nor over whatever a pipe leads to. */
+static bool wants_progress(const struct roster *roster)
+{
+    for (size_t i = 0; i < roster->count; i++) {
+        const char *sink = member_value(&roster->members[i], "sink", 0);
+        const char *source = member_value(&roster->members[i], "source", 0);
+        bool prints = !sink || strcasecmp(sink, "stdout") == 0;
+        if ((prints && (isatty(STDOUT_FILENO) || is_a_pipe(STDOUT_FILENO))) ||
+            (same_text(source, "-") && isatty(STDIN_FILENO))) {
+            return false;
+        }
+    }
+    return !log_is_json();
+}
+
+static weir_status open_member(struct run *run, struct member *member, weir_error *error)
+{
+    const char *const *flags = run->arguments->flags;
+    weir_status status = run->retrying
+                             ? weir_consumer_open_retry(&member->consumer, member->config,
+                                                        flags[FLAG_ID], flags[FLAG_OF_KEY], error)
+                             : weir_consumer_open(&member->consumer, member->config, error);
+    if (status != WEIR_OK) {
+        member->consumer = NULL;
+    } else if (!member->label) {
+        line_add_printable(&member->name, weir_consumer_name(member->consumer));
+    }
+    return status;
+}
+
+static enum exit_status open_all(struct run *run)
+{
+    struct roster *roster = run->roster;
+    weir_error error;
+    run->meters = calloc(roster->count, sizeof *run->meters);
+    run->lines = calloc(roster->count, sizeof *run->lines);
+    weir_status status = run->meters && run->lines ? events_open(&run->events, &error)
+                                                   : fail(&error, WEIR_NO_MEMORY, "out of memory");
+    const char *address = member_value(&roster->members[0], "listen", 0);
+    if (status == WEIR_OK && address && strcasecmp(address, "off") != 0 && !run->retrying) {
+        status = server_open(&run->server, address, roster, &error);
+    }
+    if (status == WEIR_OK) {
+        status = roster_share_limits(roster, &error);
+    }
+    if (status != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    for (size_t i = 0; i < roster->count; i++) {
+        if (open_member(run, &roster->members[i], &error) != WEIR_OK) {
+            return log_failure(roster->members[i].label, &error);
+        }
+    }
+    if (run->server && server_start(run->server, &error) != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    return EXIT_DONE;
+}
+
+/* The second call brings the deadline forward. */
+static void stop_all(struct run *run)
+{
+    for (size_t i = 0; i < run->roster->count; i++) {
+        weir_consumer_stop(run->roster->members[i].consumer);
+    }
+    run->stopping = true;
+    notify("STOPPING=1");
+}
+
+static void give_up(struct run *run, const char *consumer, const weir_error *error)
+{
+    log_flush(true);
+    log_failure(consumer, error);
+    run->failed = true;
+    if (!run->stopping) {
+        stop_all(run);
+    }
+}
+
+static void *run_member(void *argument)
+{
+    struct member *member = argument;
+    member->result.status = weir_consumer_run(member->consumer, &member->result);
+    member->ended = true;
+    events_post(EVENT_ENDED);
+    return NULL;
+}
+
+static void start_all(struct run *run)
+{
+    events_defer_stop();
+    for (size_t i = 0; i < run->roster->count && !run->failed; i++) {
+        struct member *member = &run->roster->members[i];
+        weir_error error;
+        if (events_start_thread(&member->thread, run_member, member, &error) == WEIR_OK) {
+            run->running++;
+        } else {
+            give_up(run, member->label, &error);
+        }
+    }
+    if (!run->failed) {
+        notify("READY=1");
+    }
+}
+
+static void join_ended(struct run *run)
+{
+    for (size_t i = 0; i < run->roster->count; i++) {
+        struct member *member = &run->roster->members[i];
+        if (!member->ended || member->joined) {
+            continue;
+        }
+        pthread_join(member->thread, NULL);
+        member->joined = true;
+        run->running--;
+        if (member->result.status != WEIR_OK) {
+            give_up(run, member->label, &member->result);
+        }
+    }
+}
+
+static void take_event(struct run *run, enum event event)
+{
+    if (event == EVENT_STOP) {
+        bool first = !run->signalled;
+        run->signalled = true;
+        if (!first || !run->stopping) {
+            stop_all(run);
+        }
+        log_say(WEIR_LOG_INFO, NULL, "%s",
+                first ? "stopping once the running deliveries end; a second signal ends them now"
+                      : "stopping now");
+    } else if (event == EVENT_RELOAD && !run->stopping) {
+        notify("RELOADING=1\nMONOTONIC_USEC=%lld", (long long)(clock_now() / 1000));
+        reload(run->roster, run->arguments);
+        notify("READY=1");
+    }
+    join_ended(run);
+}
+
+static void show_progress(struct run *run)
+{
+    size_t count = run->roster->count;
+    size_t cells = run->relay >= 0 ? MIN(terminal_columns() / 8, 30) : 0;
+    int label_width = 0;
+    for (size_t i = 0; i < count && count > 1 && cells > 0; i++) {
+        label_width = MAX(label_width, (int)run->roster->members[i].name.size);
+    }
+    struct line all = {0};
+    for (size_t i = 0; i < count; i++) {
+        const struct member *member = &run->roster->members[i];
+        struct line *line = &run->lines[i];
+        line->size = 0;
+        if (member->label) {
+            line_add(line, "%-*s  ", label_width, member->label);
+        }
+        meter_sample(&run->meters[i], member);
+        meter_describe(&run->meters[i], cells, member->ended, line);
+        line_add(&all, "%s%s", i > 0 ? " | " : "", line->text);
+    }
+    if (run->relay >= 0) {
+        terminal_show(run->lines, count);
+    }
+    line_fit(&all, 1000);
+    notify("WATCHDOG=1\nSTATUS=%s", all.text);
+}
+
+static void supervise(struct run *run)
+{
+    weir_duration frame_time = run->relay >= 0 ? FRAME_TIME : QUIET_FRAME_TIME;
+    weir_time next_frame = clock_now() + FRAME_TIME;
+    while (run->running > 0) {
+        struct pollfd waits[] = {{run->events, POLLIN, 0}, {run->relay, POLLIN, 0}};
+        weir_duration wait = MAX(next_frame - clock_now() + WEIR_MILLIS(1), 0);
+        poll(waits, COUNT_OF(waits), (int)(wait / WEIR_MILLIS(1)));
+        if (waits[1].revents) {
+            terminal_relay();
+        }
+        take_event(run, events_next());
+        if (clock_now() >= next_frame) {
+            next_frame = clock_now() + frame_time;
+            log_flush(false);
+            if (run->relay >= 0 || notify_is_open()) {
+                show_progress(run);
+            }
+        }
+    }
+}
+
+static enum exit_status conclude(const struct run *run)
+{
+    bool rejected = false;
+    log_flush(true);
+    for (size_t i = 0; i < run->roster->count; i++) {
+        const struct member *member = &run->roster->members[i];
+        log_summary(member);
+        rejected |= member_stats(member).rejected > 0;
+    }
+    if (run->failed) {
+        return EXIT_FAILED;
+    }
+    return rejected && !run->signalled ? EXIT_REJECTED : EXIT_DONE;
+}
+
+static enum exit_status consume(struct roster *roster, const struct arguments *arguments,
+                                bool retrying)
+{
+    weir_error error;
+    if (roster_check(roster, &error) != WEIR_OK) {
+        return log_wrong_options(NULL, &error);
+    }
+    notify_open();
+    struct run run = {.roster = roster, .arguments = arguments, .retrying = retrying};
+    run.relay = wants_progress(roster) ? terminal_take() : -1;
+    enum exit_status result = open_all(&run);
+    if (result == EXIT_DONE) {
+        start_all(&run);
+        supervise(&run);
+    }
+    terminal_release();
+    if (result == EXIT_DONE) {
+        result = conclude(&run);
+    }
+    server_close(run.server);
+    notify_close();
+    free(run.meters);
+    free(run.lines);
+    return result;
+}
+
+enum exit_status command_run(struct roster *roster, const struct arguments *arguments)
+{
+    return consume(roster, arguments, false);
+}
+
+enum exit_status command_dead_retry(struct roster *roster, const struct arguments *arguments)
+{
+    return consume(roster, arguments, true);
+}

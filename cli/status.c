@@ -1,0 +1,94 @@
+/* /status: all that the live page shows. Times are in seconds. */
+#include <stdlib.h>
+
+#include "figures.h"
+#include "report.h"
+
+json_object *describe(const struct member *member)
+{
+    char *json;
+    if (weir_consumer_describe(member->consumer, &json, NULL) != WEIR_OK) {
+        return NULL;
+    }
+    json_object *description = json_tokener_parse(json);
+    free(json);
+    return description;
+}
+
+static void put_latency(json_object *record, const char *name, const weir_latency *latency)
+{
+    json_object *object = record_put(record, name, json_object_new_object());
+    record_put_number(object, "sum", in_seconds(latency->sum));
+    json_object *buckets = record_put(object, "buckets", json_object_new_array());
+    for (size_t i = 0; i < WEIR_LATENCY_BUCKETS; i++) {
+        json_object *bucket = record_append(buckets, json_object_new_object());
+        if (i < COUNT_OF(latency_bounds)) {
+            record_put_number(bucket, "up_to", latency_bounds[i]);
+        } else {
+            record_put(bucket, "up_to", NULL);
+        }
+        record_put_count(bucket, "count", latency->buckets[i]);
+    }
+}
+
+static void put_present(json_object *record, const weir_stats *stats)
+{
+    record_put(record, "ready", json_object_new_boolean(stats->ready));
+    for (const struct figure *figure = figures; figure->name; figure++) {
+        if (!figure->total) {
+            record_put_count(record, figure->name, figure_value(figure, stats));
+        }
+    }
+    if (stats->rate_limit >= 0) {
+        record_put_number(record, "rate_limit", stats->rate_limit);
+    } else {
+        record_put(record, "rate_limit", NULL);
+    }
+    if (stats->input_total > 0) {
+        record_put_number(record, "done", (double)stats->input_done / (double)stats->input_total);
+    } else {
+        record_put(record, "done", NULL);
+    }
+    struct line detail = {0};
+    line_add_printable(&detail, stats->hold_detail);
+    record_put_text(record, "hold", weir_hold_name(stats->hold));
+    record_put_text(record, "hold_detail", detail.text);
+}
+
+static void put_consumer(json_object *record, const struct member *member)
+{
+    weir_stats stats = member_stats(member);
+    json_object *description = describe(member);
+    record_put_text(record, "name", member->name.text);
+    record_copy(record, "system", description);
+    record_put(record, "ended", json_object_new_boolean(member->ended));
+    put_present(record, &stats);
+    figures_put_totals(record, &stats);
+    put_latency(record, "delivery_latency", &stats.delivery_latency);
+    put_latency(record, "fetch_latency", &stats.fetch_latency);
+    record_copy(record, "segments", description);
+    record_copy(record, "keys", description);
+    json_object_put(description);
+}
+
+bool report_status(const struct roster *roster, struct letters *letters, FILE *out)
+{
+    json_object *status = json_object_new_object();
+    record_put_text(status, "version", weir_version());
+    json_object *consumers = record_put(status, "consumers", json_object_new_array());
+    for (size_t i = 0; i < roster->count; i++) {
+        json_object *record = record_append(consumers, json_object_new_object());
+        put_consumer(record, &roster->members[i]);
+        record_put(record, "dead_letters", letters_of(letters, i));
+    }
+    json_object *advice = record_put(status, "advice", json_object_new_object());
+    for (weir_hold hold = 0; weir_hold_name(hold); hold++) {
+        record_put_text(advice, weir_hold_name(hold), weir_hold_advice(hold));
+    }
+    const char *line = record_line(status);
+    if (line) {
+        fprintf(out, "%s\n", line);
+    }
+    json_object_put(status);
+    return line != NULL;
+}
