@@ -1,0 +1,167 @@
+/* The file source: its address, and a reader on a thread of its own. */
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "io/workers.h"
+#include "source/file/place.h"
+#include "source/file/reader.h"
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+struct file {
+    struct source source;
+    struct reader reader;
+    struct workers *workers;
+    struct task task;
+    struct fetch *fetch; /* the open one */
+    enum outcome outcome;
+    bool closing;
+};
+
+static void read_on_worker(struct task *task)
+{
+    struct file *file = CONTAINER_OF(task, struct file, task);
+    file->outcome = reader_fetch(&file->reader, file->fetch);
+}
+
+static void finish_fetch(struct task *task)
+{
+    struct file *file = CONTAINER_OF(task, struct file, task);
+    if (!file->closing) {
+        /* The fetch of a silent pipe has done the waiting already. */
+        file->source.stirred |= file->reader.lines.piped && file->outcome == OUTCOME_DONE;
+        job_finish(&file->fetch->job, file->outcome);
+    }
+}
+
+static void file_fetch(struct source *source, struct fetch *fetch)
+{
+    struct file *file = CONTAINER_OF(source, struct file, source);
+    file->fetch = fetch;
+    workers_submit(file->workers, &file->task);
+}
+
+static weir_status file_locate(struct source *source, uint32_t segment, const char *target,
+                               const struct position *current, struct position *found,
+                               weir_error *error)
+{
+    (void)segment;
+    struct file *file = CONTAINER_OF(source, struct file, source);
+    return reader_locate(&file->reader, target, current, found, error);
+}
+
+static uint64_t file_measure(const struct position *position)
+{
+    return position->detail[PLACE_OFFSET];
+}
+
+static void file_close(struct source *source)
+{
+    struct file *file = CONTAINER_OF(source, struct file, source);
+    file->closing = true;
+    workers_free(file->workers);
+    reader_close(&file->reader);
+    free(file);
+}
+
+/* Whatever has no scheme is a path. */
+static bool file_matches(const char *address)
+{
+    bool has_scheme =
+        strspn(address, LETTERS) > 0 && address[strspn(address, LETTERS "0123456789+")] == ':';
+    return !has_scheme || after_prefix(address, "file:");
+}
+
+/* NULL for standard input. */
+static const char *path_of(const char *address)
+{
+    const char *path = after_prefix(address, "file://");
+    path = path ? path : after_prefix(address, "file:");
+    path = path ? path : address;
+    return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdin") == 0 ? NULL : path;
+}
+
+static void add_steps(struct buffer *name, const char *path)
+{
+    for (weir_bytes rest = bytes_of(path); rest.data;) {
+        weir_bytes step = bytes_cut(&rest, '/');
+        if (bytes_is(step, "..")) {
+            while (name->size > 0 && name->data[--name->size] != '/') {
+            }
+        } else if (step.size > 0 && !bytes_is(step, ".")) {
+            buffer_add_char(name, '/');
+            buffer_add(name, step);
+        }
+    }
+}
+
+/* The absolute path, so that every spelling of it has the same progress. Links are not resolved:
+ * one that is pointed at each new file is a kind of rotation. */
+static weir_status derive_name(const char *path, struct arena *arena, const char **name,
+                               weir_error *error)
+{
+    char folder[PATH_MAX] = "";
+    if (path[0] != '/' && !getcwd(folder, sizeof folder)) {
+        return error_system(error, errno, "cannot tell which directory %s is in", path);
+    }
+    struct buffer steps = {0};
+    add_steps(&steps, folder);
+    add_steps(&steps, path);
+    weir_bytes absolute = buffer_bytes(&steps);
+    *name = steps.failed ? NULL
+                         : arena_format(arena, "file:%.*s", (int)absolute.size, absolute.data).data;
+    buffer_free(&steps);
+    return *name ? WEIR_OK : error_no_memory(error);
+}
+
+static weir_status file_describe(const struct settings *settings, struct arena *arena,
+                                 struct source_traits *traits, weir_error *error)
+{
+    const char *path = path_of(settings->source);
+    if (path && !*path) {
+        return error_set(error, WEIR_INVALID,
+                         "source: the path is empty: name a file, or - for standard input");
+    }
+    bool piped = !path || after_prefix(path, "/dev/fd/");
+    *traits = (struct source_traits){.shape = SHAPE_SINGLE,
+                                     .name = "stdin",
+                                     .default_store = piped ? NULL : "sqlite:weir.db",
+                                     .batch = 1000,
+                                     .fetch_size = 10000,
+                                     .fetches = 1,
+                                     .poll_period = WEIR_MILLIS(100),
+                                     .ends = !path || !settings->follow,
+                                     .unrepeatable = piped,
+                                     .json = settings->format == FORMAT_JSONL,
+                                     .ordered = true};
+    return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
+}
+
+static weir_status file_open(struct source **source, const struct host *host,
+                             const struct source_traits *traits, weir_error *error)
+{
+    static const struct source_ops ops = {
+        .fetch = file_fetch, .locate = file_locate, .measure = file_measure, .close = file_close};
+    struct file *file = malloc(sizeof *file);
+    if (!file) {
+        return error_no_memory(error);
+    }
+    *file = (struct file){.source = {.ops = &ops, .traits = *traits},
+                          .task = {.run = read_on_worker, .done = finish_fetch}};
+    weir_status status = reader_open(&file->reader, host, path_of(host->settings->source), error);
+    if (status == WEIR_OK) {
+        status = workers_new(&file->workers, host->loop, 1, error);
+    }
+    if (status != WEIR_OK) {
+        file_close(&file->source);
+        return status;
+    }
+    file->source.traits.unrepeatable = file->reader.lines.piped;
+    *source = &file->source;
+    return WEIR_OK;
+}
+
+const struct source_kind file_source = {file_matches, file_describe, file_open};

@@ -1,0 +1,37 @@
+/* Reads a file or a pipe as messages, from any position. It blocks, and one thread at a time may
+ * use it. */
+#ifndef WEIR_SOURCE_FILE_READER_H
+#define WEIR_SOURCE_FILE_READER_H
+
+#include "port/source.h"
+#include "source/file/lines.h"
+#include "source/file/rotation.h"
+
+struct reader {
+    const struct settings *settings;
+    const struct logger *logger;
+    const char *path; /* NULL for standard input */
+    const char *name; /* for messages */
+    bool follow;
+    struct lines lines;
+    struct successors successors;
+
+    bool placed;            /* the next line of `lines` is the one after `cursor` */
+    struct position cursor; /* ahead of `given` by blank lines, or at a new generation's start */
+    struct position given;  /* where the last fetch ended */
+    bool vetted;            /* the head of this generation is known not to be another format */
+    weir_time doubted_at;   /* when a head that could not be judged yet was first seen */
+    weir_time stirred_at;   /* when the file last grew, or was still the one that the path names */
+};
+
+/* Refuses a file in the wrong format. The reader must be closed whatever this returns. */
+weir_status reader_open(struct reader *reader, const struct host *host, const char *path,
+                        weir_error *error);
+/* Fills in the results, or the job's error. */
+enum outcome reader_fetch(struct reader *reader, struct fetch *fetch);
+/* As source_ops.locate. */
+weir_status reader_locate(struct reader *reader, const char *target, const struct position *current,
+                          struct position *found, weir_error *error);
+void reader_close(struct reader *reader);
+
+#endif
