@@ -1,0 +1,331 @@
+/* The pipe: sink: long-lived workers, each with one message at a time.
+ *
+ * We keep the reading end of each worker's input open too. So a write never raises SIGPIPE, and we
+ * can tell whether a worker has read its message: one that has not can neither answer for it nor
+ * have died of it. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "sink/command/protocol.h"
+#include "sink/command/shell.h"
+
+#define SCHEME "pipe:"
+#define TIME_TO_LEAVE WEIR_SECONDS(5) /* for a worker whose input has ended */
+#define LARGEST_KEPT_REQUEST (256 * KIB)
+#define OUT_OF_TURN "a worker wrote out of turn: it must answer each message with one line"
+
+enum { READ_END, WRITE_END };
+
+struct pipe {
+    struct sink sink;
+    struct shell shell;
+    const struct logger *logger;
+    struct list idle, engaged;
+};
+
+struct worker {
+    struct child child;
+    struct pipe *pipe;
+    struct link link; /* in neither list once it is dismissed */
+    int input[2], output[2];
+    uv_poll_t writable, readable;
+    unsigned handles; /* of those two, how many are open */
+    bool seasoned;    /* it has answered before */
+
+    struct delivery *delivery; /* NULL while it is idle */
+    struct buffer request;
+    size_t sent;
+    char answer[LONGEST_ANSWER];
+    size_t answer_size;
+};
+
+static void close_end(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
+}
+
+static void free_worker(struct worker *worker)
+{
+    for (int end = READ_END; end <= WRITE_END; end++) {
+        close_end(&worker->input[end]);
+        close_end(&worker->output[end]);
+    }
+    buffer_free(&worker->request);
+    free(worker);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct worker *worker = handle->data;
+    if (--worker->handles == 0) {
+        free_worker(worker);
+    }
+}
+
+static void discard(struct worker *worker)
+{
+    if (worker->handles == 0) {
+        free_worker(worker);
+        return;
+    }
+    uv_close((uv_handle_t *)&worker->readable, on_closed);
+    if (worker->handles == 2) {
+        uv_close((uv_handle_t *)&worker->writable, on_closed);
+    }
+}
+
+/* Ends its input, and hears no more from it. */
+static void dismiss(struct worker *worker)
+{
+    list_remove(&worker->link);
+    uv_poll_stop(&worker->readable);
+    uv_poll_stop(&worker->writable);
+    close_end(&worker->input[WRITE_END]);
+}
+
+static size_t unread(const struct worker *worker)
+{
+    int size = 0;
+    ioctl(worker->input[READ_END], FIONREAD, &size);
+    return worker->request.size - worker->sent + (size_t)size;
+}
+
+static void finish(struct worker *worker, enum outcome outcome)
+{
+    worker->delivery->job.state = NULL;
+    job_finish(&worker->delivery->job, outcome);
+    worker->delivery = NULL;
+    if (worker->request.capacity > LARGEST_KEPT_REQUEST) {
+        buffer_free(&worker->request);
+    }
+}
+
+/* Its message keeps its turn until the worker is gone, since it may be working on it. */
+static void distrust(struct worker *worker)
+{
+    dismiss(worker);
+    child_end(&worker->child, SIGTERM);
+}
+
+static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
+{
+    weir_message *message = worker->delivery ? worker->delivery->messages[0] : NULL;
+    /* A streaming parser may leave the line feed for later. */
+    if (!message || unread(worker) > 1) {
+        log_warning(worker->pipe->logger, OUT_OF_TURN ", and wrote \"%.*s\"", BYTES_ARG(line));
+        distrust(worker);
+        return;
+    }
+    if (!protocol_read_answer(line, message)) {
+        distrust(worker);
+        return;
+    }
+    if (bytes_trim(rest).size > 0) {
+        message->verdict = WEIR_RETRY;
+        weir_message_set_reason(message, OUT_OF_TURN);
+        distrust(worker);
+        return;
+    }
+    worker->seasoned = worker->pipe->shell.proven = true;
+    finish(worker, OUTCOME_DONE);
+    list_remove(&worker->link);
+    list_prepend(&worker->pipe->idle, &worker->link);
+}
+
+static void listen_to(struct worker *worker)
+{
+    ssize_t size = read(worker->output[READ_END], worker->answer + worker->answer_size,
+                        sizeof worker->answer - worker->answer_size);
+    if (size <= 0) {
+        if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
+            dismiss(worker);
+            child_end(&worker->child, 0);
+        }
+        return;
+    }
+    worker->answer_size += (size_t)size;
+    weir_bytes rest = {worker->answer, worker->answer_size};
+    weir_bytes line;
+    do {
+        line = bytes_cut(&rest, '\n');
+    } while (rest.data && bytes_trim(line).size == 0);
+    if (rest.data || (!worker->delivery && bytes_trim(line).size > 0)) {
+        worker->answer_size = 0;
+        hear_answer(worker, line, rest);
+    } else if (line.size == sizeof worker->answer) {
+        hear_answer(worker, bytes_of("(a line of more than 4 KiB)"), rest);
+    } else {
+        memmove(worker->answer, line.data, line.size);
+        worker->answer_size = line.size;
+    }
+}
+
+static void on_readable(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    listen_to(poll->data);
+}
+
+static void on_writable(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    struct worker *worker = poll->data;
+    ssize_t size = write(worker->input[WRITE_END], worker->request.data + worker->sent,
+                         worker->request.size - worker->sent);
+    worker->sent += (size_t)MAX(size, 0);
+    bool more = worker->sent < worker->request.size;
+    if (more != (uv_is_active((uv_handle_t *)poll) != 0)) {
+        uv_poll_start(poll, more ? UV_WRITABLE : 0, on_writable);
+    }
+}
+
+/* A message that the worker never read is not to blame, nor was it tried if the worker had simply
+ * served its time. */
+static enum outcome judge_unanswered(const struct worker *worker)
+{
+    weir_message *message = worker->delivery->messages[0];
+    if (message->verdict != 0) {
+        return OUTCOME_DONE;
+    }
+    if (unread(worker) < worker->request.size || weir_message_cancelled(message)) {
+        return child_blame(&worker->child, worker->delivery, WEIR_RETRY);
+    }
+    if (worker->seasoned) {
+        return OUTCOME_DONE;
+    }
+    message->down = true;
+    return child_blame(&worker->child, worker->delivery, WEIR_BUSY);
+}
+
+static void on_exit_of(struct child *child)
+{
+    struct worker *worker = CONTAINER_OF(child, struct worker, child);
+    if (worker->link.list) {
+        listen_to(worker); /* it may have answered, and then left */
+    }
+    dismiss(worker);
+    if (worker->delivery && !child->shell->closing) {
+        finish(worker, judge_unanswered(worker));
+    }
+    discard(worker);
+}
+
+static int watch(struct worker *worker, uv_poll_t *poll, int fd)
+{
+    int code = -uv_poll_init(worker->pipe->shell.timer->loop, poll, fd);
+    poll->data = worker;
+    worker->handles += code == 0;
+    return code;
+}
+
+/* Adds an idle worker. Returns 0 or an errno. */
+static int hire(struct pipe *pipe)
+{
+    struct worker *worker = malloc(sizeof *worker);
+    if (!worker) {
+        return ENOMEM;
+    }
+    *worker = (struct worker){
+        .child = {.exited = on_exit_of}, .pipe = pipe, .input = {-1, -1}, .output = {-1, -1}};
+    bool piped = pipe2(worker->input, O_CLOEXEC) == 0 && pipe2(worker->output, O_CLOEXEC) == 0;
+    int code = piped ? watch(worker, &worker->readable, worker->output[READ_END]) : errno;
+    if (code == 0) {
+        code = watch(worker, &worker->writable, worker->input[WRITE_END]);
+    }
+    if (code == 0) {
+        code = shell_start(&pipe->shell, &worker->child, worker->input[READ_END],
+                           worker->output[WRITE_END], environ);
+    }
+    if (code != 0) {
+        discard(worker);
+        return code;
+    }
+    close_end(&worker->output[WRITE_END]);
+    uv_poll_start(&worker->readable, UV_READABLE, on_readable);
+    list_append(&pipe->idle, &worker->link);
+    return 0;
+}
+
+static void pipe_deliver(struct sink *sink, struct delivery *delivery)
+{
+    struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
+    int code = pipe->idle.first ? 0 : hire(pipe);
+    struct worker *worker = LIST_FIRST_OF(&pipe->idle, struct worker, link);
+    if (!worker) {
+        shell_postpone(delivery, code);
+        return;
+    }
+    buffer_clear(&worker->request);
+    protocol_write_request(&worker->request, delivery->messages[0]);
+    if (worker->request.failed) {
+        shell_postpone(delivery, ENOMEM);
+        return;
+    }
+    list_move(&pipe->engaged, &worker->link);
+    worker->delivery = delivery;
+    worker->sent = 0;
+    delivery->job.state = worker;
+    on_writable(&worker->writable, 0, UV_WRITABLE);
+}
+
+static void pipe_cancel(struct sink *sink, struct delivery *delivery)
+{
+    (void)sink;
+    if (delivery->job.state) {
+        distrust(delivery->job.state);
+    }
+}
+
+static void pipe_close(struct sink *sink)
+{
+    struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
+    LIST_EACH (worker, &pipe->engaged, struct worker, link) {
+        distrust(worker);
+    }
+    LIST_EACH (worker, &pipe->idle, struct worker, link) {
+        dismiss(worker);
+    }
+    shell_close(&pipe->shell, TIME_TO_LEAVE);
+    free(pipe);
+}
+
+static bool pipe_matches(const struct settings *settings)
+{
+    return settings->sink && after_prefix(settings->sink, SCHEME);
+}
+
+static weir_status pipe_describe(const struct settings *settings, struct sink_traits *traits,
+                                 weir_error *error)
+{
+    return shell_describe(settings, SCHEME, traits, error);
+}
+
+static weir_status pipe_open(struct sink **sink, const struct host *host,
+                             const struct sink_traits *traits, weir_error *error)
+{
+    static const struct sink_ops ops = {pipe_deliver, pipe_cancel, pipe_close};
+    struct pipe *pipe = malloc(sizeof *pipe);
+    if (!pipe) {
+        return error_no_memory(error);
+    }
+    *pipe = (struct pipe){.sink = {&ops, *traits}, .logger = host->logger};
+    const char *command = after_prefix(host->settings->sink, SCHEME);
+    weir_status status = shell_open(&pipe->shell, host->loop, command, error);
+    if (status != WEIR_OK) {
+        pipe_close(&pipe->sink);
+        return status;
+    }
+    *sink = &pipe->sink;
+    return WEIR_OK;
+}
+
+const struct sink_kind pipe_sink = {pipe_matches, pipe_describe, pipe_open};

@@ -1,0 +1,261 @@
+#include "sink/command/shell.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "io/clock.h"
+
+#define GRACE WEIR_SECONDS(1)
+#define TICK_MILLIS 100
+#define CANNOT_RUN 126
+#define NOT_FOUND 127
+#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./"
+
+static int prepare(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
+                   const int fds[3])
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    posix_spawnattr_setsigmask(attributes, &signals);
+    sigfillset(&signals);
+    posix_spawnattr_setsigdefault(attributes, &signals);
+    posix_spawnattr_setflags(attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int code = 0;
+    for (int i = 0; i < 3 && code == 0; i++) {
+        code = fds[i] < 0 ? 0 : posix_spawn_file_actions_adddup2(actions, fds[i], i);
+    }
+    return code;
+}
+
+/* Runs sh -c with a script and its $0. A descriptor of -1 is inherited. Returns 0 or an errno. */
+static int spawn(pid_t *pid, const char *flags, const char *script, const char *name,
+                 const int fds[3], char *const *environment)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    char *arguments[] = {(char *)"sh", (char *)flags, (char *)script, (char *)name, NULL};
+    int code = prepare(&actions, &attributes, fds);
+    if (code == 0) {
+        code = posix_spawn(pid, "/bin/sh", &actions, &attributes, arguments, environment);
+    }
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return code;
+}
+
+/* Asks the shell a question that runs nothing. WEIR_INVALID, with what it said, if it says no. */
+static weir_status ask(const char *flags, const char *script, const char *name, weir_error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0) {
+        return error_system(error, errno, "cannot run /bin/sh");
+    }
+    pid_t pid;
+    int code = spawn(&pid, flags, script, name, (int[]){-1, ends[1], ends[1]}, environ);
+    close(ends[1]);
+    int status = 0;
+    char said[200] = "";
+    if (code == 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) {
+        code = errno;
+    }
+    bool refused = status != 0 && read(ends[0], said, sizeof said - 1) >= 0;
+    close(ends[0]);
+    if (code == ECHILD) {
+        return error_set(error, WEIR_UNSUPPORTED,
+                         "cannot learn how commands end: this process must not ignore SIGCHLD");
+    }
+    if (code != 0) {
+        return error_system(error, code, "cannot run /bin/sh");
+    }
+    return refused ? error_set(error, WEIR_INVALID, "%s", said) : WEIR_OK;
+}
+
+/* Errors name the program alone, since the rest of a command may hold a secret. */
+static weir_status check_command(const char *command, weir_error *error)
+{
+    weir_status status = ask("-nc", command, "sink", error);
+    command += strspn(command, " \t");
+    size_t size = strspn(command, PLAIN_CHARACTERS);
+    char program[256];
+    if (status != WEIR_OK || size == 0 || size >= sizeof program ||
+        !strchr(" \t\n;|", command[size]) || command[size + strspn(command + size, " ")] == '(') {
+        return status;
+    }
+    snprintf(program, sizeof program, "%.*s", (int)size, command);
+    if (strchr(program, '/')) {
+        return access(program, X_OK) == 0
+                   ? WEIR_OK
+                   : error_system(error, errno, "sink: cannot run %s", program);
+    }
+    status = ask("-c", "command -v -- \"$0\"", program, error);
+    if (status == WEIR_INVALID) {
+        return error_set(error, WEIR_NOT_FOUND,
+                         "sink: the command %s was not found on PATH: for one in this directory, "
+                         "write ./%s",
+                         program, program);
+    }
+    return status;
+}
+
+weir_status shell_describe(const struct settings *settings, const char *scheme,
+                           struct sink_traits *traits, weir_error *error)
+{
+    if (bytes_trim(bytes_of(after_prefix(settings->sink, scheme))).size == 0) {
+        return error_set(error, WEIR_INVALID, "sink: %s needs a command, such as %s./handle.sh",
+                         scheme, scheme);
+    }
+    *traits = (struct sink_traits){.grouping = GROUP_SINGLE};
+    return WEIR_OK;
+}
+
+weir_status shell_open(struct shell *shell, struct loop *loop, const char *command,
+                       weir_error *error)
+{
+    *shell = (struct shell){.command = command, .timer = malloc(sizeof *shell->timer)};
+    if (!shell->timer) {
+        return error_no_memory(error);
+    }
+    uv_timer_init(&loop->uv, shell->timer);
+    shell->timer->data = shell;
+    weir_status status = check_command(command, error);
+    return status == WEIR_OK ? workers_new(&shell->workers, loop, SIZE_MAX, error) : status;
+}
+
+/* Leaves it a zombie, so that its id is not given to another while we may still signal it. */
+static bool has_exited(const struct child *child, int flags)
+{
+    siginfo_t info = {0};
+    int result = waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOWAIT | flags);
+    return result == 0 ? info.si_pid != 0 : errno != EINTR;
+}
+
+static void wait_on_worker(struct task *task)
+{
+    while (!has_exited(CONTAINER_OF(task, struct child, task), 0)) {
+    }
+}
+
+static void reap(struct task *task)
+{
+    struct child *child = CONTAINER_OF(task, struct child, task);
+    if (child->link.list == &child->shell->ending) {
+        kill(-child->pid, SIGKILL);
+    }
+    list_remove(&child->link);
+    int status;
+    bool known = TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) > 0;
+    child->code = known && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    child->signal = known && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    child->exited(child);
+}
+
+int shell_start(struct shell *shell, struct child *child, int input, int output,
+                char *const *environment)
+{
+    int code =
+        spawn(&child->pid, "-c", shell->command, "sh", (int[]){input, output, -1}, environment);
+    if (code == 0) {
+        child->shell = shell;
+        child->task = (struct task){.run = wait_on_worker, .done = reap};
+        list_append(&shell->running, &child->link);
+        workers_submit(shell->workers, &child->task);
+    }
+    return code;
+}
+
+static void on_tick(uv_timer_t *timer)
+{
+    struct shell *shell = timer->data;
+    weir_time now = clock_now();
+    LIST_EACH (child, &shell->ending, struct child, link) {
+        if (child->kill_at <= now) {
+            kill(-child->pid, SIGKILL);
+        }
+    }
+    if (shell->ending.count == 0) {
+        uv_timer_stop(timer);
+    }
+}
+
+void child_end(struct child *child, int signal)
+{
+    struct shell *shell = child->shell;
+    if (child->link.list != &shell->running) {
+        return;
+    }
+    kill(-child->pid, signal);
+    child->kill_at = clock_now() + GRACE;
+    list_move(&shell->ending, &child->link);
+    if (shell->ending.count == 1) {
+        uv_timer_start(shell->timer, on_tick, TICK_MILLIS, TICK_MILLIS);
+    }
+}
+
+static void free_timer(uv_handle_t *timer)
+{
+    free(timer);
+}
+
+void shell_close(struct shell *shell, weir_duration patience)
+{
+    shell->closing = true;
+    weir_time deadline = clock_now() + patience;
+    LIST_EACH (child, &shell->running, struct child, link) {
+        child->kill_at = deadline;
+        list_move(&shell->ending, &child->link);
+    }
+    LIST_EACH (child, &shell->ending, struct child, link) {
+        while (!has_exited(child, WNOHANG) && clock_now() < MIN(child->kill_at, deadline)) {
+            uv_sleep(1);
+        }
+        kill(-child->pid, SIGKILL);
+    }
+    workers_free(shell->workers);
+    if (shell->timer) {
+        uv_close((uv_handle_t *)shell->timer, free_timer);
+    }
+}
+
+enum outcome child_blame(const struct child *child, struct delivery *delivery, weir_verdict verdict)
+{
+    weir_message *message = delivery->messages[0];
+    message->verdict = verdict;
+    if (child->code == CANNOT_RUN || child->code == NOT_FOUND) {
+        const char *fault = child->code == NOT_FOUND ? "was not found" : "cannot be run";
+        message_set_reason(message, "the command %s (exit status %d)", fault, child->code);
+        message->verdict = child->shell->proven ? WEIR_BUSY : 0;
+        message->down = true;
+        if (!child->shell->proven) {
+            error_format(&delivery->job.error, WEIR_NOT_FOUND,
+                         "the sink's command, or one that it calls, %s (exit status %d): check its "
+                         "path, its permissions, and that its #! line does not end in CRLF",
+                         fault, child->code);
+            return OUTCOME_FATAL;
+        }
+    } else if (weir_message_cancelled(message)) {
+        weir_message_set_reason(message, "the command timed out");
+    } else if (child->signal != 0) {
+        message_set_reason(message, "the command was killed by signal %d", child->signal);
+    } else {
+        message_set_reason(message, "the command ended with exit status %d", child->code);
+    }
+    return OUTCOME_DONE;
+}
+
+void shell_postpone(struct delivery *delivery, int code)
+{
+    weir_error error;
+    error_system(&error, code, "cannot start the command");
+    delivery->messages[0]->verdict = WEIR_BUSY;
+    weir_message_set_reason(delivery->messages[0], error.message);
+    job_finish(&delivery->job, OUTCOME_DONE);
+}
