@@ -132,6 +132,14 @@ def test_a_notification_wakes_the_reader(events, port, channel, notify):
         assert source.stirred()
 
 
+def test_a_notification_is_not_spent_on_a_segment_that_is_behind(events, port):
+    source = port(events.url)
+    events.execute("NOTIFY events")
+    source.locate("end")
+    assert source.ids(most=1) == [1]
+    assert source.stirred(10)
+
+
 def test_a_table_that_is_locked_for_long_is_tried_again(events, port):
     source = port(events.url)
     with open_transaction(events, "LOCK events"):

@@ -151,7 +151,7 @@ static weir_status scan(struct sqlite_reader *sqlite, struct fetch *fetch, weir_
         if (code == SQLITE_DONE) {
             break;
         }
-        struct row row;
+        struct row row = {0};
         weir_status status =
             code == SQLITE_ROW ? take_row(sqlite, &row, error) : fail(sqlite, error);
         if (status != WEIR_OK) {

@@ -175,14 +175,15 @@ static void watch_done(struct task *task)
 {
     struct table *table = CONTAINER_OF(task, struct table, watching);
     table->is_watching = false;
-    if (table->closed || table->fetch) {
+    if (table->closed) {
         return;
     }
+    /* Even if a fetch has begun: it may be for a segment that is far behind. */
     if (table->watched != WATCH_SUMMONED) {
         table->source.stirred = true;
         loop_hurry(table->loop);
     }
-    if (table->watched != WATCH_DISCONNECTED) {
+    if (table->watched != WATCH_DISCONNECTED && !table->fetch) {
         start_watch(table, table->eager && table->watched == WATCH_SUMMONED);
     }
 }
@@ -309,6 +310,7 @@ static weir_status table_open(struct source **source, const struct host *host,
     }
     *table = (struct table){.source = {.ops = &ops, .traits = *traits},
                             .loop = host->loop,
+                            .request.settings = host->settings,
                             .turn = PTHREAD_MUTEX_INITIALIZER,
                             .summons = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .closing = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),

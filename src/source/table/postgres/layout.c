@@ -117,7 +117,7 @@ static weir_status find_column(struct inspection *in, const char *option, const 
 static weir_status find_value(struct inspection *in, const char *option, const struct name *name,
                               struct layout_column *value)
 {
-    struct column column;
+    struct column column = {0};
     weir_status status = find_column(in, option, name, &column);
     if (status == WEIR_OK) {
         value->binary = column.binary;
@@ -131,7 +131,7 @@ static weir_status find_columns(struct inspection *in)
 {
     const struct request *request = in->request;
     struct layout *layout = in->layout;
-    struct column id;
+    struct column id = {0};
     weir_status status = find_column(in, "id-column", &request->id, &id);
     if (status != WEIR_OK) {
         return status;

@@ -140,7 +140,6 @@ static enum outcome postgres_read(struct reader *reader, struct fetch *fetch)
     if (status == WEIR_OK) {
         /* Whoever read up to the position left no hole behind it that could still be filled. */
         postgres->fence.proven = MAX(postgres->fence.proven, after->at);
-        session_notified(&postgres->session);
         status = scan_rows(postgres, fetch);
     }
     /* In a failover the address may lead to a standby for a while. */
