@@ -176,7 +176,7 @@ class Queue:
         now = time.monotonic()
         attempt = request.get("ReceiveRequestAttemptId") if self.fifo else None
         taken = self._attempts.get(attempt)
-        if not taken:
+        if not taken or any(m.visible_at <= now or m.id not in self._left for m in taken):
             most = request.get("MaxNumberOfMessages", 1)
             taken = list(itertools.islice(self._visible(now), most))
             for message in taken:

@@ -1,0 +1,219 @@
+#include "client/aws/config.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+#define READ_SIZE (4 * KIB)
+
+static const struct partition {
+    const char *region_prefix, *name, *domain, *dual_stack_domain;
+} partitions[] = {
+    {"cn-", "aws-cn", "amazonaws.com.cn", "api.amazonwebservices.com.cn"},
+    {"us-gov-", "aws-us-gov", "amazonaws.com", "api.aws"},
+    {"eusc-", "aws-eusc", "amazonaws.eu", "api.amazonwebservices.eu"},
+    {"", "aws", "amazonaws.com", "api.aws"},
+};
+
+const char *aws_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+weir_status aws_read_file(const char *path, struct buffer *text, weir_error *error)
+{
+    FILE *file = fopen(path, "re");
+    if (!file) {
+        return error_system(error, errno, "cannot open %s", path);
+    }
+    weir_status status = WEIR_OK;
+    while (status == WEIR_OK && !feof(file)) {
+        char *room = buffer_reserve(text, READ_SIZE);
+        if (!room) {
+            status = error_no_memory(error);
+            break;
+        }
+        buffer_advance(text, fread(room, 1, READ_SIZE, file));
+        if (ferror(file)) {
+            status = error_system(error, errno, "cannot read %s", path);
+        } else if (text->size > AWS_LARGEST_FILE) {
+            status = error_set(error, WEIR_INVALID, "%s is larger than %s", path,
+                               size_text(AWS_LARGEST_FILE).text);
+        }
+    }
+    fclose(file);
+    return status;
+}
+
+/* As with AWS's tools, a file that cannot be reached is no error. */
+static weir_status load_file(struct aws_config *config, const char *variable, const char *usual,
+                             weir_error *error)
+{
+    const char *path = aws_variable(variable) ? aws_variable(variable) : usual;
+    if (after_prefix(path, "~/") && aws_variable("HOME")) {
+        path = arena_format(&config->arena, "%s%s", aws_variable("HOME"), path + 1).data;
+        if (!path) {
+            return error_no_memory(error);
+        }
+    }
+    if (access(path, F_OK) != 0) {
+        return WEIR_OK;
+    }
+    struct buffer text = {0};
+    weir_status status = aws_read_file(path, &text, error);
+    if (status == WEIR_OK) {
+        status =
+            aws_profiles_parse(&config->profiles, &config->arena, path, buffer_bytes(&text), error);
+    }
+    buffer_free(&text);
+    return status;
+}
+
+weir_status aws_config_load(struct aws_config *config, weir_error *error)
+{
+    const char *variable = aws_variable("AWS_PROFILE") ? "AWS_PROFILE" : "AWS_DEFAULT_PROFILE";
+    const char *chosen = aws_variable(variable);
+    *config = (struct aws_config){.profile = chosen ? chosen : "default"};
+    weir_status status = load_file(config, "AWS_CONFIG_FILE", "~/.aws/config", error);
+    if (status == WEIR_OK) {
+        status = load_file(config, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", error);
+    }
+    if (status == WEIR_OK && strcmp(config->profile, "default") != 0 &&
+        !aws_profile_exists(&config->profiles, config->profile)) {
+        return error_set(error, WEIR_NOT_FOUND,
+                         "%s: there is no profile \"%s\" in AWS's config or credentials file",
+                         variable, config->profile);
+    }
+    return status;
+}
+
+void aws_config_free(struct aws_config *config)
+{
+    arena_free(&config->arena);
+}
+
+const char *aws_config_value(const struct aws_config *config, const char *variable, const char *key)
+{
+    const char *value = aws_variable(variable);
+    return value ? value : aws_profile_value(&config->profiles, config->profile, key);
+}
+
+static bool is_on(const struct aws_config *config, const char *variable, const char *key)
+{
+    return bytes_is_word(bytes_of(aws_config_value(config, variable, key)), "true");
+}
+
+const char *aws_config_region(const struct aws_config *config)
+{
+    const char *region = aws_variable("AWS_REGION");
+    return region ? region : aws_config_value(config, "AWS_DEFAULT_REGION", "region");
+}
+
+const char *aws_config_ca_file(const struct aws_config *config)
+{
+    return aws_config_value(config, "AWS_CA_BUNDLE", "ca_bundle");
+}
+
+static const char *configured_endpoint(const struct aws_config *config, const char *service)
+{
+    if (is_on(config, "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "ignore_configured_endpoint_urls")) {
+        return NULL;
+    }
+    char variable[64];
+    snprintf(variable, sizeof variable, "AWS_ENDPOINT_URL_%s", service);
+    for (char *c = variable; *c; c++) {
+        *c = (char)toupper((unsigned char)*c);
+    }
+    const char *services = aws_profile_value(&config->profiles, config->profile, "services");
+    const char *choices[] = {
+        aws_variable(variable),
+        aws_variable("AWS_ENDPOINT_URL"),
+        aws_services_value(&config->profiles, services, service, "endpoint_url"),
+        aws_profile_value(&config->profiles, config->profile, "endpoint_url"),
+    };
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        if (choices[i]) {
+            return choices[i];
+        }
+    }
+    return NULL;
+}
+
+static const struct partition *partition_of(const char *region)
+{
+    const struct partition *partition = partitions;
+    while (!after_prefix(region, partition->region_prefix)) {
+        partition++;
+    }
+    return partition;
+}
+
+const char *aws_partition(const char *region)
+{
+    return partition_of(region)->name;
+}
+
+static const char *usual_endpoint(struct aws_config *config, const char *service,
+                                  const char *region)
+{
+    const struct partition *partition = partition_of(region);
+    bool dual_stack = is_on(config, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
+    bool fips = is_on(config, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
+    if (!dual_stack && after_prefix(region, "us-gov-")) {
+        fips = false; /* GovCloud's plain names are its FIPS endpoints */
+    }
+    const char *domain = dual_stack ? partition->dual_stack_domain : partition->domain;
+    return arena_format(&config->arena, "https://%s%s.%s.%s", service, fips ? "-fips" : "", region,
+                        domain)
+        .data;
+}
+
+weir_status aws_endpoint(struct aws_config *config, const char *service, const char *region,
+                         const char *otherwise, struct aws_url *url, weir_error *error)
+{
+    if (!aws_is_region(bytes_of(region))) {
+        return error_set(error, WEIR_INVALID, "\"%s\" is not an AWS region, such as eu-west-1",
+                         region);
+    }
+    const char *text = configured_endpoint(config, service);
+    if (!text) {
+        text = otherwise ? otherwise : usual_endpoint(config, service, region);
+    }
+    weir_status status = text ? aws_url_parse(url, &config->arena, text) : WEIR_NO_MEMORY;
+    if (status == WEIR_INVALID) {
+        return error_set(error, status,
+                         "the endpoint for %s, from AWS_ENDPOINT_URL or a profile's endpoint_url, "
+                         "must be a URL such as http://localhost:4566",
+                         service);
+    }
+    return status == WEIR_OK ? WEIR_OK : error_no_memory(error);
+}
+
+bool aws_is_region(weir_bytes text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (!isalnum((unsigned char)text.data[i]) && text.data[i] != '-') {
+            return false;
+        }
+    }
+    return text.size > 0 && text.size < 64;
+}
+
+bool aws_owns_host(weir_bytes host)
+{
+    for (bytes_cut(&host, '.'); host.data; bytes_cut(&host, '.')) {
+        for (size_t i = 0; i < COUNT_OF(partitions); i++) {
+            if (bytes_is_word(host, partitions[i].domain) ||
+                bytes_is_word(host, partitions[i].dual_stack_domain)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}

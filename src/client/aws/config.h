@@ -1,0 +1,44 @@
+/* AWS's settings, from its own variables and shared files, with its own precedence. */
+#ifndef WEIR_CLIENT_AWS_CONFIG_H
+#define WEIR_CLIENT_AWS_CONFIG_H
+
+#include "base/buffer.h"
+#include "client/aws/profiles.h"
+#include "client/aws/url.h"
+
+#define AWS_LARGEST_FILE (16 * MIB)
+
+struct aws_config {
+    struct arena arena; /* holds what is returned below, and may be used for more */
+    struct aws_profiles profiles;
+    const char *profile; /* the chosen one's name */
+};
+
+/* Reads the files. Free it with aws_config_free, also after a failure. */
+weir_status aws_config_load(struct aws_config *config, weir_error *error);
+void aws_config_free(struct aws_config *config);
+
+/* An environment variable; NULL if it is unset or empty. */
+const char *aws_variable(const char *name);
+/* The variable, or else the chosen profile's key, or else NULL. */
+const char *aws_config_value(const struct aws_config *config, const char *variable,
+                             const char *key);
+/* Each is NULL if none is set. */
+const char *aws_config_region(const struct aws_config *config);
+const char *aws_config_ca_file(const struct aws_config *config);
+
+/* Where a service, such as "sqs", is reached: at the URL that the user has set for it, or else at
+ * `otherwise`, or if that is NULL at AWS's own in the region. */
+weir_status aws_endpoint(struct aws_config *config, const char *service, const char *region,
+                         const char *otherwise, struct aws_url *url, weir_error *error);
+
+bool aws_is_region(weir_bytes text);
+/* As in an ARN: "aws", "aws-cn", ... */
+const char *aws_partition(const char *region);
+/* Whether the host is under one of AWS's own domains. */
+bool aws_owns_host(weir_bytes host);
+
+/* Appends a file of at most AWS_LARGEST_FILE. */
+weir_status aws_read_file(const char *path, struct buffer *text, weir_error *error);
+
+#endif

@@ -1,0 +1,130 @@
+#include "client/aws/credentials.h"
+
+#include <time.h>
+
+#include "base/error.h"
+#include "base/json.h"
+
+#define REFRESH_AHEAD (15 * 60)
+#define LONGEST_USE (24 * 3600)
+#define WAIT_WHEN_EXPIRED 30
+
+/* RFC 3339. A time without an offset is in UTC. 0 if it cannot be read. */
+static int64_t parse_time(const char *text)
+{
+    struct tm time = {0};
+    struct tm zone = {0};
+    const char *rest = strptime(text, "%Y-%m-%d", &time);
+    rest = rest && *rest ? strptime(rest + 1, "%H:%M:%S", &time) : NULL;
+    if (!rest) {
+        return 0;
+    }
+    long offset = strptime(rest + strspn(rest, ".0123456789"), "%z", &zone) ? zone.tm_gmtoff : 0;
+    return (int64_t)timegm(&time) - offset;
+}
+
+static bool is_visible_ascii(weir_bytes text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        if (c <= ' ' || c > '~') {
+            return false;
+        }
+    }
+    return true;
+}
+
+static const char *flaw_of(const struct aws_credential_texts *texts, int64_t expires_at)
+{
+    if (texts->id.size == 0 || texts->secret.size == 0) {
+        return texts->id.size == 0 ? "lack an access key id" : "lack a secret access key";
+    }
+    if (!is_visible_ascii(texts->id) || !is_visible_ascii(texts->secret) ||
+        !is_visible_ascii(texts->token)) {
+        return "hold a blank, or a character that is not printable ASCII";
+    }
+    if (texts->expiration.size > 0 && expires_at <= 0) {
+        return "have an Expiration that is not a time like 2030-01-31T12:00:00Z";
+    }
+    return NULL;
+}
+
+weir_status aws_credentials_set(struct aws_credentials *credentials, const char *origin,
+                                struct aws_credential_texts texts, weir_error *error)
+{
+    struct aws_credentials new = {0};
+    bool copied = true;
+    weir_bytes *parts[] = {&texts.id, &texts.secret, &texts.token, &texts.expiration};
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        *parts[i] = arena_copy(&new.arena, bytes_trim(*parts[i]));
+        copied = copied && parts[i]->data;
+    }
+    new.origin = arena_copy(&new.arena, bytes_of(origin)).data;
+    if (!copied || !new.origin) {
+        aws_credentials_free(&new);
+        return error_no_memory(error);
+    }
+    new.id = texts.id.data;
+    new.secret = texts.secret.data;
+    new.token = texts.token.size > 0 ? texts.token.data : NULL;
+    new.expires_at = parse_time(texts.expiration.data);
+    const char *flaw = flaw_of(&texts, new.expires_at);
+    if (flaw) {
+        aws_credentials_free(&new);
+        return error_set(error, WEIR_INVALID, "the AWS credentials from %s %s", origin, flaw);
+    }
+    aws_credentials_free(credentials);
+    *credentials = new;
+    return WEIR_OK;
+}
+
+weir_status aws_credentials_from_json(struct aws_credentials *credentials, const char *origin,
+                                      weir_bytes text, weir_error *error)
+{
+    struct json_parser parser = {0};
+    json *root;
+    weir_status status = json_parse(&parser, bytes_trim(text), &root, error);
+    if (status == WEIR_INVALID) {
+        error_format(error, status, "the AWS credentials from %s are not JSON", origin);
+    } else if (status == WEIR_OK && json_integer(json_member(root, "Version"), 1) != 1) {
+        status = error_set(error, WEIR_UNSUPPORTED,
+                           "the AWS credentials from %s have a Version other than 1", origin);
+    } else if (status == WEIR_OK) {
+        json *token = json_member(root, "SessionToken");
+        struct aws_credential_texts texts = {
+            json_string(json_member(root, "AccessKeyId")),
+            json_string(json_member(root, "SecretAccessKey")),
+            json_string(token ? token : json_member(root, "Token")),
+            json_text(json_member(root, "Expiration")),
+        };
+        status = aws_credentials_set(credentials, origin, texts, error);
+    }
+    json_parser_free(&parser);
+    return status;
+}
+
+bool aws_credentials_equal(const struct aws_credentials *a, const struct aws_credentials *b)
+{
+    return bytes_is(bytes_of(a->id), b->id) && bytes_is(bytes_of(a->secret), b->secret) &&
+           bytes_is(bytes_of(a->token), b->token);
+}
+
+void aws_credentials_free(struct aws_credentials *credentials)
+{
+    arena_free(&credentials->arena);
+    *credentials = (struct aws_credentials){0};
+}
+
+/* A provider may give the same ones again until shortly before they expire, so each wait halves
+ * what is left. An instance cut off from IAM gives expired ones, which AWS goes on accepting. */
+weir_duration aws_credentials_fresh_for(const struct aws_credentials *credentials, int64_t now)
+{
+    if (credentials->expires_at == 0) {
+        return WEIR_FOREVER;
+    }
+    int64_t left = MIN(credentials->expires_at - now, LONGEST_USE);
+    if (left <= 0) {
+        return WEIR_SECONDS(WAIT_WHEN_EXPIRED);
+    }
+    return MAX(WEIR_SECONDS(left - REFRESH_AHEAD), WEIR_SECONDS(left) / 2);
+}

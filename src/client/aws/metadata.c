@@ -1,0 +1,176 @@
+/* Credentials from the platform: a container's endpoint (ECS, EKS Pod Identity), or IMDSv2. */
+#include "base/error.h"
+#include "base/text.h"
+#include "client/aws/providers.h"
+#include "client/aws/url.h"
+#include "client/http.h"
+
+#define ECS_HOST "169.254.170.2"
+#define ROLES_PATH "/latest/meta-data/iam/security-credentials/"
+
+/* Away from EC2 nothing answers, and a user without credentials waits that long to be told. */
+#define CONNECT_TIMEOUT WEIR_SECONDS(1)
+#define CALL_TIMEOUT WEIR_SECONDS(5)
+
+struct question {
+    const char *who;
+    const char *method;
+    const char *url;
+    const char *header; /* sent if it has a value */
+    weir_bytes value;
+    bool may_be_absent; /* so one failure to connect is enough */
+
+    weir_bytes answer; /* in the config's arena */
+    bool absent;
+};
+
+static bool may_pass(const struct http_reply *reply)
+{
+    return reply->fault != HTTP_ANSWERED || reply->status >= 500 || reply->status == 429;
+}
+
+static weir_status ask(struct aws_lookup *lookup, struct question *question)
+{
+    if (!question->url) {
+        return error_no_memory(lookup->error);
+    }
+    struct http_options options = {.direct = true, .connect_timeout = CONNECT_TIMEOUT};
+    struct http_reply reply = {0};
+    weir_status status;
+    int tries = 0;
+    do {
+        struct http_request request = {
+            .method = question->method, .url = question->url, .timeout = CALL_TIMEOUT};
+        if (question->value.size > 0) {
+            http_add_header(&request, question->header, question->value);
+        }
+        buffer_free(&reply.body);
+        status = http_exchange(&options, &request, lookup->search->closing, &reply);
+        question->absent = question->may_be_absent && reply.fault == HTTP_UNREACHABLE;
+    } while (may_pass(&reply) && !question->absent && aws_try_again(lookup, ++tries));
+
+    if (status != WEIR_OK) {
+        error_format(lookup->error, status, "cannot get AWS credentials from %s: %s", question->who,
+                     reply.error.message);
+    } else if (reply.status != 200) {
+        question->absent = question->may_be_absent && !may_pass(&reply);
+        status = error_set(lookup->error, may_pass(&reply) ? WEIR_IO : WEIR_DENIED,
+                           "cannot get AWS credentials from %s: HTTP status %d", question->who,
+                           reply.status);
+    } else {
+        question->answer = arena_copy(&lookup->config.arena, bytes_trim(buffer_bytes(&reply.body)));
+        status = question->answer.data ? WEIR_OK : error_no_memory(lookup->error);
+    }
+    buffer_free(&reply.body);
+    return status;
+}
+
+/* The token and the credentials travel in the clear only to the host's own agent. */
+static weir_status check_container_url(struct aws_lookup *lookup, const char *text)
+{
+    struct aws_url url;
+    struct http_origin origin;
+    weir_status status = text ? aws_url_parse(&url, &lookup->config.arena, text) : WEIR_NO_MEMORY;
+    if (status == WEIR_OK) {
+        status = http_origin_of(text, &origin, NULL);
+    }
+    if (status == WEIR_NO_MEMORY) {
+        return error_no_memory(lookup->error);
+    }
+    if (status == WEIR_OK &&
+        (url.secure || origin.loopback || strcmp(url.host, ECS_HOST) == 0 ||
+         strcmp(url.host, "169.254.170.23") == 0 || strcmp(url.host, "[fd00:ec2::23]") == 0)) {
+        return WEIR_OK;
+    }
+    return error_set(lookup->error, WEIR_INVALID,
+                     "AWS_CONTAINER_CREDENTIALS_FULL_URI must be an https:// URL, or an http:// "
+                     "one on loopback or on the address of the ECS or EKS agent");
+}
+
+weir_status aws_ask_container(struct aws_lookup *lookup)
+{
+    const char *path = aws_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *token_file = aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    struct question question = {
+        .who = "the container's endpoint",
+        .method = "GET",
+        .url = aws_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+        .header = "Authorization",
+        .value = bytes_of(aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN")),
+    };
+    if (path) {
+        question.url =
+            arena_format(&lookup->config.arena, "http://" ECS_HOST "/%s", path + (*path == '/'))
+                .data;
+    } else if (!question.url) {
+        return WEIR_OK;
+    }
+    struct buffer token = {0};
+    weir_status status = check_container_url(lookup, question.url);
+    if (status == WEIR_OK && token_file) {
+        status = aws_read_file(token_file, &token, lookup->error);
+        question.value = text_without_bom(buffer_bytes(&token));
+    }
+    if (status == WEIR_OK) {
+        question.value = bytes_trim(question.value);
+        status = ask(lookup, &question);
+    }
+    if (status == WEIR_OK) {
+        status =
+            aws_credentials_from_json(lookup->found, question.who, question.answer, lookup->error);
+    }
+    buffer_free(&token);
+    return status;
+}
+
+static const char *instance_url(struct aws_config *config, const char *path, weir_bytes role)
+{
+    const char *mode = aws_config_value(config, "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
+                                        "ec2_metadata_service_endpoint_mode");
+    const char *base = aws_config_value(config, "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+                                        "ec2_metadata_service_endpoint");
+    if (!base) {
+        bool six = bytes_is_word(bytes_of(mode), "IPv6");
+        base = six ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
+    }
+    int size = (int)strlen(base) - (base[strlen(base) - 1] == '/');
+    return arena_format(&config->arena, "%.*s%s%.*s", size, base, path, BYTES_ARG(role)).data;
+}
+
+weir_status aws_ask_instance(struct aws_lookup *lookup)
+{
+    if (bytes_is_word(bytes_trim(bytes_of(aws_variable("AWS_EC2_METADATA_DISABLED"))), "true")) {
+        return WEIR_OK;
+    }
+    struct question question = {
+        .who = "the instance's metadata service",
+        .method = "PUT",
+        .url = instance_url(&lookup->config, "/latest/api/token", (weir_bytes){0}),
+        .header = "X-aws-ec2-metadata-token-ttl-seconds",
+        .value = bytes_of("300"),
+        .may_be_absent = lookup->search->provider == AWS_ANY_PROVIDER,
+    };
+    weir_status status = ask(lookup, &question);
+    if (status == WEIR_TIMEOUT && !question.absent) {
+        return error_set(lookup->error, status,
+                         "cannot get AWS credentials: %s gave no token; in a container, the "
+                         "instance needs a metadata hop limit of 2",
+                         question.who);
+    }
+    if (status == WEIR_OK) {
+        question.method = "GET";
+        question.url = instance_url(&lookup->config, ROLES_PATH, (weir_bytes){0});
+        question.header = "X-aws-ec2-metadata-token";
+        question.value = question.answer;
+        status = ask(lookup, &question);
+    }
+    if (status == WEIR_OK) {
+        question.url = instance_url(&lookup->config, ROLES_PATH, bytes_cut(&question.answer, '\n'));
+        status = ask(lookup, &question);
+    }
+    if (status == WEIR_OK) {
+        status =
+            aws_credentials_from_json(lookup->found, question.who, question.answer, lookup->error);
+    }
+    return question.absent ? WEIR_OK : status;
+}

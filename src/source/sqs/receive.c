@@ -1,0 +1,119 @@
+/* Fetches, as long polls. */
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "io/clock.h"
+#include "source/sqs/queue.h"
+
+#define LONGEST_WAIT WEIR_SECONDS(20)
+#define MOST_PATIENCE WEIR_SECONDS(160)
+#define ATTEMPT_LIFE WEIR_SECONDS(300)
+
+/* A FIFO receive that is repeated with its attempt id brings the same messages. Otherwise their
+ * groups would stand still until the leases ran out. */
+static void remember_lost(struct sqs_queue *queue, const struct aws_call *call, uint32_t most)
+{
+    weir_duration life = MIN(queue->source.traits.first_lease, ATTEMPT_LIFE);
+    if (queue->address.fifo && queue->lost_count < COUNT_OF(queue->lost)) {
+        queue->lost[queue->lost_count++] =
+            (struct sqs_lost_receive){call->tag, most, clock_now() + life};
+    }
+}
+
+static uint64_t choose_attempt(struct sqs_queue *queue, uint32_t most)
+{
+    for (size_t i = queue->lost_count; i-- > 0;) {
+        struct sqs_lost_receive lost = queue->lost[i];
+        bool lapsed = clock_now() >= lost.repeatable_until;
+        if (lapsed || lost.most <= most) {
+            queue->lost[i] = queue->lost[--queue->lost_count];
+            if (!lapsed) {
+                return lost.attempt;
+            }
+        }
+    }
+    return ++queue->attempts;
+}
+
+static enum outcome unpack(struct sqs_queue *queue, json *root, struct fetch *fetch)
+{
+    weir_status status = sqs_decode(&queue->decoder, root, &fetch->parcel);
+    if (status == WEIR_NO_MEMORY) {
+        error_no_memory(&fetch->job.error);
+    } else if (status != WEIR_OK) {
+        error_format(&fetch->job.error, WEIR_IO,
+                     "cannot receive from queue %s: the reply is not a list of messages, each "
+                     "with a MessageId and a ReceiptHandle",
+                     queue->address.name);
+    }
+    return status == WEIR_OK ? OUTCOME_DONE : OUTCOME_AGAIN;
+}
+
+static void on_received(struct aws_call *call, const struct aws_reply *reply)
+{
+    struct sqs_queue *queue = call->user;
+    struct fetch *fetch = call->subject;
+    json *root;
+    enum outcome outcome = sqs_read_reply(queue, &sqs_receive, reply, &root, &fetch->job.error);
+    if (outcome == OUTCOME_DONE) {
+        outcome = unpack(queue, root, fetch);
+    }
+    json_parser_clear(&queue->parser);
+    if (outcome == OUTCOME_AGAIN) {
+        remember_lost(queue, call, fetch->most);
+        /* Large messages on a slow link would otherwise never arrive. */
+        if (fetch->job.error.status == WEIR_TIMEOUT && reply->body.size > 0) {
+            queue->patience = MIN(2 * queue->patience, MOST_PATIENCE);
+        }
+    }
+    fetch->job.state = NULL;
+    job_finish(&fetch->job, outcome);
+}
+
+/* The lease is always named, so that a change to the queue cannot shorten it unnoticed. Older
+ * emulators know the system attributes only as AttributeNames. */
+static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32_t most,
+                          weir_duration wait)
+{
+    const char *system = queue->host->settings->envelope == ENVELOPE_RAW
+                             ? "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\""
+                             : "\"All\"";
+    buffer_format(&call->body,
+                  ",\"MaxNumberOfMessages\":%" PRIu32 ",\"WaitTimeSeconds\":%" PRId64
+                  ",\"VisibilityTimeout\":%" PRId64 ",\"MessageAttributeNames\":[\"All\"]"
+                  ",\"MessageSystemAttributeNames\":[%s],\"AttributeNames\":[%s]",
+                  most, wait / WEIR_SECONDS(1), queue->source.traits.first_lease / WEIR_SECONDS(1),
+                  system, system);
+    if (queue->address.fifo) {
+        call->tag = choose_attempt(queue, most);
+        buffer_format(&call->body, ",\"ReceiveRequestAttemptId\":\"%016" PRIx64 "-%" PRIu64 "\"",
+                      queue->attempts_id, call->tag);
+    }
+    buffer_add_char(&call->body, '}');
+}
+
+void sqs_fetch(struct source *source, struct fetch *fetch)
+{
+    struct sqs_queue *queue = CONTAINER_OF(source, struct sqs_queue, source);
+    struct aws_call *call = sqs_call_new(queue, &sqs_receive);
+    if (!call) {
+        error_no_memory(&fetch->job.error);
+        job_finish(&fetch->job, OUTCOME_AGAIN);
+        return;
+    }
+    weir_duration wait = MIN(fetch->wait, LONGEST_WAIT);
+    write_request(queue, call, fetch->most, wait);
+    call->timeout = wait + queue->patience;
+    call->done = on_received;
+    call->subject = fetch;
+    fetch->job.state = call;
+    aws_send(call);
+}
+
+void sqs_cancel(struct source *source, struct fetch *fetch)
+{
+    (void)source;
+    if (fetch->job.state) {
+        aws_cancel(fetch->job.state);
+    }
+}

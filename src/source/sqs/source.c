@@ -1,0 +1,120 @@
+/* Amazon SQS as a source, on its JSON protocol. */
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/error.h"
+#include "io/clock.h"
+#include "source/sqs/queue.h"
+
+/* SQS refuses to hide a message for more than 12 hours from when it, not we, saw the receive. */
+#define LONGEST_LEASE WEIR_SECONDS(12 * 3600 - 60)
+#define FIRST_PATIENCE WEIR_SECONDS(5)
+/* Ten messages of 1 MiB, with every byte escaped as \u00XX. */
+#define MOST_REPLY (64 * MIB)
+
+static bool matches(const char *address)
+{
+    return after_prefix(address, "sqs:") != NULL;
+}
+
+static weir_status describe(const struct settings *settings, struct arena *arena,
+                            struct source_traits *traits, weir_error *error)
+{
+    struct sqs_address address;
+    weir_status status = sqs_address_parse(&address, arena, settings->source, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    *traits = (struct source_traits){
+        .shape = SHAPE_QUEUE,
+        .name = arena_format(arena, "sqs:%s", address.name).data,
+        .batch = SQS_BATCH,
+        .fetch_size = SQS_BATCH,
+        .fetches = 16,
+        .poll_period = WEIR_MILLIS(100),
+        .ordered = address.fifo,
+        .settle_size = SQS_BATCH,
+        .first_lease = WEIR_SECONDS(30),
+        .lease = WEIR_SECONDS(30),
+        .longest_lease = LONGEST_LEASE,
+        .longest_delay = LONGEST_LEASE,
+        .retention = WEIR_SECONDS(14 * 24 * 3600),
+    };
+    return traits->name ? WEIR_OK : error_no_memory(error);
+}
+
+static weir_status locate_service(struct sqs_queue *queue, weir_error *error)
+{
+    struct aws_config *config = &queue->config;
+    const char *region = queue->address.region ? queue->address.region : aws_config_region(config);
+    const char *ca_file = aws_config_ca_file(config);
+    if (!region) {
+        return error_set(
+            error, WEIR_INVALID,
+            "queue %s: no region is set; set AWS_REGION, or give the queue's URL or ARN",
+            queue->address.name);
+    }
+    queue->service = (struct aws_service){
+        .name = "sqs",
+        .region = arena_copy(&config->arena, bytes_trim(bytes_of(region))).data,
+        .ca_file = ca_file ? arena_copy(&config->arena, bytes_of(ca_file)).data : NULL,
+        .most_reply = MOST_REPLY,
+    };
+    if (!queue->service.region || (ca_file && !queue->service.ca_file)) {
+        return error_no_memory(error);
+    }
+    return aws_endpoint(config, "sqs", queue->service.region, queue->address.endpoint,
+                        &queue->service.endpoint, error);
+}
+
+static void close_queue(struct source *source)
+{
+    struct sqs_queue *queue = CONTAINER_OF(source, struct sqs_queue, source);
+    aws_client_free(queue->client);
+    sqs_decoder_free(&queue->decoder);
+    json_parser_free(&queue->parser);
+    aws_config_free(&queue->config);
+    free(queue);
+}
+
+static const struct source_ops ops = {
+    .fetch = sqs_fetch, .cancel = sqs_cancel, .settle = sqs_settle, .close = close_queue};
+
+static weir_status open_queue(struct source **source, const struct host *host,
+                              const struct source_traits *traits, weir_error *error)
+{
+    struct sqs_queue *queue = malloc(sizeof *queue);
+    if (!queue) {
+        return error_no_memory(error);
+    }
+    *queue = (struct sqs_queue){.source = {.ops = &ops, .traits = *traits},
+                                .host = host,
+                                .patience = FIRST_PATIENCE,
+                                .attempts_id = (uint64_t)clock_now()};
+    (void)!getrandom(&queue->attempts_id, sizeof queue->attempts_id, GRND_NONBLOCK);
+    weir_status status = aws_config_load(&queue->config, error);
+    if (status == WEIR_OK) {
+        status =
+            sqs_address_parse(&queue->address, &queue->config.arena, host->settings->source, error);
+    }
+    if (status == WEIR_OK) {
+        status = locate_service(queue, error);
+    }
+    if (status == WEIR_OK && host->settings->verify_md5) {
+        status = sqs_decoder_check_digests(&queue->decoder, error);
+    }
+    if (status == WEIR_OK) {
+        status = aws_client_new(&queue->client, host->loop, host->logger, &queue->service, error);
+    }
+    if (status == WEIR_OK) {
+        status = sqs_survey(queue, error);
+    }
+    if (status != WEIR_OK) {
+        close_queue(&queue->source);
+        return status;
+    }
+    *source = &queue->source;
+    return WEIR_OK;
+}
+
+const struct source_kind sqs_source = {matches, describe, open_queue};
