@@ -70,7 +70,7 @@ typedef struct {
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */
 WEIR_API const char *weir_hold_name(weir_hold hold);
-/* A short phrase that names the cause, and the option to change where there is one. */
+/* A short phrase: the option to change where there is one, else what is the matter. */
 WEIR_API const char *weir_hold_advice(weir_hold hold);
 
 #ifdef __cplusplus

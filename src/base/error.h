@@ -9,7 +9,8 @@
 void error_format(weir_error *error, weir_status status, const char *format, ...) PRINTF_LIKE(3, 4);
 
 /* A macro, so that static analysis sees what it returns. Evaluates `status` twice. */
-#define error_set(error, status, ...) (error_format(error, status, __VA_ARGS__), (status))
+#define error_set(error, status, ...)                                                              \
+    (error_format(error, status, __VA_ARGS__), (weir_status)(status))
 
 static inline weir_status error_no_memory(weir_error *error)
 {

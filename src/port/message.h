@@ -52,11 +52,12 @@ struct weir_message {
     atomic_bool cancelled;
 
     /* From the sink. The engine clears them before each delivery. */
-    weir_verdict verdict; /* 0: not tried, which spends nothing */
-    bool down;            /* with WEIR_BUSY: down, rather than throttling */
-    bool repeat;          /* with WEIR_ACK: the store had seen it, so nothing ran */
-    weir_duration delay;  /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
-    char *reason;         /* set by weir_message_set_reason, and freed by the engine */
+    struct delivery *delivery; /* if the sink needs a way back to it */
+    weir_verdict verdict;      /* 0: not tried, which spends nothing */
+    bool down;                 /* with WEIR_BUSY: down, rather than throttling */
+    bool repeat;               /* with WEIR_ACK: the store had seen it, so nothing ran */
+    weir_duration delay;       /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
+    char *reason;              /* set by weir_message_set_reason, and freed by the engine */
 };
 
 /* A zeroed parcel is empty. */

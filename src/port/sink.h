@@ -24,6 +24,7 @@ struct sink_traits {
  * OUTCOME_FATAL if it can never deliver again, or OUTCOME_FENCED from a transaction. */
 struct delivery {
     struct job job;
+    struct link link; /* the sink's own, for any thread */
     weir_message **messages;
     uint32_t count;
 

@@ -9,11 +9,14 @@
 enum purpose {
     PURPOSE_CONSUME,
     PURPOSE_STREAM,
+    PURPOSE_RETRY,     /* of dead letters */
     PURPOSE_ADMINISTER /* needs no sink, and uses the store that a run with one would */
 };
 
 /* It must not move once it is made. */
 struct plan {
+    enum purpose purpose;
+    bool preview;        /* it only shows the messages, and stores nothing */
     weir_config *config; /* a copy, into which the settings point */
     struct arena arena;
     struct settings settings;
@@ -26,6 +29,9 @@ struct plan {
 /* The plan must be freed whatever this returns. */
 weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose purpose,
                       weir_error *error);
+
+/* The part of plan_make that checks the options against each other. */
+weir_status plan_check(struct plan *plan, weir_error *error);
 
 /* Decides what had to wait for the open source: `order`. */
 void plan_complete(struct plan *plan, const struct source_traits *opened);

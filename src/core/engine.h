@@ -1,0 +1,76 @@
+/* The engine decides everything, and does nothing itself: it has no I/O, clock or threads.
+ *
+ * Time comes in through engine_turn, and events as finished jobs; actions go out as jobs through
+ * the ports. One thread makes every call. The calls other than engine_turn only take note, so a
+ * turn must follow them. */
+#ifndef WEIR_CORE_ENGINE_H
+#define WEIR_CORE_ENGINE_H
+
+#include <weir/stats.h>
+
+#include "base/buffer.h"
+#include "core/gate.h"
+#include "port/pace.h"
+#include "port/sink.h"
+
+/* All of it must outlive the engine's last turn; the gates, the engine itself. */
+struct engine_parts {
+    const struct settings *settings;
+    struct source *source;
+    struct sink *sink;
+    struct store *store; /* may be NULL */
+    struct pace *pace;
+    struct key_pace *key_pace;
+    struct position start; /* of a log with no store */
+    uint64_t seed;
+
+    /* The user's gates. The two calls bracket each use of the chain, and may be NULL. */
+    const struct gate *gates;
+    size_t gate_count;
+    void (*lock_gates)(void);
+    void (*unlock_gates)(void);
+
+    void *user;
+    void (*hurry)(void *user); /* a job has finished: turn again soon */
+    weir_checkpoint *(*make_checkpoint)(const struct checkpoint_maker *maker);
+    /* Set for a stream, which fetches on demand. After telling of an error, the engine fetches
+     * nothing until engine_resume. */
+    void (*tell_reader)(void *user, const weir_error *error);
+};
+
+struct engine;
+
+/* NULL without memory. */
+struct engine *engine_new(const struct engine_parts *parts);
+/* The adapters must be closed first. */
+void engine_free(struct engine *engine);
+
+/* Takes in what has finished, and starts what can start. Returns when the next turn is due. */
+weir_time engine_turn(struct engine *engine, weir_time now);
+
+/* Stops gracefully, by `deadline` at the latest. A later call can only bring that forward. */
+void engine_stop(struct engine *engine, weir_time deadline);
+/* Whether the run is over. If so, *result says how it ended, unless it is NULL. */
+bool engine_done(const struct engine *engine, weir_error *result);
+/* The run is over, but the sink has yet to finish a delivery that was given up on. */
+bool engine_has_stragglers(const struct engine *engine);
+
+void engine_wake_gates(struct engine *engine);
+/* Either may be AUTOMATIC. */
+void engine_set_limits(struct engine *engine, uint32_t concurrency, uint32_t max_in_flight);
+void engine_checkpoint(struct engine *engine, const struct checkpoint_maker *checkpoint);
+
+/* For a stream. */
+void engine_request(struct engine *engine, uint64_t count);
+void engine_resume(struct engine *engine);
+/* Stops, and hands back what the reader holds without waiting for it. */
+void engine_cancel(struct engine *engine, weir_time deadline);
+/* The input has ended, and the reader has been given all of it. */
+bool engine_exhausted(const struct engine *engine);
+
+/* As of the last turn. */
+const weir_stats *engine_stats(const struct engine *engine);
+/* Appends the "segments" and "keys" members of a JSON object. */
+void engine_describe(const struct engine *engine, struct buffer *out);
+
+#endif

@@ -1,0 +1,163 @@
+/* Choosing the adapters, and the defaults that depend on them. */
+#include "runtime/plan.h"
+
+#include "base/error.h"
+#include "config/config.h"
+#include "runtime/adapters.h"
+#include "store/store.h"
+
+#define DEFAULT_ATTEMPTS 5
+#define OUTAGE_OF_FINITE_INPUT WEIR_SECONDS(300)
+
+/* How much of an address may be shown: its scheme, since the rest may hold a secret. */
+static int scheme_size(const char *address)
+{
+    size_t size = strcspn(address, ": ");
+    return (int)MIN(size + (address[size] == ':'), 40);
+}
+
+static weir_status choose_source(struct plan *plan, weir_error *error)
+{
+    const char *address = plan->settings.source;
+    if (!address) {
+        return error_set(error, WEIR_INVALID,
+                         "source: is missing; name a file, or sqlite:, postgres://, sqs:, pubsub: "
+                         "or kafka://");
+    }
+    plan->source = source_kind_for(address);
+    if (!plan->source) {
+        return error_set(error, WEIR_INVALID,
+                         "%s: \"%.*s\" is no kind of source; use a path, file:, -, sqlite:, "
+                         "postgres://, sqs:, pubsub: or kafka://",
+                         config_place(plan->config, "source"), scheme_size(address), address);
+    }
+    return plan->source->describe(&plan->settings, &plan->arena, &plan->source_traits, error);
+}
+
+static weir_status choose_sink(struct plan *plan, weir_error *error)
+{
+    struct settings *settings = &plan->settings;
+    const char *place = config_place(plan->config, "sink");
+    int given = !!settings->sink + !!settings->handler + !!settings->batch_handler;
+    if (plan->purpose == PURPOSE_STREAM && given > 0) {
+        return error_set(error, WEIR_INVALID, "%s: a stream has its reader, and takes no %s", place,
+                         settings->sink ? "sink" : "handler");
+    }
+    if (given > 1) {
+        return error_set(error, WEIR_INVALID,
+                         "%s: give one of a sink, a handler or a batch handler", place);
+    }
+    if (given == 0 && (plan->purpose == PURPOSE_STREAM || plan->purpose == PURPOSE_ADMINISTER)) {
+        return WEIR_OK;
+    }
+    if (given == 0 &&
+        (plan->source_traits.shape == SHAPE_QUEUE || plan->purpose == PURPOSE_RETRY)) {
+        return error_set(error, WEIR_INVALID,
+                         "sink: is missing, and what is delivered is deleted; name one, even if it "
+                         "is stdout");
+    }
+    settings->sink = given == 0 ? "stdout" : settings->sink;
+    plan->sink = sink_kind_for(settings);
+    if (!plan->sink) {
+        return error_set(error, WEIR_INVALID,
+                         "%s: \"%.*s\" is no kind of sink; use stdout, exec:COMMAND, pipe:COMMAND, "
+                         "sql:STATEMENTS or an http:// or https:// URL",
+                         place, scheme_size(settings->sink), settings->sink);
+    }
+    return plan->sink->describe(settings, &plan->sink_traits, error);
+}
+
+static weir_status choose_store_and_name(struct plan *plan, weir_error *error)
+{
+    struct settings *settings = &plan->settings;
+    const struct source_traits *source = &plan->source_traits;
+    plan->preview = plan->sink == &stdout_sink && plan->purpose == PURPOSE_CONSUME &&
+                    source->shape != SHAPE_QUEUE && !settings->name && !settings->store;
+    if (!settings->store) {
+        settings->store = plan->preview ? NULL : source->default_store;
+    } else if (bytes_is_word(bytes_of(settings->store), "none")) {
+        settings->store = NULL;
+    }
+    settings->name_is_derived = !settings->name;
+    settings->name = settings->name ? settings->name : source->name;
+    settings->limit_name = settings->limit_name ? settings->limit_name : settings->name;
+    return settings->store ? store_check(settings, error) : WEIR_OK;
+}
+
+static void choose_defaults(struct plan *plan)
+{
+    struct settings *settings = &plan->settings;
+    const struct source_traits *source = &plan->source_traits;
+    if (settings->batch == 0) {
+        uint32_t most = settings->max_in_flight;
+        settings->batch = most == AUTOMATIC ? source->batch : MIN(source->batch, most);
+    }
+    if (settings->dead_letter == DEAD_LETTER_DEFAULT) {
+        settings->dead_letter = settings->store ? DEAD_LETTER_STORE : DEAD_LETTER_NONE;
+    }
+    if (settings->attempts == 0) {
+        bool broker_retries =
+            source->shape == SHAPE_QUEUE && settings->dead_letter == DEAD_LETTER_NONE;
+        settings->attempts =
+            broker_retries || plan->purpose == PURPOSE_RETRY ? 1 : DEFAULT_ATTEMPTS;
+    }
+    if (settings->max_outage == 0) {
+        bool ends = source->ends || plan->purpose == PURPOSE_RETRY;
+        settings->max_outage = ends ? OUTAGE_OF_FINITE_INPUT : WEIR_FOREVER;
+    }
+    settings->poll_period = settings->poll_period ? settings->poll_period : source->poll_period;
+    if (settings->seen_retention == 0) {
+        settings->seen_retention = source->retention;
+    }
+    if (plan->purpose == PURPOSE_STREAM && !config_is_set(plan->config, "timeout")) {
+        settings->timeout = WEIR_FOREVER; /* the reader takes its time */
+    }
+}
+
+/* Dead letters have their keys already, have passed the filter, and have nowhere further to go. */
+static void adapt_to_retry(struct settings *settings)
+{
+    settings->key = settings->filter.selector = (struct selector){0};
+    settings->dead_letter = DEAD_LETTER_NONE;
+    settings->progress = PROGRESS_BATCH;
+    settings->overflow = OVERFLOW_WAIT;
+    settings->until_idle = WEIR_FOREVER;
+}
+
+weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose purpose,
+                      weir_error *error)
+{
+    *plan = (struct plan){.purpose = purpose};
+    weir_status status = config_copy(&plan->config, config, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    plan->settings = *config_settings(plan->config);
+    status = choose_source(plan, error);
+    status = status == WEIR_OK ? choose_sink(plan, error) : status;
+    status = status == WEIR_OK ? choose_store_and_name(plan, error) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    choose_defaults(plan);
+    status = plan_check(plan, error);
+    if (purpose == PURPOSE_RETRY) {
+        adapt_to_retry(&plan->settings);
+    }
+    return status;
+}
+
+void plan_complete(struct plan *plan, const struct source_traits *opened)
+{
+    if (plan->settings.order == ORDER_DEFAULT) {
+        bool ordered = opened->ordered || opened->shape != SHAPE_QUEUE;
+        plan->settings.order = ordered && plan->purpose != PURPOSE_STREAM ? ORDER_KEY : ORDER_NONE;
+    }
+}
+
+void plan_free(struct plan *plan)
+{
+    weir_config_free(plan->config);
+    arena_free(&plan->arena);
+    plan->config = NULL;
+}

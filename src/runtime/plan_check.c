@@ -1,0 +1,180 @@
+/* Whether the options fit together. One that would do nothing is an error, not a silent surprise.
+ */
+#include "base/error.h"
+#include "base/limit.h"
+#include "config/config.h"
+#include "runtime/plan.h"
+
+struct rule {
+    const char *option;
+    bool broken;
+    const char *complaint;
+};
+
+static weir_status apply(const struct plan *plan, const struct rule *rules, size_t count,
+                         weir_error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (rules[i].broken && config_is_set(plan->config, rules[i].option)) {
+            return error_set(error, WEIR_INVALID, "%s: %s",
+                             config_place(plan->config, rules[i].option), rules[i].complaint);
+        }
+    }
+    return WEIR_OK;
+}
+
+/* Whether the source's messages lack such parts. */
+static bool selects_nothing(const struct plan *plan, struct selector selector)
+{
+    enum source_shape shape = plan->source_traits.shape;
+    return selector.kind == SELECT_COLUMN
+               ? shape != SHAPE_HASHED
+               : selector.kind == SELECT_ATTRIBUTE && shape == SHAPE_SINGLE;
+}
+
+static weir_status check_source(const struct plan *plan, weir_error *error)
+{
+    const struct settings *settings = &plan->settings;
+    enum source_shape shape = plan->source_traits.shape;
+    bool queue = shape == SHAPE_QUEUE;
+    bool filtered = settings->filter.selector.kind != SELECT_NOTHING;
+    static const char for_tables[] = "is for a table, and the source is not sqlite: or postgres://";
+    static const char no_such_part[] =
+        "this source's messages have no such part; use a JSON Pointer such as /tenant";
+    const struct rule rules[] = {
+        {"format", shape != SHAPE_SINGLE, "is for a file, and the source is not one"},
+        {"table", shape != SHAPE_HASHED, for_tables},
+        {"id-column", shape != SHAPE_HASHED, for_tables},
+        {"body-column", shape != SHAPE_HASHED, for_tables},
+        {"notify-channel", shape != SHAPE_HASHED, for_tables},
+        {"segments", shape != SHAPE_HASHED && settings->segments > 1, for_tables},
+        {"segments", settings->segments > 1 && settings->order == ORDER_ALL,
+         "segments run side by side, which `order all` forbids; use 1, or `order key`"},
+        {"start", queue && settings->start == START_END, "is for a log; a queue has no position"},
+        {"filter", queue && settings->unmatched == UNMATCHED_DEFAULT,
+         "on a queue, say what becomes of the other messages: set unmatched to ack (which deletes "
+         "them) or return"},
+        {"unmatched", !queue || !filtered, "is for a queue with a filter"},
+        {"overflow", !queue && settings->overflow == OVERFLOW_DEFER,
+         "only a queue can take messages back; a log pauses instead"},
+        {"key", selects_nothing(plan, settings->key), no_such_part},
+        {"tag", selects_nothing(plan, settings->tag), no_such_part},
+        {"cost", selects_nothing(plan, settings->cost.selector), no_such_part},
+        {"filter", selects_nothing(plan, settings->filter.selector), no_such_part},
+    };
+    if (settings->kafka.count > 0 && shape != SHAPE_PARTITIONED) {
+        return error_set(error, WEIR_INVALID,
+                         "kafka.*: is for Kafka, and the source is not kafka://");
+    }
+    return apply(plan, rules, COUNT_OF(rules), error);
+}
+
+static weir_status check_sink(const struct plan *plan, weir_error *error)
+{
+    static const char *const http_options[] = {
+        "envelope",   "header",       "content-type",  "ca-file",     "unix-socket",
+        "ack-status", "retry-status", "reject-status", "busy-status", "connect-timeout"};
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < COUNT_OF(http_options) && status == WEIR_OK; i++) {
+        struct rule rule = {http_options[i], plan->sink != &http_sink,
+                            "is for an http:// or https:// sink"};
+        status = apply(plan, &rule, 1, error);
+    }
+    return status;
+}
+
+static weir_status check_store(const struct plan *plan, weir_error *error)
+{
+    const struct settings *settings = &plan->settings;
+    enum source_shape shape = plan->source_traits.shape;
+    bool none = !settings->store;
+    bool manual = settings->progress == PROGRESS_MANUAL;
+    static const char needs_store[] = "needs a store; set store to sqlite:PATH or postgres://...";
+    const struct rule rules[] = {
+        {"sink", none && plan->sink_traits.needs_store,
+         "runs in the store's database; set store to sqlite:PATH or postgres://..."},
+        {"setup", none, needs_store},
+        {"dead-letter", none && settings->dead_letter == DEAD_LETTER_STORE, needs_store},
+        {"segments", none && !plan->preview && settings->segments > 1, needs_store},
+        {"progress", manual && shape == SHAPE_QUEUE,
+         "manual is for a log; a queue has no position"},
+        {"progress", manual && !settings->batch_handler,
+         "manual is for a C batch handler, which commits the checkpoints; use batch"},
+    };
+    return apply(plan, rules, COUNT_OF(rules), error);
+}
+
+static struct limit_facts facts_of(const char *limit)
+{
+    struct limit_facts facts = {.unlimited = true};
+    if (limit) {
+        limit_check(limit, &facts, NULL); /* the option table has seen that it parses */
+    }
+    return facts;
+}
+
+/* The rate, or that of the program's limiter. False without memory. */
+static bool read_rate(struct plan *plan, const char **rate)
+{
+    weir_limiter *limiter = plan->settings.limiter;
+    *rate = plan->settings.rate;
+    if (!limiter) {
+        return true;
+    }
+    size_t size = weir_limiter_text(limiter, NULL, 0) + 1;
+    char *text = arena_take(&plan->arena, size);
+    if (text) {
+        weir_limiter_text(limiter, text, size);
+    }
+    *rate = text;
+    return text != NULL;
+}
+
+static weir_status check_flow(struct plan *plan, weir_error *error)
+{
+    struct settings *settings = &plan->settings;
+    const char *limit;
+    if (!read_rate(plan, &limit)) {
+        return error_no_memory(error);
+    }
+    struct limit_facts rate = facts_of(limit);
+    struct limit_facts key_rate = facts_of(settings->key_rate);
+    enum source_shape shape = plan->source_traits.shape;
+    bool keyless =
+        settings->key.kind == SELECT_NOTHING && (shape == SHAPE_SINGLE || shape == SHAPE_HASHED);
+    bool tag = settings->tag.kind != SELECT_NOTHING;
+    static const char has_limiter[] = "the program has set a limiter, which takes its place";
+    const struct rule rules[] = {
+        {"max-in-flight",
+         settings->max_in_flight != AUTOMATIC && settings->max_in_flight < settings->batch,
+         "is below batch, so no full batch could be fetched; raise it, or lower batch"},
+        {"rate", settings->limiter != NULL, has_limiter},
+        {"tasks", settings->limiter && settings->tasks > 1, has_limiter},
+        {"tag", !rate.tagged, "needs a rate with tags, such as read=100/s, write=5/s"},
+        {"key-rate", key_rate.tagged, "takes one limit for every key, without tags"},
+        {"key-rate", keyless && !key_rate.unlimited, "needs a key, such as /tenant"},
+        {"key-rate", !rate.unlimited && !key_rate.unlimited && rate.bytes != key_rate.bytes,
+         "must count what rate counts: both bytes, or both credits"},
+    };
+    if (rate.tagged && !tag) {
+        return error_set(
+            error, WEIR_INVALID,
+            "%s: has tags, so set tag to say which one a message draws on, such as /op",
+            config_place(plan->config, "rate"));
+    }
+    if (!config_is_set(plan->config, "cost")) {
+        settings->cost.bytes = rate.bytes || key_rate.bytes;
+    }
+    return apply(plan, rules, COUNT_OF(rules), error);
+}
+
+weir_status plan_check(struct plan *plan, weir_error *error)
+{
+    weir_status status = check_source(plan, error);
+    if (plan->purpose == PURPOSE_ADMINISTER) {
+        return status;
+    }
+    status = status == WEIR_OK ? check_sink(plan, error) : status;
+    status = status == WEIR_OK ? check_store(plan, error) : status;
+    return status == WEIR_OK ? check_flow(plan, error) : status;
+}

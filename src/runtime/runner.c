@@ -1,0 +1,225 @@
+#include "runtime/runner.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "io/clock.h"
+#include "runtime/checkpoint.h"
+#include "runtime/limiter.h"
+#include "store/store.h"
+
+weir_status runner_plan(struct runner *runner, const weir_config *config, enum purpose purpose,
+                        weir_error *error)
+{
+    *runner = (struct runner){.mutex = PTHREAD_MUTEX_INITIALIZER, .stats_at = NEVER};
+    runner->stats.rate_limit = -1;
+    return plan_make(&runner->plan, config, purpose, error);
+}
+
+static weir_status open_source_and_store(struct runner *runner, const char *id, const char *key,
+                                         weir_error *error)
+{
+    struct plan *plan = &runner->plan;
+    struct host *host = &runner->host;
+    weir_status status;
+    if (plan->purpose != PURPOSE_RETRY) {
+        status = plan->source->open(&host->source, host, &plan->source_traits, error);
+        if (status == WEIR_OK && plan->settings.store) {
+            status = store_open(&host->store, host, error);
+        }
+    } else if (plan->settings.store) {
+        status = store_open(&host->store, host, error);
+        if (status == WEIR_OK) {
+            status = store_open_letters(host->store, id, key, &host->source, error);
+        }
+    } else {
+        status =
+            error_set(error, WEIR_INVALID, "store: there is none, so there are no dead letters");
+    }
+    return status;
+}
+
+static weir_status open_limits(struct runner *runner, weir_error *error)
+{
+    const struct settings *settings = &runner->plan.settings;
+    weir_status status = WEIR_OK;
+    if (settings->limiter) {
+        runner->limiter = weir_limiter_ref(settings->limiter);
+    } else {
+        status = limiter_open(&runner->limiter, settings, error);
+    }
+    if (status == WEIR_OK) {
+        status = pace_open(&runner->pace, runner->limiter, &runner->loop, error);
+    }
+    return status == WEIR_OK ? key_pace_open(&runner->key_pace, settings, &runner->loop, error)
+                             : status;
+}
+
+weir_status runner_connect(struct runner *runner, bool probing, const char *id, const char *key,
+                           weir_error *error)
+{
+    struct plan *plan = &runner->plan;
+    runner->host = (struct host){.settings = &plan->settings,
+                                 .logger = &plan->settings.logger,
+                                 .loop = &runner->loop,
+                                 .probing = probing};
+    weir_status status = loop_open(&runner->loop, error);
+    runner->has_loop = status == WEIR_OK;
+    status = status == WEIR_OK ? open_limits(runner, error) : status;
+    status = status == WEIR_OK ? open_source_and_store(runner, id, key, error) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    plan_complete(plan, &runner->host.source->traits);
+    return plan->sink ? plan->sink->open(&runner->sink, &runner->host, &plan->sink_traits, error)
+                      : WEIR_OK;
+}
+
+static void hurry(void *user)
+{
+    struct runner *runner = user;
+    loop_hurry(&runner->loop);
+}
+
+static weir_checkpoint *make_checkpoint(const struct checkpoint_maker *maker)
+{
+    const struct runner *runner = maker->user;
+    return board_make_checkpoint(runner->board, maker);
+}
+
+static void on_gate_wake(struct gate_listener *listener)
+{
+    struct runner *runner = CONTAINER_OF(listener, struct gate_watch, listener)->runner;
+    atomic_store(&runner->gates_woken, true);
+    loop_wake(&runner->loop);
+}
+
+static bool watch_gates(struct runner *runner, struct engine_parts *parts)
+{
+    struct plan *plan = &runner->plan;
+    size_t count = plan->settings.gate_count;
+    if (count == 0) {
+        return true;
+    }
+    struct gate *views = arena_take(&plan->arena, count * sizeof *views);
+    runner->watches = arena_take_zeroed(&plan->arena, count * sizeof *runner->watches);
+    if (!views || !runner->watches) {
+        return false;
+    }
+    for (size_t i = 0; i < count; i++) {
+        views[i] = gate_view(plan->settings.gates[i]);
+        runner->watches[i].runner = runner;
+        runner->watches[i].listener.wake = on_gate_wake;
+        gate_listen(plan->settings.gates[i], &runner->watches[i].listener);
+    }
+    parts->gates = views;
+    parts->gate_count = count;
+    parts->lock_gates = gates_lock;
+    parts->unlock_gates = gates_unlock;
+    return true;
+}
+
+weir_status runner_start(struct runner *runner,
+                         void (*tell_reader)(void *runner, const weir_error *error),
+                         weir_error *error)
+{
+    const struct settings *settings = &runner->plan.settings;
+    struct source *source = runner->host.source;
+    struct engine_parts parts = {.settings = settings,
+                                 .source = source,
+                                 .sink = runner->sink,
+                                 .store = runner->host.store,
+                                 .pace = runner->pace,
+                                 .key_pace = runner->key_pace,
+                                 .seed = (uint64_t)clock_now() ^ (uint64_t)getpid() << 32,
+                                 .user = runner,
+                                 .hurry = hurry,
+                                 .make_checkpoint = make_checkpoint,
+                                 .tell_reader = tell_reader};
+    enum source_shape shape = source->traits.shape;
+    if (!parts.store && (shape == SHAPE_SINGLE || shape == SHAPE_HASHED)) {
+        const char *target = settings->start == START_END ? "end" : "start";
+        weir_status status = source->ops->locate(source, 0, target, NULL, &parts.start, error);
+        if (status != WEIR_OK) {
+            return status;
+        }
+    }
+    if (settings->progress == PROGRESS_MANUAL) {
+        runner->board = board_new(&runner->loop);
+    }
+    if ((runner->board || settings->progress != PROGRESS_MANUAL) && watch_gates(runner, &parts)) {
+        runner->engine = engine_new(&parts);
+    }
+    return runner->engine ? WEIR_OK : error_no_memory(error);
+}
+
+weir_time runner_turn(struct runner *runner, weir_time now)
+{
+    if (runner->watches && atomic_exchange(&runner->gates_woken, false)) {
+        engine_wake_gates(runner->engine);
+    }
+    if (runner->board) {
+        board_collect(runner->board, runner->engine);
+    }
+    weir_time next = engine_turn(runner->engine, now);
+    pthread_mutex_lock(&runner->mutex);
+    runner->stats = *engine_stats(runner->engine);
+    runner->stats_at = engine_done(runner->engine, NULL) ? NEVER : now;
+    pthread_mutex_unlock(&runner->mutex);
+    return next;
+}
+
+void runner_wait(struct runner *runner, weir_time now, weir_time until)
+{
+    loop_turn(&runner->loop, until == NEVER ? WEIR_FOREVER : until - now);
+}
+
+void runner_stats(struct runner *runner, weir_stats *stats)
+{
+    pthread_mutex_lock(&runner->mutex);
+    weir_stats copy = runner->stats;
+    if (runner->stats_at != NEVER) { /* nothing has changed since the last turn but the time */
+        weir_duration since = clock_now() - runner->stats_at;
+        copy.elapsed += since;
+        copy.held_back[copy.hold] += since;
+    }
+    pthread_mutex_unlock(&runner->mutex);
+    copy.size = stats->size;
+    memcpy(stats, &copy, MIN(stats->size, sizeof copy));
+}
+
+void runner_disconnect(struct runner *runner)
+{
+    struct host *host = &runner->host;
+    if (runner->sink) {
+        runner->sink->ops->close(runner->sink);
+    }
+    if (host->source) {
+        host->source->ops->close(host->source);
+    }
+    if (host->store) {
+        host->store->ops->close(host->store);
+    }
+    runner->sink = NULL;
+    host->source = NULL;
+    host->store = NULL;
+}
+
+void runner_free(struct runner *runner)
+{
+    runner_disconnect(runner);
+    for (size_t i = 0; runner->watches && i < runner->plan.settings.gate_count; i++) {
+        gate_unlisten(&runner->watches[i].listener);
+    }
+    board_close(runner->board);
+    key_pace_close(runner->key_pace);
+    pace_close(runner->pace);
+    weir_limiter_unref(runner->limiter);
+    if (runner->has_loop) {
+        loop_close(&runner->loop);
+    }
+    engine_free(runner->engine);
+    plan_free(&runner->plan);
+    pthread_mutex_destroy(&runner->mutex);
+}

@@ -1,0 +1,90 @@
+/* A program's own function, called for each message on a worker. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "io/workers.h"
+#include "port/sink.h"
+
+struct handler_sink {
+    struct sink sink;
+    const struct settings *settings;
+    struct workers *workers;
+};
+
+struct call {
+    struct task task;
+    const struct settings *settings;
+    struct delivery *delivery;
+};
+
+static void run(struct task *task)
+{
+    const struct call *call = CONTAINER_OF(task, struct call, task);
+    weir_verdict verdict = WEIR_ACK;
+    for (weir_message *message; verdict == WEIR_ACK && (message = delivery_take(call->delivery));) {
+        verdict = call->settings->handler(message, call->settings->handler_user);
+        message->verdict = verdict ? verdict : WEIR_RETRY;
+    }
+}
+
+static void done(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    job_finish(&call->delivery->job, OUTCOME_DONE);
+    free(call);
+}
+
+static void deliver(struct sink *sink, struct delivery *delivery)
+{
+    struct handler_sink *self = CONTAINER_OF(sink, struct handler_sink, sink);
+    struct call *call = malloc(sizeof *call);
+    if (!call) {
+        error_no_memory(&delivery->job.error);
+        job_finish(&delivery->job, OUTCOME_FATAL);
+        return;
+    }
+    *call = (struct call){{.run = run, .done = done}, self->settings, delivery};
+    workers_submit(self->workers, &call->task);
+}
+
+static void close_sink(struct sink *sink)
+{
+    struct handler_sink *self = CONTAINER_OF(sink, struct handler_sink, sink);
+    workers_free(self->workers);
+    free(self);
+}
+
+static const struct sink_ops ops = {.deliver = deliver, .close = close_sink};
+
+static bool matches(const struct settings *settings)
+{
+    return settings->handler != NULL;
+}
+
+static weir_status describe(const struct settings *settings, struct sink_traits *traits,
+                            weir_error *error)
+{
+    (void)settings;
+    (void)error;
+    *traits = (struct sink_traits){.grouping = GROUP_RUN};
+    return WEIR_OK;
+}
+
+static weir_status open_sink(struct sink **sink, const struct host *host,
+                             const struct sink_traits *traits, weir_error *error)
+{
+    struct handler_sink *self = malloc(sizeof *self);
+    if (!self) {
+        return error_no_memory(error);
+    }
+    *self = (struct handler_sink){{&ops, *traits}, host->settings, NULL};
+    weir_status status = workers_new(&self->workers, host->loop, MOST_CONCURRENCY, error);
+    if (status != WEIR_OK) {
+        free(self);
+        return status;
+    }
+    *sink = &self->sink;
+    return WEIR_OK;
+}
+
+const struct sink_kind handler_sink = {matches, describe, open_sink};
