@@ -67,5 +67,17 @@ bench:
 	@$(call compile,$(BUILD)) all benchmarks tests
 	@BUILD_DIR=$(BUILD) $(PYTHON) bench/run.py $(BENCH)
 
+install: all
+	@cmake --install $(BUILD) --prefix '$(PREFIX)'
+	@if [ '$(DESTDIR)$(PREFIX)' = /usr/local ]; then ldconfig; fi
+
+package:
+	@tools/packages.sh package
+	@$(MAKE) --no-print-directory all
+	@cd $(BUILD) && cpack
+
+abi-baseline: all
+	tools/abi.sh $(BUILD)/libweir.so >tests/libweir.abi
+
 clean:
 	rm -rf $(BUILD)

@@ -32,3 +32,6 @@ if(NOT WEIR_NEEDS_FOUND)
                         "On Debian and Ubuntu, tools/packages.sh build installs them.")
 endif()
 set(weir_libraries PkgConfig::WEIR_NEEDS Threads::Threads m)
+
+# The same for an installed Weir, whose users need not have pkg-config.
+set(weir_link_flags ${WEIR_NEEDS_LDFLAGS} -pthread -lm)

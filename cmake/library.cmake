@@ -26,10 +26,11 @@ set_target_properties(weir_static PROPERTIES EXPORT_NAME static LINKER_LANGUAGE 
 
 foreach(library weir_shared weir_static)
     set_target_properties(${library} PROPERTIES OUTPUT_NAME weir)
-    target_link_libraries(${library} PRIVATE ${weir_libraries})
+    target_link_libraries(${library} PRIVATE "$<BUILD_INTERFACE:${weir_libraries}>")
     target_include_directories(${library} INTERFACE
                                $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()
+target_link_libraries(weir_static INTERFACE "$<INSTALL_INTERFACE:${weir_link_flags}>")
 add_library(weir::weir ALIAS weir_shared)
 add_library(weir::static ALIAS weir_static)
