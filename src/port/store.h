@@ -93,6 +93,16 @@ struct screening {
     size_t count;
 };
 
+/* What a transactional sink does with each batch: one or the other. */
+struct effect {
+    const char *statements; /* the user's, run for each message */
+    weir_batch_handler *handler;
+    void *user;
+};
+
+struct sink;
+struct sink_traits;
+
 struct store {
     const struct store_ops *ops;
     bool claims_expire; /* after `claim-timeout` without a renewal; else with their process */
@@ -103,6 +113,11 @@ struct store_ops {
     void (*claim)(struct store *store, struct claim *claim);
     void (*record)(struct store *store, struct record *record);
     void (*screen)(struct store *store, struct screening *screening);
+    /* For the sinks that are transactional. Blocks. Makes a sink that has the effect inside the
+     * store's transactions, and must be closed before the store. */
+    weir_status (*open_sink)(struct store *store, const struct effect *effect,
+                             const struct sink_traits *traits, struct sink **sink,
+                             weir_error *error);
     /* Also gives up every claim that is left. */
     void (*close)(struct store *store);
 };

@@ -1,0 +1,27 @@
+/* Cuts a user's SQL into statements, without understanding more of it than its quotes and comments.
+ * It refuses a statement that would begin or end a transaction. */
+#ifndef WEIR_CLIENT_SQL_SCRIPT_H
+#define WEIR_CLIENT_SQL_SCRIPT_H
+
+#include "base/arena.h"
+
+enum sql_flavour { FLAVOUR_SQLITE, FLAVOUR_POSTGRES };
+
+/* :id, :key and :body become the database's parameters 1, 2 and 3. */
+enum sql_parameter { PARAMETER_ID, PARAMETER_KEY, PARAMETER_BODY, PARAMETER_COUNT };
+
+struct sql_statement {
+    const char *text;
+    bool uses[PARAMETER_COUNT];
+};
+
+struct sql_script {
+    struct sql_statement *statements;
+    size_t count;
+};
+
+/* The script lives in the arena. Without `parameters` the statements are left as they are. */
+weir_status sql_script_parse(struct sql_script *script, struct arena *arena, const char *text,
+                             enum sql_flavour flavour, bool parameters, weir_error *error);
+
+#endif

@@ -1,0 +1,98 @@
+/* A C batch handler: in the store's transaction if there is a store, and else just on a worker. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "io/workers.h"
+#include "port/sink.h"
+
+struct batch_sink {
+    struct sink sink;
+    const struct settings *settings;
+    struct workers *workers;
+    bool closed;
+};
+
+struct call {
+    struct task task;
+    struct batch_sink *sink;
+    struct delivery *delivery;
+};
+
+static void run_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    const struct settings *settings = call->sink->settings;
+    struct delivery *delivery = call->delivery;
+    weir_batch batch = {delivery, delivery->messages, delivery->count, NULL, NULL};
+    delivery_judge(delivery, settings->batch_handler(&batch, settings->handler_user), NULL);
+}
+
+static void finish_call(struct task *task)
+{
+    struct call *call = CONTAINER_OF(task, struct call, task);
+    if (!call->sink->closed) {
+        job_finish(&call->delivery->job, OUTCOME_DONE);
+    }
+    free(call);
+}
+
+static void deliver(struct sink *base, struct delivery *delivery)
+{
+    struct batch_sink *sink = CONTAINER_OF(base, struct batch_sink, sink);
+    struct call *call = malloc(sizeof *call);
+    if (!call) {
+        delivery_judge(delivery, WEIR_BUSY, "out of memory");
+        job_finish(&delivery->job, OUTCOME_DONE);
+        return;
+    }
+    *call = (struct call){{.run = run_call, .done = finish_call}, sink, delivery};
+    workers_submit(sink->workers, &call->task);
+}
+
+static void close_sink(struct sink *base)
+{
+    struct batch_sink *sink = CONTAINER_OF(base, struct batch_sink, sink);
+    sink->closed = true;
+    workers_free(sink->workers);
+    free(sink);
+}
+
+static bool matches(const struct settings *settings)
+{
+    return settings->batch_handler != NULL;
+}
+
+static weir_status describe(const struct settings *settings, struct sink_traits *traits,
+                            weir_error *error)
+{
+    (void)settings;
+    (void)error;
+    *traits =
+        (struct sink_traits){.grouping = GROUP_BATCH, .keeps_order = true, .transactional = true};
+    return WEIR_OK;
+}
+
+static weir_status open_batch(struct sink **out, const struct host *host,
+                              const struct sink_traits *traits, weir_error *error)
+{
+    static const struct sink_ops ops = {.deliver = deliver, .close = close_sink};
+    const struct settings *settings = host->settings;
+    if (host->store) {
+        struct effect effect = {.handler = settings->batch_handler, .user = settings->handler_user};
+        return host->store->ops->open_sink(host->store, &effect, traits, out, error);
+    }
+    struct batch_sink *sink = malloc(sizeof *sink);
+    if (!sink) {
+        return error_no_memory(error);
+    }
+    *sink = (struct batch_sink){.sink = {&ops, *traits}, .settings = settings};
+    weir_status status = workers_new(&sink->workers, host->loop, MOST_CONCURRENCY, error);
+    if (status != WEIR_OK) {
+        free(sink);
+        return status;
+    }
+    *out = &sink->sink;
+    return WEIR_OK;
+}
+
+const struct sink_kind batch_sink = {matches, describe, open_batch};

@@ -1,0 +1,75 @@
+/* A letter keeps its message's attributes as JSON, so that a retry can put it in the same envelope:
+ *
+ *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]} */
+#include "base/error.h"
+#include "base/text.h"
+#include "store/parts.h"
+
+static void encode_list(struct buffer *out, const char *name, const struct attributes *attributes)
+{
+    buffer_format(out, ",\"%s\":[", name);
+    for (size_t i = 0; i < attributes->count; i++) {
+        const struct attribute *attribute = &attributes->items[i];
+        buffer_add_text(out, i > 0 ? ",[" : "[");
+        json_write_string(out, attribute->name);
+        buffer_add_text(out, ",\"");
+        text_base64_encode(out, attribute->value);
+        buffer_add_text(out, "\",");
+        json_write_string(out, attribute->type);
+        buffer_add_text(out, attribute->binary ? ",true]" : ",false]");
+    }
+    buffer_add_char(out, ']');
+}
+
+void attributes_encode(struct buffer *out, const weir_message *message)
+{
+    buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
+    encode_list(out, "attributes", &message->attributes);
+    encode_list(out, "system", &message->system);
+    buffer_add_char(out, '}');
+}
+
+static weir_status decode_list(struct attributes *attributes, json *list, struct arena *arena)
+{
+    size_t count = json_length(list);
+    attributes->items = arena_take(arena, MAX(count, 1) * sizeof *attributes->items);
+    if (!attributes->items) {
+        return WEIR_NO_MEMORY;
+    }
+    for (attributes->count = 0; attributes->count < count; attributes->count++) {
+        json *item = json_element(list, attributes->count);
+        struct attribute *attribute = &attributes->items[attributes->count];
+        attribute->name = arena_copy(arena, json_string(json_element(item, 0)));
+        attribute->type = arena_copy(arena, json_string(json_element(item, 2)));
+        attribute->binary = json_is_true(json_element(item, 3));
+        if (!attribute->name.data || !attribute->type.data) {
+            return WEIR_NO_MEMORY;
+        }
+        weir_status status =
+            text_base64_decode(arena, json_string(json_element(item, 1)), &attribute->value);
+        if (status != WEIR_OK) {
+            return status;
+        }
+    }
+    return WEIR_OK;
+}
+
+weir_status attributes_decode(weir_message *message, weir_bytes text, struct arena *arena,
+                              struct json_parser *parser, weir_error *error)
+{
+    json *root = NULL;
+    weir_status status = json_parse(parser, text, &root, NULL);
+    message->sent_at = json_integer(json_member(root, "sent_at"), 0);
+    if (status == WEIR_OK) {
+        status = decode_list(&message->attributes, json_member(root, "attributes"), arena);
+    }
+    if (status == WEIR_OK) {
+        status = decode_list(&message->system, json_member(root, "system"), arena);
+    }
+    if (status == WEIR_INVALID) {
+        return error_set(error, status,
+                         "the attributes of dead letter %.*s are damaged: drop it by its id",
+                         BYTES_ARG(message->id));
+    }
+    return status == WEIR_OK ? WEIR_OK : error_no_memory(error);
+}

@@ -1,0 +1,309 @@
+/* Who is alive, and who has which segment.
+ *
+ * In a shared database a claim and a member are rows that expire, on the database's clock. Beside
+ * SQLite they are locks in a file, so a survey there only reads, and no writer can delay it. Either
+ * way a claim only keeps processes out of each other's way: it is the epoch that keeps data right.
+ */
+#include <errno.h>
+
+#include "base/error.h"
+#include "store/parts.h"
+
+struct surveying {
+    struct sql_store *store;
+    struct survey *survey;
+    struct reply segments, members, *renewed;
+};
+
+static struct value lifetime(const struct sql_store *store)
+{
+    return as_millis(store->host.settings->claim_timeout);
+}
+
+static void renew_rows(struct surveying *surveying, struct database *database)
+{
+    struct sql_store *store = surveying->store;
+    const struct survey *survey = surveying->survey;
+    struct value owner = as_text(store->owner);
+    surveying->renewed = database_take(database, survey->renewal_count, sizeof(struct reply));
+    for (size_t i = 0; surveying->renewed && i < survey->renewal_count; i++) {
+        database_send(database,
+                      SQL("UPDATE weir_claims SET expires_at = {now} + ?4"
+                          " WHERE consumer = ?1 AND segment = ?2 AND owner = ?3",
+                          store->consumer, as_integer(survey->renewals[i].segment), owner,
+                          lifetime(store)),
+                      &surveying->renewed[i]);
+    }
+    database_send(
+        database,
+        SQL("INSERT INTO weir_members VALUES (?1, ?2, ?3, {now} + ?4)"
+            " ON CONFLICT (consumer, owner) DO UPDATE SET expires_at = excluded.expires_at",
+            store->consumer, owner, as_integer(store->host.settings->max_segments),
+            lifetime(store)),
+        NULL);
+    database_send(database,
+                  SQL("DELETE FROM weir_members WHERE consumer = ?1 AND owner IN (SELECT owner FROM"
+                      " weir_members WHERE consumer = ?1 AND owner <> ?2 AND expires_at <= {now}"
+                      " {skip})",
+                      store->consumer, owner),
+                  NULL);
+    database_send(database,
+                  SQL("SELECT max_segments, owner = ?2 FROM weir_members WHERE consumer = ?1"
+                      " AND (expires_at > {now} OR owner = ?2) ORDER BY owner",
+                      store->consumer, owner),
+                  &surveying->members);
+}
+
+/* It waits for nothing before the commit, so a process that freezes here holds no lock. */
+static bool look_around(struct database *database, void *argument)
+{
+    struct surveying *surveying = argument;
+    if (surveying->store->dialect->shared) {
+        renew_rows(surveying, database);
+    }
+    segments_ask(surveying->store, database, &surveying->segments);
+    return true;
+}
+
+static weir_status take_seat(struct sql_store *store, weir_error *error)
+{
+    for (uint32_t seat = 0; store->seat == MOST_MEMBERS && seat < MOST_MEMBERS; seat++) {
+        if (lock_take_seat(store->lock_file, store->consumer.integer, seat,
+                           store->host.settings->max_segments)) {
+            store->seat = seat;
+        }
+    }
+    if (store->seat < MOST_MEMBERS) {
+        return WEIR_OK;
+    }
+    return error_system(error, errno, "cannot join \"%s\" in %s, which takes at most %d processes",
+                        store->host.settings->name, store->label, MOST_MEMBERS);
+}
+
+static bool report_members(const struct surveying *surveying)
+{
+    const struct sql_store *store = surveying->store;
+    struct survey *survey = surveying->survey;
+    size_t most = store->dialect->shared ? surveying->members.count : MOST_MEMBERS;
+    survey->members = arena_take(&survey->arena, MAX(most, 1) * sizeof *survey->members);
+    survey->member_count = 0;
+    for (uint32_t i = 0; survey->members && i < most; i++) {
+        uint32_t max_segments = store->host.settings->max_segments;
+        bool self = i == store->seat;
+        if (store->dialect->shared) {
+            max_segments = (uint32_t)reply_row(&surveying->members, i)[0].integer;
+            self = reply_row(&surveying->members, i)[1].integer;
+        } else if (!self &&
+                   !lock_read_seat(store->lock_file, store->consumer.integer, i, &max_segments)) {
+            continue;
+        }
+        survey->self = self ? survey->member_count : survey->self;
+        survey->members[survey->member_count++] = max_segments;
+    }
+    return survey->members != NULL;
+}
+
+static bool report_segments(const struct surveying *surveying, struct stored_segments segments)
+{
+    struct survey *survey = surveying->survey;
+    for (size_t i = 0; i < survey->renewal_count; i++) {
+        struct renewal *renewal = &survey->renewals[i];
+        const struct stored_segment *segment = segments_find(segments, renewal->segment);
+        renewal->kept = segment && segment->epoch == renewal->epoch &&
+                        (!surveying->renewed || surveying->renewed[i].changed > 0);
+    }
+    survey->rows = arena_take(&survey->arena, MAX(segments.count, 1) * sizeof *survey->rows);
+    survey->row_count = segments.count;
+    for (size_t i = 0; survey->rows && i < segments.count; i++) {
+        const struct stored_segment *segment = &segments.items[i];
+        survey->rows[i] = (struct segment_row){segment->range, NULL, segment->wanted};
+        if (segment->owner &&
+            !(survey->rows[i].owner = arena_copy(&survey->arena, bytes_of(segment->owner)).data)) {
+            return false;
+        }
+    }
+    return survey->rows != NULL;
+}
+
+/* Doing either of these jobs twice is harmless, so an unknown commit is just a failure. */
+static enum outcome keeper_outcome(struct sql_store *store, struct job *job)
+{
+    store->keeper.database.uncertain = false;
+    return store_outcome(store, &store->keeper.database, &job->error);
+}
+
+enum outcome claims_survey(struct sql_store *store, struct job *job)
+{
+    struct database *database = &store->keeper.database;
+    struct surveying surveying = {.store = store, .survey = CONTAINER_OF(job, struct survey, job)};
+    bool shared = store->dialect->shared;
+    if (!shared && take_seat(store, &job->error) != WEIR_OK) {
+        return OUTCOME_FATAL;
+    }
+    if (database_transact(database, shared ? INTENT_WRITE : INTENT_READ, look_around, &surveying)) {
+        struct stored_segments segments = segments_from(store, database, &surveying.segments);
+        if (!report_segments(&surveying, segments) || !report_members(&surveying)) {
+            database_out_of_memory(database);
+        }
+    }
+    return keeper_outcome(store, job);
+}
+
+void claims_add(struct sql_store *store, struct database *database, uint32_t segment)
+{
+    database_send(database,
+                  SQL("INSERT INTO weir_claims (consumer, segment) VALUES (?1, ?2)"
+                      " ON CONFLICT DO NOTHING",
+                      store->consumer, as_integer(segment)),
+                  NULL);
+}
+
+void claims_evict(struct sql_store *store, struct database *database, uint32_t segment)
+{
+    if (!store->dialect->evict || !database_wait(database)) {
+        return;
+    }
+    database_ask(database, SQL(store->dialect->evict, store->consumer, as_integer(segment)));
+    if (database->fault && database->error.status == WEIR_DENIED) {
+        database->fault = SQL_UNAVAILABLE;
+        error_format(&database->error, WEIR_DENIED,
+                     "waiting for the transaction of segment %u's old owner, which this role "
+                     "cannot end (%s); run all processes as one role",
+                     segment, database->error.message);
+    }
+}
+
+struct claiming {
+    struct sql_store *store;
+    struct claim *claim;
+    bool won;
+};
+
+static void report_head_starts(struct sql_store *store, struct database *database,
+                               struct claim *claim)
+{
+    /* Two ranges overlap if their ids agree under both masks. */
+    struct reply found = database_ask(
+        database, SQL("SELECT segment, mask, position FROM weir_head_starts WHERE consumer = ?1"
+                      " AND (segment & mask & ?3) = (?2 & mask & ?3) AND position > ?4",
+                      store->consumer, as_integer(claim->range.id), as_integer(claim->range.mask),
+                      as_integer(claim->position.at)));
+    claim->head_start_count = 0;
+    claim->head_starts =
+        found.count ? arena_take(&claim->arena, found.count * sizeof *claim->head_starts) : NULL;
+    if (found.count > 0 && !claim->head_starts) {
+        database_out_of_memory(database);
+        return;
+    }
+    for (; claim->head_start_count < found.count; claim->head_start_count++) {
+        const struct value *row = reply_row(&found, claim->head_start_count);
+        claim->head_starts[claim->head_start_count] = (struct head_start){
+            {(uint32_t)row[0].integer, (uint32_t)row[1].integer}, row[2].integer};
+    }
+}
+
+static bool take_row(struct sql_store *store, struct database *database, const struct claim *claim)
+{
+    if (claim->assigned) {
+        claims_add(store, database, claim->range.id);
+    }
+    bool regardless = claim->assigned || !store->dialect->shared;
+    struct reply taken =
+        database_ask(database, SQL("UPDATE weir_claims SET owner = ?3, expires_at = {now} + ?4"
+                                   " WHERE consumer = ?1 AND segment = ?2 AND wanted_until <= {now}"
+                                   " AND (expires_at <= {now} OR owner = ?3 OR ?5 = 1)",
+                                   store->consumer, as_integer(claim->range.id),
+                                   as_text(store->owner), lifetime(store), as_integer(regardless)));
+    return taken.changed == 1;
+}
+
+static bool take_segment(struct database *database, void *argument)
+{
+    struct claiming *claiming = argument;
+    struct sql_store *store = claiming->store;
+    struct claim *claim = claiming->claim;
+    claiming->won = false;
+    if (!take_row(store, database, claim)) {
+        return false;
+    }
+    claims_evict(store, database, claim->range.id);
+    /* This waits out a commit that is under way, so what is read next is final. */
+    database_send(
+        database,
+        SQL("UPDATE weir_segments SET epoch = epoch + 1 WHERE consumer = ?1 AND segment = ?2",
+            store->consumer, as_integer(claim->range.id)),
+        NULL);
+    struct stored_segment fresh = {claim->range, 1, claim->position, .replay_until = INT64_MIN};
+    const struct stored_segment *segment =
+        segments_find(segments_read(store, database), claim->range.id);
+    if (!segment && claim->assigned) {
+        segments_write(store, database, segment = &fresh);
+    }
+    if (!segment || segment->range.mask != claim->range.mask) {
+        return false;
+    }
+    claim->epoch = segment->epoch;
+    claim->position = segment->position;
+    claim->replay_until = segment->replay_until;
+    report_head_starts(store, database, claim);
+    struct reply letter = database_ask(
+        database, SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 LIMIT 1", store->consumer));
+    claim->has_letters = letter.count > 0;
+    claiming->won = true;
+    return true;
+}
+
+enum outcome claims_take(struct sql_store *store, struct job *job)
+{
+    struct claiming claiming = {store, CONTAINER_OF(job, struct claim, job), false};
+    lock_place lock = lock_of_segment(store->consumer.integer, claiming.claim->range.id);
+    bool locks = !store->dialect->shared;
+    if (locks && !(claiming.claim->assigned ? lock_share : lock_take)(store->lock_file, lock)) {
+        return segments_fenced(&job->error);
+    }
+    bool done = database_transact(&store->keeper.database, INTENT_WRITE, take_segment, &claiming);
+    if (locks && !(done && claiming.won)) {
+        lock_drop(store->lock_file, lock);
+    }
+    return done && !claiming.won ? segments_fenced(&job->error) : keeper_outcome(store, job);
+}
+
+struct releasing {
+    struct sql_store *store;
+    int64_t segment; /* or -1 for all, and the membership too */
+};
+
+static bool release_rows(struct database *database, void *argument)
+{
+    const struct releasing *releasing = argument;
+    const struct sql_store *store = releasing->store;
+    database_send(database,
+                  SQL("UPDATE weir_claims SET owner = '', expires_at = 0"
+                      " WHERE consumer = ?1 AND owner = ?2 AND ?3 IN (segment, -1)",
+                      store->consumer, as_text(store->owner), as_integer(releasing->segment)),
+                  NULL);
+    if (releasing->segment < 0) {
+        database_send(database,
+                      SQL("DELETE FROM weir_members WHERE consumer = ?1 AND owner = ?2",
+                          store->consumer, as_text(store->owner)),
+                      NULL);
+    }
+    return true;
+}
+
+void claims_release(struct sql_store *store, struct database *database, uint32_t segment)
+{
+    if (store->dialect->shared) {
+        database_transact(database, INTENT_WRITE, release_rows,
+                          &(struct releasing){store, segment});
+    } else {
+        lock_drop(store->lock_file, lock_of_segment(store->consumer.integer, segment));
+    }
+}
+
+void claims_release_all(struct sql_store *store, struct database *database)
+{
+    if (store->dialect->shared) {
+        database_transact(database, INTENT_WRITE, release_rows, &(struct releasing){store, -1});
+    }
+}

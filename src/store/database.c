@@ -1,0 +1,152 @@
+#include "store/database.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+#define MOST_CONFLICTS 5
+
+void database_fail(struct database *database, enum sql_fault fault, const weir_error *error)
+{
+    if (database->fault == SQL_FINE) {
+        database->fault = fault;
+        database->error = *error;
+    }
+}
+
+void database_fail_request(struct database *database, enum sql_fault fault, const weir_error *error,
+                           bool foreign, void *subject)
+{
+    if (database->fault == SQL_FINE) {
+        database->culprit = subject;
+    }
+    database_fail(database, fault == SQL_REFUSED && !foreign ? SQL_BROKEN : fault, error);
+}
+
+void database_refuse(struct database *database, weir_status status, const char *format, ...)
+{
+    weir_error error;
+    char text[sizeof error.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    error_format(&error, status, "%s", text);
+    database_fail(database, SQL_REFUSED, &error);
+}
+
+void database_out_of_memory(struct database *database)
+{
+    weir_error error;
+    error_no_memory(&error);
+    database_fail(database, SQL_UNAVAILABLE, &error);
+}
+
+void *database_take(struct database *database, size_t count, size_t size)
+{
+    void *memory = arena_take_zeroed(&database->arena, MAX(count, 1) * size);
+    if (!memory) {
+        database_out_of_memory(database);
+    }
+    return memory;
+}
+
+bool database_is_cancelled(const struct database *database)
+{
+    return database->cancelled && atomic_load_explicit(database->cancelled, memory_order_relaxed);
+}
+
+static void spell(struct buffer *out, const struct dialect *dialect, const char *sql)
+{
+    while (*sql) {
+        const char *rest = NULL;
+        for (size_t i = 0; i < COUNT_OF(dialect->spellings) && !rest; i++) {
+            rest = after_prefix(sql, dialect->spellings[i].word);
+            buffer_add_text(out, rest ? dialect->spellings[i].sql : "");
+        }
+        if (!rest) {
+            buffer_add(out, (weir_bytes){*sql == '?' ? &dialect->parameter : sql, 1});
+        }
+        sql = rest ? rest : sql + 1;
+    }
+}
+
+static struct statement *statement_for(struct database *database, const struct request *request)
+{
+    LIST_EACH (known, &database->statements, struct statement, link) {
+        if (known->source == request->sql) {
+            return known;
+        }
+    }
+    struct buffer text = {0};
+    if (request->foreign) {
+        buffer_add_text(&text, request->sql);
+    } else {
+        spell(&text, database->dialect, request->sql);
+    }
+    struct statement *statement = text.failed ? NULL : calloc(1, sizeof *statement + text.size + 1);
+    if (statement) {
+        statement->source = request->sql;
+        memcpy(statement->text, buffer_bytes(&text).data, text.size);
+        list_append(&database->statements, &statement->link);
+    } else {
+        database_out_of_memory(database);
+    }
+    buffer_free(&text);
+    return statement;
+}
+
+void database_send(struct database *database, const struct request *request, struct reply *reply)
+{
+    if (reply) {
+        *reply = (struct reply){0};
+    }
+    struct statement *statement = database->fault ? NULL : statement_for(database, request);
+    if (statement) {
+        database->dialect->send(database, statement, request, reply);
+    }
+}
+
+bool database_wait(struct database *database)
+{
+    database->dialect->wait(database);
+    return database->fault == SQL_FINE;
+}
+
+struct reply database_ask(struct database *database, const struct request *request)
+{
+    struct reply reply;
+    database_send(database, request, &reply);
+    return database_wait(database) ? reply : (struct reply){0};
+}
+
+bool database_transact(struct database *database, enum intent intent, transaction_body *body,
+                       void *argument)
+{
+    int conflicts = 0;
+    do {
+        arena_free(&database->arena);
+        database->fault = SQL_FINE;
+        database->culprit = NULL;
+        database->lost = database->uncertain = false;
+        database->dialect->begin(database, intent);
+        if (!database->fault && body(database, argument) && !database->fault) {
+            database->dialect->commit(database);
+        }
+        database->dialect->roll_back(database);
+    } while (database->fault == SQL_CONFLICT && ++conflicts < MOST_CONFLICTS);
+    return database->fault == SQL_FINE;
+}
+
+void database_close(struct database *database)
+{
+    if (database->connection) {
+        database->dialect->disconnect(database);
+    }
+    while (database->statements.first) {
+        free(LIST_SHIFT(&database->statements, struct statement, link));
+    }
+    arena_free(&database->arena);
+}

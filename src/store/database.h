@@ -1,0 +1,186 @@
+/* One connection to a store, alike for SQLite and PostgreSQL. One thread at a time may use it.
+ *
+ * - Statements are sent, and then waited for together: PostgreSQL takes them in one round trip.
+ * - The first failure sticks, and turns the rest of the transaction into nothing. So a caller goes
+ *   straight on, and sees empty replies.
+ * - Weir's own statements are written once, with ?1 for a parameter and these words for what
+ *   differs: {now} in milliseconds since 1970, {lock} and {skip} after a SELECT whose rows are to
+ *   be locked, {bytes} as a column's type, and {keyed} after a table of small rows. */
+#ifndef WEIR_STORE_DATABASE_H
+#define WEIR_STORE_DATABASE_H
+
+#include <stdatomic.h>
+
+#include "base/list.h"
+#include "client/sql.h"
+#include "client/sql_script.h"
+
+#define MOST_VALUES 16 /* of one statement */
+
+struct value {
+    enum { VALUE_INTEGER, VALUE_TEXT, VALUE_BYTES } kind;
+    int64_t integer;
+    weir_bytes bytes; /* NULL data is SQL's NULL */
+};
+
+static inline struct value as_integer(int64_t integer)
+{
+    return (struct value){.kind = VALUE_INTEGER, .integer = integer};
+}
+
+static inline struct value as_millis(weir_duration duration)
+{
+    return as_integer(duration / WEIR_MILLIS(1));
+}
+
+static inline struct value as_text(const char *text)
+{
+    return (struct value){.kind = VALUE_TEXT, .bytes = bytes_of(text)};
+}
+
+static inline struct value as_bytes(weir_bytes bytes)
+{
+    return (struct value){.kind = VALUE_BYTES, .bytes = bytes.data ? bytes : bytes_of("")};
+}
+
+static inline struct value as_bytes_or_null(const char *text)
+{
+    return (struct value){.kind = VALUE_BYTES, .bytes = bytes_of(text)};
+}
+
+/* Its cells last until the next transaction. Their bytes are followed by a NUL. */
+struct reply {
+    int64_t changed; /* by a statement that returns no rows */
+    size_t count, width;
+    struct value *cells;
+};
+
+static inline const struct value *reply_row(const struct reply *reply, size_t index)
+{
+    return reply->cells + index * reply->width;
+}
+
+/* The first cell; 0 if there is none. */
+static inline int64_t reply_integer(const struct reply *reply)
+{
+    return reply->count > 0 ? reply->cells->integer : 0;
+}
+
+struct request {
+    const char *sql; /* lasts as long as the connection, which knows it by its address */
+    const struct value *values;
+    size_t value_count;
+    bool foreign;  /* the user's: sent as it is, and its failure is no fault of the store */
+    void *subject; /* to be blamed if it fails */
+};
+
+#define SQL(text, ...)                                                                             \
+    (&(const struct request){.sql = (text),                                                        \
+                             .values = (const struct value[]){__VA_ARGS__},                        \
+                             .value_count = COUNT_OF(((const struct value[]){__VA_ARGS__}))})
+#define PLAIN_SQL(text) (&(const struct request){.sql = (text)})
+
+enum intent {
+    INTENT_READ,
+    INTENT_WRITE,
+    INTENT_DELIVER /* writes, at the isolation level that the user gave the database */
+};
+
+/* How a connection may treat a SQLite file. */
+enum reach { REACH_CREATE, REACH_EXISTING, REACH_SCRATCH /* a database in memory stands in */ };
+
+struct database {
+    /* Set by its owner. All else starts as zero, and it connects when it is first used. */
+    const struct dialect *dialect;
+    const char *address;
+    enum reach reach;
+    weir_duration patience;      /* the longest wait for a lock */
+    weir_duration longest_idle;  /* in a transaction, before the server takes us for frozen */
+    weir_duration longest_quiet; /* of the server, before we take it for gone */
+    const atomic_bool *cancelled;
+
+    /* Of the last transaction. */
+    enum sql_fault fault;
+    weir_error error;
+    void *culprit;  /* the subject of the request that failed */
+    bool lost;      /* there is no connection */
+    bool uncertain; /* it may have committed */
+    struct arena arena;
+
+    void *connection; /* the dialect's own */
+    struct list statements;
+};
+
+/* Does its work in a transaction, and returns whether to commit. It may be called again. */
+typedef bool transaction_body(struct database *database, void *argument);
+
+/* Runs `body` in a transaction, and again after a conflict. False after a failure. */
+bool database_transact(struct database *database, enum intent intent, transaction_body *body,
+                       void *argument);
+
+/* The reply, which may be NULL, is filled in by the time database_wait returns. */
+void database_send(struct database *database, const struct request *request, struct reply *reply);
+/* False after a failure. */
+bool database_wait(struct database *database);
+/* Sends and waits. */
+struct reply database_ask(struct database *database, const struct request *request);
+
+/* Zeroed memory that lasts until the next transaction. NULL is a failure. */
+void *database_take(struct database *database, size_t count, size_t size);
+void database_fail(struct database *database, enum sql_fault fault, const weir_error *error);
+void database_refuse(struct database *database, weir_status status, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+void database_out_of_memory(struct database *database);
+bool database_is_cancelled(const struct database *database);
+
+void database_close(struct database *database);
+
+/* What follows is for dialects. */
+
+struct statement {
+    struct link link;
+    const char *source;
+    void *prepared; /* the dialect's own, as is the name */
+    char name[16];
+    char text[];
+};
+
+struct dialect {
+    const char *kind; /* as weir_batch_connection takes it */
+    enum sql_flavour flavour;
+    bool shared; /* by many hosts: claims expire, and many transactions write at once */
+    char parameter;
+    struct spelling {
+        const char *word, *sql;
+    } spellings[5];
+
+    /* Statements. All but the first may be NULL. */
+    const char *find_schema;    /* gives 1 if weir_format is there */
+    const char *lock_schema;    /* until the transaction ends */
+    const char *find_forbidden; /* gives the names of Weir's tables that we may not write */
+    const char *evict;          /* ends the transaction that has locked consumer ?1's segment ?2 */
+    const char *try_lock;       /* gives 1 if it got lock ?1, until the transaction ends */
+
+    /* Connects if need be. */
+    void (*begin)(struct database *database, enum intent intent);
+    void (*send)(struct database *database, struct statement *statement,
+                 const struct request *request, struct reply *reply);
+    void (*wait)(struct database *database);
+    void (*commit)(struct database *database);
+    /* Works after any failure, and leaves no transaction. */
+    void (*roll_back)(struct database *database);
+    /* Fails if the user's statement could not run, without running it. */
+    void (*verify)(struct database *database, const char *sql);
+    /* The library's own connection, for a handler; and a look at what the handler did to it. */
+    void *(*lend)(struct database *database);
+    void (*take_back)(struct database *database, bool accepted);
+    void (*disconnect)(struct database *database);
+};
+
+extern const struct dialect sqlite_dialect, postgres_dialect;
+
+/* Notes the failure of a request, which is the store's own unless the request was foreign. */
+void database_fail_request(struct database *database, enum sql_fault fault, const weir_error *error,
+                           bool foreign, void *subject);
+
+#endif

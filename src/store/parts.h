@@ -1,0 +1,172 @@
+/* The store's state, and what its files ask of each other. A function that takes a database runs
+ * inside that connection's transaction, and reports a failure through it. */
+#ifndef WEIR_STORE_PARTS_H
+#define WEIR_STORE_PARTS_H
+
+#include "base/json.h"
+#include "io/workers.h"
+#include "port/sink.h"
+#include "store/database.h"
+#include "store/lock_file.h"
+
+/* Only `clerk`, `keeper` and `seat` change once it is open, each on its own thread. */
+struct sql_store {
+    struct store store;
+    struct host host;
+    struct arena arena;
+    const struct dialect *dialect;
+    const char *label;     /* the address, without secrets */
+    struct value consumer; /* the hash of its name */
+    const char *owner;     /* this process, in claims */
+    enum reach reach;
+    struct sql_script setup;
+    bool retrying; /* its messages are its own dead letters */
+
+    int lock_file;      /* SQLite's; else -1 */
+    uint32_t seat;      /* in the lock file; MOST_MEMBERS until the first survey */
+    atomic_bool closed; /* ends whatever the desks are waiting for */
+
+    /* A connection, and the one thread that uses it. */
+    struct desk {
+        struct database database;
+        struct workers *workers;
+    } keeper,  /* surveys and claims */
+        clerk; /* records, screenings and dead letters; before the run, everything */
+};
+
+static inline struct sql_store *sql_store_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct sql_store, store);
+}
+
+/* store.c */
+
+/* Does no I/O. */
+weir_status store_new(struct sql_store **store, const struct host *host, enum reach reach,
+                      weir_error *error);
+void store_free(struct sql_store *store);
+/* A connection that is not yet made, with the store's usual limits. */
+struct database store_database(const struct sql_store *store);
+/* Explains the last transaction's failure. */
+weir_status store_error(const struct sql_store *store, const struct database *database,
+                        weir_error *error);
+enum outcome store_outcome(const struct sql_store *store, const struct database *database,
+                           weir_error *error);
+
+/* schema.c */
+
+/* Whether the tables are there. A newer format is a failure. */
+bool schema_find(struct sql_store *store, struct database *database);
+/* Makes them if need be, and holds off others who would until the transaction ends. */
+void schema_make(struct sql_store *store, struct database *database);
+void schema_run_setup(struct sql_store *store, struct database *database);
+/* Makes the consumer's row if need be. Refuses one that reads another kind of source. */
+void schema_add_consumer(struct sql_store *store, struct database *database,
+                         enum source_shape shape);
+
+/* segments.c */
+
+struct stored_segment {
+    struct segment_range range;
+    int64_t epoch;
+    struct position position;
+    int64_t replay_until;
+    bool moved;        /* by a consumer, since it was made or reset */
+    const char *owner; /* another live process, or NULL */
+    bool wanted;
+};
+
+/* In order of id. They last until the next transaction. */
+struct stored_segments {
+    struct stored_segment *items;
+    size_t count;
+};
+
+struct stored_segments segments_read(struct sql_store *store, struct database *database);
+/* In two steps, for a caller that commits in the same round trip. */
+void segments_ask(struct sql_store *store, struct database *database, struct reply *reply);
+struct stored_segments segments_from(struct sql_store *store, struct database *database,
+                                     const struct reply *reply);
+const struct stored_segment *segments_find(struct stored_segments segments, uint32_t id);
+/* Makes or replaces a segment's row. Its claim stays as it is. */
+void segments_write(struct sql_store *store, struct database *database,
+                    const struct stored_segment *segment);
+/* The first segments, all at that position. */
+void segments_lay_out(struct sql_store *store, struct database *database, enum source_shape shape,
+                      const struct position *start);
+/* Whether the epoch and the old position stand. With `lock` they will until the transaction ends,
+ * or until a claim ends it. */
+bool segments_check(struct sql_store *store, struct database *database,
+                    const struct progress *progress, bool lock);
+/* Moves the position if they stand. Waits for all that was sent before. */
+bool segments_advance(struct sql_store *store, struct database *database,
+                      const struct progress *progress);
+enum outcome segments_fenced(weir_error *error);
+
+/* claims.c */
+
+enum outcome claims_survey(struct sql_store *store, struct job *job);
+enum outcome claims_take(struct sql_store *store, struct job *job);
+/* Each is a transaction of its own. If it fails, the claims run out by themselves. */
+void claims_release(struct sql_store *store, struct database *database, uint32_t segment);
+void claims_release_all(struct sql_store *store, struct database *database);
+/* Makes the row of a claim that nobody holds, unless there is one. */
+void claims_add(struct sql_store *store, struct database *database, uint32_t segment);
+/* Ends an old owner's transaction on that segment. */
+void claims_evict(struct sql_store *store, struct database *database, uint32_t segment);
+
+/* letters.c */
+
+enum outcome letters_record(struct sql_store *store, struct job *job);
+enum outcome letters_find_ahead(struct sql_store *store, struct job *job);
+/* The reply's `changed` is 0 if it was gone already. */
+void letters_delete(struct sql_store *store, struct database *database, weir_bytes id,
+                    struct reply *reply);
+
+/* A page of letters, oldest first, with these columns. */
+enum letter_column {
+    COLUMN_NUMBER,
+    COLUMN_ID,
+    COLUMN_KEY,
+    COLUMN_BODY,
+    COLUMN_ATTRIBUTES,
+    COLUMN_ERROR,
+    COLUMN_ATTEMPTS,
+    COLUMN_FAILED_AT,
+    COLUMN_STATE
+};
+struct letter_query {
+    const char *id, *key; /* NULL for any */
+    int64_t after;        /* a letter's number */
+    uint32_t most;
+    size_t most_bytes; /* it stops after the letter that passes this */
+    /* For a retry: leave out those whose key has a letter up to `after`, which must have failed
+     * again, and those past `newest` unless they are only parked. */
+    bool in_turn;
+    int64_t newest;
+};
+struct reply letters_read(struct sql_store *store, struct database *database,
+                          const struct letter_query *query);
+
+/* attributes.c: all that a letter keeps of a message besides its id, key and body. */
+
+void attributes_encode(struct buffer *out, const weir_message *message);
+weir_status attributes_decode(weir_message *message, weir_bytes text, struct arena *arena,
+                              struct json_parser *parser, weir_error *error);
+
+/* seen.c */
+
+/* Marks the id as seen. The reply's `changed` is 0 if it was already. */
+void seen_mark(struct sql_store *store, struct database *database, weir_bytes id,
+               struct reply *reply);
+/* Forgets some ids that are past `seen-retention`, in a transaction of its own. Returns when to
+ * call it again. */
+weir_time seen_prune(struct sql_store *store, struct database *database);
+
+/* deliveries.c */
+
+weir_status deliveries_open(struct store *store, const struct effect *effect,
+                            const struct sink_traits *traits, struct sink **sink,
+                            weir_error *error);
+
+#endif

@@ -1,0 +1,308 @@
+/* Dead letters as a source.
+ *
+ * - A page is read only once the last one is settled. So a letter behind the cursor that is still
+ *   there has failed again, and holds back its key.
+ * - It goes on until nothing is left to try, including what a running consumer parks meanwhile:
+ *   otherwise a busy key would never come free.
+ * - Only one retry runs at a time, since two could not keep a key's order. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "store/parts.h"
+#include "store/store.h"
+
+#define LETTERS_IN_A_PAGE 500
+
+struct letter_source {
+    struct source source;
+    struct sql_store *store;
+    struct arena arena;
+    struct database guard; /* holds the lock in a shared database */
+    struct workers *workers;
+    struct list fetches, settlements; /* jobs that wait */
+    size_t unsettled;
+    bool closed;
+
+    /* The one job under way. */
+    struct task task;
+    struct job *job;
+    bool fetching;
+    struct database database;
+    struct letter_query query;
+    struct reply page;
+    struct json_parser parser;
+    enum outcome outcome;
+};
+
+static void add_message(struct letter_source *self, struct parcel *parcel, const struct value *row)
+{
+    struct arena *arena = &parcel->arena;
+    weir_message *message = parcel_add(parcel);
+    if (!message) {
+        database_out_of_memory(&self->database);
+        return;
+    }
+    message->id = message->receipt = arena_copy(arena, row[COLUMN_ID].bytes);
+    message->key = arena_copy(arena, row[COLUMN_KEY].bytes);
+    message->body = arena_copy(arena, row[COLUMN_BODY].bytes);
+    message->receive_count = (uint32_t)row[COLUMN_ATTEMPTS].integer + 1;
+    bool unusable = bytes_is(row[COLUMN_STATE].bytes, "unusable");
+    if (unusable) {
+        message->defect = arena_format(arena,
+                                       "it cannot be retried, as it was never read whole (%.*s); "
+                                       "remove it with `weir dead drop`",
+                                       BYTES_ARG(row[COLUMN_ERROR].bytes))
+                              .data;
+    }
+    weir_error error;
+    if (!message->id.data || !message->key.data || !message->body.data ||
+        (unusable && !message->defect)) {
+        database_out_of_memory(&self->database);
+    } else if (attributes_decode(message, row[COLUMN_ATTRIBUTES].bytes, arena, &self->parser,
+                                 &error) != WEIR_OK) {
+        database_fail(&self->database, error.status == WEIR_INVALID ? SQL_BROKEN : SQL_UNAVAILABLE,
+                      &error);
+    }
+}
+
+/* A consumer that has just seen a key's last letter may be parking another behind it. The lock
+ * waits for that, so an empty page is really the end. */
+static bool read_page(struct database *database, void *argument)
+{
+    struct letter_source *self = argument;
+    database_send(
+        database,
+        SQL("SELECT 1 FROM weir_consumers WHERE consumer = ?1 {lock}", self->store->consumer),
+        NULL);
+    self->page = letters_read(self->store, database, &self->query);
+    return false;
+}
+
+static void fetch_page(struct letter_source *self, struct fetch *fetch)
+{
+    struct database *database = &self->database;
+    self->query.most = fetch->most;
+    self->query.most_bytes = fetch->most_bytes;
+    database_transact(database, INTENT_WRITE, read_page, self);
+    for (size_t i = 0; !database->fault && i < self->page.count; i++) {
+        add_message(self, &fetch->parcel, reply_row(&self->page, i));
+    }
+    if (!database->fault && self->page.count > 0) {
+        self->query.after = reply_row(&self->page, self->page.count - 1)[COLUMN_NUMBER].integer;
+    }
+    fetch->ended = !database->fault && self->page.count == 0;
+}
+
+static bool settle_letters(struct database *database, void *argument)
+{
+    struct letter_source *self = argument;
+    const struct settlement *settlement = CONTAINER_OF(self->job, struct settlement, job);
+    struct value consumer = self->store->consumer;
+    for (size_t i = 0; i < settlement->count; i++) {
+        const weir_message *message = settlement->entries[i].message;
+        struct value id = as_bytes(message->id);
+        if (settlement->kind == SETTLE_ACK) {
+            letters_delete(self->store, database, message->id, NULL);
+        } else if (settlement->kind == SETTLE_HAND_BACK && message->reason && !message->defect) {
+            database_send(database,
+                          SQL("UPDATE weir_letters SET state = 'failed', failed_at = {now},"
+                              " error = ?3, attempts = CASE WHEN ?4 > attempts THEN ?4"
+                              " ELSE attempts END WHERE consumer = ?1 AND id = ?2",
+                              consumer, id, as_bytes(bytes_of(message->reason)),
+                              as_integer(message->attempt)),
+                          NULL);
+        }
+    }
+    return true;
+}
+
+static void run_job(struct task *task)
+{
+    struct letter_source *self = CONTAINER_OF(task, struct letter_source, task);
+    if (self->fetching) {
+        fetch_page(self, CONTAINER_OF(self->job, struct fetch, job));
+    } else {
+        database_transact(&self->database, INTENT_WRITE, settle_letters, self);
+    }
+    self->database.uncertain = false; /* settling twice is harmless */
+    self->outcome = store_outcome(self->store, &self->database, &self->job->error);
+}
+
+static void start_next(struct letter_source *self)
+{
+    if (self->job) {
+        return;
+    }
+    self->fetching = !self->settlements.first;
+    if (!self->fetching || self->unsettled == 0) {
+        struct list *jobs = self->fetching ? &self->fetches : &self->settlements;
+        self->job = LIST_SHIFT(jobs, struct job, link);
+    }
+    if (self->job) {
+        workers_submit(self->workers, &self->task);
+    }
+}
+
+static void finish_job(struct task *task)
+{
+    struct letter_source *self = CONTAINER_OF(task, struct letter_source, task);
+    struct job *job = self->job;
+    if (self->closed) {
+        return;
+    }
+    if (self->outcome == OUTCOME_DONE && self->fetching) {
+        self->unsettled = CONTAINER_OF(job, struct fetch, job)->parcel.count;
+    } else if (self->outcome == OUTCOME_DONE) {
+        struct settlement *settlement = CONTAINER_OF(job, struct settlement, job);
+        for (size_t i = 0; i < settlement->count; i++) {
+            settlement->entries[i].outcome = OUTCOME_DONE;
+            self->unsettled -= settlement->kind != SETTLE_RENEW;
+        }
+    }
+    job_finish(job, self->outcome);
+    self->job = NULL;
+    start_next(self);
+}
+
+static void fetch(struct source *source, struct fetch *fetch)
+{
+    struct letter_source *self = CONTAINER_OF(source, struct letter_source, source);
+    list_move(&self->fetches, &fetch->job.link);
+    start_next(self);
+}
+
+static void cancel(struct source *source, struct fetch *fetch)
+{
+    struct letter_source *self = CONTAINER_OF(source, struct letter_source, source);
+    if (fetch->job.link.list == &self->fetches) {
+        job_finish(&fetch->job, OUTCOME_DONE);
+    }
+}
+
+static void settle(struct source *source, struct settlement *settlement)
+{
+    struct letter_source *self = CONTAINER_OF(source, struct letter_source, source);
+    list_move(&self->settlements, &settlement->job.link);
+    start_next(self);
+}
+
+static void close_source(struct source *source)
+{
+    struct letter_source *self = CONTAINER_OF(source, struct letter_source, source);
+    self->closed = true;
+    workers_free(self->workers);
+    while (list_shift(&self->fetches) || list_shift(&self->settlements)) {
+    }
+    database_close(&self->database);
+    database_close(&self->guard);
+    if (!self->store->dialect->shared) {
+        lock_drop(self->store->lock_file, lock_of_retry(self->store->consumer.integer));
+    }
+    json_parser_free(&self->parser);
+    arena_free(&self->arena);
+    free(self);
+}
+
+static weir_status exclude_others(struct letter_source *self, weir_error *error)
+{
+    struct sql_store *store = self->store;
+    bool alone;
+    if (store->dialect->shared) {
+        /* Its transaction stays open until the connection closes. It holds no rows. */
+        self->guard.longest_idle = WEIR_FOREVER;
+        store->dialect->begin(&self->guard, INTENT_READ);
+        struct reply got =
+            database_ask(&self->guard, SQL(store->dialect->try_lock, store->consumer));
+        if (self->guard.fault) {
+            return store_error(store, &self->guard, error);
+        }
+        alone = reply_integer(&got);
+    } else {
+        alone = lock_take(store->lock_file, lock_of_retry(store->consumer.integer));
+    }
+    if (!alone) {
+        return error_set(
+            error, WEIR_DENIED,
+            "the dead letters of \"%s\" are being retried already: wait for that to end",
+            store->host.settings->name);
+    }
+    return WEIR_OK;
+}
+
+static bool look_at_letters(struct database *database, void *argument)
+{
+    struct letter_source *self = argument;
+    struct value consumer = self->store->consumer;
+    struct reply newest = database_ask(
+        database, SQL("SELECT last_letter FROM weir_consumers WHERE consumer = ?1", consumer));
+    self->query.newest = reply_integer(&newest);
+    struct reply ahead = database_ask(
+        database, SQL("SELECT e.id FROM weir_letters l JOIN weir_letters e"
+                      " USING (consumer, key_hash, key) WHERE consumer = ?1 AND l.id = ?2"
+                      " AND l.state = 'parked' AND e.number < l.number ORDER BY e.number LIMIT 1",
+                      consumer, as_bytes_or_null(self->query.id)));
+    if (ahead.count > 0) {
+        database_refuse(
+            database, WEIR_INVALID,
+            "%s is parked behind the dead letter %.*s: retry their key, or drop that one",
+            self->query.id, BYTES_ARG(ahead.cells->bytes));
+    }
+    return false;
+}
+
+static weir_status get_ready(struct letter_source *self, const char *id, const char *key,
+                             weir_error *error)
+{
+    self->query.id = id ? arena_copy(&self->arena, bytes_of(id)).data : NULL;
+    self->query.key = key ? arena_copy(&self->arena, bytes_of(key)).data : NULL;
+    if ((id && !self->query.id) || (key && !self->query.key)) {
+        return error_no_memory(error);
+    }
+    weir_status status = exclude_others(self, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (!database_transact(&self->database, INTENT_READ, look_at_letters, self)) {
+        return store_error(self->store, &self->database, error);
+    }
+    return workers_new(&self->workers, self->store->host.loop, 1, error);
+}
+
+weir_status store_open_letters(struct store *base, const char *id, const char *key,
+                               struct source **source, weir_error *error)
+{
+    static const struct source_ops ops = {
+        .fetch = fetch, .cancel = cancel, .settle = settle, .close = close_source};
+    struct sql_store *store = sql_store_of(base);
+    struct letter_source *self = malloc(sizeof *self);
+    if (!self) {
+        return error_no_memory(error);
+    }
+    struct source_traits traits = {.shape = SHAPE_QUEUE,
+                                   .name = store->host.settings->name,
+                                   .batch = LETTERS_IN_A_PAGE,
+                                   .fetch_size = LETTERS_IN_A_PAGE,
+                                   .fetches = 1,
+                                   .poll_period = WEIR_MILLIS(100),
+                                   .ends = true,
+                                   .ordered = true,
+                                   .settle_size = LETTERS_IN_A_PAGE,
+                                   .first_lease = WEIR_FOREVER,
+                                   .lease = WEIR_FOREVER,
+                                   .longest_lease = WEIR_FOREVER,
+                                   .retention = WEIR_FOREVER};
+    *self = (struct letter_source){.source = {.ops = &ops, .traits = traits},
+                                   .store = store,
+                                   .guard = store_database(store),
+                                   .task = {.run = run_job, .done = finish_job},
+                                   .database = store_database(store),
+                                   .query = {.in_turn = true}};
+    weir_status status = get_ready(self, id, key, error);
+    if (status != WEIR_OK) {
+        close_source(&self->source);
+        return status;
+    }
+    store->retrying = true;
+    *source = &self->source;
+    return WEIR_OK;
+}

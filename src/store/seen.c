@@ -1,0 +1,44 @@
+/* The ids of a queue's messages that have had their effect. */
+#include "io/clock.h"
+#include "store/parts.h"
+
+/* Above the most messages in a batch, so that pruning before every batch would keep up. */
+#define MOST_PRUNED_AT_ONCE 20000
+#define PRUNING_PERIOD WEIR_SECONDS(10)
+
+void seen_mark(struct sql_store *store, struct database *database, weir_bytes id,
+               struct reply *reply)
+{
+    database_send(database,
+                  SQL("INSERT INTO weir_seen VALUES (?1, ?2, {now}) ON CONFLICT DO NOTHING",
+                      store->consumer, as_bytes(id)),
+                  reply);
+}
+
+struct pruning {
+    struct sql_store *store;
+    struct reply pruned;
+};
+
+static bool prune(struct database *database, void *argument)
+{
+    struct pruning *pruning = argument;
+    const struct sql_store *store = pruning->store;
+    database_send(
+        database,
+        SQL("DELETE FROM weir_seen WHERE consumer = ?1 AND id IN (SELECT id FROM weir_seen"
+            " WHERE consumer = ?1 AND seen_at < {now} - ?2 ORDER BY seen_at LIMIT ?3"
+            " {skip})",
+            store->consumer, as_millis(store->host.settings->seen_retention),
+            as_integer(MOST_PRUNED_AT_ONCE)),
+        &pruning->pruned);
+    return true;
+}
+
+weir_time seen_prune(struct sql_store *store, struct database *database)
+{
+    struct pruning pruning = {.store = store};
+    bool more = database_transact(database, INTENT_WRITE, prune, &pruning) &&
+                pruning.pruned.changed == MOST_PRUNED_AT_ONCE;
+    return clock_now() + (more ? 0 : MIN(store->host.settings->seen_retention, PRUNING_PERIOD));
+}

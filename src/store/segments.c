@@ -1,0 +1,146 @@
+/* The rows of segments, and the fence that guards their positions. */
+#include <endian.h>
+
+#include "base/error.h"
+#include "store/parts.h"
+
+struct details {
+    uint64_t big_endian[POSITION_DETAILS];
+};
+
+static struct value as_details(struct details *details, const struct position *position)
+{
+    for (size_t i = 0; i < POSITION_DETAILS; i++) {
+        details->big_endian[i] = htobe64(position->detail[i]);
+    }
+    return as_bytes((weir_bytes){(const char *)details, sizeof *details});
+}
+
+static struct position position_from(int64_t at, weir_bytes stored)
+{
+    struct position position = {.at = at};
+    memcpy(position.detail, as_bytes(stored).bytes.data, MIN(stored.size, sizeof position.detail));
+    for (size_t i = 0; i < POSITION_DETAILS; i++) {
+        position.detail[i] = be64toh(position.detail[i]);
+    }
+    return position;
+}
+
+void segments_ask(struct sql_store *store, struct database *database, struct reply *reply)
+{
+    database_send(database,
+                  SQL("SELECT segment, mask, epoch, position, details, coalesce(replay_until, ?2),"
+                      " moved, owner, expires_at > {now} AND owner <> ?3, wanted_until > {now}"
+                      " FROM weir_segments JOIN weir_claims USING (consumer, segment)"
+                      " WHERE consumer = ?1 ORDER BY segment",
+                      store->consumer, as_integer(INT64_MIN), as_text(store->owner)),
+                  reply);
+}
+
+struct stored_segments segments_from(struct sql_store *store, struct database *database,
+                                     const struct reply *reply)
+{
+    struct stored_segment *items = database_take(database, reply->count, sizeof *items);
+    if (database->fault) {
+        return (struct stored_segments){0};
+    }
+    for (size_t i = 0; i < reply->count; i++) {
+        const struct value *row = reply_row(reply, i);
+        uint32_t id = (uint32_t)row[0].integer;
+        lock_place lock = lock_of_segment(store->consumer.integer, id);
+        bool owned =
+            store->dialect->shared ? row[8].integer : lock_is_taken(store->lock_file, lock);
+        items[i] = (struct stored_segment){.range = {id, (uint32_t)row[1].integer},
+                                           .epoch = row[2].integer,
+                                           .position = position_from(row[3].integer, row[4].bytes),
+                                           .replay_until = row[5].integer,
+                                           .moved = row[6].integer,
+                                           .owner = owned ? row[7].bytes.data : NULL,
+                                           .wanted = row[9].integer};
+    }
+    return (struct stored_segments){items, reply->count};
+}
+
+struct stored_segments segments_read(struct sql_store *store, struct database *database)
+{
+    struct reply reply;
+    segments_ask(store, database, &reply);
+    database_wait(database);
+    return segments_from(store, database, &reply);
+}
+
+const struct stored_segment *segments_find(struct stored_segments segments, uint32_t id)
+{
+    for (size_t i = 0; i < segments.count; i++) {
+        if (segments.items[i].range.id == id) {
+            return &segments.items[i];
+        }
+    }
+    return NULL;
+}
+
+void segments_write(struct sql_store *store, struct database *database,
+                    const struct stored_segment *segment)
+{
+    struct details details;
+    struct value id = as_integer(segment->range.id);
+    database_send(
+        database,
+        SQL("INSERT INTO weir_segments VALUES (?1, ?2, ?3, ?4, ?5, ?6, nullif(?7, ?8), ?9)"
+            " ON CONFLICT (consumer, segment) DO UPDATE SET mask = ?3, epoch = ?4,"
+            " position = ?5, details = ?6, replay_until = nullif(?7, ?8), moved = ?9",
+            store->consumer, id, as_integer(segment->range.mask), as_integer(segment->epoch),
+            as_integer(segment->position.at), as_details(&details, &segment->position),
+            as_integer(segment->replay_until), as_integer(INT64_MIN), as_integer(segment->moved)),
+        NULL);
+    claims_add(store, database, segment->range.id);
+}
+
+/* What comes of splitting the widest segment, lowest id first, until there are enough. */
+void segments_lay_out(struct sql_store *store, struct database *database, enum source_shape shape,
+                      const struct position *start)
+{
+    uint32_t count = shape == SHAPE_HASHED ? store->host.settings->segments : 1;
+    uint32_t whole = 1; /* the greatest power of two that fits */
+    while (2 * whole <= count) {
+        whole *= 2;
+    }
+    for (uint32_t id = 0; id < count; id++) {
+        bool split = id % whole < count - whole;
+        struct stored_segment segment = {.range = {id, split ? 2 * whole - 1 : whole - 1},
+                                         .position = *start,
+                                         .replay_until = INT64_MIN};
+        segments_write(store, database, &segment);
+    }
+}
+
+#define FENCE " WHERE consumer = ?1 AND segment = ?2 AND epoch = ?3 AND position = ?4"
+
+bool segments_check(struct sql_store *store, struct database *database,
+                    const struct progress *progress, bool lock)
+{
+    const char *sql =
+        lock ? "SELECT 1 FROM weir_segments" FENCE " {lock}" : "SELECT 1 FROM weir_segments" FENCE;
+    struct reply found =
+        database_ask(database, SQL(sql, store->consumer, as_integer(progress->segment),
+                                   as_integer(progress->epoch), as_integer(progress->from.at)));
+    return found.count == 1;
+}
+
+bool segments_advance(struct sql_store *store, struct database *database,
+                      const struct progress *progress)
+{
+    struct details details;
+    struct reply moved = database_ask(
+        database, SQL("UPDATE weir_segments SET position = ?5, details = ?6, moved = 1" FENCE,
+                      store->consumer, as_integer(progress->segment), as_integer(progress->epoch),
+                      as_integer(progress->from.at), as_integer(progress->to.at),
+                      as_details(&details, &progress->to)));
+    return moved.changed == 1;
+}
+
+enum outcome segments_fenced(weir_error *error)
+{
+    error_format(error, WEIR_CLOSED, "it has been claimed or changed by another process");
+    return OUTCOME_FENCED;
+}

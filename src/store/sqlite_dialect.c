@@ -1,0 +1,305 @@
+/* A store in SQLite. Statements run as they are sent.
+ *
+ * SQLite has one writer, and keeps no queue for the others: a busy one would shut them out for
+ * good. So a writer holds a turnstile while it waits, which the busy one must pass to come back. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "client/sqlite.h"
+#include "io/clock.h"
+#include "store/database.h"
+#include "store/lock_file.h"
+
+/* A process that froze in the turnstile slows the others, and does not stop them. */
+#define TURNSTILE_PATIENCE WEIR_MILLIS(100)
+#define STEPS_BETWEEN_LOOKS 20000
+
+struct connection {
+    sqlite3 *sqlite;
+    int lock_file; /* -1 if there is none */
+    weir_time deadline;
+    bool committing;
+};
+
+static struct connection *connection_of(const struct database *database)
+{
+    return database->connection;
+}
+
+static void fail(struct database *database, int code, bool foreign, void *subject)
+{
+    weir_error error;
+    sqlite_error(&error, connection_of(database)->sqlite, "%s", "");
+    enum sql_fault fault = code == SQLITE_INTERRUPT ? SQL_UNAVAILABLE : sqlite_fault(code);
+    database_fail_request(database, fault, &error, foreign, subject);
+}
+
+static int keep_waiting(void *argument, int waits)
+{
+    struct database *database = argument;
+    if (clock_now() >= connection_of(database)->deadline || database_is_cancelled(database)) {
+        return false;
+    }
+    sqlite3_sleep(waits < 100 ? 1 : 10);
+    return true;
+}
+
+static int should_interrupt(void *database)
+{
+    return database_is_cancelled(database);
+}
+
+/* Turns any commit but Weir's own into a rollback. */
+static int refuses_commit(void *connection)
+{
+    return !((struct connection *)connection)->committing;
+}
+
+static void disconnect(struct database *database)
+{
+    struct connection *connection = database->connection;
+    LIST_EACH (statement, &database->statements, struct statement, link) {
+        sqlite3_finalize(statement->prepared);
+        statement->prepared = NULL;
+    }
+    if (connection->sqlite) {
+        /* A handler's own statements may keep it open for longer than these hooks are valid. */
+        sqlite3_commit_hook(connection->sqlite, NULL, NULL);
+        sqlite3_progress_handler(connection->sqlite, 0, NULL, NULL);
+        sqlite3_busy_handler(connection->sqlite, NULL, NULL);
+        sqlite3_close_v2(connection->sqlite);
+    }
+    if (connection->lock_file >= 0) {
+        close(connection->lock_file);
+    }
+    free(connection);
+    database->connection = NULL;
+}
+
+static weir_status open_file(struct connection *connection, const struct database *database,
+                             weir_error *error)
+{
+    if (database->reach == REACH_SCRATCH) {
+        bool opened = sqlite3_open(":memory:", &connection->sqlite) == SQLITE_OK;
+        return opened ? WEIR_OK : error_no_memory(error);
+    }
+    const char *path = sqlite_path(database->address);
+    bool create = database->reach == REACH_CREATE;
+    weir_status status =
+        sqlite_open(&connection->sqlite, path, create ? DATABASE_CREATE : DATABASE_WRITE,
+                    database->patience, error);
+    if (status == WEIR_OK && create) {
+        connection->lock_file = lock_file_open(path, true); /* without it, writers only jostle */
+    }
+    return status;
+}
+
+static void connect_to_file(struct database *database)
+{
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        database_out_of_memory(database);
+        return;
+    }
+    *connection = (struct connection){.lock_file = -1};
+    database->connection = connection;
+    weir_error error;
+    weir_status status = open_file(connection, database, &error);
+    if (status != WEIR_OK) {
+        bool passing = status == WEIR_NO_MEMORY || status == WEIR_IO;
+        database_fail(database, passing ? SQL_UNAVAILABLE : SQL_BROKEN, &error);
+        database->lost = true;
+        disconnect(database);
+        return;
+    }
+    sqlite3_busy_handler(connection->sqlite, keep_waiting, database);
+    sqlite3_progress_handler(connection->sqlite, STEPS_BETWEEN_LOOKS, should_interrupt, database);
+    sqlite3_commit_hook(connection->sqlite, refuses_commit, connection);
+}
+
+static void begin(struct database *database, enum intent intent)
+{
+    if (!database->connection) {
+        connect_to_file(database);
+    }
+    struct connection *connection = database->connection;
+    if (!connection) {
+        return;
+    }
+    weir_time now = clock_now();
+    bool queues = intent != INTENT_READ && connection->lock_file >= 0;
+    bool inside = false;
+    connection->deadline = now + TURNSTILE_PATIENCE;
+    do {
+        inside = queues && lock_take(connection->lock_file, LOCK_TURNSTILE);
+    } while (queues && !inside && keep_waiting(database, 0));
+    connection->deadline = time_after(now, database->patience);
+    database_send(database, PLAIN_SQL(intent == INTENT_READ ? "BEGIN" : "BEGIN IMMEDIATE"), NULL);
+    if (inside) {
+        lock_drop(connection->lock_file, LOCK_TURNSTILE);
+    }
+}
+
+static int bind(sqlite3_stmt *prepared, int number, const struct value *value)
+{
+    weir_bytes bytes = value->bytes;
+    switch (value->kind) {
+    case VALUE_INTEGER:
+        return sqlite3_bind_int64(prepared, number, value->integer);
+    case VALUE_TEXT:
+        return sqlite3_bind_text64(prepared, number, bytes.data, bytes.size, SQLITE_STATIC,
+                                   SQLITE_UTF8);
+    default:
+        return sqlite3_bind_blob64(prepared, number, bytes.data, bytes.size, SQLITE_STATIC);
+    }
+}
+
+static bool keep_cell(struct database *database, sqlite3_stmt *prepared, int column,
+                      struct value *cell)
+{
+    int type = sqlite3_column_type(prepared, column);
+    if (type == SQLITE_INTEGER) {
+        cell->integer = sqlite3_column_int64(prepared, column);
+        return true;
+    }
+    const char *data = sqlite3_column_blob(prepared, column);
+    weir_bytes bytes = {data, (size_t)sqlite3_column_bytes(prepared, column)};
+    if (!data && sqlite3_errcode(sqlite3_db_handle(prepared)) == SQLITE_NOMEM) {
+        return false;
+    }
+    *cell = as_bytes(arena_copy(&database->arena, as_bytes(bytes).bytes));
+    return cell->bytes.size == bytes.size;
+}
+
+static bool keep_row(struct database *database, sqlite3_stmt *prepared, struct reply *reply)
+{
+    reply->width = (size_t)sqlite3_column_count(prepared);
+    size_t used = reply->count * reply->width;
+    if ((reply->count & (reply->count - 1)) == 0) { /* full at each power of two */
+        struct value *cells = database_take(database, MAX(2 * used, reply->width), sizeof *cells);
+        if (!cells) {
+            return false;
+        }
+        reply->cells = used > 0 ? memcpy(cells, reply->cells, used * sizeof *cells) : cells;
+    }
+    for (size_t i = 0; i < reply->width; i++) {
+        if (!keep_cell(database, prepared, (int)i, &reply->cells[used + i])) {
+            database_out_of_memory(database);
+            return false;
+        }
+    }
+    reply->count++;
+    return true;
+}
+
+static sqlite3_stmt *prepare(struct database *database, const char *sql, bool foreign)
+{
+    sqlite3_stmt *prepared = NULL;
+    const char *rest = "";
+    int code = sqlite3_prepare_v3(connection_of(database)->sqlite, sql, -1,
+                                  SQLITE_PREPARE_PERSISTENT, &prepared, &rest);
+    if (code != SQLITE_OK) {
+        fail(database, code, foreign, NULL);
+    } else if (!prepared || *rest) {
+        database_refuse(database, WEIR_INVALID, "cannot tell where this statement ends: %s", sql);
+        sqlite3_finalize(prepared);
+        prepared = NULL;
+    }
+    return prepared;
+}
+
+static void send(struct database *database, struct statement *statement,
+                 const struct request *request, struct reply *reply)
+{
+    if (!statement->prepared) {
+        statement->prepared = prepare(database, statement->text, request->foreign);
+    }
+    sqlite3_stmt *prepared = statement->prepared;
+    if (!prepared) {
+        return;
+    }
+    int code = SQLITE_OK;
+    int count = MIN((int)request->value_count, sqlite3_bind_parameter_count(prepared));
+    for (int i = 0; i < count && code == SQLITE_OK; i++) {
+        code = bind(prepared, i + 1, &request->values[i]);
+    }
+    if (code == SQLITE_OK) {
+        do {
+            code = sqlite3_step(prepared);
+        } while (code == SQLITE_ROW && (!reply || keep_row(database, prepared, reply)));
+    }
+    if (code != SQLITE_DONE && code != SQLITE_ROW) {
+        fail(database, code, request->foreign, request->subject);
+    } else if (reply) {
+        reply->changed = sqlite3_changes(connection_of(database)->sqlite);
+    }
+    sqlite3_reset(prepared);
+}
+
+static void wait_for_nothing(struct database *database)
+{
+    (void)database;
+}
+
+/* A deferred constraint fails here, which is the user's statement failing. */
+static void commit(struct database *database)
+{
+    connection_of(database)->committing = true;
+    database_send(database, &(struct request){.sql = "COMMIT", .foreign = true}, NULL);
+    connection_of(database)->committing = false;
+}
+
+static void roll_back(struct database *database)
+{
+    struct connection *connection = database->connection;
+    if (connection && !sqlite3_get_autocommit(connection->sqlite) &&
+        sqlite3_exec(connection->sqlite, "ROLLBACK", NULL, NULL, NULL) != SQLITE_OK) {
+        disconnect(database);
+    }
+}
+
+static void verify(struct database *database, const char *sql)
+{
+    sqlite3_finalize(prepare(database, sql, true));
+}
+
+static void *lend(struct database *database)
+{
+    return connection_of(database)->sqlite;
+}
+
+static void take_back(struct database *database, bool accepted)
+{
+    sqlite3 *sqlite = connection_of(database)->sqlite;
+    int code = sqlite3_errcode(sqlite);
+    enum sql_fault fault = sqlite_fault(code);
+    if (!accepted && (fault == SQL_BROKEN || fault == SQL_UNAVAILABLE)) {
+        fail(database, code, true, NULL);
+    } else if (accepted && sqlite3_get_autocommit(sqlite)) {
+        database_refuse(database, WEIR_INVALID,
+                        "the handler's transaction ended early, and was rolled back: a handler "
+                        "must not commit, roll back, or accept a batch after either");
+    }
+}
+
+const struct dialect sqlite_dialect = {
+    .kind = "sqlite",
+    .flavour = FLAVOUR_SQLITE,
+    .parameter = '?',
+    .spellings = {{"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"},
+                  {"{lock}", ""},
+                  {"{skip}", ""},
+                  {"{bytes}", "blob"},
+                  {"{keyed}", "WITHOUT ROWID"}},
+    .find_schema = "SELECT count(*) FROM sqlite_master WHERE name = 'weir_format'",
+    .begin = begin,
+    .send = send,
+    .wait = wait_for_nothing,
+    .commit = commit,
+    .roll_back = roll_back,
+    .verify = verify,
+    .lend = lend,
+    .take_back = take_back,
+    .disconnect = disconnect,
+};
