@@ -19,7 +19,7 @@ extern "C" {
  * `lag` is how far the log's end lies past the position, and `blocker` describes an open
  * transaction that hides a table's next rows. These, `owner` and `store` may be null. A queue has
  * no segments, nor has a consumer that never ran. */
-WEIR_API weir_status weir_admin_status(const weir_config *config, char **json, weir_error *error);
+WEIR_API weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error);
 
 /* Moves every segment of a log to "start", "end" or a number. The consumer must be stopped. Dead
  * letters past the new position are dropped, since their messages come again. */

@@ -158,7 +158,7 @@ void claims_add(struct sql_store *store, struct database *database, uint32_t seg
                   NULL);
 }
 
-void claims_evict(struct sql_store *store, struct database *database, uint32_t segment)
+static void evict(struct sql_store *store, struct database *database, uint32_t segment)
 {
     if (!store->dialect->evict || !database_wait(database)) {
         return;
@@ -171,6 +171,16 @@ void claims_evict(struct sql_store *store, struct database *database, uint32_t s
                      "cannot end (%s); run all processes as one role",
                      segment, database->error.message);
     }
+}
+
+void claims_fence_out(struct sql_store *store, struct database *database, uint32_t segment)
+{
+    evict(store, database, segment);
+    database_send(
+        database,
+        SQL("UPDATE weir_segments SET epoch = epoch + 1 WHERE consumer = ?1 AND segment = ?2",
+            store->consumer, as_integer(segment)),
+        NULL);
 }
 
 struct claiming {
@@ -226,13 +236,7 @@ static bool take_segment(struct database *database, void *argument)
     if (!take_row(store, database, claim)) {
         return false;
     }
-    claims_evict(store, database, claim->range.id);
-    /* This waits out a commit that is under way, so what is read next is final. */
-    database_send(
-        database,
-        SQL("UPDATE weir_segments SET epoch = epoch + 1 WHERE consumer = ?1 AND segment = ?2",
-            store->consumer, as_integer(claim->range.id)),
-        NULL);
+    claims_fence_out(store, database, claim->range.id);
     struct stored_segment fresh = {claim->range, 1, claim->position, .replay_until = INT64_MIN};
     const struct stored_segment *segment =
         segments_find(segments_read(store, database), claim->range.id);

@@ -31,7 +31,7 @@ struct sql_store {
         struct database database;
         struct workers *workers;
     } keeper,  /* surveys and claims */
-        clerk; /* records, screenings and dead letters; before the run, everything */
+        clerk; /* records, screenings and dead letters */
 };
 
 static inline struct sql_store *sql_store_of(struct store *store)
@@ -47,6 +47,9 @@ weir_status store_new(struct sql_store **store, const struct host *host, enum re
 void store_free(struct sql_store *store);
 /* A connection that is not yet made, with the store's usual limits. */
 struct database store_database(const struct sql_store *store);
+/* A transaction on the clerk's connection, for a store that has no run. */
+weir_status store_transact(struct sql_store *store, enum intent intent, transaction_body *body,
+                           void *argument, weir_error *error);
 /* Explains the last transaction's failure. */
 weir_status store_error(const struct sql_store *store, const struct database *database,
                         weir_error *error);
@@ -112,8 +115,9 @@ void claims_release(struct sql_store *store, struct database *database, uint32_t
 void claims_release_all(struct sql_store *store, struct database *database);
 /* Makes the row of a claim that nobody holds, unless there is one. */
 void claims_add(struct sql_store *store, struct database *database, uint32_t segment);
-/* Ends an old owner's transaction on that segment. */
-void claims_evict(struct sql_store *store, struct database *database, uint32_t segment);
+/* Raises the epoch, having ended or waited out any transaction of an old owner. What is read
+ * afterwards is final. */
+void claims_fence_out(struct sql_store *store, struct database *database, uint32_t segment);
 
 /* letters.c */
 

@@ -48,6 +48,15 @@ weir_status store_error(const struct sql_store *store, const struct database *da
     return error_set(error, cause->status, "store %s: %s", store->label, cause->message);
 }
 
+weir_status store_transact(struct sql_store *store, enum intent intent, transaction_body *body,
+                           void *argument, weir_error *error)
+{
+    struct database *database = &store->clerk.database;
+    return database_transact(database, intent, body, argument)
+               ? WEIR_OK
+               : store_error(store, database, error);
+}
+
 enum outcome store_outcome(const struct sql_store *store, const struct database *database,
                            weir_error *error)
 {

@@ -1,0 +1,288 @@
+/* The public calls that look at or change a consumer's store. */
+#include <time.h>
+#include <weir/admin.h>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "io/loop.h"
+#include "runtime/plan.h"
+#include "store/admin.h"
+
+/* It must not move once it is begun. */
+struct admin {
+    struct plan plan;
+    struct host host;
+    struct loop loop;
+};
+
+/* Must be followed by admin_end, whatever it returns. */
+static weir_status admin_begin(struct admin *admin, const weir_config *config, weir_error *error)
+{
+    const struct settings *settings = &admin->plan.settings;
+    admin->host = (struct host){.settings = settings, .logger = &settings->logger, .probing = true};
+    return plan_make(&admin->plan, config, PURPOSE_ADMINISTER, error);
+}
+
+static weir_status admin_end(struct admin *admin, weir_status status)
+{
+    if (admin->host.source) {
+        admin->host.source->ops->close(admin->host.source);
+    }
+    if (admin->host.store) {
+        admin->host.store->ops->close(admin->host.store);
+    }
+    if (admin->host.loop) {
+        loop_close(&admin->loop);
+    }
+    plan_free(&admin->plan);
+    return status;
+}
+
+static weir_status open_source(struct admin *admin, weir_error *error)
+{
+    weir_status status = loop_open(&admin->loop, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    admin->host.loop = &admin->loop;
+    return admin->plan.source->open(&admin->host.source, &admin->host, &admin->plan.source_traits,
+                                    error);
+}
+
+static weir_status need_store(const struct admin *admin, const char *what, weir_error *error)
+{
+    if (admin->plan.settings.store) {
+        return WEIR_OK;
+    }
+    return error_set(error, WEIR_INVALID,
+                     "store: there is none, so Weir keeps no %s; give the consumer's own `store`",
+                     what);
+}
+
+static weir_status attach(struct admin *admin, const weir_config *config, const char *what,
+                          weir_error *error)
+{
+    weir_status status = admin_begin(admin, config, error);
+    status = status == WEIR_OK ? need_store(admin, what, error) : status;
+    return status == WEIR_OK ? store_attach(&admin->host.store, &admin->host, false, error)
+                             : status;
+}
+
+static void write_text(struct buffer *out, const char *before, const char *text)
+{
+    buffer_add_text(out, before);
+    if (text) {
+        json_write_string(out, bytes_of(text));
+    } else {
+        buffer_add_text(out, "null");
+    }
+}
+
+/* The store's facts are worth having even when the source is down. */
+static void tell_source_trouble(const struct admin *admin, const weir_error *error)
+{
+    log_warning(admin->host.logger, "the source cannot be asked how far it reaches: %s",
+                error->message);
+}
+
+static void write_segments(struct buffer *out, struct admin *admin,
+                           const struct store_summary *summary)
+{
+    struct source *source = admin->host.source;
+    struct position end = {0};
+    bool known = source != NULL;
+    buffer_add_text(out, ",\"segments\":[");
+    for (size_t i = 0; i < summary->segment_count; i++) {
+        const struct segment_summary *segment = &summary->segments[i];
+        weir_error error;
+        if (known && (i == 0 || source->traits.shape == SHAPE_PARTITIONED) &&
+            source->ops->locate(source, segment->range.id, "end", &segment->position, &end,
+                                &error) != WEIR_OK) {
+            tell_source_trouble(admin, &error);
+            known = false;
+        }
+        buffer_format(out, "%s{\"id\":%u,\"mask\":%u,\"position\":%lld,\"lag\":", i ? "," : "",
+                      segment->range.id, segment->range.mask, (long long)segment->position.at);
+        if (known) {
+            buffer_format(out, "%lld", (long long)MAX(end.at - segment->position.at, 0));
+        } else {
+            buffer_add_text(out, "null");
+        }
+        write_text(out, ",\"owner\":", segment->owner);
+        buffer_add_char(out, '}');
+    }
+    buffer_add_char(out, ']');
+}
+
+static const char *find_blocker(struct admin *admin, const struct store_summary *summary)
+{
+    struct source *source = admin->host.source;
+    if (!source || !source->ops->find_blocker) {
+        return NULL;
+    }
+    const struct position *furthest = &summary->segments[0].position;
+    for (size_t i = 1; i < summary->segment_count; i++) {
+        const struct position *position = &summary->segments[i].position;
+        furthest = position->at > furthest->at ? position : furthest;
+    }
+    const char *blocker = NULL;
+    weir_error error;
+    if (source->ops->find_blocker(source, furthest, &admin->plan.arena, &blocker, &error) !=
+        WEIR_OK) {
+        tell_source_trouble(admin, &error);
+        return NULL;
+    }
+    return blocker;
+}
+
+weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error)
+{
+    struct admin admin;
+    struct store_summary summary = {0};
+    weir_status status = admin_begin(&admin, config, error);
+    if (status == WEIR_OK && admin.plan.settings.store) {
+        status = store_attach(&admin.host.store, &admin.host, false, error);
+        status = status == WEIR_OK ? store_summarize(admin.host.store, &summary, error) : status;
+    }
+    if (status != WEIR_OK) {
+        return admin_end(&admin, status);
+    }
+    weir_error trouble;
+    if (summary.segment_count > 0 && !admin.plan.source_traits.unrepeatable &&
+        open_source(&admin, &trouble) != WEIR_OK) {
+        tell_source_trouble(&admin, &trouble);
+    }
+    struct buffer out = {0};
+    write_text(&out, "{\"name\":", admin.plan.settings.name);
+    write_text(&out, ",\"store\":", summary.label);
+    buffer_format(&out, ",\"dead_letters\":%llu", (unsigned long long)summary.letters);
+    write_text(&out,
+               ",\"blocker\":", summary.segment_count ? find_blocker(&admin, &summary) : NULL);
+    write_segments(&out, &admin, &summary);
+    buffer_add_char(&out, '}');
+    if (out.failed) {
+        buffer_free(&out);
+        return admin_end(&admin, error_no_memory(error));
+    }
+    *text = out.data;
+    return admin_end(&admin, WEIR_OK);
+}
+
+weir_status weir_admin_reset(const weir_config *config, const char *target, weir_error *error)
+{
+    struct admin admin;
+    weir_status status = admin_begin(&admin, config, error);
+    const struct source_traits *traits = &admin.plan.source_traits;
+    if (status == WEIR_OK && (traits->shape == SHAPE_QUEUE || traits->unrepeatable)) {
+        status = error_set(error, WEIR_INVALID,
+                           "source: it cannot be read again, so there is no position to reset");
+    }
+    status = status == WEIR_OK ? need_store(&admin, "position", error) : status;
+    status = status == WEIR_OK ? open_source(&admin, error) : status;
+    status = status == WEIR_OK ? store_attach(&admin.host.store, &admin.host, true, error) : status;
+    if (status == WEIR_OK) {
+        bool start = !target || bytes_is_word(bytes_of(target), "start");
+        bool end = bytes_is_word(bytes_of(target), "end");
+        status = store_reset(admin.host.store, start ? "start" : end ? "end" : target, error);
+    }
+    return admin_end(&admin, status);
+}
+
+static weir_status reshape(const weir_config *config, enum reshaping how, uint32_t segment,
+                           weir_error *error)
+{
+    struct admin admin;
+    weir_status status = attach(&admin, config, "segments", error);
+    if (status == WEIR_OK && admin.plan.source_traits.shape != SHAPE_HASHED) {
+        status = error_set(error, WEIR_INVALID, "source: only a table's segments split and merge");
+    }
+    status = status == WEIR_OK ? store_reshape(admin.host.store, how, segment, error) : status;
+    return admin_end(&admin, status);
+}
+
+weir_status weir_admin_split(const weir_config *config, uint32_t segment, weir_error *error)
+{
+    return reshape(config, RESHAPE_SPLIT, segment, error);
+}
+
+weir_status weir_admin_merge(const weir_config *config, uint32_t segment, weir_error *error)
+{
+    return reshape(config, RESHAPE_MERGE, segment, error);
+}
+
+struct listing {
+    weir_letter_reader *reader;
+    void *user;
+    struct buffer line;
+};
+
+static void write_base64(struct buffer *out, weir_bytes bytes)
+{
+    buffer_add_char(out, '"');
+    text_base64_encode(out, bytes);
+    buffer_add_char(out, '"');
+}
+
+static void write_attributes(struct buffer *out, const struct attributes *attributes)
+{
+    buffer_add_text(out, ",\"attributes\":{");
+    for (size_t i = 0; i < attributes->count; i++) {
+        const struct attribute *attribute = &attributes->items[i];
+        buffer_add_text(out, i > 0 ? "," : "");
+        json_write_string(out, attribute->name);
+        buffer_add_char(out, ':');
+        (attribute->binary ? write_base64 : json_write_string)(out, attribute->value);
+    }
+    buffer_add_char(out, '}');
+}
+
+static bool write_letter(const weir_message *message, weir_bytes reason, int64_t failed_at,
+                         void *user)
+{
+    struct listing *listing = user;
+    struct buffer *out = &listing->line;
+    buffer_clear(out);
+    buffer_add_text(out, "{\"id\":");
+    json_write_string(out, message->id);
+    buffer_add_text(out, ",\"key\":");
+    json_write_string(out, message->key);
+    bool text = text_is_utf8(message->body);
+    buffer_add_text(out, text ? ",\"body\":" : ",\"body_base64\":");
+    (text ? json_write_string : write_base64)(out, message->body);
+    write_attributes(out, &message->attributes);
+    buffer_add_text(out, ",\"error\":");
+    json_write_string(out, reason);
+    char when[32] = "";
+    struct tm parts;
+    if (gmtime_r(&(time_t){failed_at / 1000}, &parts)) {
+        strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    }
+    buffer_format(out, ",\"attempts\":%u,\"failed_at\":\"%s\"}", message->attempt, when);
+    return !out->failed && listing->reader(out->data, listing->user);
+}
+
+weir_status weir_admin_list_dead(const weir_config *config, const char *id, const char *key,
+                                 weir_letter_reader *reader, void *user, weir_error *error)
+{
+    struct admin admin;
+    struct listing listing = {reader, user, {0}};
+    weir_status status = attach(&admin, config, "dead letters", error);
+    if (status == WEIR_OK) {
+        status = store_list_letters(admin.host.store, id, key, write_letter, &listing, error);
+    }
+    status = listing.line.failed ? error_no_memory(error) : status;
+    buffer_free(&listing.line);
+    return admin_end(&admin, status);
+}
+
+weir_status weir_admin_drop_dead(const weir_config *config, const char *id, const char *key,
+                                 uint64_t *dropped, weir_error *error)
+{
+    struct admin admin;
+    weir_status status = attach(&admin, config, "dead letters", error);
+    if (status == WEIR_OK) {
+        status = store_drop_letters(admin.host.store, id, key, dropped, error);
+    }
+    return admin_end(&admin, status);
+}

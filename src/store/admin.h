@@ -1,0 +1,42 @@
+/* Looking at and changing a store from outside a run. Every call blocks. A store that does not
+ * exist yet is an empty one. */
+#ifndef WEIR_STORE_ADMIN_H
+#define WEIR_STORE_ADMIN_H
+
+#include "port/store.h"
+
+/* Makes nothing unless `create`. The result serves only the calls below, and its `close`. */
+weir_status store_attach(struct store **store, const struct host *host, bool create,
+                         weir_error *error);
+
+/* Borrowed until the next call on the store. */
+struct store_summary {
+    const char *label; /* the address, without secrets */
+    uint64_t letters;
+    struct segment_summary {
+        struct segment_range range;
+        struct position position;
+        const char *owner; /* or NULL */
+    } * segments;
+    size_t segment_count;
+};
+
+weir_status store_summarize(struct store *store, struct store_summary *summary, weir_error *error);
+
+/* A NULL id or key matches all. The message and the reason are borrowed for the call.
+ * `failed_at` is in milliseconds since 1970. False ends the list. */
+typedef bool letter_visitor(const weir_message *message, weir_bytes reason, int64_t failed_at,
+                            void *user);
+weir_status store_list_letters(struct store *store, const char *id, const char *key,
+                               letter_visitor *visit, void *user, weir_error *error);
+weir_status store_drop_letters(struct store *store, const char *id, const char *key,
+                               uint64_t *dropped, weir_error *error);
+
+/* The store must have been attached with a source, which locates the target. */
+weir_status store_reset(struct store *store, const char *target, weir_error *error);
+
+enum reshaping { RESHAPE_SPLIT, RESHAPE_MERGE };
+weir_status store_reshape(struct store *store, enum reshaping how, uint32_t segment,
+                          weir_error *error);
+
+#endif

@@ -1,0 +1,331 @@
+/* Rewriting segments: reset, split and merge.
+ *
+ * A row is rewritten only while no live process has it, and with a higher epoch than it or any row
+ * that it comes from ever had. So an old owner that wakes up is fenced. */
+#include <time.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "io/clock.h"
+#include "store/admin.h"
+#include "store/parts.h"
+
+/* Asked for again and again, so a command that is killed holds nothing up for long. */
+#define WANTED_FOR WEIR_SECONDS(3)
+#define NANOS_BETWEEN_LOOKS 100000000
+#define WIDEST_MASK 0xFFFFU
+
+/* Keeps claimants off the segment until the transaction ends, unless it has an owner. */
+static bool seize(struct sql_store *store, struct database *database, uint32_t id)
+{
+    if (!store->dialect->shared) {
+        return !lock_is_taken(store->lock_file, lock_of_segment(store->consumer.integer, id));
+    }
+    struct reply seized =
+        database_ask(database, SQL("UPDATE weir_claims SET owner = ''"
+                                   " WHERE consumer = ?1 AND segment = ?2 AND expires_at <= {now}",
+                                   store->consumer, as_integer(id)));
+    if (seized.changed == 1) {
+        claims_fence_out(store, database, id);
+    }
+    return seized.changed == 1;
+}
+
+struct reset {
+    struct sql_store *store;
+    enum source_shape shape;
+    struct stored_segments before; /* in `arena` */
+    struct position *targets;      /* one each, or one for a consumer that never ran */
+    struct arena arena;
+};
+
+static void refuse_while_running(struct sql_store *store, struct database *database,
+                                 const char *owner)
+{
+    database_refuse(database, WEIR_DENIED, "\"%s\" is running, as %s: stop it before a reset%s",
+                    store->host.settings->name, owner ? owner : "another process",
+                    store->dialect->shared ? " (a process that was killed counts as running for "
+                                             "`claim-timeout`)"
+                                           : "");
+}
+
+static bool read_before(struct database *database, void *argument)
+{
+    struct reset *reset = argument;
+    schema_make(reset->store, database);
+    schema_add_consumer(reset->store, database, reset->shape);
+    struct stored_segments now = segments_read(reset->store, database);
+    size_t room = MAX(now.count, 1);
+    reset->before = (struct stored_segments){
+        arena_take_zeroed(&reset->arena, room * sizeof *now.items), now.count};
+    reset->targets = arena_take(&reset->arena, room * sizeof *reset->targets);
+    if (!reset->before.items || !reset->targets) {
+        database_out_of_memory(database);
+        return false;
+    }
+    for (size_t i = 0; i < now.count; i++) {
+        reset->before.items[i] = now.items[i];
+        if (now.items[i].owner) {
+            refuse_while_running(reset->store, database, now.items[i].owner);
+        }
+    }
+    if (now.count == 0 && reset->shape == SHAPE_PARTITIONED) {
+        database_refuse(database, WEIR_NOT_FOUND,
+                        "\"%s\" has no positions in %s yet: `start` says where it begins",
+                        reset->store->host.settings->name, reset->store->label);
+    }
+    return true;
+}
+
+static void move_segment(struct reset *reset, struct database *database,
+                         struct stored_segment segment, const struct position *target)
+{
+    int64_t furthest = MAX(segment.replay_until, segment.position.at);
+    segment.replay_until = furthest > target->at ? furthest : INT64_MIN;
+    segment.position = *target;
+    segment.moved = false;
+    segment.epoch++;
+    segments_write(reset->store, database, &segment);
+    database_send(database,
+                  SQL("DELETE FROM weir_letters WHERE consumer = ?1 AND position > ?2"
+                      " AND (segment = ?3 OR ?4 = 0)",
+                      reset->store->consumer, as_integer(target->at), as_integer(segment.range.id),
+                      as_integer(reset->shape == SHAPE_PARTITIONED)),
+                  NULL);
+}
+
+static bool move_all(struct database *database, void *argument)
+{
+    struct reset *reset = argument;
+    struct sql_store *store = reset->store;
+    schema_make(store, database); /* for its lock, which a first run takes to lay segments out */
+    bool stopped = true;
+    for (size_t i = 0; i < reset->before.count; i++) {
+        stopped &= seize(store, database, reset->before.items[i].range.id);
+    }
+    struct stored_segments now = segments_read(store, database);
+    for (size_t i = 0; stopped && i < MIN(now.count, reset->before.count); i++) {
+        stopped = now.items[i].range.id == reset->before.items[i].range.id;
+    }
+    if (!stopped || now.count != reset->before.count) {
+        refuse_while_running(store, database, NULL);
+        return false;
+    }
+    for (size_t i = 0; i < now.count; i++) {
+        move_segment(reset, database, now.items[i], &reset->targets[i]);
+    }
+    if (now.count == 0) {
+        segments_lay_out(store, database, reset->shape, reset->targets);
+    }
+    database_send(database,
+                  SQL("DELETE FROM weir_head_starts WHERE consumer = ?1", store->consumer), NULL);
+    return true;
+}
+
+/* The source may take long to find its place, so no transaction is open meanwhile. */
+weir_status store_reset(struct store *base, const char *target, weir_error *error)
+{
+    struct sql_store *store = sql_store_of(base);
+    struct source *source = store->host.source;
+    struct reset reset = {.store = store, .shape = source->traits.shape};
+    weir_status status = store_transact(store, INTENT_WRITE, read_before, &reset, error);
+    for (size_t i = 0; status == WEIR_OK && i < MAX(reset.before.count, 1); i++) {
+        const struct stored_segment *segment = &reset.before.items[i];
+        if (i > 0 && reset.shape == SHAPE_HASHED) {
+            reset.targets[i] = reset.targets[0];
+            continue;
+        }
+        status = source->ops->locate(source, segment->range.id, target,
+                                     reset.before.count ? &segment->position : NULL,
+                                     &reset.targets[i], error);
+    }
+    if (status == WEIR_OK) {
+        status = store_transact(store, INTENT_WRITE, move_all, &reset, error);
+    }
+    arena_free(&reset.arena);
+    return status;
+}
+
+struct reshape {
+    struct sql_store *store;
+    enum reshaping how;
+    uint32_t id;
+    uint32_t ids[2]; /* of the segments to rewrite, in order */
+    size_t count;
+    uint32_t asked;           /* the one that is being marked... */
+    weir_duration wanted_for; /* ...and for how long */
+    bool done;
+};
+
+static uint32_t top_bit(uint32_t mask)
+{
+    return mask ^ mask >> 1;
+}
+
+/* Works out which rows it needs, or refuses. */
+static bool choose(struct reshape *reshape, struct database *database,
+                   struct stored_segments segments)
+{
+    const char *name = reshape->store->host.settings->name;
+    uint32_t id = reshape->id;
+    const struct stored_segment *segment = segments_find(segments, id);
+    uint32_t mask = segment ? segment->range.mask : 0;
+    uint32_t other = id ^ top_bit(mask);
+    const struct stored_segment *half = segments_find(segments, other);
+    bool merges = reshape->how == RESHAPE_MERGE;
+    if (!segment) {
+        database_refuse(database, WEIR_NOT_FOUND, "\"%s\" has no segment %u: %s", name, id,
+                        segments.count ? "`weir status` lists them"
+                                       : "it has never run, and `segments` says how it starts");
+    } else if (!merges && (segments.count >= MOST_SEGMENTS || mask >= WIDEST_MASK)) {
+        database_refuse(database, WEIR_INVALID,
+                        "segment %u cannot be split: there may be %d segments, and each has at "
+                        "least 1/%u of the keys",
+                        id, MOST_SEGMENTS, WIDEST_MASK + 1);
+    } else if (merges && mask == 0) {
+        database_refuse(database, WEIR_INVALID, "segment %u is the only one, and cannot merge", id);
+    } else if (merges && (!half || half->range.mask != mask)) {
+        database_refuse(database, WEIR_INVALID,
+                        "the other half of segment %u is itself split: merge segment %u first", id,
+                        other);
+    }
+    reshape->ids[0] = merges ? MIN(id, other) : id;
+    reshape->ids[1] = MAX(id, other);
+    reshape->count = database->fault ? 0 : merges ? 2 : 1;
+    return !database->fault;
+}
+
+static void split(struct sql_store *store, struct database *database, struct stored_segment segment)
+{
+    uint32_t bit = segment.range.mask + 1;
+    segment.range.mask |= bit;
+    segment.epoch++;
+    segments_write(store, database, &segment);
+    segment.range.id |= bit;
+    segments_write(store, database, &segment);
+}
+
+/* The merged segment goes on from the half that is behind. The other keeps its lead as a head
+ * start, so that nothing of it is handled again. */
+static void merge(struct sql_store *store, struct database *database,
+                  const struct stored_segment *low, const struct stored_segment *high)
+{
+    const struct stored_segment *ahead = low->position.at > high->position.at ? low : high;
+    struct stored_segment merged = {.range = {low->range.id, low->range.mask >> 1},
+                                    .epoch = MAX(low->epoch, high->epoch) + 1,
+                                    .position = (ahead == low ? high : low)->position,
+                                    .replay_until = MIN(low->replay_until, high->replay_until),
+                                    .moved = low->moved || high->moved};
+    struct value consumer = store->consumer;
+    struct value gone = as_integer(high->range.id);
+    segments_write(store, database, &merged);
+    database_send(
+        database,
+        SQL("DELETE FROM weir_segments WHERE consumer = ?1 AND segment = ?2", consumer, gone),
+        NULL);
+    database_send(
+        database,
+        SQL("DELETE FROM weir_claims WHERE consumer = ?1 AND segment = ?2", consumer, gone), NULL);
+    database_send(database,
+                  SQL("INSERT INTO weir_head_starts VALUES (?1, ?2, ?3, ?4)"
+                      " ON CONFLICT (consumer, segment, mask) DO UPDATE SET position = ?4"
+                      " WHERE weir_head_starts.position < ?4",
+                      consumer, as_integer(ahead->range.id), as_integer(ahead->range.mask),
+                      as_integer(ahead->position.at)),
+                  NULL);
+    database_send(database,
+                  SQL("DELETE FROM weir_head_starts WHERE consumer = ?1 AND position <="
+                      " (SELECT min(position) FROM weir_segments WHERE consumer = ?1)",
+                      consumer),
+                  NULL);
+}
+
+static bool mark(struct database *database, void *argument)
+{
+    const struct reshape *reshape = argument;
+    database_send(database,
+                  SQL("UPDATE weir_claims SET wanted_until = CASE WHEN ?3 > 0 THEN {now} + ?3"
+                      " ELSE 0 END WHERE consumer = ?1 AND segment = ?2",
+                      reshape->store->consumer, as_integer(reshape->asked),
+                      as_millis(reshape->wanted_for)),
+                  NULL);
+    return true;
+}
+
+/* One row a transaction: holding two could deadlock with their owner's renewal. */
+static void mark_all(struct reshape *reshape, weir_duration wanted_for)
+{
+    reshape->wanted_for = wanted_for;
+    for (size_t i = 0; i < reshape->count; i++) {
+        reshape->asked = reshape->ids[i];
+        store_transact(reshape->store, INTENT_WRITE, mark, reshape, NULL);
+    }
+}
+
+static bool rewrite(struct database *database, void *argument)
+{
+    struct reshape *reshape = argument;
+    struct sql_store *store = reshape->store;
+    struct stored_segments segments = {0};
+    reshape->done = false;
+    if (schema_find(store, database)) {
+        segments = segments_read(store, database);
+    }
+    if (!choose(reshape, database, segments)) {
+        return false;
+    }
+    uint32_t mask = segments_find(segments, reshape->id)->range.mask;
+    for (size_t i = 0; i < reshape->count; i++) {
+        if (segments_find(segments, reshape->ids[i])->owner ||
+            !seize(store, database, reshape->ids[i])) {
+            return false;
+        }
+    }
+    segments = segments_read(store, database); /* only now are the rows final */
+    const struct stored_segment *first = segments_find(segments, reshape->ids[0]);
+    const struct stored_segment *last = segments_find(segments, reshape->ids[reshape->count - 1]);
+    if (!first || !last || first->range.mask != mask || last->range.mask != mask) {
+        return false;
+    }
+    if (reshape->how == RESHAPE_SPLIT) {
+        split(store, database, *first);
+    } else {
+        merge(store, database, first, last);
+    }
+    reshape->done = true;
+    return true;
+}
+
+weir_status store_reshape(struct store *base, enum reshaping how, uint32_t segment,
+                          weir_error *error)
+{
+    struct sql_store *store = sql_store_of(base);
+    const struct settings *settings = store->host.settings;
+    const struct database *database = &store->clerk.database;
+    weir_duration patience = time_after(
+        settings->stop_timeout, time_after(settings->claim_timeout, settings->claim_timeout));
+    weir_time deadline = time_after(clock_now(), patience);
+    struct reshape reshape = {.store = store, .how = how, .id = segment};
+    weir_error cause;
+    weir_status status;
+    for (;;) {
+        status = store_transact(store, INTENT_WRITE, rewrite, &reshape, &cause);
+        bool locked_out = database->fault == SQL_UNAVAILABLE && !database->lost;
+        if (status == WEIR_OK ? reshape.done : !locked_out || clock_now() >= deadline) {
+            break;
+        }
+        if (clock_now() >= deadline) {
+            status = error_set(&cause, WEIR_TIMEOUT,
+                               "segment %u was not given up within %s, and nothing has changed: "
+                               "`weir status` names its owner",
+                               segment, duration_text(patience).text);
+            break;
+        }
+        mark_all(&reshape, WANTED_FOR);
+        nanosleep(&(struct timespec){.tv_nsec = NANOS_BETWEEN_LOOKS}, NULL);
+    }
+    if (reshape.wanted_for > 0) {
+        mark_all(&reshape, 0);
+    }
+    return status == WEIR_OK ? WEIR_OK : error_copy(error, &cause);
+}
