@@ -7,6 +7,7 @@
 
 struct learner {
     double rate;
+    weir_time due, cut_at;
 };
 
 /* Whether a delivery may start. A refusal lowers *retry_at. */

@@ -8,6 +8,7 @@
 
 struct tuner {
     uint32_t limit;
+    weir_duration best;
 };
 
 /* How many deliveries may run at once: from 1 to TUNER_MOST. */

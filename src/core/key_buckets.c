@@ -1,0 +1,141 @@
+#include "core/key_buckets.h"
+
+#include <stdlib.h>
+
+#define FEWEST_SLOTS 64
+#define CROWDED_SWEEP_PERIOD WEIR_SECONDS(1)
+
+/* Open addressing, at most half full. Slots are freed only by a sweep, which builds a new table. */
+struct key_slot {
+    wide level;
+    weir_time at;
+    uint64_t hash; /* 0 if the slot is free */
+};
+
+static struct key_slot *slot_for(const struct key_buckets *keys, uint64_t hash)
+{
+    size_t at = hash & (keys->capacity - 1);
+    while (keys->slots[at].hash != 0 && keys->slots[at].hash != hash) {
+        at = (at + 1) & (keys->capacity - 1);
+    }
+    return &keys->slots[at];
+}
+
+static struct key_slot *find(const struct key_buckets *keys, uint64_t hash)
+{
+    struct key_slot *slot = keys->capacity > 0 ? slot_for(keys, MAX(hash, 1)) : NULL;
+    return slot && slot->hash != 0 ? slot : NULL;
+}
+
+/* `slot` may be NULL. */
+static struct bucket bucket_in(const struct key_buckets *keys, const struct key_slot *slot,
+                               weir_time now)
+{
+    struct bucket bucket = slot ? (struct bucket){slot->level, slot->at} : bucket_full(&keys->gcra);
+    bucket_fill(&bucket, &keys->gcra, 0, now);
+    return bucket;
+}
+
+static void keep(struct key_buckets *keys, uint64_t hash, struct bucket bucket)
+{
+    struct key_slot *slot = slot_for(keys, MAX(hash, 1));
+    keys->count += slot->hash == 0;
+    *slot = (struct key_slot){bucket.level, bucket.at, MAX(hash, 1)};
+}
+
+static bool matters(const struct key_buckets *keys, const struct key_slot *slot, weir_time now)
+{
+    return slot->hash != 0 &&
+           (slot->at > now || bucket_in(keys, slot, now).level < keys->gcra.burst);
+}
+
+static void sweep(struct key_buckets *keys, weir_time now)
+{
+    size_t live = 0;
+    for (size_t i = 0; i < keys->capacity; i++) {
+        live += matters(keys, &keys->slots[i], now);
+    }
+    struct key_buckets swept = {.gcra = keys->gcra, .capacity = FEWEST_SLOTS, .swept_at = now};
+    while (swept.capacity < 3 * live && swept.capacity < 2 * MOST_KEY_BUCKETS) {
+        swept.capacity *= 2;
+    }
+    keys->swept_at = now;
+    swept.slots = live < MOST_KEY_BUCKETS ? calloc(swept.capacity, sizeof *swept.slots) : NULL;
+    if (!swept.slots) {
+        return;
+    }
+    for (size_t i = 0; i < keys->capacity; i++) {
+        const struct key_slot *slot = &keys->slots[i];
+        if (matters(keys, slot, now)) {
+            keep(&swept, slot->hash, (struct bucket){slot->level, slot->at});
+        }
+    }
+    free(keys->slots);
+    *keys = swept;
+}
+
+static bool make_room(struct key_buckets *keys, weir_time now)
+{
+    bool crowded = keys->count == MOST_KEY_BUCKETS && now - keys->swept_at < CROWDED_SWEEP_PERIOD;
+    if (keys->count == keys->capacity / 2 && !crowded) {
+        sweep(keys, now);
+    }
+    return keys->count < keys->capacity / 2;
+}
+
+bool key_buckets_allow(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now,
+                       weir_time *retry_at)
+{
+    const struct key_slot *slot = find(keys, hash);
+    struct bucket bucket = bucket_in(keys, slot, now);
+    wide needed = MIN(gcra_units(&keys->gcra, cost), keys->gcra.burst);
+    weir_time due;
+    if (!bucket_holds(&bucket, &keys->gcra, needed, now)) {
+        due = bucket_due(&bucket, &keys->gcra, needed);
+    } else if (slot || make_room(keys, now)) {
+        return true;
+    } else {
+        due = keys->swept_at + CROWDED_SWEEP_PERIOD;
+    }
+    *retry_at = MIN(*retry_at, due);
+    return false;
+}
+
+void key_buckets_take(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now)
+{
+    const struct key_slot *slot = find(keys, hash);
+    struct bucket bucket = bucket_in(keys, slot, now);
+    bucket.level -= gcra_units(&keys->gcra, cost);
+    if (slot || make_room(keys, now)) {
+        keep(keys, hash, bucket);
+    }
+}
+
+void key_buckets_pause(struct key_buckets *keys, uint64_t hash, weir_time now, weir_time until)
+{
+    const struct key_slot *slot = find(keys, hash);
+    struct bucket bucket = bucket_in(keys, slot, now);
+    bucket.at = MAX(bucket.at, until);
+    if (slot || make_room(keys, now)) {
+        keep(keys, hash, bucket);
+    }
+}
+
+void key_buckets_change(struct key_buckets *keys, struct gcra gcra, weir_time now)
+{
+    for (size_t i = 0; i < keys->capacity; i++) {
+        struct key_slot *slot = &keys->slots[i];
+        if (slot->hash != 0) {
+            struct bucket bucket = bucket_in(keys, slot, now);
+            bucket_convert(&bucket, &keys->gcra, &gcra, 0);
+            *slot = (struct key_slot){bucket.level, bucket.at, slot->hash};
+        }
+    }
+    keys->gcra = gcra;
+}
+
+void key_buckets_free(struct key_buckets *keys)
+{
+    free(keys->slots);
+    *keys = (struct key_buckets){.gcra = keys->gcra};
+}

@@ -1,0 +1,62 @@
+/* Where processes keep a limit that they share. Every call blocks.
+ *
+ * A store holds buckets, and does one thing to them, atomically and on its own clock: a draw.
+ *   1. The bucket earns at its stored rate, up to its burst and the draw's ceiling. A new one is
+ *      full.
+ *   2. Terms that are newer than the stored ones replace them. A debt keeps its length in time.
+ *   3. The credits are taken off, even below zero; but none are under terms that are out of date.
+ *   4. A pause puts off all earning until it ends. */
+#ifndef WEIR_LIMIT_LIMIT_STORE_H
+#define WEIR_LIMIT_LIMIT_STORE_H
+
+#include "base/macros.h"
+
+#define LIMIT_STORE_PATIENCE WEIR_SECONDS(2)
+#define LIMIT_STORE_MOST_DRAWS 64
+/* A bucket whose name starts so is forgotten once it is full. */
+#define KEY_BUCKET_PREFIX "key:"
+
+struct terms {
+    double rate; /* credits a second */
+    double burst;
+    int64_t stamp; /* the store's time when they were set, in microseconds. 0 sets them now */
+};
+
+struct draw {
+    const char *bucket;
+    struct terms terms;
+    uint64_t credits;
+    double ceiling;
+    int64_t pause; /* microseconds from now */
+    struct {
+        struct terms terms;
+        double level;
+        int64_t pause;
+    } answer;
+};
+
+/* An address without its secrets. */
+struct limit_store_name {
+    char text[200];
+};
+
+/* Numbers are read and written as text, so the thread's locale must be "C". */
+struct limit_store_kind {
+    /* Checks the address, with no I/O. */
+    weir_status (*describe)(const char *address, struct limit_store_name *name, weir_error *error);
+    weir_status (*connect)(void **connection, const char *address, weir_error *error);
+    /* After a failure any of them may have been made, and the connection is only closed. */
+    weir_status (*draw)(void *connection, const char *name, struct draw *draws, size_t count,
+                        weir_error *error);
+    /* Forgets the buckets of keys that are full. NULL if the store does that by itself. */
+    weir_status (*sweep)(void *connection, weir_error *error);
+    void (*close)(void *connection);
+};
+
+extern const struct limit_store_kind redis_limit_store, postgres_limit_store, sqlite_limit_store;
+
+/* Checks the address, with no I/O. */
+weir_status limit_store_find(const char *address, const struct limit_store_kind **kind,
+                             struct limit_store_name *name, weir_error *error);
+
+#endif

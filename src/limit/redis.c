@@ -1,0 +1,159 @@
+/* A limit store on Redis: a hash for each bucket, and a script for the draw. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "client/redis.h"
+#include "limit/limit_store.h"
+
+static weir_status describe(const char *address, struct limit_store_name *name, weir_error *error)
+{
+    struct redis_name described;
+    weir_status status = redis_describe(address, &described, error);
+    if (status == WEIR_OK) {
+        snprintf(name->text, sizeof name->text, "%s", described.text);
+    }
+    return status;
+}
+
+#if !WEIR_WITH_REDIS
+
+const struct limit_store_kind redis_limit_store = {.describe = describe};
+
+#else
+
+/* Numbers go back as text, since Redis would cut them to integers. */
+static const char script[] =
+    "local rate, burst, stamp, credits = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0\n"
+    "local ceiling, pause, forgettable = ARGV[5] + 0, ARGV[6] + 0, ARGV[7] == '1'\n"
+    "local time = redis.call('TIME')\n"
+    "local now = time[1] * 1e6 + time[2]\n"
+    "local old = redis.call('HMGET', KEYS[1], 'level', 'level_at', 'rate', 'burst', 'stamp')\n"
+    "local level, at = burst, now\n"
+    "if old[1] then\n"
+    "  local old_rate, old_burst, old_stamp = old[3] + 0, old[4] + 0, old[5] + 0\n"
+    "  at = math.max(old[2] + 0, now)\n"
+    "  level = math.min(old[1] + (at - old[2]) * old_rate / 1e6, old_burst)\n"
+    "  if stamp == 0 or stamp > old_stamp then\n"
+    "    if level < 0 and old_rate > 0 then level = level / old_rate * rate end\n"
+    "    if stamp == 0 then stamp = math.max(now, old_stamp + 1) end\n"
+    "  else\n"
+    "    if stamp < old_stamp then credits = 0 end\n"
+    "    rate, burst, stamp = old_rate, old_burst, old_stamp\n"
+    "  end\n"
+    "elseif stamp == 0 then stamp = now end\n"
+    "level, at = math.min(level, burst, ceiling) - credits, math.max(at, now + pause)\n"
+    "local function text(number) return string.format('%.17g', number) end\n"
+    "redis.call('HSET', KEYS[1], 'level', text(level), 'level_at', text(at),\n"
+    "  'rate', text(rate), 'burst', text(burst), 'stamp', text(stamp))\n"
+    "if forgettable and rate > 0 then\n"
+    "  local until_full = math.min((at - now) / 1e3 + (burst - level) / rate * 1e3, 1e14)\n"
+    "  redis.call('PEXPIRE', KEYS[1], string.format('%.0f', until_full + 2))\n"
+    "end\n"
+    "return {text(rate), text(burst), text(stamp), text(level), text(at - now)}\n";
+
+#define ANSWER_FIELDS 5
+
+struct connection {
+    redisContext *redis;
+    char script_id[41];
+};
+
+static void close_connection(void *self)
+{
+    struct connection *connection = self;
+    redisFree(connection->redis);
+    free(connection);
+}
+
+static weir_status unexpected(weir_error *error)
+{
+    return error_set(error, WEIR_IO, "the limit store does not answer as Redis does");
+}
+
+static weir_status load_script(struct connection *connection, weir_error *error)
+{
+    redisReply *reply = redisCommand(connection->redis, "SCRIPT LOAD %s", script);
+    weir_status status = redis_check(connection->redis, reply, "Redis took no script", error);
+    if (status == WEIR_OK && reply->type != REDIS_REPLY_STRING) {
+        status = unexpected(error);
+    }
+    if (status == WEIR_OK) {
+        snprintf(connection->script_id, sizeof connection->script_id, "%s", reply->str);
+    }
+    freeReplyObject(reply);
+    return status;
+}
+
+static weir_status open_connection(void **self, const char *address, weir_error *error)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        return error_no_memory(error);
+    }
+    weir_status status = redis_connect(&connection->redis, address, LIMIT_STORE_PATIENCE, error);
+    if (status == WEIR_OK) {
+        status = load_script(connection, error);
+    }
+    if (status != WEIR_OK) {
+        close_connection(connection);
+        return status;
+    }
+    *self = connection;
+    return WEIR_OK;
+}
+
+static bool send_draw(struct connection *connection, const char *name, const struct draw *draw)
+{
+    bool forgettable = strncmp(draw->bucket, KEY_BUCKET_PREFIX, strlen(KEY_BUCKET_PREFIX)) == 0;
+    return redisAppendCommand(connection->redis,
+                              "EVALSHA %s 1 weir:limit:{%s}:%s %.17g %.17g %lld %llu %.17g %lld %d",
+                              connection->script_id, name, draw->bucket, draw->terms.rate,
+                              draw->terms.burst, (long long)draw->terms.stamp,
+                              (unsigned long long)draw->credits, draw->ceiling,
+                              (long long)draw->pause, forgettable) == REDIS_OK;
+}
+
+static bool read_answer(const redisReply *reply, struct draw *draw)
+{
+    if (reply->type != REDIS_REPLY_ARRAY || reply->elements != ANSWER_FIELDS) {
+        return false;
+    }
+    for (size_t i = 0; i < ANSWER_FIELDS; i++) {
+        if (reply->element[i]->type != REDIS_REPLY_STRING) {
+            return false;
+        }
+    }
+    draw->answer.terms.rate = strtod(reply->element[0]->str, NULL);
+    draw->answer.terms.burst = strtod(reply->element[1]->str, NULL);
+    draw->answer.terms.stamp = strtoll(reply->element[2]->str, NULL, 10);
+    draw->answer.level = strtod(reply->element[3]->str, NULL);
+    draw->answer.pause = strtoll(reply->element[4]->str, NULL, 10);
+    return true;
+}
+
+static weir_status draw(void *self, const char *name, struct draw *draws, size_t count,
+                        weir_error *error)
+{
+    struct connection *connection = self;
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && i < count; i++) {
+        status = send_draw(connection, name, &draws[i]) ? WEIR_OK : error_no_memory(error);
+    }
+    for (size_t i = 0; status == WEIR_OK && i < count; i++) {
+        void *reply = NULL;
+        redisGetReply(connection->redis, &reply);
+        status = redis_check(connection->redis, reply, "Redis did not grant credits", error);
+        if (status == WEIR_OK && !read_answer(reply, &draws[i])) {
+            status = unexpected(error);
+        }
+        freeReplyObject(reply);
+    }
+    return status;
+}
+
+const struct limit_store_kind redis_limit_store = {describe, open_connection, draw, NULL,
+                                                   close_connection};
+
+#endif

@@ -1,0 +1,69 @@
+/* The inside of a limiter, for the files that make it up: limiter.c holds its life and its limit,
+ * acquire.c the calls that wait, and pace.c those of a consumer. */
+#ifndef WEIR_RUNTIME_LIMITER_STATE_H
+#define WEIR_RUNTIME_LIMITER_STATE_H
+
+#include <stdatomic.h>
+
+#include "core/allowance.h"
+#include "runtime/courier.h"
+#include "runtime/limiter.h"
+
+struct tag {
+    struct allowance allowance;
+    struct rate rate; /* undivided; under a shared limit, as the store has it */
+    struct account account;
+};
+
+/* One who is told when the limit changes. */
+struct watcher {
+    struct link link;
+    struct loop *loop; /* may be NULL */
+};
+
+struct weir_limiter {
+    /* Guards what changes, save the atomics. */
+    pthread_mutex_t lock;
+    weir_time latest;
+    bool closed;
+    struct tag *tags;
+    size_t tag_count;
+    const char **names; /* of the tags */
+    _Atomic double rate;
+    atomic_size_t references;
+    uint32_t tasks;
+    char *text;
+    struct list watchers;
+    struct arena arena;
+
+    struct courier *courier; /* NULL unless it is shared */
+    struct courier_client client;
+    enum limit_outage outage;
+    bool declared; /* the store has been told the limit */
+    bool down;
+};
+
+/* Takes the lock. Threads read the clock before they get it, so it returns the time to work with:
+ * one that never goes back. */
+static inline weir_time limiter_lock(weir_limiter *limiter, weir_time now)
+{
+    pthread_mutex_lock(&limiter->lock);
+    limiter->latest = MAX(limiter->latest, now);
+    return limiter->latest;
+}
+
+static inline void limiter_unlock(weir_limiter *limiter)
+{
+    pthread_mutex_unlock(&limiter->lock);
+}
+
+/* Both are called under the lock. */
+
+/* For a turn that is short, with its tag filled: keeps its place in the queue, orders from the
+ * store if need be, and says when to look again. NEVER if the turn will be woken instead. */
+weir_time limiter_queue(weir_limiter *limiter, struct tag *tag, struct turn *turn, uint64_t cost,
+                        weir_time now);
+/* Tells the store the limit, if there is a store and that has not been done. */
+void limiter_declare(weir_limiter *limiter);
+
+#endif
