@@ -4,6 +4,7 @@
 #include <weir/admin.h>
 
 #include "base/error.h"
+#include "base/limit.h"
 #include "config/config.h"
 #include "config/option.h"
 #include "io/thread.h"
@@ -207,8 +208,10 @@ static weir_status apply(weir_consumer *consumer, const char *option, const stru
     const struct settings *settings = &wanted->settings;
     bool rate = strcmp(option, "rate") == 0;
     if (rate || strcmp(option, "key-rate") == 0) {
-        bool limited = settings->rate || settings->key_rate;
-        if (limited && settings->cost.bytes != runner->plan.settings.cost.bytes) {
+        struct limit_facts facts = {.unlimited = true};
+        if (value && limit_check(value, &facts, NULL) == WEIR_OK && !facts.unlimited &&
+            facts.bytes != runner->plan.settings.cost.bytes &&
+            !config_is_set(wanted->config, "cost")) {
             return error_set(error, WEIR_UNSUPPORTED,
                              "%s: a change between bytes and credits needs a restart", option);
         }

@@ -33,6 +33,9 @@ static weir_status open_source_and_store(struct runner *runner, const char *id, 
         if (status == WEIR_OK) {
             status = store_open_letters(host->store, id, key, &host->source, error);
         }
+        if (status == WEIR_OK) {
+            host->source->traits.json = plan->source_traits.json;
+        }
     } else {
         status =
             error_set(error, WEIR_INVALID, "store: there is none, so there are no dead letters");
