@@ -55,6 +55,8 @@ static void prepare_process(void)
     /* A closed pipe or a file at its limit is an error to report, and no reason to die. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Were it inherited as ignored, no command's exit status could be read. */
+    signal(SIGCHLD, SIG_DFL);
     setlocale(LC_CTYPE, "C.UTF-8");
 }
 

@@ -9,8 +9,7 @@
 #define OPENTELEMETRY_PREFIX "messaging_"
 
 struct sample {
-    const char *consumer;
-    char system[32];
+    const char *consumer, *system;
     weir_stats stats;
 };
 
@@ -136,22 +135,20 @@ static void write_all(const struct scrape *scrape)
     fprintf(scrape->out, "weir_build_info{version=\"%s\"} 1\n", weir_version());
 }
 
-bool report_metrics(const struct roster *roster, FILE *out)
+bool report_metrics(const struct report *report, FILE *out)
 {
-    struct sample *samples = calloc(roster->count, sizeof *samples);
-    bool whole = samples != NULL;
-    for (size_t i = 0; whole && i < roster->count; i++) {
-        const struct member *member = &roster->members[i];
-        json_object *description = describe(member);
-        whole = description != NULL;
-        samples[i] = (struct sample){member->name.text, .stats = member_stats(member)};
-        snprintf(samples[i].system, sizeof samples[i].system, "%s",
-                 record_text(description, "system", ""));
-        json_object_put(description);
+    size_t count = report->roster->count;
+    struct sample *samples = calloc(count, sizeof *samples);
+    if (!samples) {
+        return false;
     }
-    if (whole) {
-        write_all(&(struct scrape){out, samples, samples + roster->count});
+    for (size_t i = 0; i < count; i++) {
+        const struct member *member = &report->roster->members[i];
+        json_object *description = json_object_array_get_idx(report->descriptions, i);
+        samples[i] = (struct sample){member->name.text, record_text(description, "system", ""),
+                                     member_stats(member)};
     }
+    write_all(&(struct scrape){out, samples, samples + count});
     free(samples);
-    return whole;
+    return true;
 }

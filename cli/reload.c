@@ -55,13 +55,22 @@ static const struct member *counterpart(const struct member *member, const struc
     return NULL;
 }
 
-static weir_status set(struct member *member, const char *option, const char *value,
-                       weir_error *error)
+/* A rate must keep its tags, which a limiter that nobody uses can tell. */
+static weir_status rehearse(const struct member *member, const struct member *wanted,
+                            weir_error *error)
 {
-    if (member->limiter && same_text(option, "rate")) {
-        return weir_limiter_set(member->limiter, value ? value : "unlimited", error);
+    const char *old = member_value(member, "rate", 0);
+    const char *new = member_value(wanted, "rate", 0);
+    if (!old || !new || !is_live(member, wanted, "rate")) {
+        return WEIR_OK;
     }
-    return weir_consumer_set(member->consumer, option, value, error);
+    weir_limiter *trial = NULL;
+    weir_status status = weir_limiter_new(&trial, old, error);
+    if (status == WEIR_OK) {
+        status = weir_limiter_set(trial, new, error);
+    }
+    weir_limiter_unref(trial);
+    return status == WEIR_OK ? WEIR_OK : member_blame(member, error);
 }
 
 /* Adds what it changed to `changes`. The member's own record of its values stays as it was. */
@@ -78,11 +87,10 @@ static weir_status change_member(struct member *member, const struct member *wan
         if (!revision) {
             return fail(error, WEIR_NO_MEMORY, "out of memory");
         }
-        weir_status status = set(member, option, value, error);
+        weir_status status = weir_consumer_set(member->consumer, option, value, error);
         if (status != WEIR_OK) {
             free(revision);
-            return fail(error, status, "%s%s%s", member->label ? member->label : "",
-                        member->label ? ": " : "", error->message);
+            return member_blame(member, error);
         }
         changes[(*count)++] = (struct change){member, revision};
     }
@@ -95,7 +103,8 @@ static void undo(struct change *changes, size_t count)
         struct member *member = changes[count].member;
         const char *option = changes[count].revision->option;
         weir_error error;
-        if (set(member, option, member_value(member, option, 0), &error) == WEIR_OK) {
+        if (weir_consumer_set(member->consumer, option, member_value(member, option, 0), &error) ==
+            WEIR_OK) {
             free(changes[count].revision);
         } else {
             log_say(WEIR_LOG_ERROR, member->label, "%s keeps its new value: %s", option,
@@ -151,6 +160,10 @@ static weir_status change_all(struct roster *roster, const struct roster *wanted
     }
     size_t count = 0;
     weir_status status = WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
+        const struct member *new = counterpart(&roster->members[i], wanted);
+        status = new ? rehearse(&roster->members[i], new, error) : WEIR_OK;
+    }
     for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
         struct member *member = &roster->members[i];
         const struct member *new = counterpart(member, wanted);

@@ -1,4 +1,4 @@
-/* The bodies of /status and /metrics. Each is false without memory. */
+/* The bodies of /status and /metrics. One thread at a time. Each is false without memory. */
 #ifndef WEIR_CLI_REPORT_H
 #define WEIR_CLI_REPORT_H
 
@@ -6,10 +6,19 @@
 
 #include "letters.h"
 
-bool report_status(const struct roster *roster, struct letters *letters, FILE *out);
-bool report_metrics(const struct roster *roster, FILE *out);
+struct report {
+    const struct roster *roster;
+    struct letters *letters;
+    json_object *descriptions; /* of each member, from weir_consumer_describe */
+    weir_time described_at;
+};
 
-/* weir_consumer_describe, parsed; or NULL. */
-json_object *describe(const struct member *member);
+/* Once every consumer is open. The report must be closed whatever this returns. */
+weir_status report_open(struct report *report, const struct roster *roster, weir_error *error);
+/* Takes a zeroed report. */
+void report_close(struct report *report);
+
+bool report_status(struct report *report, FILE *out);
+bool report_metrics(const struct report *report, FILE *out);
 
 #endif

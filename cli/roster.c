@@ -100,9 +100,7 @@ void roster_free(struct roster *roster)
 {
     for (size_t i = 0; i < roster->count; i++) {
         struct member *member = &roster->members[i];
-        if (member->consumer) {
-            weir_consumer_free(member->consumer);
-        }
+        weir_consumer_free(member->consumer);
         weir_config_free(member->config);
         weir_limiter_unref(member->limiter);
         for (struct revision *revision = member->revisions, *next; revision; revision = next) {
@@ -154,6 +152,14 @@ weir_stats member_stats(const struct member *member)
     return stats;
 }
 
+weir_status member_blame(const struct member *member, weir_error *error)
+{
+    if (member->label) {
+        fail(error, error->status, "%s: %s", member->label, error->message);
+    }
+    return error->status;
+}
+
 static const char *limit_name(const struct member *member)
 {
     const char *name = member_value(member, "limit-name", 0);
@@ -191,10 +197,8 @@ weir_status roster_check(const struct roster *roster, weir_error *error)
 {
     for (size_t i = 0; i < roster->count; i++) {
         const struct member *member = &roster->members[i];
-        weir_status status = check_member(roster, member, error);
-        if (status != WEIR_OK) {
-            return member->label ? fail(error, status, "%s: %s", member->label, error->message)
-                                 : status;
+        if (check_member(roster, member, error) != WEIR_OK) {
+            return member_blame(member, error);
         }
     }
     return WEIR_OK;

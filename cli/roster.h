@@ -56,5 +56,7 @@ struct revision *revision_new(const char *option, const char *value);
 void member_revise(struct member *member, struct revision *revision);
 
 weir_stats member_stats(const struct member *member);
+/* Makes the error say whose it is, if there are several. Returns its status. */
+weir_status member_blame(const struct member *member, weir_error *error);
 
 #endif

@@ -61,9 +61,7 @@ static weir_status open_member(struct run *run, struct member *member, weir_erro
                              ? weir_consumer_open_retry(&member->consumer, member->config,
                                                         flags[FLAG_ID], flags[FLAG_OF_KEY], error)
                              : weir_consumer_open(&member->consumer, member->config, error);
-    if (status != WEIR_OK) {
-        member->consumer = NULL;
-    } else if (!member->label) {
+    if (status == WEIR_OK && !member->label) {
         line_add_printable(&member->name, weir_consumer_name(member->consumer));
     }
     return status;
@@ -73,8 +71,8 @@ static enum exit_status open_all(struct run *run)
 {
     struct roster *roster = run->roster;
     weir_error error;
-    run->meters = calloc(roster->count, sizeof *run->meters);
-    run->lines = calloc(roster->count, sizeof *run->lines);
+    run->meters = calloc(MAX(roster->count, 1), sizeof *run->meters);
+    run->lines = calloc(MAX(roster->count, 1), sizeof *run->lines);
     weir_status status = run->meters && run->lines ? events_open(&run->events, &error)
                                                    : fail(&error, WEIR_NO_MEMORY, "out of memory");
     const char *address = member_value(&roster->members[0], "listen", 0);

@@ -21,7 +21,7 @@ struct server {
     const struct roster *roster;
     int listener; /* the daemon's, once there is one */
     struct MHD_Daemon *daemon;
-    struct letters *letters;
+    struct report report;
 };
 
 static const unsigned char page[] = {
@@ -39,13 +39,12 @@ static unsigned serve_page(struct server *server, FILE *out)
 
 static unsigned serve_metrics(struct server *server, FILE *out)
 {
-    return report_metrics(server->roster, out) ? MHD_HTTP_OK : MHD_HTTP_INTERNAL_SERVER_ERROR;
+    return report_metrics(&server->report, out) ? MHD_HTTP_OK : MHD_HTTP_INTERNAL_SERVER_ERROR;
 }
 
 static unsigned serve_status(struct server *server, FILE *out)
 {
-    bool written = report_status(server->roster, server->letters, out);
-    return written ? MHD_HTTP_OK : MHD_HTTP_INTERNAL_SERVER_ERROR;
+    return report_status(&server->report, out) ? MHD_HTTP_OK : MHD_HTTP_INTERNAL_SERVER_ERROR;
 }
 
 static unsigned serve_health(struct server *server, FILE *out)
@@ -229,7 +228,7 @@ static void log_address(int listener)
 
 weir_status server_start(struct server *server, weir_error *error)
 {
-    weir_status status = letters_start(&server->letters, server->roster, error);
+    weir_status status = report_open(&server->report, server->roster, error);
     if (status != WEIR_OK) {
         return status;
     }
@@ -255,6 +254,6 @@ void server_close(struct server *server)
     } else if (server->listener >= 0) {
         close(server->listener);
     }
-    letters_stop(server->letters);
+    report_close(&server->report);
     free(server);
 }

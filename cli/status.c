@@ -1,18 +1,44 @@
 /* /status: all that the live page shows. Times are in seconds. */
 #include <stdlib.h>
 
+#include "clock.h"
 #include "figures.h"
 #include "report.h"
 
-json_object *describe(const struct member *member)
+/* A description costs its consumer a moment, so a flood of requests must not ask for one each. */
+#define DESCRIPTION_LIFE WEIR_MILLIS(250)
+
+/* Without memory, the old descriptions stay. */
+static void describe_all(struct report *report)
 {
-    char *json;
-    if (weir_consumer_describe(member->consumer, &json, NULL) != WEIR_OK) {
-        return NULL;
+    json_object *descriptions = json_object_new_array();
+    for (size_t i = 0; descriptions && i < report->roster->count; i++) {
+        char *json = NULL;
+        if (weir_consumer_describe(report->roster->members[i].consumer, &json, NULL) != WEIR_OK ||
+            !record_append(descriptions, json_tokener_parse(json))) {
+            json_object_put(descriptions);
+            descriptions = NULL;
+        }
+        free(json);
     }
-    json_object *description = json_tokener_parse(json);
-    free(json);
-    return description;
+    if (descriptions) {
+        json_object_put(report->descriptions);
+        report->descriptions = descriptions;
+    }
+}
+
+weir_status report_open(struct report *report, const struct roster *roster, weir_error *error)
+{
+    *report = (struct report){.roster = roster};
+    describe_all(report);
+    return report->descriptions ? letters_start(&report->letters, roster, error)
+                                : fail(error, WEIR_NO_MEMORY, "out of memory");
+}
+
+void report_close(struct report *report)
+{
+    letters_stop(report->letters);
+    json_object_put(report->descriptions);
 }
 
 static void put_latency(json_object *record, const char *name, const weir_latency *latency)
@@ -55,10 +81,9 @@ static void put_present(json_object *record, const weir_stats *stats)
     record_put_text(record, "hold_detail", detail.text);
 }
 
-static void put_consumer(json_object *record, const struct member *member)
+static void put_consumer(json_object *record, const struct member *member, json_object *description)
 {
     weir_stats stats = member_stats(member);
-    json_object *description = describe(member);
     record_put_text(record, "name", member->name.text);
     record_copy(record, "system", description);
     record_put(record, "ended", json_object_new_boolean(member->ended));
@@ -68,18 +93,22 @@ static void put_consumer(json_object *record, const struct member *member)
     put_latency(record, "fetch_latency", &stats.fetch_latency);
     record_copy(record, "segments", description);
     record_copy(record, "keys", description);
-    json_object_put(description);
 }
 
-bool report_status(const struct roster *roster, struct letters *letters, FILE *out)
+bool report_status(struct report *report, FILE *out)
 {
+    if (clock_now() >= report->described_at + DESCRIPTION_LIFE) {
+        describe_all(report);
+        report->described_at = clock_now();
+    }
     json_object *status = json_object_new_object();
     record_put_text(status, "version", weir_version());
     json_object *consumers = record_put(status, "consumers", json_object_new_array());
-    for (size_t i = 0; i < roster->count; i++) {
+    for (size_t i = 0; i < report->roster->count; i++) {
         json_object *record = record_append(consumers, json_object_new_object());
-        put_consumer(record, &roster->members[i]);
-        record_put(record, "dead_letters", letters_of(letters, i));
+        put_consumer(record, &report->roster->members[i],
+                     json_object_array_get_idx(report->descriptions, i));
+        record_put(record, "dead_letters", letters_of(report->letters, i));
     }
     json_object *advice = record_put(status, "advice", json_object_new_object());
     for (weir_hold hold = 0; weir_hold_name(hold); hold++) {

@@ -29,7 +29,7 @@ def two_files(sandbox, receiver, limit, count=1000):
 
 
 @pytest.mark.tsan
-@pytest.mark.parametrize("store", [{}, {"limit-store": "sqlite:limits.db"}], ids=["alone", "stored"])
+@pytest.mark.parametrize("store", [{}, {"limit-store": "sqlite:limits.db"}], ids=["own", "store"])
 def test_consumers_share_a_named_limit_evenly_whatever_their_concurrency(sandbox, receiver, store):
     options = two_files(sandbox, receiver, {"rate": "100/s", **store})
     options["consumers"]["a"]["concurrency"] = 50
@@ -104,7 +104,8 @@ def test_a_reload_changes_the_limits_and_drops_nothing(sandbox, receiver):
     weir = Watched(sandbox, "weir.yaml")
     weir.wait_until(lambda status: status["acked"] == 5)
 
-    configure(sandbox, options | {"key-rate": "1/h burst 10", "concurrency": 7, "max-in-flight": 20})
+    configure(sandbox, options | {"key-rate": "1/h burst 10", "concurrency": 7,
+                                  "max-in-flight": 20})
     said = reload(weir.process)
     assert "rate is now its default" in said and "with 4 changes" in said
     weir.wait_until(lambda status: (status["acked"], status["concurrency"]) == (15, 7))
@@ -124,6 +125,15 @@ def test_a_reload_changes_a_named_limit_for_all_who_share_it(sandbox, receiver):
     weir.process.signal(signal.SIGHUP)
     assert "needs a restart" not in weir.process.wait().stderr
     assert len(receiver.requests) == 40
+
+
+def test_a_reload_does_not_turn_a_shared_limit_of_messages_into_one_of_bytes(sandbox, receiver):
+    configure(sandbox, two_files(sandbox, receiver, "0/s", count=20))
+    weir = Watched(sandbox, "weir.yaml")
+    configure(sandbox, two_files(sandbox, receiver, "0/s", count=20) | {"limits": {"api": "9kB/s"}})
+    said = reload(weir.process)
+    assert "the old settings stand" in said and "needs a restart" in said
+    assert weir.status()["rate_limit"] == 0
 
 
 @pytest.mark.asan

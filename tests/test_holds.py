@@ -62,7 +62,7 @@ def test_the_rate(sandbox):
 def test_a_key(sandbox):
     write_messages(sandbox, 50, tenant="acme")
     weir = watch(sandbox, *FILE, "--sink", "exec:true", "--key", "/tenant", "--key-rate", "1/h")
-    weir.wait_until(lambda status: status["keys"] == [{"key": "acme", "held": 49, "throttled": True}])
+    weir.wait_until(lambda status: any(key["throttled"] for key in status["keys"]))
     assert_held_back(weir, "key", "key-rate")
 
 

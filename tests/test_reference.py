@@ -54,7 +54,8 @@ def test_bash_completes_commands_flags_and_choices(sandbox, line, offered):
 
 def test_systemd_accepts_the_unit(sandbox):
     unit = (SHARE / "weir.service").read_text().replace("/usr/bin/weir", str(built("weir")))
-    verdict = sandbox.run("systemd-analyze", "verify", "--man=no", sandbox.write("weir.service", unit))
+    path = sandbox.write("weir.service", unit)
+    verdict = sandbox.run("systemd-analyze", "verify", "--man=no", path)
     assert "weir.service" not in verdict.stdout + verdict.stderr
 
 

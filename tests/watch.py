@@ -44,4 +44,5 @@ class Watched:
 
 def write_messages(sandbox, count, name="in.jsonl", **members):
     """A file of {"n": 0}, {"n": 1} and so on, each with those other members too."""
-    return sandbox.write(name, "".join(json.dumps({"n": n, **members}) + "\n" for n in range(count)))
+    lines = (json.dumps({"n": n, **members}) + "\n" for n in range(count))
+    return sandbox.write(name, "".join(lines))

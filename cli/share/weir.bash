@@ -1,0 +1,61 @@
+# Completion for bash. Made by tools/reference.py from `weir --help`.
+
+# shellcheck disable=SC2207 # the words hold no spaces
+_weir() {
+    local word=$2 previous=$3 command=${COMP_WORDS[1]} position=$COMP_CWORD words
+    if [[ $previous == = ]]; then
+        previous=${COMP_WORDS[COMP_CWORD - 2]}
+    fi
+    if [[ $command == dead ]] && ((position > 2)); then
+        command+=" ${COMP_WORDS[2]}"
+    fi
+    case $position:$command:$previous:$word in
+    1:*) words='run check status dead reset split merge --help --version' ;;
+    2:dead:*) words='list retry drop' ;;
+    *:--start:*) words='beginning end' ;;
+    *:--format:*) words='jsonl lines' ;;
+    *:--unmatched:*) words='ack return' ;;
+    *:--concurrency:*) words='auto' ;;
+    *:--max-in-flight:*) words='auto' ;;
+    *:--mode:*) words='auto always-poll-max-messages fixed-high-throughput' ;;
+    *:--cost:*) words='bytes' ;;
+    *:--limit-outage:*) words='pause share full' ;;
+    *:--overflow:*) words='wait defer' ;;
+    *:--order:*) words='none key all' ;;
+    *:--timeout:*) words='never' ;;
+    *:--max-outage:*) words='never' ;;
+    *:--dead-letter:*) words='store none drop' ;;
+    *:--max-segments:*) words='auto' ;;
+    *:--progress:*) words='batch manual' ;;
+    *:--envelope:*) words='raw sqsd pubsub cloudevents lambda' ;;
+    *:--until-idle:*) words='never' ;;
+    *:--stop-timeout:*) words='never' ;;
+    *:--log-level:*) words='debug info warning error' ;;
+    *:--log-format:*) words='text json' ;;
+    *:--to:*) words='start end' ;;
+    *:-*)
+        words='--source --sink --store --name --setup
+            --start --format --follow --table --id-column
+            --body-column --notify-channel --verify-md5 --filter --unmatched
+            --max-message-size --concurrency --max-in-flight --batch --mode
+            --max-wait --poll-time --poll-period --max-bytes --rate
+            --tag --cost --tasks --limit-store --limit-name
+            --limit-outage --key --key-rate --overflow --order
+            --attempts --backoff --timeout --max-outage --dead-letter
+            --segments --max-segments --progress --claim-timeout --seen-retention
+            --envelope --header --content-type --ca-file --unix-socket
+            --ack-status --retry-status --reject-status --busy-status --connect-timeout
+            --until-idle --stop-timeout --listen --log-level --log-format'
+        case $command in
+        'check') words+=' --offline' ;;
+        'status') words+=' --json' ;;
+        'dead list') words+=' --id --of-key' ;;
+        'dead retry') words+=' --id --of-key --all' ;;
+        'dead drop') words+=' --id --of-key --all' ;;
+        'reset') words+=' --to' ;;
+        esac
+        ;;
+    esac
+    COMPREPLY=($(compgen -W "$words" -- "$word"))
+}
+complete -o default -F _weir weir
