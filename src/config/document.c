@@ -17,6 +17,38 @@ static weir_status refuse(const char *path, yaml_mark_t mark, const char *why, w
     return error_set(error, WEIR_INVALID, "%s:%zu: %s", path, mark.line + 1, why);
 }
 
+static size_t line_at(weir_bytes text, size_t offset)
+{
+    size_t line = 0;
+    for (size_t i = 0; i < MIN(offset, text.size); i++) {
+        line += text.data[i] == '\n';
+    }
+    return line;
+}
+
+/* What comes along when YAML is copied from a page, and what libyaml's words do not explain. */
+static weir_status name_stray_text(const char *path, weir_bytes text, size_t last_line,
+                                   weir_error *error)
+{
+    static const char no_break_space[] = "a no-break space: type a plain one in its place";
+    static const struct {
+        const char *text, *why;
+    } strays[] = {
+        {"```", "a Markdown fence: remove it"},
+        {"\n\t", "indented with a tab: use spaces"},
+        {"\n\xC2\xA0", no_break_space},
+        {":\xC2\xA0", no_break_space},
+    };
+    for (size_t i = 0; i < COUNT_OF(strays); i++) {
+        const char *found = memmem(text.data, text.size, strays[i].text, strlen(strays[i].text));
+        size_t line = found ? line_at(text, (size_t)(found + 1 - text.data)) : 0;
+        if (found && line <= last_line && line + 1 >= last_line) {
+            return refuse(path, (yaml_mark_t){.line = line}, strays[i].why, error);
+        }
+    }
+    return WEIR_OK;
+}
+
 static weir_status syntax_error(const yaml_parser_t *parser, const char *path, weir_bytes text,
                                 weir_error *error)
 {
@@ -24,16 +56,15 @@ static weir_status syntax_error(const yaml_parser_t *parser, const char *path, w
         return error_no_memory(error);
     }
     if (parser->error == YAML_READER_ERROR) {
-        size_t line = 1;
-        for (size_t i = 0; i < MIN(parser->problem_offset, text.size); i++) {
-            line += text.data[i] == '\n';
-        }
-        return error_set(error, WEIR_INVALID, "%s:%zu: %s: save the file as UTF-8 text", path, line,
-                         parser->problem);
+        return error_set(error, WEIR_INVALID, "%s:%zu: %s: save the file as UTF-8 text", path,
+                         line_at(text, parser->problem_offset) + 1, parser->problem);
+    }
+    if (name_stray_text(path, text, parser->problem_mark.line, error) != WEIR_OK) {
+        return WEIR_INVALID;
     }
     return error_set(error, WEIR_INVALID,
-                     "%s:%zu: not YAML at column %zu: %s. Indent with spaces, not tabs, and put "
-                     "quotes round a value that holds \": \" or starts with a sign",
+                     "%s:%zu: not YAML at column %zu: %s. Check the indentation, and put quotes "
+                     "round a value that holds \": \", or is a sign such as -",
                      path, parser->problem_mark.line + 1, parser->problem_mark.column + 1,
                      parser->problem);
 }

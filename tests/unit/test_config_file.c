@@ -83,7 +83,12 @@ static void an_error_names_its_line_and_its_remedy(void **state)
     assert_refused("source: a\nsnik: stdout\n",
                    "weir.yaml:2: snik: no such option; did you mean sink");
     assert_refused("rate: 1/s\nRate: 2/s\n", "weir.yaml:2: Rate: given on line 1 too");
-    assert_refused("consumers:\n\ta: 1\n", "weir.yaml:2: not YAML at column 1");
+    assert_refused("consumers:\n\ta: 1\n", "weir.yaml:2: indented with a tab");
+    assert_refused("```yaml\nsource: a\n```\n", "weir.yaml:1: a Markdown fence");
+    assert_refused("name: a\nrate:\xC2\xA0"
+                   "5/s\nkey: /a\n",
+                   "weir.yaml:2: a no-break space");
+    assert_refused("source: -\n", "weir.yaml:1: not YAML at column 9");
     assert_refused("name: a\nsource: caf\xE9\n", "weir.yaml:2: ");
     assert_refused("store:postgres://u:hunter2@h\n", "with a space after the colon");
     assert_refused("store:postgres://u:hunter2@h: x\n", "weir.yaml:1: store: no such");
