@@ -21,7 +21,7 @@ BUILD = (ROOT / os.environ.get("BUILD_DIR", "build")).resolve()
 TOOLS = (ROOT / os.environ.get("TOOLS_DIR", ".tools")).resolve()
 
 # Seconds. Only a failing test waits this long, so it can afford to be generous.
-PATIENCE = 60.0
+PATIENCE = float(os.environ.get("PATIENCE", 60))
 
 SANITIZER_REPORT = re.compile(r"(?:ERROR|WARNING|FATAL): \w+Sanitizer|:\d+:\d+: runtime error: ")
 

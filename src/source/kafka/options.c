@@ -30,7 +30,7 @@ static const struct fixed {
     {"metadata.broker.list", NULL, "the brokers are those in `source`"},
     {"group.id", NULL, "the group is `name`"},
     {"enable.auto.commit", "false", "Weir commits an offset once its message is done"},
-    {"auto.commit.enable", "false", "Weir commits an offset once its message is done"},
+    {"auto.commit.enable", NULL, "Weir commits an offset once its message is done"},
     {"enable.auto.offset.store", "false", "Weir commits an offset once its message is done"},
     {"auto.offset.reset", "error", "`start` says where to begin, and Weir never skips offsets"},
     {"enable.partition.eof", "false", "`until-idle` ends a run that has caught up"},
@@ -136,6 +136,7 @@ weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settin
             return status;
         }
     }
+    rd_kafka_conf_set_log_cb(conf, NULL); /* or what is logged while closing is printed */
     rd_kafka_conf_set_events(conf,
                              RD_KAFKA_EVENT_LOG | RD_KAFKA_EVENT_ERROR | RD_KAFKA_EVENT_REBALANCE);
     *out = conf;

@@ -242,7 +242,7 @@ static enum outcome explain(struct kafka *kafka, const struct partition *partiti
                  rd_kafka_message_errstr(record));
     /* librdkafka asks again after a broker's error. After one of its own, such as a batch that it
      * cannot unpack, it goes on past the messages. */
-    bool asks_again = code > 0 || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
+    bool asks_again = code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
                       code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
     return asks_again && error->status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }

@@ -1,0 +1,353 @@
+"""The Kafka source, one process at a time."""
+
+import contextlib
+import json
+import signal
+import socket
+import sqlite3
+import time
+
+import pytest
+
+from harness import wait_until
+from servers import kafka as protocol
+from servers.kafka import QUICK, Cluster, SecureFront
+from servers.web import Authority
+
+INTO_SQLITE = ["--store", "sqlite:weir.db", "--setup", "CREATE TABLE IF NOT EXISTS got (id, body)",
+               "--sink", "sql:INSERT INTO got VALUES (:id, :body)"]
+AS_JSON = ["--sink", 'pipe:while read -r line; do printf "%s\\n" "$line" >>got; echo ack; done']
+CONTROL_BATCH, GZIP_BATCH = 0x30, 0x01
+
+
+def numbers(first, end):
+    return [str(n) for n in range(first, end)]
+
+
+def start(sandbox, topic, *options):
+    return sandbox.start("weir", "run", "--source", topic.source, *QUICK, *options)
+
+
+def printed(weir, count):
+    weir.wait_until(lambda: weir.stdout.count("\n") >= count, f"{count} lines")
+    return weir.stop().stdout.splitlines()
+
+
+def rows(sandbox):
+    with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(
+            sqlite3.connect(f"file:{sandbox.path}/weir.db?mode=ro", uri=True)) as database:
+        return [body for body, in database.execute("SELECT body FROM got ORDER BY rowid")]
+    return []
+
+
+def project(sandbox, topic, count, *options):
+    weir = start(sandbox, topic, *INTO_SQLITE, *options)
+    weir.wait_until(lambda: len(rows(sandbox)) >= count, f"{count} rows")
+    weir.stop()
+    return rows(sandbox)
+
+
+def refusal(sandbox, source, *options, status=1, command="run"):
+    weir = sandbox.run("weir", command, "--source", source, *options, status=status)
+    assert weir.stdout == "" and len(weir.stderr.splitlines()) == 1, weir
+    return weir.stderr
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_a_preview_prints_each_partition_in_order_and_leaves_the_group_alone(sandbox, kafka):
+    topic = kafka.topic(3)
+    for partition in range(3):
+        topic.produce(numbers(partition * 3000, partition * 3000 + 3000), partition=partition)
+    kafka.fail_next(protocol.JOIN_GROUP, protocol.GROUP_DENIED)
+    lines = printed(start(sandbox, topic), 9000)
+    assert sorted(lines, key=lambda line: int(line) // 3000) == numbers(0, 9000)
+    assert topic.committed(f"weir-{topic.name}") == [-1, -1, -1]
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_a_message_has_its_key_headers_and_an_id_of_partition_and_offset(sandbox, kafka):
+    topic = kafka.topic(2)
+    topic.produce(["ann\tfirst", "bob\t"], "-Z", "-H", "trace=a b", "-H", "empty", partition=1,
+                  keyed=True)
+    topic.produce(["unkeyed"], partition=0)
+    weir = start(sandbox, topic, *AS_JSON, "--concurrency", "1")
+    weir.wait_until(lambda: len(sandbox.lines("got")) == 3)
+    weir.stop()
+    got = {m["id"]: (m["key"] or None, m["body"], m["attributes"])
+           for m in map(json.loads, sandbox.lines("got"))}
+    headers = {"trace": "a b", "empty": ""}
+    assert got == {"0:0": (None, "unkeyed", {}), "1:0": ("ann", "first", headers),
+                   "1:1": ("bob", "", headers)}
+    assert topic.committed(f"weir-{topic.name}") == [1, 2]
+    assert "warning" not in weir.stderr
+
+
+def test_with_no_store_only_the_finished_prefix_is_committed(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 20))
+    sink = 'exec:n=$(cat); while [ "$n" = 7 ] && [ ! -e go ]; do sleep 0.05; done; echo "$n" >>got'
+    weir = start(sandbox, topic, "--name", "billing", "--sink", sink)
+    weir.wait_until(lambda: len(sandbox.lines("got")) == 19)
+    weir.wait_until(lambda: topic.committed("billing") == [7])
+    weir.kill().close()
+    assert topic.committed("billing") == [7]
+    assert printed(start(sandbox, topic, "--name", "billing"), 13) == numbers(7, 20)
+    assert topic.committed("billing") == [20]
+
+
+def test_the_wait_to_join_the_group_is_not_idleness(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 5))
+    weir = start(sandbox, topic, "--name", "g", "--until-idle", "2s").wait()
+    assert weir.stdout.split() == numbers(0, 5)
+
+
+def test_start_end_is_committed_at_once_so_that_a_restart_skips_nothing(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 5))
+    weir = start(sandbox, topic, "--name", "g", "--start", "end")
+    weir.wait_until(lambda: topic.committed("g") == [5])
+    assert weir.stop().stdout == ""
+    topic.produce(numbers(5, 8))
+    assert printed(start(sandbox, topic, "--name", "g", "--start", "end"), 3) == numbers(5, 8)
+
+
+def test_a_new_store_starts_at_the_groups_offset(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 10))
+    topic.commit("g", [4])
+    assert project(sandbox, topic, 6, "--name", "g") == numbers(4, 10)
+    assert topic.committed("g") == [10]
+
+
+def test_positions_from_another_cluster_are_refused(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 10))
+    project(sandbox, topic, 10)
+    with contextlib.closing(Cluster(sandbox)) as other:
+        namesake = other.topic(name=topic.name)
+        namesake.produce(numbers(0, 20))
+        stranger = start(sandbox, namesake, *INTO_SQLITE).wait(1)
+    assert "belong to another topic or cluster" in stranger.stderr
+    assert rows(sandbox) == numbers(0, 10)
+
+
+@pytest.mark.asan
+def test_status_shows_the_lag_and_reset_moves_the_position(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 5))
+    project(sandbox, topic, 5)
+    topic.produce(numbers(5, 8))
+    options = ["--source", topic.source, *INTO_SQLITE]
+    segment, = json.loads(sandbox.run("weir", "status", "--json", *options).stdout)["segments"]
+    assert (segment["position"], segment["lag"]) == (4, 3)
+    assert "from -1 to 7" in sandbox.run("weir", "reset", "--to", "8", *options, status=None).stderr
+    sandbox.run("weir", "reset", "--to", "2", *options)
+    assert project(sandbox, topic, 10) == numbers(0, 5) + numbers(3, 8)
+
+
+def test_g10_a_gap_left_by_compaction_is_passed(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 100))
+    project(sandbox, topic, 100)
+    topic.append_batch({n: (b"key", b"%d" % (100 + n)) for n in range(5, 10)}, span=10)
+    topic.produce(["110"])
+    assert project(sandbox, topic, 106) == numbers(0, 100) + numbers(105, 111)
+
+
+def test_a_transactions_marker_leaves_no_lag(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 3))
+    topic.append_batch({0: (b"\0\0\0\1", bytes(6))}, span=1, attributes=CONTROL_BATCH)
+    weir = start(sandbox, topic, "--name", "g", "--claim-timeout", "1s")
+    weir.wait_until(lambda: topic.committed("g") == [4])
+    assert weir.stop().stdout.split() == numbers(0, 3)
+
+
+@pytest.mark.parametrize("offset", [1, 900], ids=["expired", "past the end"])
+def test_an_offset_out_of_range_stops_the_run_and_never_jumps(sandbox, kafka, offset):
+    topic = kafka.topic()
+    topic.produce("x" * 100_000 for _ in range(80))
+    topic.commit("g", [offset])
+    weir = start(sandbox, topic, "--name", "g").wait(1)
+    assert f"offset {offset} is out of range in partition 0" in weir.stderr
+    assert weir.stdout == "" and topic.committed("g") == [offset]
+
+
+@pytest.mark.asan
+def test_a_batch_that_cannot_be_unpacked_stops_the_run_and_is_not_skipped(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(["before"])
+    topic.append_batch({0: (b"", b"this is not gzip")}, span=1, attributes=GZIP_BATCH)
+    topic.produce(["after"])
+    weir = start(sandbox, topic).wait(1)
+    assert "cannot read partition 0" in weir.stderr and "at offset 1" in weir.stderr
+    assert "after" not in weir.stdout
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_compressed_batches_are_read(sandbox, kafka, codec):
+    topic = kafka.topic()
+    lines = [f"{n:0100}" for n in range(500)]
+    topic.produce(lines, "-z", codec)
+    assert printed(start(sandbox, topic), 500) == lines
+
+
+def test_a_message_over_the_size_limit_is_a_dead_letter(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(["small", "x" * 5000, "last"])
+    assert project(sandbox, topic, 2, "--max-message-size", "1KiB") == ["small", "last"]
+    listed = sandbox.run("weir", "dead", "list", "--source", topic.source, *INTO_SQLITE).stdout
+    assert json.loads(listed)["id"] == "0:1" and "max-message-size" in listed
+
+
+def test_a_full_queue_is_refilled_as_soon_as_it_is_drained(sandbox, kafka):
+    """Left to itself, librdkafka 2.0 would wait a second for each of these 200 batches."""
+    topic = kafka.topic()
+    topic.produce(numbers(0, 2000), "-X", "batch.num.messages=10")
+    weir = start(sandbox, topic, "--kafka.queued.min.messages", "5", "--rate", "2000/s")
+    assert printed(weir, 2000) == numbers(0, 2000)
+
+
+def test_a_member_that_is_held_back_stays_in_its_group(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 50))
+    sink = "exec:touch started; until [ -e go ]; do sleep 0.1; done; cat >>got; echo >>got"
+    weir = start(sandbox, topic, "--sink", sink, "--concurrency", "1", "--order", "all",
+                 "--kafka.max.poll.interval.ms", "3000", "--log-level", "debug")
+    weir.wait_until((sandbox.path / "started").exists)
+    time.sleep(5)
+    sandbox.write("go", "")
+    weir.wait_until(lambda: len(sandbox.lines("got")) >= 50)
+    assert "assigns 1 " in weir.stderr and "revokes" not in weir.stderr
+    assert sandbox.lines("got") == numbers(0, 50)
+
+
+@pytest.mark.asan
+def test_a_broker_that_fails_for_a_while_loses_and_repeats_nothing(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 10))
+    kafka.fail_next(protocol.LIST_OFFSETS, protocol.NOT_LEADER)
+    kafka.fail_next(protocol.FETCH, protocol.NOT_LEADER, protocol.BROKER_FAULT)
+    kafka.fail_next(protocol.OFFSET_COMMIT, protocol.BROKER_FAULT)
+    weir = start(sandbox, topic, *INTO_SQLITE, "--name", "g", "--backoff", "50ms..100ms")
+    weir.wait_until(lambda: topic.committed("g") == [10])
+    kafka.set_up(False)
+    weir.wait_for_output("Kafka: .*(refused|Disconnected)")
+    kafka.set_up(True)
+    topic.produce(numbers(10, 20))
+    weir.wait_until(lambda: len(rows(sandbox)) >= 20)
+    weir.stop()
+    assert rows(sandbox) == numbers(0, 20)
+
+
+def test_a_stop_does_not_wait_for_a_broker_that_is_down(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(["0"])
+    sink = "exec:touch started; until [ -e go ]; do sleep 0.05; done; touch done"
+    weir = start(sandbox, topic, "--sink", sink, "--kafka.session.timeout.ms", "200000")
+    weir.wait_until((sandbox.path / "started").exists)
+    kafka.set_up(False)
+    sandbox.write("go", "")
+    wait_until((sandbox.path / "done").exists)
+    assert "will come again" in weir.stop().stderr
+
+
+@pytest.mark.asan
+def test_a_stop_while_joining_is_clean(sandbox, kafka):
+    weir = start(sandbox, kafka.topic(), "--name", "g", "--log-level", "debug", "--kafka.debug",
+                 "cgrp")
+    weir.wait_for_output("Joining group")
+    weir.stop()
+
+
+def test_a_member_that_froze_past_its_session_joins_again(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 5))
+    weir = start(sandbox, topic, *INTO_SQLITE, "--log-level", "debug")
+    weir.wait_until(lambda: len(rows(sandbox)) == 5)
+    weir.signal(signal.SIGSTOP)
+    topic.produce(numbers(5, 10))
+    time.sleep(4)
+    weir.signal(signal.SIGCONT)
+    weir.wait_for_output(r"revokes 1 (.|\n)*assigns 1 ")
+    topic.produce(numbers(10, 15))
+    weir.wait_until(lambda: len(rows(sandbox)) >= 15)
+    weir.stop()
+    assert rows(sandbox) == numbers(0, 15)
+
+
+@pytest.mark.parametrize("request_", [protocol.JOIN_GROUP, protocol.OFFSET_COMMIT],
+                         ids=["join", "commit"])
+def test_a_group_that_denies_access_later_ends_the_run(sandbox, kafka, request_):
+    topic = kafka.topic()
+    kafka.fail_next(request_, protocol.GROUP_DENIED)
+    assert "Group authorization failed" in start(sandbox, topic, "--name", "g").wait(1).stderr
+
+
+def test_tls_and_sasl_are_set_by_options(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(numbers(0, 3))
+    authority = Authority(sandbox)
+    with contextlib.closing(SecureFront(kafka, authority.context(), "ann", "s3cret")) as front:
+        source = f"kafka://127.0.0.1:{front.port}/{topic.name}"
+        login = ["--kafka.security.protocol", "SASL_SSL", "--kafka.sasl.mechanism", "PLAIN",
+                 "--kafka.sasl.username", "ann", "--kafka.sasl.password"]
+        trust = ["--kafka.ssl.ca.location", authority.ca]
+        weir = sandbox.start("weir", "run", "--source", source, "--name", "g", *login, "s3cret",
+                             *trust, "--log-level", "debug", "--kafka.debug", "all")
+        assert printed(weir, 3) == numbers(0, 3)
+        assert "s3cret" not in weir.stderr
+        assert all(line.startswith("weir: ") for line in weir.stderr.splitlines())
+        wrong = refusal(sandbox, source, *login, "guess", *trust)
+        assert "Invalid username or password" in wrong and "guess" not in wrong
+        assert "certificate verify failed" in refusal(sandbox, source, *login, "s3cret")
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_what_the_cluster_refuses_is_one_line(sandbox, kafka, command):
+    topic = kafka.topic()
+
+    def said():
+        weir = sandbox.run("weir", command, "--source", topic.source, "--name", "g", status=1)
+        assert len(weir.stderr.splitlines()) == 1
+        return weir.stderr
+    kafka.fail_next(protocol.OFFSET_FETCH, protocol.GROUP_DENIED)
+    assert "Group authorization failed" in said()
+    topic.set_error(protocol.TOPIC_DENIED)
+    assert "Topic authorization failed" in said()
+    topic.set_error(protocol.UNKNOWN_TOPIC)
+    assert f"there is no Kafka topic {topic.name}" in said()
+
+
+def test_a_check_does_not_join_the_group(sandbox, kafka):
+    weir = sandbox.run("weir", "check", "--source", kafka.topic().source, "--name", "g",
+                       "--log-level", "debug", "--kafka.debug", "cgrp")
+    assert "coordinator" in weir.stderr and "subscri" not in weir.stderr.replace("unsubscri", "")
+
+
+def test_a_broker_that_is_not_there_is_one_line(sandbox):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        said = refusal(sandbox, f"kafka://127.0.0.1:{closed.getsockname()[1]}/orders")
+    assert "Connection refused" in said
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("source, option, remedy", [
+    ("kafka://127.0.0.1", "client.id=x", "needs brokers and a topic"),
+    ("kafka:orders", "client.id=x", "needs brokers and a topic"),
+    ("kafka://127.0.0.1/a,b", "client.id=x", "one topic"),
+    ("kafka://ann:s3cret@127.0.0.1/a", "client.id=x", "kafka.sasl.password"),
+    ("kafka://127.0.0.1/a", "group.id=x", "the group is `name`"),
+    ("kafka://127.0.0.1/a", "enable.auto.commit=true", "once its message is done"),
+    ("kafka://127.0.0.1/a", "topic.auto.offset.reset=latest", "`start`"),
+    ("kafka://127.0.0.1/a", "sasl.pasword=s3cret", "kafka.sasl.pasword is not an option"),
+    ("kafka://127.0.0.1/a", "session.timeout.ms=soon", "kafka.session.timeout.ms: "),
+])
+def test_a_wrong_address_or_option_is_refused_without_connecting(sandbox, source, option, remedy):
+    said = refusal(sandbox, source, "--offline", f"--kafka.{option}", command="check", status=2)
+    assert remedy in said and "s3cret" not in said
