@@ -225,7 +225,7 @@ class Queue:
         deadline = time.monotonic() + wait
         while not (taken := self._take(request)):
             left = deadline - time.monotonic()
-            if left <= 0 or self.server.closed.is_set():
+            if left <= 0 or self.server.hurried:
                 return {}
             self.server.changed.wait(min(left, 0.05) if self._left else left)
         call.bodies += [message.body for message in taken]
@@ -361,7 +361,7 @@ class ScriptedSqs:
         self.clock_offset = 0  # seconds, in the Date header
         self.guard = None  # sees every call first, and may raise a Refusal
         self.changed = threading.Condition()
-        self.closed = threading.Event()
+        self.hurried = False
         self.connections = itertools.count()
         self.sockets = set()
         self.record = []  # every call, in order of arrival
@@ -380,9 +380,7 @@ class ScriptedSqs:
         return self
 
     def __exit__(self, *_):
-        self.closed.set()
-        with self.changed:
-            self.changed.notify_all()
+        self.hurry()
         self._listener.shutdown()
         self._listener.server_close()
         self.drop_connections()
@@ -390,6 +388,12 @@ class ScriptedSqs:
     def queue(self, name="orders", visibility=30):
         self._queues[name] = Queue(self, name, visibility)
         return self._queues[name]
+
+    def hurry(self):
+        """From now on no poll waits, so that a consumer can stop at once."""
+        with self.changed:
+            self.hurried = True
+            self.changed.notify_all()
 
     def remove(self, queue):
         del self._queues[queue.name]

@@ -10,10 +10,10 @@ static const struct sqs_action *action_for(const struct settlement *settlement)
     return settlement->kind == SETTLE_ACK ? &sqs_delete : &sqs_change;
 }
 
-static struct settlement_entry *entry_named(struct settlement *settlement, json *result)
+/* Past the last entry if the Id is none of ours. */
+static size_t index_of(json *result)
 {
-    int64_t index = json_integer(json_member(result, "Id"), -1);
-    return index >= 0 && (uint64_t)index < settlement->count ? &settlement->entries[index] : NULL;
+    return (size_t)json_integer(json_member(result, "Id"), -1);
 }
 
 /* SQS says InvalidParameterValue of a handle that it once gave and no longer honours. */
@@ -23,13 +23,12 @@ static bool means_lease_lost(weir_bytes code)
            bytes_is(code, "InvalidParameterValue");
 }
 
-static void note_failure(const struct sqs_queue *queue, struct settlement *settlement,
-                         struct settlement_entry *entry, json *result)
+static void note_failure(const struct sqs_queue *queue, struct settlement *settlement, json *result)
 {
     weir_bytes code = json_string(json_member(result, "Code"));
     bool ours = json_is_true(json_member(result, "SenderFault"));
     if (means_lease_lost(code) || (ours && aws_fault_kind_of(code) != AWS_PASSING)) {
-        entry->outcome = OUTCOME_FENCED;
+        settlement->entries[index_of(result)].outcome = OUTCOME_FENCED;
     }
     weir_bytes message = json_string(json_member(result, "Message"));
     const char *reason = message.data ? strstr(message.data, "Reason: ") : NULL;
@@ -44,9 +43,9 @@ static enum outcome read_results(const struct sqs_queue *queue, struct settlemen
 {
     json *successes = json_member(root, "Successful");
     for (size_t i = 0; i < json_length(successes); i++) {
-        struct settlement_entry *entry = entry_named(settlement, json_element(successes, i));
-        if (entry) {
-            entry->outcome = OUTCOME_DONE;
+        size_t index = index_of(json_element(successes, i));
+        if (index < settlement->count) {
+            settlement->entries[index].outcome = OUTCOME_DONE;
         }
     }
     size_t done = 0;
@@ -61,9 +60,9 @@ static enum outcome read_results(const struct sqs_queue *queue, struct settlemen
                  queue->address.name);
     json *failures = json_member(root, "Failed");
     for (size_t i = 0; i < json_length(failures); i++) {
-        struct settlement_entry *entry = entry_named(settlement, json_element(failures, i));
-        if (entry) {
-            note_failure(queue, settlement, entry, json_element(failures, i));
+        json *result = json_element(failures, i);
+        if (index_of(result) < settlement->count) {
+            note_failure(queue, settlement, result);
         }
     }
     return OUTCOME_AGAIN;
