@@ -36,6 +36,7 @@ SETTINGS = {
     "max_connections": "150",
     "max_prepared_transactions": "4",
     "jit": "off",
+    "password_encryption": "scram-sha-256",
 }
 
 ACCESS = """\
