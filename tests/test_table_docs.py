@@ -1,0 +1,21 @@
+"""The examples in the pages about tables."""
+
+from manual import run_examples
+
+
+def test_the_reference(sandbox):
+    run_examples(sandbox, "docs/tables.md")
+    assert (sandbox.path / "seen.jsonl").read_text().count('"account"') == 2
+
+
+def test_relaying_an_outbox(sandbox, database, receiver):
+    run_examples(sandbox, "docs/guides/outbox.md",
+                 replace={"postgres:///shop": database.url,
+                          "http://localhost:8080/orders": receiver.url})
+    states = [request.json["state"] for request in receiver.requests if request.json["order"] == 1]
+    assert (len(receiver.requests), states) == (3, ["placed", "paid"])
+
+
+def test_keeping_a_projection(sandbox, database):
+    run_examples(sandbox, "docs/guides/projection.md", replace={"postgres:///bank": database.url})
+    assert database.execute("SELECT * FROM balances ORDER BY 1") == [("ada", 70), ("bob", 40)]
