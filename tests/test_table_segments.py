@@ -1,0 +1,131 @@
+"""Processes that share a table by segments."""
+
+import threading
+
+import pytest
+
+import tables
+from tables import Consumer, create, fill
+
+db = tables.db
+
+QUICK_BEAT = ["--claim-timeout", "1s"]
+
+
+@pytest.fixture
+def events(db):
+    create(db)
+    fill(db, 200)
+    return db
+
+
+def wait_for_shares(consumer, runs, shares):
+    """Keeps rows coming meanwhile, so that segments change hands with work in them."""
+    def reached():
+        fill(consumer.db, 20)
+        found = consumer.shares()
+        return sorted(found[run.pid] for run in runs) == shares and all(run.running for run in runs)
+    runs[0].wait_until(reached, f"shares of {shares}")
+
+
+def test_segments_are_balanced_as_processes_join_leave_and_die(sandbox, events):
+    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_BEAT)
+    runs = []
+    for shares in [[8], [4, 4], [2, 3, 3]]:
+        runs.append(consumer.start())
+        wait_for_shares(consumer, runs, shares)
+    runs.pop(0).stop()
+    wait_for_shares(consumer, runs, [4, 4])
+    runs.pop(0).kill()
+    wait_for_shares(consumer, runs, [8])
+    consumer.wait_for_end(runs[0])
+    consumer.assert_exact()
+
+
+def test_max_segments_is_kept_and_others_take_the_rest(sandbox, events):
+    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_BEAT)
+    small = consumer.start("--max-segments", 2)
+    wait_for_shares(consumer, [small], [2])
+    small.wait_until(lambda: sum(segment["lag"] == 0 for segment in consumer.segments()) == 2)
+    assert consumer.shares() == {small.pid: 2, None: 6}
+    large = consumer.start()
+    wait_for_shares(consumer, [small, large], [2, 6])
+    assert consumer.shares()[small.pid] == 2
+    consumer.wait_for_end(large)
+    consumer.assert_exact()
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_segments_split_and_merge_while_rows_flow(sandbox, events):
+    consumer = Consumer(sandbox, events, *QUICK_BEAT)
+    runs = [consumer.start(), consumer.start()]
+    wait_for_shares(consumer, runs, [0, 1])
+    for words, ranges, shares in [
+        (["split", 0], [(0, 1), (1, 1)], [1, 1]),
+        (["split", 1], [(0, 1), (1, 3), (3, 3)], [1, 2]),
+        (["merge", 3], [(0, 1), (1, 1)], [1, 1]),
+        (["merge", 0], [(0, 0)], [0, 1]),
+    ]:
+        fill(events, 500)
+        consumer.command(*words)
+        assert sorted((s["id"], s["mask"]) for s in consumer.segments()) == ranges
+        wait_for_shares(consumer, runs, shares)
+    consumer.wait_for_end(runs[0])
+    for run in runs:
+        run.stop()
+    consumer.assert_exact()
+
+
+def test_g3_halves_at_different_positions_merge_and_survive_a_kill(sandbox, events):
+    consumer = Consumer(sandbox, events, "--segments", 2, "--batch", 5, *QUICK_BEAT)
+    consumer.drain()
+    fill(events, 300)
+    half = consumer.start("--max-segments", 1)
+    half.wait_until(lambda: 500 in [segment["position"] for segment in consumer.segments()])
+    half.stop()
+    assert sorted(segment["position"] for segment in consumer.segments()) == [200, 500]
+    consumer.command("merge", 0)
+    done = len(consumer.effects())
+    slow = consumer.start("--rate", "20/s")
+    slow.wait_until(lambda: len(consumer.effects()) >= done + 5)
+    slow.kill()
+    assert 200 < consumer.segments()[0]["position"] < 500
+    consumer.command("split", 0)
+    consumer.command("split", 1)
+    consumer.drain()
+    consumer.assert_exact()
+
+
+def test_a_stuck_segment_does_not_stall_its_neighbours(sandbox, db, receiver):
+    create(db)
+    fill(db, 600, account="CASE WHEN n % 2 = 1 THEN 'slow' ELSE 'a' || (n % 40) END",
+         body=f"n || '{'x' * 2000}'")
+    released = threading.Event()
+    receiver.answer = lambda request: (request.headers["weir-key"] != "slow"
+                                       or released.wait(200)) and 200
+    consumer = Consumer(sandbox, db, "--segments", 4, "--max-bytes", "128KiB",
+                        "--max-message-size", "8KiB", *QUICK_BEAT, sink=receiver.url)
+    run = consumer.start()
+    try:
+        run.wait_until(lambda: sorted(s["position"] for s in consumer.segments())
+                       == [0, 600, 600, 600], "three segments to reach the end")
+    finally:
+        released.set()
+    consumer.wait_for_end(run)
+    got = [(request.headers["weir-key"], request.body.decode()) for request in receiver.requests]
+    assert (sorted(got, key=lambda pair: pair[0])
+            == db.execute("SELECT account, body FROM events ORDER BY account, id"))
+
+
+def test_a_transaction_that_waits_for_a_lock_does_not_stall_other_segments(sandbox, database):
+    create(database)
+    fill(database, 20_000)
+    database.execute("CREATE TABLE counts AS SELECT DISTINCT account, 0 AS n FROM events")
+    consumer = Consumer(sandbox, database, "--segments", 4, *QUICK_BEAT,
+                        sink="sql:UPDATE counts SET n = n + 1 WHERE account = :key")
+    with tables.open_transaction(database, "SELECT FROM counts WHERE account = 'a1' FOR UPDATE"):
+        run = consumer.start()
+        run.wait_until(lambda: [s["lag"] for s in consumer.segments()].count(0) == 3)
+    consumer.wait_for_end(run)
+    assert database.execute("SELECT DISTINCT n FROM counts") == [(400,)]
