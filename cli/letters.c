@@ -8,6 +8,7 @@
 
 #define MOST_LETTERS 20
 #define FRESH_TIME WEIR_SECONDS(2)
+#define PATIENCE WEIR_MILLIS(200)
 
 struct letters {
     const struct roster *roster;
@@ -68,6 +69,7 @@ static void *keep_reading(void *argument)
         }
         letters->wanted = false;
         letters->fresh_until = clock_now() + FRESH_TIME;
+        pthread_cond_broadcast(&letters->changed);
     }
     pthread_mutex_unlock(&letters->lock);
     return NULL;
@@ -82,7 +84,11 @@ weir_status letters_start(struct letters **letters, const struct roster *roster,
     }
     made->roster = roster;
     pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->changed, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&made->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     weir_status status = events_start_thread(&made->thread, keep_reading, made, error);
     made->started = status == WEIR_OK;
     return status;
@@ -95,7 +101,7 @@ void letters_stop(struct letters *letters)
     }
     pthread_mutex_lock(&letters->lock);
     letters->stopping = true;
-    pthread_cond_signal(&letters->changed);
+    pthread_cond_broadcast(&letters->changed);
     pthread_mutex_unlock(&letters->lock);
     if (letters->started) {
         pthread_join(letters->thread, NULL);
@@ -108,16 +114,28 @@ void letters_stop(struct letters *letters)
     free(letters);
 }
 
+void letters_refresh(struct letters *letters)
+{
+    weir_time now = clock_now();
+    struct timespec deadline = {(now + PATIENCE) / WEIR_SECONDS(1),
+                                (now + PATIENCE) % WEIR_SECONDS(1)};
+    pthread_mutex_lock(&letters->lock);
+    if (!letters->wanted && now >= letters->fresh_until) {
+        letters->wanted = true;
+        pthread_cond_broadcast(&letters->changed);
+        while (letters->wanted &&
+               pthread_cond_timedwait(&letters->changed, &letters->lock, &deadline) == 0) {
+        }
+    }
+    pthread_mutex_unlock(&letters->lock);
+}
+
 json_object *letters_of(struct letters *letters, size_t member)
 {
     json_object *copy = NULL;
     pthread_mutex_lock(&letters->lock);
     if (letters->readings[member]) {
         json_object_deep_copy(letters->readings[member], &copy, NULL);
-    }
-    if (clock_now() >= letters->fresh_until) {
-        letters->wanted = true;
-        pthread_cond_signal(&letters->changed);
     }
     pthread_mutex_unlock(&letters->lock);
     return copy;

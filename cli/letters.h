@@ -1,5 +1,6 @@
 /* The oldest dead letters of each consumer, without their bodies, for /status. A thread of its own
- * reads the store, and only while someone is looking, so a store that hangs stalls no request. */
+ * reads the store, and only while someone is looking, so a store that hangs cannot stall the
+ * server. */
 #ifndef WEIR_CLI_LETTERS_H
 #define WEIR_CLI_LETTERS_H
 
@@ -13,8 +14,10 @@ weir_status letters_start(struct letters **letters, const struct roster *roster,
 /* Takes NULL. */
 void letters_stop(struct letters *letters);
 
+/* Starts a reading if the last is stale, and waits a moment for it. */
+void letters_refresh(struct letters *letters);
 /* What was last read for that member, which the caller owns: {"oldest": [...], "more": false}.
- * NULL if it has no store, or that has not answered yet. Asks for a fresh reading. */
+ * NULL if it has no store, or that has not answered yet. */
 json_object *letters_of(struct letters *letters, size_t member);
 
 #endif

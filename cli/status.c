@@ -101,6 +101,7 @@ bool report_status(struct report *report, FILE *out)
         describe_all(report);
         report->described_at = clock_now();
     }
+    letters_refresh(report->letters);
     json_object *status = json_object_new_object();
     record_put_text(status, "version", weir_version());
     json_object *consumers = record_put(status, "consumers", json_object_new_array());

@@ -138,7 +138,8 @@ function plotShares(card, history, now) {
 // Redraws only on a change, so that text can be selected.
 function table(card, columns, rows, whenEmpty, footnote = "") {
   const place = card.querySelector(".rows");
-  const cell = (tag, i, text) => element(tag, typeof rows[0][i] === "number" ? "number" : "", String(text ?? ""));
+  const cell = (tag, i, value) => element(tag, typeof rows[0][i] === "number" ? "number" : "",
+    typeof value === "number" ? count(value) : String(value ?? ""));
   const fresh = element("div", "rows", ...rows.length === 0 ? [element("span", "soft", whenEmpty)] : [
     element("table", "",
       element("tr", "", ...columns.map((title, i) => cell("th", i, title))),
@@ -162,10 +163,10 @@ function showFigures(list, now, last) {
     element("dt", "", title), element("dd", "", element("b", "", value), " ", element("span", "soft", note)));
   list.replaceChildren(
     figure("Throughput", last ? `${brief(last.acked)}/s` : "–", now.rate_limit === null ? "" : `of ${brief(now.rate_limit)}`),
-    figure("Acked", count(now.acked), now.done === null ? "" : `${Math.floor(now.done * 100)}% read`),
+    figure("Acked", count(now.acked), now.done === null ? "" : `${Math.floor(now.done * 100)}% done`),
     figure("Running", count(now.running), `of ${count(now.concurrency)}`),
-    figure("Held", count(now.held), `${count(now.parked)} parked`),
-    figure("Failed attempts", count(now.retried), `${count(now.busy)} busy`),
+    figure("Held", count(now.held), now.parked ? `${count(now.parked)} parked` : ""),
+    figure("Failed attempts", count(now.retried), now.busy ? `and ${count(now.busy)} busy` : ""),
     figure("Rejected", count(now.rejected), ""));
 }
 
@@ -178,7 +179,7 @@ function showTables(find, now) {
     "No message with a key is held.");
   table(find(".letters"), ["id", "key", "attempts", "error"],
     (now.dead_letters?.oldest ?? []).map((row) => [row.id, row.key, row.attempts, row.error]),
-    now.dead_letters ? "None." : "No store has answered.",
+    now.dead_letters ? "None." : "There is no store, or it does not answer.",
     now.dead_letters?.more ? "These are the oldest. weir dead list prints them all." : "");
 }
 
@@ -204,10 +205,10 @@ function show({ section, history }, now, advice) {
     { field: "failed", label: "failed or busy", paint: "bad" },
     { field: "acked", label: "acked", paint: "water", filled: true },
     { field: "limit", label: "limit, in credits", paint: "ink", dashed: true },
-  ]);
+  ].filter(({ field }) => field === "acked" || history.some((point) => point[field])));
   plotLines(find(".latency"), history, duration, [
     { field: "mean", label: "mean", paint: "water" },
-    { field: "p95", label: "95th percentile", paint: "key" },
+    { field: "p95", label: "95th percentile", paint: "concurrency" },
   ]);
   plotShares(find(".holds"), history, now);
   showTables(find, now);
