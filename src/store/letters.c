@@ -52,7 +52,7 @@ static void insert(struct sql_store *store, struct database *database, const str
                       store->consumer, as_integer(number), as_bytes(message->id),
                       as_bytes(message->key), as_key_hash(message->key),
                       as_integer(record->progress.segment), as_integer(message->position.at),
-                      as_text(state), as_integer(message->attempt),
+                      as_text(state), as_integer(letter->follower ? 0 : message->attempt),
                       as_bytes(bytes_of(message->reason ? message->reason : message->defect)),
                       as_bytes(buffer_bytes(&attributes)), as_bytes(message->body)),
                   NULL);

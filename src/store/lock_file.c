@@ -1,10 +1,12 @@
 #include "store/lock_file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 /* A consumer's region holds its retry's byte, then its seats, then a byte for each segment. */
 #define REGION_BITS 24
@@ -39,7 +41,16 @@ int lock_file_open(const char *database_path, bool create)
         return -1;
     }
     snprintf(path, sizeof path, "%s-weir", real);
-    return open(path, (create ? O_RDWR | O_CREAT : O_RDONLY) | O_CLOEXEC, about.st_mode & 0666);
+    int file = create ? open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+    if (file < 0) {
+        return create && errno != EEXIST ? -1
+                                         : open(path, (create ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+    }
+    /* Whoever may use the database must be able to use this, even if root was here first. */
+    if (fchmod(file, about.st_mode & 0666) != 0 || fchown(file, about.st_uid, about.st_gid) != 0) {
+        errno = 0; /* it still serves this user */
+    }
+    return file;
 }
 
 static bool set(int file, short type, lock_place place, lock_place size)

@@ -93,6 +93,12 @@ static void fetch_page(struct letter_source *self, struct fetch *fetch)
     fetch->ended = !database->fault && self->page.count == 0;
 }
 
+/* Unlike one that is handed back behind its key's failure, or at a stop. */
+static bool has_failed(const weir_message *message)
+{
+    return message->verdict != 0 && message->verdict != WEIR_ACK && message->verdict != WEIR_BUSY;
+}
+
 static bool settle_letters(struct database *database, void *argument)
 {
     struct letter_source *self = argument;
@@ -103,14 +109,16 @@ static bool settle_letters(struct database *database, void *argument)
         struct value id = as_bytes(message->id);
         if (settlement->kind == SETTLE_ACK) {
             letters_delete(self->store, database, message->id, NULL);
-        } else if (settlement->kind == SETTLE_HAND_BACK && message->reason && !message->defect) {
-            database_send(database,
-                          SQL("UPDATE weir_letters SET state = 'failed', failed_at = {now},"
-                              " error = ?3, attempts = CASE WHEN ?4 > attempts THEN ?4"
-                              " ELSE attempts END WHERE consumer = ?1 AND id = ?2",
-                              consumer, id, as_bytes(bytes_of(message->reason)),
-                              as_integer(message->attempt)),
-                          NULL);
+        } else if (settlement->kind == SETTLE_HAND_BACK && has_failed(message)) {
+            database_send(
+                database,
+                SQL("UPDATE weir_letters SET state = 'failed', failed_at = {now},"
+                    " error = ?3, attempts = CASE WHEN ?4 > attempts THEN ?4"
+                    " ELSE attempts END WHERE consumer = ?1 AND id = ?2",
+                    consumer, id,
+                    as_bytes(bytes_of(message->reason ? message->reason : "no reason was given")),
+                    as_integer(message->attempt)),
+                NULL);
         }
     }
     return true;
