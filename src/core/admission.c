@@ -160,6 +160,15 @@ static void fetched(struct engine *engine, struct errand *errand)
     load_release(engine, load);
 }
 
+/* A stop waits for open polls, so none should outlast `until-idle` by more than it must. */
+static weir_duration poll_length(const struct engine *engine)
+{
+    weir_duration until_idle = engine->settings->until_idle;
+    weir_duration idle = engine->now - MIN(engine->idle_since, engine->now);
+    weir_duration left = MAX(until_idle - (idle - idle % WEIR_SECONDS(1)), WEIR_SECONDS(1));
+    return MIN(engine->settings->poll_time, MIN(left, until_idle));
+}
+
 static void start_fetch(struct engine *engine, struct segment *segment, uint32_t permits)
 {
     struct admission *admission = &engine->admission;
@@ -175,7 +184,7 @@ static void start_fetch(struct engine *engine, struct segment *segment, uint32_t
     load->stirs = admission->stirs;
     load->fetch.most = permits;
     load->fetch.most_bytes = settings->max_bytes - engine->stats.held_bytes;
-    load->fetch.wait = MIN(settings->poll_time, settings->until_idle);
+    load->fetch.wait = poll_length(engine);
     load->fetch.segment = segment->range.id;
     load->fetch.after = load->fetch.reach = segment->cursor;
 

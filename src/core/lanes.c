@@ -74,10 +74,19 @@ static bool is_paced(const struct engine *engine, const struct lane *lane)
     return lane->ready.heap == &engine->lanes.paced;
 }
 
+/* In an outage, a message that has not failed yet goes ahead of those that have. */
+static bool is_new_probe(const struct engine *engine, const struct held *held)
+{
+    return held->fresh && receiver_in_outage(&engine->dispatch.receiver);
+}
+
 /* Lanes take turns. But a log of one segment goes oldest first unless keys have rates: that keeps
  * the finished prefix close behind, so a restart repeats little. */
 static int64_t rank_of(struct engine *engine, const struct held *next)
 {
+    if (is_new_probe(engine, next)) {
+        return INT64_MIN;
+    }
     bool oldest_first =
         !engine->queue && engine->segments.count == 1 && !engine->dispatch.key_limited;
     return oldest_first ? next->turn : engine->lanes.arrivals++;
@@ -172,11 +181,11 @@ bool lanes_add(struct engine *engine, struct held *held)
     held->lane = lane;
     held->turn = held->arrival = engine->lanes.arrivals++;
     begin_waiting(&engine->lanes, held);
-    line_up(held, true);
+    line_up(held, lane->serial || !is_new_probe(engine, held));
     if (is_paced(engine, lane) || (lane->serial && lane->backing_off > 0)) {
         lanes_park(engine, held);
     }
-    if (lane->waiting.count == 1) {
+    if (lane->waiting.first == &held->in_line) {
         lanes_review(engine, lane);
     }
     return true;

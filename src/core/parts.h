@@ -24,6 +24,8 @@ void store_answered(struct engine *engine, struct trouble *trouble, const struct
 /* Stops, and ends with this error unless there was an earlier one. */
 void engine_fail(struct engine *engine, const weir_error *error);
 void engine_fail_no_memory(struct engine *engine);
+/* Asks for a stop if the input has ended, or the run has been idle or failing for too long. */
+void stop_watch(struct engine *engine);
 /* Starts or deepens a stop, if it is time to. */
 void stop_begin(struct engine *engine);
 /* Ends the run, if it is time to. */

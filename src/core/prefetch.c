@@ -1,6 +1,6 @@
 /* How much to fetch: what will start within a short look-ahead at the recent pace, as far as the
  * rate, the memory and a stream's demand allow. */
-#include <weir/stream.h>
+#include <math.h>
 
 #include "core/parts.h"
 
@@ -12,6 +12,7 @@
 #define LOG_PREFETCH_BYTES (6 * MIB)
 /* Messages that wait behind their own key leave room for other keys, up to this many a slot. */
 #define BEHIND_PER_SLOT 10
+#define PROBES_HELD 10
 
 static double blend(double mean, double sample)
 {
@@ -157,13 +158,15 @@ static uint32_t room_by_rate(struct engine *engine)
 
 static uint32_t room_by_receiver(struct engine *engine)
 {
-    const struct dispatch *dispatch = &engine->dispatch;
-    double learned = learner_rate(&dispatch->learner);
+    const struct receiver *receiver = &engine->dispatch.receiver;
+    double learned = learner_rate(&engine->dispatch.learner);
     if (!engine->queue || engine->streaming) {
         return UNBOUNDED;
     }
-    if (dispatch->receiver.troubled_since != NEVER && dispatch->receiver.refusals != 1) {
-        return at_least_a_fetch(engine, 0); /* a fresh message to probe with, and no more */
+    if (receiver->troubled_since != NEVER && receiver->refusals != 1) {
+        /* Only a fresh message to probe with, and ever more rarely: each has a lease to keep. */
+        double most = places(engine) + PROBES_HELD * (10 + sqrt(receiver->refusals));
+        return engine->stats.held < most ? at_least_a_fetch(engine, 0) : 0;
     }
     if (learned < 0) {
         return UNBOUNDED;

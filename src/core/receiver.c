@@ -1,7 +1,7 @@
 #include "core/receiver.h"
 
 #define FIRST_PAUSE WEIR_MILLIS(20)
-#define LONGEST_PAUSE WEIR_SECONDS(5)
+#define LONGEST_PAUSE WEIR_SECONDS(2)
 /* Refusals come quickly, so a probe that is still running after this long was let in. */
 #define PATIENCE WEIR_SECONDS(1)
 #define WIDEST_RAMP 16384

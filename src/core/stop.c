@@ -212,13 +212,17 @@ static void report_what_is_left(struct engine *engine)
     }
 }
 
-void stop_conclude(struct engine *engine)
+void stop_watch(struct engine *engine)
 {
     if (engine->deadline == NEVER) {
         check_outages(engine);
         check_input(engine);
         check_idleness(engine);
     }
+}
+
+void stop_conclude(struct engine *engine)
+{
     if (engine->phase == PHASE_RUNNING) {
         return;
     }

@@ -1,0 +1,170 @@
+/* A queue with leases, after SQS: long polls, a receipt for each delivery, and FIFO groups. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "world.h"
+
+#define LONGEST_LEASE WEIR_SECONDS(12 * 3600)
+#define SWEEP WEIR_MILLIS(250) /* how often a waiting poll looks for lapsed leases */
+
+static void hand_out(struct world *world, struct fetch *fetch)
+{
+    bool blocked[MOST_KEYS] = {0};
+    while (world->first_live < world->count && world->entries[world->first_live].deleted) {
+        world->first_live++;
+    }
+    for (int i = world->first_live; i < world->count && fetch->parcel.count < fetch->most; i++) {
+        struct entry *entry = &world->entries[i];
+        bool grouped = world->fifo && entry->key != NO_KEY;
+        if (entry->deleted || (grouped && blocked[entry->key])) {
+            continue;
+        }
+        if (entry->hidden_until > world->now) {
+            if (grouped) {
+                blocked[entry->key] = true;
+            }
+            continue;
+        }
+        entry->received = world->now;
+        entry->hidden_until = world->now + world->visibility;
+        entry->handed_back = false;
+        weir_message *message = wrap(&fetch->parcel, entry);
+        message->position = (struct position){0};
+        message->receive_count = ++entry->receives;
+        message->receipt = arena_format(&fetch->parcel.arena, "%u", entry->receives);
+    }
+}
+
+static void end_poll(struct process *process, struct fetch *fetch, enum outcome outcome)
+{
+    list_remove(&fetch->job.link);
+    fetch_ended(process, fetch, outcome);
+}
+
+static void serve(struct process *process, void *unused)
+{
+    struct world *world = process->world;
+    (void)unused;
+    LIST_EACH (job, &process->polls, struct job, link) {
+        struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+        hand_out(world, fetch);
+        if (fetch->parcel.count > 0 && chance(world, world->faults)) { /* the reply is lost */
+            error_format(&job->error, WEIR_IO, "a simulated fault");
+            end_poll(process, fetch, OUTCOME_AGAIN);
+        } else if (fetch->parcel.count > 0 || *(weir_time *)job->state <= world->now) {
+            end_poll(process, fetch, OUTCOME_DONE);
+        }
+    }
+}
+
+void broker_serve(struct world *world)
+{
+    for (size_t i = 0; i < MOST_PROCESSES; i++) {
+        if (world->processes[i].polls.first) {
+            serve(&world->processes[i], NULL);
+        }
+    }
+}
+
+static void sweep(struct process *process, void *unused)
+{
+    serve(process, unused);
+    process->sweeping = process->polls.first != NULL;
+    if (process->sweeping) {
+        later(process, SWEEP, sweep, NULL);
+    }
+}
+
+static void poll_arrives(struct process *process, void *job)
+{
+    struct fetch *fetch = job;
+    if (fetch_fails(process, fetch)) {
+        return;
+    }
+    weir_time *deadline = arena_take(&fetch->parcel.arena, sizeof *deadline);
+    assert_non_null(deadline);
+    *deadline = process->world->now + fetch->wait;
+    fetch->job.state = deadline;
+    list_append(&process->polls, &fetch->job.link);
+    (process->sweeping ? serve : sweep)(process, NULL);
+}
+
+static void fetch_messages(struct source *source, struct fetch *fetch)
+{
+    fetch_began(CONTAINER_OF(source, struct process, source), fetch, poll_arrives);
+}
+
+static void cancel(struct source *source, struct fetch *fetch)
+{
+    struct process *process = CONTAINER_OF(source, struct process, source);
+    if (fetch->job.link.list == &process->polls) {
+        error_format(&fetch->job.error, WEIR_CLOSED, "cancelled");
+        end_poll(process, fetch, OUTCOME_AGAIN);
+    }
+}
+
+static enum outcome settle_one(struct process *process, enum settlement_kind kind,
+                               const struct settlement_entry *item)
+{
+    struct world *world = process->world;
+    struct entry *entry = entry_of(world, item->message);
+    enum outcome meddled = world->meddle ? world->meddle(world, kind, entry) : OUTCOME_DONE;
+    if (meddled != OUTCOME_DONE || chance(world, world->faults)) {
+        return meddled == OUTCOME_DONE ? OUTCOME_AGAIN : meddled;
+    }
+    if (kind == SETTLE_ACK) {
+        check(world, is_safe(process, entry));
+    }
+    bool current = strtoul(item->message->receipt.data, NULL, 10) == entry->receives;
+    if (!current || entry->deleted || entry->hidden_until <= world->now) {
+        return OUTCOME_FENCED;
+    }
+    weir_time until = world->now + item->duration;
+    check(world, item->duration % WEIR_SECONDS(1) == 0);
+    check(world, until <= entry->received + LONGEST_LEASE);
+    if (kind == SETTLE_RENEW) {
+        check(world, !entry->handed_back && until >= entry->hidden_until);
+    }
+    entry->handed_back = kind == SETTLE_HAND_BACK;
+    entry->deleted = kind == SETTLE_ACK;
+    entry->hidden_until = until;
+    return OUTCOME_DONE;
+}
+
+static void settlement_arrives(struct process *process, void *job)
+{
+    struct settlement *settlement = job;
+    for (size_t i = 0; i < settlement->count; i++) {
+        settlement->entries[i].outcome =
+            settle_one(process, settlement->kind, &settlement->entries[i]);
+    }
+    error_format(&settlement->job.error, WEIR_IO, "the broker refused");
+    answer(process, &settlement->job, OUTCOME_DONE);
+    broker_serve(process->world);
+}
+
+static void settle(struct source *source, struct settlement *settlement)
+{
+    struct process *process = CONTAINER_OF(source, struct process, source);
+    check(process->world, settlement->count >= 1 && settlement->count <= 10);
+    process->world->settlements++;
+    later(process, latency(process->world), settlement_arrives, settlement);
+}
+
+void broker_attach(struct process *process)
+{
+    static const struct source_ops ops = {
+        .fetch = fetch_messages, .cancel = cancel, .settle = settle};
+    const struct world *world = process->world;
+    process->source = (struct source){.ops = &ops,
+                                      .traits = {.shape = SHAPE_QUEUE,
+                                                 .fetch_size = 10,
+                                                 .fetches = 32,
+                                                 .ordered = world->fifo,
+                                                 .settle_size = 10,
+                                                 .first_lease = world->visibility,
+                                                 .lease = world->visibility,
+                                                 .longest_lease = LONGEST_LEASE,
+                                                 .longest_delay = LONGEST_LEASE,
+                                                 .confirm_lease = world->confirm_lease}};
+}

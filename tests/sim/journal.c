@@ -1,0 +1,123 @@
+/* A log: a file, a table, or a topic whose partitions a group deals out. Entry i is at i + 1. */
+#include "world.h"
+
+bool journal_owns(const struct world *world, struct segment_range range, const struct entry *entry)
+{
+    if (world->shape == SHAPE_PARTITIONED) {
+        return hash_of(entry) % world->row_count == range.id;
+    }
+    return range.mask == 0 || (hash_of(entry) & range.mask) == range.id;
+}
+
+static void fetch_arrives(struct process *process, void *job)
+{
+    struct world *world = process->world;
+    struct fetch *fetch = job;
+    if (fetch_fails(process, fetch)) {
+        return;
+    }
+    int at = (int)fetch->after.at;
+    for (; at < world->count && fetch->parcel.count < fetch->most; at++) {
+        const struct entry *entry = &world->entries[at];
+        if (world->shape != SHAPE_PARTITIONED ||
+            journal_owns(world, (struct segment_range){fetch->segment, 0}, entry)) {
+            wrap(&fetch->parcel, entry);
+        }
+    }
+    fetch->reach.at = at;
+    fetch->ended = world->ends && at == world->count;
+    fetch->blocker = world->blocker;
+    fetch_ended(process, fetch, OUTCOME_DONE);
+}
+
+static void fetch_entries(struct source *source, struct fetch *fetch)
+{
+    struct process *process = CONTAINER_OF(source, struct process, source);
+    check(process->world, process->world->shape == SHAPE_PARTITIONED || process->open_fetches == 0);
+    fetch_began(process, fetch, fetch_arrives);
+}
+
+static void publish_assignment(struct process *process, size_t count)
+{
+    struct assignment *assignment = &process->source.assignment;
+    assignment->generation++;
+    assignment->count = count;
+    assignment->settling = process->world->rebalancing;
+    poke(process);
+}
+
+static void deal_if_all_have_let_go(struct world *world)
+{
+    struct process *members[MOST_PROCESSES];
+    size_t count = 0;
+    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
+         each++) {
+        if (each->engine && each->carried_out != each->source.assignment.generation) {
+            return;
+        }
+        if (each->engine) {
+            members[count++] = each;
+        }
+    }
+    world->rebalancing = false;
+    for (size_t i = 0; i < count; i++) {
+        size_t dealt = 0;
+        for (size_t id = i; id < world->row_count; id += count) {
+            int64_t committed = world->has_store ? 0 : world->rows[id].position;
+            members[i]->assigned[dealt++] = (struct assigned){(uint32_t)id, {.at = committed}};
+        }
+        publish_assignment(members[i], dealt);
+    }
+}
+
+void journal_rebalance(struct world *world)
+{
+    world->rebalancing = world->shape == SHAPE_PARTITIONED;
+    for (size_t i = 0; world->rebalancing && i < MOST_PROCESSES; i++) {
+        if (world->processes[i].engine) {
+            publish_assignment(&world->processes[i], 0);
+        }
+    }
+}
+
+static void assigned(struct source *source, uint64_t generation)
+{
+    struct process *process = CONTAINER_OF(source, struct process, source);
+    process->carried_out = generation;
+    if (process->world->rebalancing) {
+        deal_if_all_have_let_go(process->world);
+    }
+}
+
+static void bookmark_arrives(struct process *process, void *job)
+{
+    struct world *world = process->world;
+    struct bookmark *bookmark = job;
+    struct row *row = database_row(world, bookmark->segment);
+    if (fails(process, &bookmark->job)) {
+        return;
+    }
+    database_check_prefix(process, row, bookmark->position.at);
+    row->mirrored = bookmark->position.at;
+    if (!world->has_store) {
+        row->position = bookmark->position.at;
+    }
+    answer(process, &bookmark->job, OUTCOME_DONE);
+}
+
+static void keep_bookmark(struct source *source, struct bookmark *bookmark)
+{
+    struct process *process = CONTAINER_OF(source, struct process, source);
+    later(process, latency(process->world), bookmark_arrives, bookmark);
+}
+
+void journal_attach(struct process *process)
+{
+    static const struct source_ops ops = {
+        .fetch = fetch_entries, .assigned = assigned, .bookmark = keep_bookmark};
+    const struct world *world = process->world;
+    process->source = (struct source){
+        .ops = &ops,
+        .traits = {.shape = world->shape, .fetch_size = 1000, .fetches = 1, .ends = world->ends},
+        .assignment.segments = process->assigned};
+}

@@ -1,0 +1,170 @@
+/* The receiver behind the sink. It answers as the test says, and checks order, concurrency and
+ * that an effect in a transaction happens once. Like a C handler, it cannot be interrupted. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "world.h"
+
+static struct reply begin(struct process *process, const weir_message *message)
+{
+    struct world *world = process->world;
+    struct entry *entry = entry_of(world, message);
+    if ((world->start_count & (world->start_count - 1)) == 0) {
+        world->starts =
+            realloc(world->starts, (2 * world->start_count + 1) * sizeof *world->starts);
+        assert_non_null(world->starts);
+    }
+    world->starts[world->start_count++] = (struct beginning){world->now, entry->index};
+    entry->first_start = entry->starts++ == 0 ? world->now : entry->first_start;
+    entry->replayed = message->replay;
+    check(world, !entry->defect);
+    return world->receive ? world->receive(world, entry) : (struct reply){.verdict = WEIR_ACK};
+}
+
+static void check_order(const struct process *process, const struct entry *entry)
+{
+    const struct world *world = process->world;
+    bool kept =
+        process->settings.order != ORDER_NONE && (world->shape != SHAPE_QUEUE || world->fifo);
+    if (kept && entry->previous >= 0 && entry->successes == 0) {
+        const struct entry *previous = &world->entries[entry->previous];
+        check(world, previous->successes > 0 || (!previous->dead && is_safe(process, previous)));
+    }
+}
+
+static void take_effect(struct process *process, const weir_message *message)
+{
+    struct entry *entry = entry_of(process->world, message);
+    check_order(process, entry);
+    entry->successes++;
+    entry->finished = process->world->now;
+}
+
+static void give_verdict(weir_message *message, struct reply reply)
+{
+    message->verdict = reply.verdict;
+    message->down = reply.down;
+    message->delay = reply.delay ? reply.delay : -1;
+    if (reply.verdict != WEIR_ACK) {
+        weir_message_set_reason(message, "the receiver said no");
+    }
+}
+
+static void end(struct process *process, struct delivery *delivery, enum outcome outcome)
+{
+    process->running--;
+    job_finish(&delivery->job, outcome);
+}
+
+/* A frozen process does nothing until it thaws. */
+static bool waits_for_thaw(struct process *process, step *again, void *job)
+{
+    weir_duration left = process->frozen_until - process->world->now;
+    if (left > 0) {
+        later(process, left, again, job);
+    }
+    return left > 0;
+}
+
+/* One message after another: a single one, a run, or a batch with a verdict for each. */
+static void take_next(struct process *process, void *job)
+{
+    struct delivery *delivery = job;
+    weir_message *last = delivery->job.state;
+    if (waits_for_thaw(process, take_next, job)) {
+        return;
+    }
+    if (last && last->verdict == WEIR_ACK) {
+        take_effect(process, last);
+    }
+    weir_message *message = !last || last->verdict == WEIR_ACK ? delivery_take(delivery) : NULL;
+    if (!message) {
+        end(process, delivery, OUTCOME_DONE);
+        return;
+    }
+    check_order(process, entry_of(process->world, message));
+    struct reply reply = begin(process, message);
+    give_verdict(message, reply);
+    delivery->job.state = message;
+    later(process, reply.takes, take_next, delivery);
+}
+
+static void apply(struct process *process, void *job)
+{
+    const struct delivery *delivery = job;
+    struct world *world = process->world;
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        weir_message *message = delivery->messages[i];
+        struct entry *entry = entry_of(world, message);
+        message->repeat = entry->seen;
+        if (!entry->seen) {
+            bool once = world->has_store && process->settings.progress == PROGRESS_BATCH;
+            check(world, !once || (entry->successes == 0 && !entry->dead));
+            take_effect(process, message);
+            entry->seen = world->shape == SHAPE_QUEUE;
+        }
+    }
+}
+
+static void commit(struct process *process, void *job)
+{
+    struct delivery *delivery = job;
+    struct world *world = process->world;
+    if (waits_for_thaw(process, commit, job)) {
+        return;
+    }
+    bool known = true;
+    if (world->store_down) {
+        delivery_judge(delivery, WEIR_BUSY, "the store is down");
+    } else if (delivery->messages[0]->verdict == WEIR_ACK && !delivery->rehearsal) {
+        bool lost_before = chance(world, world->faults);
+        known = !lost_before && database_commit(process, &delivery->progress, apply, delivery) &&
+                !chance(world, world->faults);
+    }
+    error_format(&delivery->job.error, WEIR_IO, "fenced, or the commit's result is unknown");
+    end(process, delivery, known ? OUTCOME_DONE : OUTCOME_FENCED);
+}
+
+static void transact(struct process *process, struct delivery *delivery)
+{
+    struct world *world = process->world;
+    struct reply whole = {.verdict = WEIR_ACK};
+    weir_duration takes = latency(world);
+    world->checkpoint = delivery->checkpoint;
+    for (uint32_t i = 0; i < delivery->count && whole.verdict == WEIR_ACK; i++) {
+        if (!entry_of(world, delivery->messages[i])->seen) {
+            whole = begin(process, delivery->messages[i]);
+            takes += whole.takes;
+        }
+        if (whole.verdict != WEIR_ACK && world->names_culprit) {
+            delivery->culprit = delivery->messages[i];
+        }
+    }
+    delivery_judge(delivery, whole.verdict, NULL);
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        give_verdict(delivery->messages[i], whole);
+    }
+    later(process, takes, commit, delivery);
+}
+
+static void deliver(struct sink *sink, struct delivery *delivery)
+{
+    struct process *process = CONTAINER_OF(sink, struct process, sink);
+    struct world *world = process->world;
+    world->deliveries++;
+    process->running++;
+    process->most_running = MAX(process->most_running, process->running);
+    check(world, world->stream || process->settings.concurrency == AUTOMATIC ||
+                     process->running <= process->settings.concurrency);
+    if (sink->traits.transactional) {
+        transact(process, delivery);
+    } else {
+        later(process, 0, take_next, delivery);
+    }
+}
+
+void service_attach(struct process *process)
+{
+    static const struct sink_ops ops = {.deliver = deliver};
+    process->sink = (struct sink){&ops, process->world->sink};
+}

@@ -1,0 +1,213 @@
+/* Random worlds from seeds: any source, sink and options, under faults, kills, freezes, stops,
+ * splits and merges. The models check safety at every step. Then all heals, and everything must
+ * finish.
+ *
+ *     test_chaos [FIRST_SEED [COUNT]] */
+#include <stdlib.h>
+
+#include "world.h"
+
+static uint64_t first_seed = 1;
+static uint64_t seed_count = 150;
+
+struct plot {
+    struct buffer options;
+    unsigned poison, flakiness;
+    bool healed;
+};
+
+static uint64_t pick(struct world *world, uint64_t bound)
+{
+    return random_below(&world->random, bound);
+}
+
+static struct reply moody(struct world *world, struct entry *entry)
+{
+    const struct plot *plot = world->user;
+    uint64_t fate = world->seed * 100003 + (uint64_t)entry->index;
+    weir_duration takes =
+        chance(world, 2) ? WEIR_MILLIS(pick(world, 3000)) : (weir_duration)pick(world, 200000);
+    if (random_below(&fate, 100) < plot->poison) {
+        return (struct reply){.verdict = WEIR_REJECT};
+    }
+    if (plot->healed || !chance(world, plot->flakiness)) {
+        return (struct reply){WEIR_ACK, .takes = plot->healed ? 1000 : takes};
+    }
+    return (struct reply){chance(world, 50) ? WEIR_RETRY : WEIR_BUSY, takes,
+                          chance(world, 30) ? WEIR_MILLIS(pick(world, 900)) : 0, chance(world, 50)};
+}
+
+static void add_one_of(struct world *world, struct plot *plot, const char *choices)
+{
+    uint64_t count = 1;
+    for (const char *at = choices; *at; at++) {
+        count += *at == '|';
+    }
+    weir_bytes rest = bytes_of(choices);
+    for (uint64_t skip = pick(world, count); skip > 0; skip--) {
+        bytes_cut(&rest, '|');
+    }
+    buffer_add(&plot->options, bytes_cut(&rest, '|'));
+    buffer_add_char(&plot->options, ';');
+}
+
+static struct world *invent(uint64_t seed, struct plot *plot)
+{
+    static const struct sink_traits sinks[] = {{.grouping = GROUP_SINGLE},
+                                               {.grouping = GROUP_RUN},
+                                               {.grouping = GROUP_BATCH},
+                                               {GROUP_BATCH, .keeps_order = true},
+                                               {GROUP_BATCH, .transactional = true},
+                                               {GROUP_BATCH, .transactional = true}};
+    uint64_t random = seed;
+    struct world description = {.seed = seed, .receive = moody, .user = plot, .jitter = true};
+    description.shape = (enum source_shape)random_below(&random, 4);
+    description.stream = random_below(&random, 6) == 0;
+    description.sink = sinks[description.stream ? 0 : random_below(&random, COUNT_OF(sinks))];
+    description.has_store = description.sink.transactional || description.shape == SHAPE_HASHED ||
+                            description.shape == SHAPE_SINGLE || random_below(&random, 2);
+    description.segments =
+        description.shape >= SHAPE_HASHED ? 1 + (uint32_t)random_below(&random, 6) : 0;
+    description.fifo = random_below(&random, 2);
+    description.confirm_lease = random_below(&random, 4) == 0;
+    description.names_culprit = random_below(&random, 2);
+    description.visibility = WEIR_SECONDS(2 + random_below(&random, 8));
+    description.faults = (unsigned)random_below(&random, 8);
+    struct world *world = world_new(description);
+
+    plot->poison = world->has_store ? (unsigned)pick(world, 3) : 0;
+    plot->flakiness = (unsigned)pick(world, 10);
+    add_one_of(world, plot, "claim-timeout=2s; backoff=10ms..1s; poll-time=1s; stop-timeout=2s");
+    add_one_of(world, plot, "concurrency=1|concurrency=4|concurrency=30|concurrency=auto");
+    add_one_of(world, plot,
+               "||batch=1|batch=7|batch=5; max-in-flight=5|batch=10; max-in-flight=40");
+    add_one_of(world, plot, "||mode=always-poll-max-messages|mode=fixed-high-throughput");
+    add_one_of(world, plot, "||rate=200/s|rate=50/s burst 20");
+    add_one_of(world, plot, "|||key-rate=30/s");
+    add_one_of(world, plot, "|||order=none");
+    add_one_of(world, plot, "||max-bytes=32KiB");
+    add_one_of(world, plot, "||timeout=1s");
+    add_one_of(world, plot, "||filter=/do=ship; unmatched=ack");
+    /* With nowhere to put a dead letter a log would halt, and rightly never finish. */
+    add_one_of(world, plot,
+               world->has_store || world->shape == SHAPE_QUEUE ? "|attempts=2" : "attempts=1000");
+    return world;
+}
+
+static void publish_some(struct world *world, const struct plot *plot)
+{
+    bool filtered = strstr(plot->options.data, "filter");
+    for (uint64_t count = pick(world, 20); count > 0; count--) {
+        bool skipped = filtered && chance(world, 30);
+        struct entry *entry = publish(world, 1, skipped ? NO_KEY : (int)pick(world, 13) - 1);
+        entry->body = skipped ? "{\"do\":\"skip\"}" : "{\"do\":\"ship\"}";
+        if (!skipped && chance(world, plot->poison)) {
+            entry->defect = "it is damaged";
+        }
+    }
+}
+
+static void disturb(struct world *world, const struct plot *plot)
+{
+    struct process *process = &world->processes[pick(world, 3)];
+    uint64_t roll = pick(world, 100);
+    if (!process->engine) {
+        check(world, process->result.status == WEIR_OK || process->result.status == WEIR_TIMEOUT);
+        process = start(world, plot->options.data);
+    } else if (roll < 5) {
+        kill_process(process);
+    } else if (roll < 10 && world->stream) {
+        engine_cancel(process->engine, world->now + WEIR_SECONDS(2));
+    } else if (roll < 10) {
+        stop(process);
+    } else if (roll < 15) {
+        process->frozen_until = world->now + WEIR_MILLIS(pick(world, 6000));
+    } else if (roll < 25) {
+        world->store_down = roll < 17;
+    }
+    if (process->engine && world->stream) {
+        engine_request(process->engine, pick(world, 40));
+    }
+    poke(process);
+}
+
+/* As the commands do, it keeps at one change until that is made. */
+static void reshape(struct world *world, int *change)
+{
+    if (*change == 0 && world->shape == SHAPE_HASHED && chance(world, 10)) {
+        int id = 1 + (int)world->rows[pick(world, world->row_count)].range.id;
+        *change = world->row_count < 10 && chance(world, 50) ? id : -id;
+    }
+    if (*change != 0 &&
+        (*change > 0 ? database_split : database_merge)(world, (uint32_t)abs(*change) - 1)) {
+        *change = 0;
+    }
+}
+
+static void heal_and_finish(struct world *world, struct plot *plot)
+{
+    plot->healed = true;
+    world->faults = 0;
+    world->store_down = false;
+    for (size_t i = 0; i < world->row_count; i++) {
+        world->rows[i].wanted = false;
+    }
+    pass(world, WEIR_SECONDS(15)); /* for stops and freezes to end */
+    start(world, plot->options.data);
+    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
+         each++) {
+        if (each->engine && world->stream) {
+            engine_request(each->engine, 1000000);
+            poke(each);
+        }
+    }
+    pass_until_safe(world, WEIR_SECONDS(600));
+    pass(world, WEIR_SECONDS(120));
+    for (int i = 0; world->shape == SHAPE_QUEUE && i < world->count; i++) {
+        check(world, world->entries[i].deleted);
+    }
+    for (size_t i = 0; i < world->row_count; i++) {
+        check(world, world->rows[i].position == world->count);
+    }
+    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
+         each++) {
+        if (each->engine) {
+            check(world, each->stats.held == 0 && each->stats.held_bytes == 0);
+            stop(each);
+            pass_until_ended(each, WEIR_SECONDS(2));
+            check(world, each->result.status == WEIR_OK);
+        }
+    }
+}
+
+static void every_world_stays_safe_and_finishes_once_it_heals(void **state)
+{
+    (void)state;
+    for (uint64_t seed = first_seed; seed < first_seed + seed_count; seed++) {
+        struct plot plot = {0};
+        struct world *world = invent(seed, &plot);
+        buffer_format(&world->log, "shape %d, sink %d, store %d, stream %d: %s\n", world->shape,
+                      world->sink.grouping + 10 * world->sink.transactional, world->has_store,
+                      world->stream, plot.options.data);
+        int change = 0;
+        for (int act = 0; act < 60; act++) {
+            publish_some(world, &plot);
+            disturb(world, &plot);
+            reshape(world, &change);
+            pass(world, WEIR_MILLIS(pick(world, 700)));
+        }
+        heal_and_finish(world, &plot);
+        world_free(world);
+        buffer_free(&plot.options);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    first_seed = argc > 1 ? strtoull(argv[1], NULL, 10) : first_seed;
+    seed_count = argc > 2 ? strtoull(argv[2], NULL, 10) : argc > 1 ? 1 : seed_count;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_world_stays_safe_and_finishes_once_it_heals),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,225 @@
+/* The simulator: real engines, a clock that the test controls, and models of all else.
+ *
+ * A test describes a world, publishes entries, starts processes and lets time pass. The models
+ * check the promises at every step, so a test asserts only what is particular to it. Every call to
+ * a service takes effect on arrival and is answered later, and a process may die between the two.
+ */
+#ifndef WEIR_TESTS_SIM_WORLD_H
+#define WEIR_TESTS_SIM_WORLD_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <weir/weir.h>
+
+#include "base/heap.h"
+#include "core/engine.h"
+
+#define MOST_PROCESSES 4
+#define MOST_ROWS 32
+#define MOST_KEYS 64
+#define NO_KEY (-1)
+
+/* One message of the world, and all that has happened to it. */
+struct entry {
+    int index, key;
+    int previous; /* of its key, or -1 */
+    const char *body;
+    const char *defect;
+    weir_time published;
+
+    unsigned starts, successes, receives;
+    weir_time first_start, finished;
+    bool dead, seen, replayed;
+
+    bool deleted, handed_back;
+    weir_time received, hidden_until;
+};
+
+/* What the receiver does with a message. */
+struct reply {
+    weir_verdict verdict;
+    weir_duration takes;
+    weir_duration delay; /* 0 for none */
+    bool down;
+};
+
+struct process {
+    struct world *world;
+    struct engine *engine; /* NULL unless it is alive */
+    unsigned life;         /* counts up with each start */
+    weir_time next_turn, frozen_until;
+    weir_error result; /* of its last run that ended by itself */
+    weir_time ended;
+    weir_stats stats;
+
+    weir_config *config;
+    struct settings settings;
+    struct source source;
+    struct sink sink;
+    struct store store;
+    weir_limiter *limiter;
+    struct pace *pace;
+    struct key_pace *key_pace;
+
+    /* Its gate of the user's, which also keeps the books of the permits. */
+    struct gate gate;
+    uint32_t gate_limit, permits;
+
+    unsigned running, most_running;
+    unsigned errors_told; /* to a stream's reader */
+    struct list polls;    /* of the broker, waiting for a message */
+    bool sweeping;
+    unsigned open_fetches, most_open_fetches;
+    uint32_t asking; /* in them */
+    weir_time surveyed;
+    struct assigned assigned[MOST_ROWS];
+    uint64_t carried_out;
+};
+
+struct row {
+    struct segment_range range;
+    int64_t position, mirrored, epoch;
+    struct process *owner;
+    unsigned owner_life;
+    weir_time expires;
+    bool wanted;
+};
+
+struct world {
+    /* The test sets these before it starts a process. Zero gives a plain default. */
+    enum source_shape shape;
+    bool ends; /* the log has an end */
+    bool fifo; /* the queue keeps each key's order */
+    bool confirm_lease;
+    weir_duration visibility;
+    uint32_t segments;
+    bool has_store;
+    bool stream;
+    struct sink_traits sink;
+    bool names_culprit;
+    weir_duration latency; /* of a call, each way */
+    bool jitter;           /* calls take up to five times that, and so overtake each other */
+    unsigned faults;       /* of a hundred calls, how many fail */
+    struct reply (*receive)(struct world *world, struct entry *entry);
+    /* May overrule the broker on one entry of a call: anything but OUTCOME_DONE is the answer. */
+    enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct entry *entry);
+    weir_status fetch_failure; /* while set, fetches fail so; WEIR_DENIED is fatal */
+    bool store_down;
+    const char *blocker;
+    int64_t replay_until;
+    void *user;
+
+    weir_time now;
+    uint64_t seed, random;
+    struct heap events;
+    struct entry *entries;
+    int count, capacity, first_live;
+    int last_of_key[MOST_KEYS];
+    struct process processes[MOST_PROCESSES];
+
+    struct row rows[MOST_ROWS];
+    size_t row_count;
+    int64_t epochs;
+    struct head_start head_starts[4 * MOST_ROWS];
+    size_t head_start_count;
+    bool rebalancing;
+    struct checkpoint_maker checkpoint; /* of the last batch */
+
+    /* What has been seen. */
+    struct beginning {
+        weir_time at;
+        int entry;
+    } * starts;
+    size_t start_count;
+    unsigned fetches, settlements, writes, claims, deliveries;
+    unsigned turns, turns_now;
+    uint32_t asked[16]; /* by the first fetches */
+    uint64_t most_bytes;
+    struct buffer log;
+};
+
+/* world.c */
+
+/* Takes the settings above from `description`. */
+struct world *world_new(struct world description);
+/* Kills what still runs. */
+void world_free(struct world *world);
+
+/* Adds entries, now, and returns the first. Pointers to entries stay good. */
+struct entry *publish(struct world *world, int count, int key);
+
+/* Options are "name=value", separated by semicolons. */
+struct process *start(struct world *world, const char *options);
+/* Makes the process look again, after the test has changed something. */
+void poke(struct process *process);
+void stop(struct process *process);
+void kill_process(struct process *process);
+
+void pass(struct world *world, weir_duration duration);
+/* Each fails the test if it takes longer than `most`, and returns how long it took. */
+weir_duration pass_until_safe(struct world *world, weir_duration most);
+weir_duration pass_until_ended(struct process *process, weir_duration most);
+
+bool logged(const struct world *world, const char *text);
+/* The most deliveries that started in any such span, for one key or for NO_KEY all. */
+size_t most_starts_within(const struct world *world, weir_duration span, int key);
+
+/* For the models. */
+
+typedef void step(struct process *process, void *job);
+/* Does nothing if the process has died by then. */
+void later(struct process *process, weir_duration delay, step *what, void *job);
+/* Finishes the job after the world's latency. */
+void answer(struct process *process, struct job *job, enum outcome outcome);
+bool chance(struct world *world, unsigned percent);
+/* Fails the job, if the world's faults say so. */
+bool fails(struct process *process, struct job *job);
+weir_duration latency(struct world *world);
+
+struct entry *entry_of(struct world *world, const weir_message *message);
+weir_message *wrap(struct parcel *parcel, const struct entry *entry);
+uint64_t hash_of(const struct entry *entry);
+/* It has succeeded, is a dead letter, or was passed over as the options say. */
+bool is_safe(const struct process *process, const struct entry *entry);
+
+#define check(world, condition)                                                                    \
+    do {                                                                                           \
+        if (!(condition)) {                                                                        \
+            world_fail(world, #condition, __FILE__, __LINE__);                                     \
+        }                                                                                          \
+    } while (0)
+_Noreturn void world_fail(const struct world *world, const char *what, const char *file, int line);
+
+/* fetches.c, broker.c, journal.c, database.c and service.c: the models */
+
+void fetch_began(struct process *process, struct fetch *fetch, step *arrives);
+void fetch_ended(struct process *process, struct fetch *fetch, enum outcome outcome);
+/* Ends the fetch, if the world says that it fails. */
+bool fetch_fails(struct process *process, struct fetch *fetch);
+
+void broker_attach(struct process *process);
+void broker_serve(struct world *world);
+
+void journal_attach(struct process *process);
+bool journal_owns(const struct world *world, struct segment_range range, const struct entry *entry);
+/* Takes every partition away, and then deals them out among the live processes. */
+void journal_rebalance(struct world *world);
+
+void database_create(struct world *world);
+void database_attach(struct process *process);
+/* Stores a position, unless it is fenced. `apply` first makes the transaction's other changes. */
+bool database_commit(struct process *process, const struct progress *progress, step *apply,
+                     void *job);
+void database_check_prefix(const struct process *process, const struct row *row, int64_t to);
+struct row *database_row(struct world *world, uint32_t id);
+/* Each marks the rows as wanted, and changes them if they are free. Call it again until true. */
+bool database_split(struct world *world, uint32_t id);
+bool database_merge(struct world *world, uint32_t id);
+
+void service_attach(struct process *process);
+
+#endif
