@@ -9,6 +9,7 @@
 #define TRIES_UNSEEN 4
 /* An empty answer sooner than this did not wait, and asking again at once would spin. */
 #define QUICK_ANSWER WEIR_MILLIS(100)
+#define LOADS_PER_SHARE 4
 static const struct backoff rests = {WEIR_MILLIS(10), WEIR_MILLIS(500)};
 
 bool admission_init(struct engine *engine)
@@ -111,6 +112,12 @@ static void note_blocker(struct engine *engine, const struct fetch *fetch)
 {
     char *known = engine->admission.blocker;
     char blocker[sizeof engine->admission.blocker];
+    int64_t reach =
+        MAX(fetch->reach.at, fetch->parcel.last ? fetch->parcel.last->position.at : INT64_MIN);
+    if (*known && fetch->parcel.last && reach <= engine->admission.blocked_at && !fetch->blocker) {
+        return; /* a lagging segment's fetch, which stopped short of it */
+    }
+    engine->admission.blocked_at = reach;
     text_printable(blocker, sizeof blocker, bytes_of(fetch->blocker));
     if (*blocker && strcmp(blocker, known) != 0) {
         log_info(engine->logger, "waiting for an open transaction: %s", fetch->blocker);
@@ -169,6 +176,14 @@ static weir_duration poll_length(const struct engine *engine)
     return MIN(engine->settings->poll_time, MIN(left, until_idle));
 }
 
+/* One stuck message keeps its whole load alive, so a log's load is a small part of a share. */
+static size_t bytes_to_fetch(const struct engine *engine)
+{
+    size_t most = engine->settings->max_bytes;
+    size_t part = engine->queue ? most : most / engine->segments.count / LOADS_PER_SHARE + 1;
+    return MIN(most - engine->stats.held_bytes, part);
+}
+
 static void start_fetch(struct engine *engine, struct segment *segment, uint32_t permits)
 {
     struct admission *admission = &engine->admission;
@@ -183,7 +198,7 @@ static void start_fetch(struct engine *engine, struct segment *segment, uint32_t
     load->started = engine->now;
     load->stirs = admission->stirs;
     load->fetch.most = permits;
-    load->fetch.most_bytes = settings->max_bytes - engine->stats.held_bytes;
+    load->fetch.most_bytes = bytes_to_fetch(engine);
     load->fetch.wait = poll_length(engine);
     load->fetch.segment = segment->range.id;
     load->fetch.after = load->fetch.reach = segment->cursor;

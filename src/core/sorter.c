@@ -114,8 +114,10 @@ bool sorter_read(struct engine *engine, struct arena *arena, weir_message *messa
         }
     }
     *sorting = (struct sorting){.matches = true, .doomed = status != WEIR_OK};
-    if (!sorting->doomed || settings->filter.selector.kind != SELECT_POINTER) {
-        sorting->matches = message->defect || matches(&settings->filter, message, body);
+    /* Only a row's columns can be trusted when the rest of it cannot be read. */
+    enum selector_kind by = settings->filter.selector.kind;
+    if (!sorting->doomed || by == SELECT_COLUMN || (by == SELECT_ATTRIBUTE && !message->defect)) {
+        sorting->matches = matches(&settings->filter, message, body);
     }
     if (sorting->doomed) {
         weir_message_set_reason(message, error.message);

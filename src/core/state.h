@@ -199,6 +199,7 @@ struct admission {
     bool plentiful; /* the last fetch was full */
     struct trouble trouble;
     char blocker[160];
+    int64_t blocked_at;
 
     /* Recent means. */
     double finished; /* messages, fading with time */

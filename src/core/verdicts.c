@@ -181,8 +181,7 @@ static void review(struct engine *engine, struct flight *flight)
         }
         if (outcome != OUTCOME_DONE || flight->cut) {
             message->verdict = 0;
-        } else if (flight->timed_out && message->verdict != WEIR_REJECT) {
-            message->verdict = WEIR_RETRY;
+        } else if (flight->timed_out && message->verdict == WEIR_RETRY) {
             message_set_reason(message, "timed out after %s",
                                duration_text(engine->settings->timeout).text);
         }

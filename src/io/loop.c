@@ -1,5 +1,7 @@
 #include "io/loop.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
 #include "io/workers.h"
 
@@ -17,7 +19,9 @@ weir_status loop_open(struct loop *loop, weir_error *error)
 {
     *loop = (struct loop){0};
     int code = uv_loop_init(&loop->uv);
-    if (code == 0) {
+    if (code != 0 && loop->uv.backend_fd > 0) {
+        close(loop->uv.backend_fd); /* libuv 1.44 leaves it open */
+    } else if (code == 0) {
         code = uv_async_init(&loop->uv, &loop->waker, on_wake);
         if (code != 0) {
             uv_loop_close(&loop->uv);

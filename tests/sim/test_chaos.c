@@ -127,6 +127,7 @@ static void disturb(struct world *world, const struct plot *plot)
     }
     if (process->engine && world->stream) {
         engine_request(process->engine, pick(world, 40));
+        engine_resume(process->engine);
     }
     poke(process);
 }
@@ -158,6 +159,7 @@ static void heal_and_finish(struct world *world, struct plot *plot)
          each++) {
         if (each->engine && world->stream) {
             engine_request(each->engine, 1000000);
+            engine_resume(each->engine);
             poke(each);
         }
     }
