@@ -1,5 +1,6 @@
 #include "client/google/client.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -106,8 +107,8 @@ static void transmit(struct google_call *call)
     }
     if (call->server_timeout > 0) {
         char seconds[24];
-        snprintf(seconds, sizeof seconds, "%lld",
-                 (long long)((call->server_timeout - 1) / WEIR_SECONDS(1) + 1));
+        snprintf(seconds, sizeof seconds, "%" PRId64,
+                 (call->server_timeout - 1) / WEIR_SECONDS(1) + 1);
         http_add_header(request, "X-Server-Timeout", bytes_of(seconds));
     }
     if (!client->anonymous) {

@@ -45,7 +45,7 @@ static weir_status read_reply(struct google_token *token, const struct http_repl
                               weir_error *error)
 {
     if (reply->fault != HTTP_ANSWERED) {
-        return error_copy(error, &reply->error);
+        return error_set(error, WEIR_IO, "%s", reply->error.message);
     }
     struct json_parser parser = {0};
     json *root;

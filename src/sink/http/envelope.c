@@ -114,8 +114,3 @@ int64_t message_time(const weir_message *message, const char *name)
     weir_bytes text = attributes_find(&message->system, name);
     return text.size > 0 ? strtoll(text.data, NULL, 10) : clock_wall_millis();
 }
-
-uint32_t message_deliveries(const weir_message *message)
-{
-    return MAX(message->receive_count, 1) + MAX(message->attempt, 1) - 1;
-}

@@ -61,7 +61,5 @@ struct stamp stamp_of(int64_t millis, bool with_millis);
 int64_t message_sent_at(const weir_message *message);
 /* A system attribute that holds milliseconds since 1970; now, if there is none. */
 int64_t message_time(const weir_message *message, const char *name);
-/* The broker's count and this process's attempts together, as a receiver would count them. */
-uint32_t message_deliveries(const weir_message *message);
 
 #endif

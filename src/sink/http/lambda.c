@@ -29,7 +29,7 @@ static void write_system(struct buffer *out, const weir_message *message)
     buffer_format(out,
                   ",\"attributes\":{\"ApproximateReceiveCount\":\"%u\",\"SentTimestamp\":\"%" PRId64
                   "\",\"ApproximateFirstReceiveTimestamp\":\"%" PRId64 "\"",
-                  message_deliveries(message), message_sent_at(message),
+                  message->attempt, message_sent_at(message),
                   message_time(message, "ApproximateFirstReceiveTimestamp"));
     write_member(out, "SenderId", attributes_find(&message->system, "SenderId"));
     for (size_t i = 0; i < COUNT_OF(optional); i++) {

@@ -66,7 +66,7 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
         buffer_add_char(out, '"');
     }
     if (message->receive_count > 0 || message->attempt > 1) {
-        buffer_format(out, ",\"deliveryAttempt\":%u", message_deliveries(message));
+        buffer_format(out, ",\"deliveryAttempt\":%u", message->attempt);
     }
     buffer_add_char(out, '}');
     wrapper_json_body(wrapper);

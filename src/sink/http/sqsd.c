@@ -26,7 +26,7 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
     add_time(wrapper, "X-Aws-Sqsd-Sent-At", message_sent_at(message));
     add_time(wrapper, "X-Aws-Sqsd-First-Received-At",
              message_time(message, "ApproximateFirstReceiveTimestamp"));
-    wrapper_number(wrapper, "X-Aws-Sqsd-Receive-Count", message_deliveries(message));
+    wrapper_number(wrapper, "X-Aws-Sqsd-Receive-Count", message->attempt);
     if (sender.size > 0) {
         wrapper_encoded(wrapper, "X-Aws-Sqsd-Sender-Id", sender, is_safe);
     }
