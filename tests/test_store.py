@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import time
 
@@ -98,7 +99,7 @@ def test_a_failing_setup_is_named_and_undone(sandbox, store):
     sandbox.write("in.txt", "one\n")
     refused = from_file(sandbox, store, "--setup", "CREATE TABLE log (n integer); DROP TABLE gone",
                         status=None)
-    assert refused.returncode and "setup: " in refused.stderr and "DROP TABLE gone" in refused.stderr
+    assert refused.returncode and re.search("setup: .*DROP TABLE gone", refused.stderr)
     assert tables_of(store) == set()
 
 

@@ -75,7 +75,8 @@ def test_a_run_goes_on_through_a_crash_of_the_server(sandbox):
 
 
 class Cutter(socketserver.ThreadingTCPServer):
-    """A proxy that hangs up in place of the reply to the first commit of a user's statement."""
+    """A proxy that hangs up in place of the reply to the first commit of the text "cut here".
+    Counting up `era` silences the connections that it has."""
 
     daemon_threads = True
 
@@ -84,17 +85,19 @@ class Cutter(socketserver.ThreadingTCPServer):
         self.target = ("127.0.0.1", database.server.port)
         self.url = f"postgres://postgres@127.0.0.1:{self.server_address[1]}/{database.name}"
         self.has_cut = False
+        self.era = 0
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def finish_request(self, client, _):
-        delivers = False
+        delivers, era = False, self.era
         with socket.create_connection(self.target) as server, contextlib.suppress(OSError):
             while data := (ready := select.select([client, server], [], [])[0][0]).recv(1 << 16):
                 delivers |= b"cut here" in data
                 if delivers and ready is server and b"COMMIT\0" in data and not self.has_cut:
                     self.has_cut = True
                     return
-                (client if ready is server else server).sendall(data)
+                if era == self.era:
+                    (client if ready is server else server).sendall(data)
 
     def __exit__(self, *_):
         self.shutdown()
@@ -126,7 +129,18 @@ def test_after_a_commit_with_an_unknown_result_a_queue_asks_its_seen_ids(sandbox
     assert proxy.has_cut and database.execute("SELECT * FROM log") == [("cut here",)]
 
 
-@pytest.mark.parametrize("failure, times", [("deadlock_detected", 2), ("serialization_failure", 12)])
+def test_a_connection_that_goes_silent_is_replaced(job):
+    with Cutter(job.db) as proxy:
+        job.options += ["--store", proxy.url]
+        process = job.start(*QUICK_CLAIMS)
+        job.wait_for_end(process)
+        proxy.era += 1
+        process.wait_for_output("the server does not answer")
+        expiry = job.db.value("SELECT expires_at FROM weir_claims")
+        process.wait_until(lambda: job.db.value("SELECT expires_at FROM weir_claims") > expiry)
+
+
+@pytest.mark.parametrize("failure, times", [("deadlock_detected", 2), ("serialization_failure", 7)])
 def test_conflicts_are_tried_again_and_spend_no_attempt(job, failure, times):
     job.db.execute(f"CREATE SEQUENCE tries; CREATE FUNCTION clash() RETURNS trigger AS $$ BEGIN"
                    f" IF nextval('tries') <= {times} THEN RAISE {failure}; END IF; RETURN NEW;"

@@ -63,6 +63,19 @@ static void abandon(struct database *database, const char *why)
     disconnect(database);
 }
 
+/* Asking the server to stop blocks for as long as it does not answer. So that is done only for
+ * work that might otherwise run on for ever. */
+static void cancel(struct database *database, PGconn *postgres)
+{
+    if (database->longest_quiet == WEIR_FOREVER) {
+        char ignored[256];
+        PGcancel *request = PQgetCancel(postgres);
+        PQcancel(request, ignored, sizeof ignored);
+        PQfreeCancel(request);
+    }
+    abandon(database, "cancelled");
+}
+
 /* Sends what is buffered, and waits until a result can be had. False once it has hung up. */
 static bool await_result(struct database *database)
 {
@@ -80,11 +93,7 @@ static bool await_result(struct database *database)
             return false;
         }
         if (database_is_cancelled(database)) {
-            char ignored[256];
-            PGcancel *cancel = PQgetCancel(postgres);
-            PQcancel(cancel, ignored, sizeof ignored);
-            PQfreeCancel(cancel);
-            abandon(database, "cancelled");
+            cancel(database, postgres);
             return false;
         }
         if (ready > 0 || deadline == 0) {

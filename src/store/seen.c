@@ -2,7 +2,7 @@
 #include "io/clock.h"
 #include "store/parts.h"
 
-/* Above the most messages in a batch, so that pruning before every batch would keep up. */
+/* Few enough to hold up no batch for long, and far more than one adds. */
 #define MOST_PRUNED_AT_ONCE 20000
 #define PRUNING_PERIOD WEIR_SECONDS(10)
 
