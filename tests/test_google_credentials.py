@@ -161,6 +161,12 @@ def test_the_subscriber_role_alone_passes_check_and_no_role_fails_it(sandbox, pu
     assert "roles/pubsub.subscriber" in line and not pubsub.calls(PULL)
 
 
+def test_a_run_that_may_pull_goes_on_though_it_may_ask_nothing_else(sandbox, pubsub, orders):
+    for action in (GET, PERMISSIONS):
+        pubsub.always(action, refuse("PERMISSION_DENIED"))
+    pass_one(start(sandbox, orders), orders)
+
+
 def test_a_missing_subscription_is_told_even_if_settings_cannot_be_read(sandbox, pubsub, orders):
     pubsub.always(GET, refuse("PERMISSION_DENIED"))
     pubsub.subscriptions.clear()

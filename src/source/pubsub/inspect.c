@@ -118,22 +118,25 @@ static weir_status take_settings(struct subscription *subscription, json *settin
     return WEIR_OK;
 }
 
-/* Anyone may ask which permissions they have. If that fails, the first pull will tell. */
-static weir_status check_access(struct question *question, struct loop *loop, weir_error *error)
+/* Anyone may ask which permissions they have. Where the question itself fails, a run goes on and
+ * lets its first pull tell. */
+static weir_status check_access(struct question *question, const struct host *host,
+                                weir_error *error)
 {
     struct subscription *subscription = question->subscription;
     buffer_add_text(&question->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
-    enum google_result result = ask(question, loop, subscription->permissions_url);
+    enum google_result result = ask(question, host->loop, subscription->permissions_url);
+    bool refused = result == GOOGLE_NOT_FOUND || (result == GOOGLE_DENIED && host->probing);
     if (result == GOOGLE_OK && json_length(json_member(question->answer, "permissions")) == 0) {
-        question->reply.result = result = GOOGLE_DENIED;
+        refused = true;
+        question->reply.result = GOOGLE_DENIED;
         error_format(&question->reply.error, WEIR_DENIED, "permission denied");
     }
-    bool refused = result == GOOGLE_DENIED || result == GOOGLE_NOT_FOUND;
     return refused ? pubsub_explain(subscription, "pull from", &question->reply, error) : WEIR_OK;
 }
 
-weir_status pubsub_inspect(struct subscription *subscription, struct loop *loop,
-                           const struct logger *logger, weir_error *error)
+weir_status pubsub_inspect(struct subscription *subscription, const struct host *host,
+                           weir_error *error)
 {
     struct question *question = google_call_new(subscription->client, sizeof *question);
     if (!question) {
@@ -141,18 +144,19 @@ weir_status pubsub_inspect(struct subscription *subscription, struct loop *loop,
     }
     question->subscription = subscription;
     weir_status status = WEIR_OK;
-    enum google_result result = ask(question, loop, subscription->url);
+    enum google_result result = ask(question, host->loop, subscription->url);
     if (result == GOOGLE_OK) {
         status = take_settings(subscription, question->answer, error);
     } else if (result != GOOGLE_DENIED) {
         status = pubsub_explain(subscription, "open", &question->reply, error);
     }
-    if (status == WEIR_OK && !subscription->emulated) { /* emulators have no permissions */
-        status = check_access(question, loop, error);
+    bool in_doubt = host->probing || result == GOOGLE_DENIED;
+    if (status == WEIR_OK && in_doubt && !subscription->emulated) { /* an emulator has no roles */
+        status = check_access(question, host, error);
     }
     if (status == WEIR_OK && result == GOOGLE_DENIED) {
         log_info(
-            logger,
+            host->logger,
             "the settings of %s cannot be read without roles/pubsub.viewer: assuming a deadline "
             "of 10s, ordering keys and exactly-once delivery",
             subscription->name);

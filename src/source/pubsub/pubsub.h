@@ -36,8 +36,8 @@ weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, s
                           weir_error *error);
 
 /* Corrects the traits from the subscription's settings, and checks that it can be consumed. */
-weir_status pubsub_inspect(struct subscription *subscription, struct loop *loop,
-                           const struct logger *logger, weir_error *error);
+weir_status pubsub_inspect(struct subscription *subscription, const struct host *host,
+                           weir_error *error);
 
 /* Says what could not be done, such as "pull from", why, and the remedy if there is one. */
 weir_status pubsub_explain(const struct subscription *subscription, const char *action,

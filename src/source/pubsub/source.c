@@ -179,7 +179,7 @@ static weir_status open_source(struct source **source, const struct host *host,
     };
     weir_status status = connect_to(subscription, host, error);
     if (status == WEIR_OK) {
-        status = pubsub_inspect(subscription, host->loop, host->logger, error);
+        status = pubsub_inspect(subscription, host, error);
     }
     if (status == WEIR_OK) {
         *source = &subscription->source;
