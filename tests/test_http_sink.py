@@ -3,7 +3,9 @@
 import email.utils
 import json
 import socket
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -223,6 +225,46 @@ def test_a_proxy_is_used_except_for_this_machine(sandbox, receiver):
         post(sandbox, receiver.url, "--name", "b", env={"http_proxy": proxy.url})
         assert [request.target for request in proxy.requests] == ["http://app.invalid/jobs"]
         assert receiver.accepted() == ["0"]
+
+
+def test_a_proxys_password_is_not_shown_when_its_url_is_wrong(sandbox):
+    weir = post(sandbox, "http://app.invalid", "--max-outage", "100ms", status=1,
+                env={"http_proxy": "http://me:hunter2@127.0.0.1:port"})
+    assert "proxy" in weir.stderr and "hunter2" not in weir.stderr
+
+
+def test_a_connection_that_dies_with_its_receiver_costs_no_attempt(sandbox):
+    def never_shake_hands(connection, **_):
+        while connection.recv(4096):
+            pass
+        raise ConnectionError
+
+    def fall_silent(request):
+        receiver.tls = SimpleNamespace(wrap_socket=never_shake_hands)
+        return DROP
+
+    authority = Authority(sandbox)
+    context = authority.context()
+    with WebServer(tls=context) as receiver:
+        receiver.script(200, fall_silent)
+        weir = sandbox.start(*command(sandbox, receiver.url, *QUICK, "--ca-file", authority.ca,
+                                      "--concurrency", 1, "--attempts", 1,
+                                      "--connect-timeout", "1s", count=2))
+        weir.wait_until(lambda: len(receiver.requests) == 2 and "cannot connect" in weir.stderr)
+        receiver.tls = context
+        weir.wait()
+        assert receiver.accepted() == ["0", "1"]
+
+
+def test_running_out_of_descriptors_is_named_and_loses_nothing(sandbox, receiver):
+    said = threading.Event()
+    receiver.answer = lambda request: said.wait() and 200
+    weir = sandbox.start("prlimit", "--nofile=64", *command(
+        sandbox, receiver.url, *QUICK, "--store", "none", "--concurrency", 100, count=100))
+    weir.wait_for_output("too many open files")
+    said.set()
+    weir.wait()
+    assert sorted(map(int, receiver.bodies())) == list(range(100))
 
 
 def test_added_headers_take_secrets_from_the_environment_and_replace_weirs(sandbox, receiver):

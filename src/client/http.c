@@ -299,24 +299,35 @@ static enum http_fault explain(struct transfer *transfer, CURLcode code)
                      transfer->client->options.most_reply);
         return HTTP_TOO_LARGE;
     }
+    if (code == CURLE_COULDNT_CONNECT && http_sockets_exhausted(transfer->client->sockets)) {
+        error_format(error, WEIR_IO,
+                     "too many open files; raise `ulimit -n`, or lower concurrency");
+        return HTTP_UNREACHABLE;
+    }
+    /* libcurl quotes a proxy's URL that it cannot use, password and all. */
+    bool quotable = *transfer->cause && !strchr(transfer->cause, '@');
     error_format(error, code == CURLE_OPERATION_TIMEDOUT ? WEIR_TIMEOUT : WEIR_IO, "%s",
-                 *transfer->cause ? transfer->cause : curl_easy_strerror(code));
+                 quotable ? transfer->cause : curl_easy_strerror(code));
+    bool sent = transfer->sends > 0;
     switch (code) {
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL: /* which is also the word for a reply that is not HTTP */
-        return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNSENT;
+        return sent ? HTTP_BROKEN : HTTP_UNSENT;
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
         return HTTP_UNTRUSTED;
+    case CURLE_COULDNT_RESOLVE_PROXY: /* even after a first send, on a connection that had died */
+    case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
         return HTTP_UNREACHABLE;
     case CURLE_ABORTED_BY_CALLBACK:
         error_format(error, WEIR_IO, "the connection was closed with no reply");
         return HTTP_BROKEN;
     case CURLE_OPERATION_TIMEDOUT:
-        return transfer->sends > 0 ? HTTP_TIMED_OUT : HTTP_UNREACHABLE;
+        return sent && transfer->call.request.timeout > 0 ? HTTP_TIMED_OUT : HTTP_UNREACHABLE;
     default:
-        return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNREACHABLE;
+        return sent ? HTTP_BROKEN : HTTP_UNREACHABLE;
     }
 }
 

@@ -3,10 +3,9 @@
  * it is quiet. libcurl's other descriptors are watched only while it asks. */
 #include "client/http_sockets.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#include "base/bytes.h"
 
 struct watch {
     uv_poll_t poll;
@@ -24,6 +23,7 @@ struct http_sockets {
     void *user;
     struct watch **watches; /* by descriptor */
     size_t watch_count;
+    bool exhausted;
 };
 
 static void free_handle(uv_handle_t *handle)
@@ -124,12 +124,14 @@ static int on_interest(CURL *easy, curl_socket_t fd, int what, void *user, void 
 static curl_socket_t on_open(void *user, curlsocktype purpose, struct curl_sockaddr *address)
 {
     (void)purpose;
+    struct http_sockets *sockets = user;
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    sockets->exhausted = fd < 0 && errno == EMFILE;
     if (fd < 0) {
         return CURL_SOCKET_BAD;
     }
-    watch_free(watch_find(user, fd));
-    struct watch *watch = watch_new(user, fd);
+    watch_free(watch_find(sockets, fd));
+    struct watch *watch = watch_new(sockets, fd);
     if (!watch) {
         close(fd);
         return CURL_SOCKET_BAD;
@@ -184,6 +186,11 @@ void http_sockets_adopt(struct http_sockets *sockets, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, sockets);
     curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, on_close);
     curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, sockets);
+}
+
+bool http_sockets_exhausted(const struct http_sockets *sockets)
+{
+    return sockets->exhausted;
 }
 
 void http_sockets_free(struct http_sockets *sockets)
