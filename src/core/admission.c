@@ -295,9 +295,12 @@ void admission_turn(struct engine *engine)
         uint32_t room = segment ? prefetch_room(engine) : 0;
         uint32_t permits = room > 0 ? ask_gates(engine, room) : 0;
         if (permits == 0) {
-            return;
+            break;
         }
         start_fetch(engine, segment, permits);
+    }
+    if (engine->admission.hold == WEIR_HOLD_MEMORY) {
+        leases_hurry(engine);
     }
 }
 

@@ -254,6 +254,13 @@ static void flush(struct engine *engine, struct list *line, enum settlement_kind
     }
 }
 
+void leases_hurry(struct engine *engine)
+{
+    if (engine->leases.acks.first) {
+        engine->leases.ack_at = MIN(engine->leases.ack_at, engine->now + URGENT_ACK_LINGER);
+    }
+}
+
 void leases_turn(struct engine *engine)
 {
     struct leases *leases = &engine->leases;

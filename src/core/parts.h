@@ -154,6 +154,8 @@ struct label ledger_label(const struct engine *engine, const struct held *held);
 bool lease_begin(struct engine *engine, struct held *held);
 /* Queues the acknowledgement or hand-back that the message's stage calls for. */
 void lease_settle(struct engine *engine, struct held *held, bool urgent);
+/* Cuts short the wait for a fuller call of acknowledgements. */
+void leases_hurry(struct engine *engine);
 void leases_turn(struct engine *engine);
 
 /* segments.c, positions.c and claims.c */

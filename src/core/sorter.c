@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "core/parts.h"
 
+#define LONGEST_INTEGER 20 /* characters */
+
 static bool needs_body(const struct engine *engine)
 {
     const struct settings *settings = engine->settings;
@@ -108,6 +110,12 @@ bool sorter_read(struct engine *engine, struct arena *arena, weir_message *messa
     }
     if (settings->key.kind != SELECT_NOTHING) {
         weir_bytes key = select_from(message, body, settings->key);
+        if (settings->key.kind == SELECT_POINTER && key.size >= LONGEST_INTEGER &&
+            json_is_clamped(json_at_pointer(body, settings->key.name))) {
+            status =
+                error_set(&error, WEIR_INVALID, "its key is past 64 bits; write it as a string");
+            key.size = 0;
+        }
         message->key = key.size > 0 ? arena_copy(arena, key) : bytes_of("");
         if (!message->key.data) {
             return false;

@@ -94,6 +94,16 @@ static void a_lease_is_renewed_until_the_delete_is_confirmed_and_fetching_stops(
     world_free(world);
 }
 
+static void acknowledgements_do_not_linger_while_their_memory_is_needed(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){0});
+    publish(world, 100, NO_KEY);
+    start(world, "max-bytes=1KiB");
+    pass_until_safe(world, WEIR_SECONDS(1));
+    world_free(world);
+}
+
 static void q4_what_a_poll_brings_after_the_stop_is_handed_back(void **state)
 {
     (void)state;
@@ -333,6 +343,7 @@ int main(void)
         cmocka_unit_test(q2_each_failed_delete_is_retried_or_reported),
         cmocka_unit_test(q3_a_stop_confirms_buffered_acknowledgements_or_counts_them),
         cmocka_unit_test(a_lease_is_renewed_until_the_delete_is_confirmed_and_fetching_stops),
+        cmocka_unit_test(acknowledgements_do_not_linger_while_their_memory_is_needed),
         cmocka_unit_test(q4_what_a_poll_brings_after_the_stop_is_handed_back),
         cmocka_unit_test(a_stop_with_no_time_cancels_the_open_poll_without_an_error),
         cmocka_unit_test(a_stop_finishes_what_runs_and_at_its_deadline_hands_back_the_rest),
