@@ -4,4 +4,4 @@ set -euo pipefail
 
 exec abidw --headers-dir "$(dirname "$0")/../include" --drop-private-types --drop-undefined-syms \
     --no-architecture --no-corpus-path --no-comp-dir-path --no-elf-needed --no-show-locs \
-    --no-parameter-names --short-locs --type-id-style hash "$1"
+    --no-parameter-names --short-locs --exported-interfaces-only --type-id-style hash "$1"

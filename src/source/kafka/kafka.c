@@ -265,8 +265,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
 {
     (void)settings, (void)arena, (void)traits;
     return error_set(error, WEIR_UNSUPPORTED,
-                     "this Weir was built without Kafka: install librdkafka's development files "
-                     "and build it again");
+                     "this build of Weir has no Kafka: install librdkafka-dev and build it again");
 }
 
 const struct source_kind kafka_source = {.matches = matches, .describe = describe};
