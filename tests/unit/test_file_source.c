@@ -314,6 +314,20 @@ static void following_waits_for_the_rest_of_a_line(void **state)
     assert_string_equal(take(1), "2:bc");
 }
 
+static void a_consumed_line_may_get_its_line_feed_while_it_is_followed(void **state)
+{
+    (void)state;
+    put("a");
+    run();
+    follow("a");
+    expect_nothing_yet();
+    append("\nb\n");
+    assert_string_equal(take(1), "2:b");
+    append("c\n");
+    restart();
+    assert_string_equal(take(1), "3:c");
+}
+
 static void a_renamed_file_is_finished_before_the_new_one(void **state)
 {
     (void)state;
@@ -413,6 +427,7 @@ int main(void)
         TEST(a_line_over_the_limit_is_a_defect_whatever_the_limit_later_is),
         TEST(a_reset_names_a_line_that_there_is),
         TEST(following_waits_for_the_rest_of_a_line),
+        TEST(a_consumed_line_may_get_its_line_feed_while_it_is_followed),
         TEST(a_renamed_file_is_finished_before_the_new_one),
         TEST(a_reader_that_is_two_rotations_behind_misses_neither),
         TEST(a_rotation_between_two_runs_loses_nothing),

@@ -121,7 +121,8 @@ bool lines_peek(struct lines *lines, bool last, struct line *line)
     }
     line->text = text_without_bom(raw); /* on any line, as files get joined */
     line->start = lines->offset + raw.size - line->text.size;
-    line->end = lines->offset + lines->dropped + raw.size + (feed != NULL);
+    line->has_feed = feed != NULL;
+    line->end = lines->offset + lines->dropped + raw.size + line->has_feed;
     line->text.size -= line->text.size > 0 && line->text.data[line->text.size - 1] == '\r';
     line->size = line->text.size + lines->dropped;
     if (line->size > lines->longest) {

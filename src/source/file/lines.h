@@ -11,6 +11,7 @@ struct line {
     weir_bytes text;     /* without BOM, CR and LF; only the head of one that is too long */
     uint64_t size;       /* of the whole text */
     uint64_t start, end; /* the offsets of the text, and of the next line */
+    bool has_feed;
 };
 
 /* Zero it, and set the first three. It does not own the descriptor. */

@@ -138,7 +138,8 @@ static bool ends_alike(struct scan *scan, const struct position *place)
     scan_from(scan, offset - LAST_LINE_WINDOW);
     while (scan_next(scan) && scan->line.end < offset) {
     }
-    return scan->peeked && scan->line.end == offset && has_mark(place, LAST_MARK, &scan->line);
+    return scan->peeked && scan->line.has_feed && scan->line.end == offset &&
+           has_mark(place, LAST_MARK, &scan->line);
 }
 
 static bool has_last_line(struct scan *scan, const struct position *place)
@@ -173,7 +174,7 @@ static enum likeness rescan(struct scan *scan, const struct position *place,
     }
     line.size = MIN(line.size, place->detail[PLACE_OFFSET] - line.start);
     line.text.size = MIN(line.text.size, line.size);
-    return leads_to(*before, &line, place) ? LIKE_GROWN : LIKE_EDITED;
+    return leads_to(*before, &line, place) ? LIKE_SAME : LIKE_EDITED;
 }
 
 bool place_find(struct lines *lines, const struct position *place, bool thorough,
@@ -181,20 +182,16 @@ bool place_find(struct lines *lines, const struct position *place, bool thorough
 {
     struct scan scan = {.lines = lines};
     bool alike = starts_alike(&scan, place);
-    if (alike && place->detail[PLACE_OFFSET] > MOST_RESCANNED && ends_alike(&scan, place)) {
-        *likeness = LIKE_SAME;
-    } else if (alike || place->detail[PLACE_OFFSET] <= MOST_RESCANNED) {
-        *likeness = rescan(&scan, place, found); /* the first line may be the one that has grown */
-    } else {
-        *likeness = LIKE_EDITED;
-    }
-    if (*likeness == LIKE_SAME) {
-        *found = *place;
-        found->detail[PLACE_OFFSET] = scan.line.end;
+    bool big = place->detail[PLACE_OFFSET] > MOST_RESCANNED;
+    if (big && alike && ends_alike(&scan, place)) {
         lines_pass(lines, &scan.line);
-    } else if (*likeness == LIKE_GROWN) {
-        found->at = place->at;
-    } else if (!alike && !(thorough && has_last_line(&scan, place))) {
+        *found = *place;
+        *likeness = LIKE_SAME;
+        return scan_end(&scan);
+    }
+    /* A first line that differs may be the one that has grown. */
+    *likeness = alike || !big ? rescan(&scan, place, found) : LIKE_EDITED;
+    if (*likeness != LIKE_SAME && !alike && !(thorough && has_last_line(&scan, place))) {
         *likeness = LIKE_ANOTHER;
     }
     return scan_end(&scan);

@@ -32,14 +32,13 @@ size_t place_id(const struct position *place, char id[LONGEST_PLACE_ID]);
 /* The rest read the file. They return false, with errno, if they cannot. */
 
 enum likeness {
-    LIKE_SAME,    /* it has the lines that were read */
-    LIKE_GROWN,   /* so it has, but the last of them lacked its end, and has more text now */
+    LIKE_SAME,    /* it has the lines that were read, though the last may have grown */
     LIKE_SHORTER, /* it starts the same, and ends too soon */
     LIKE_EDITED,  /* it has some of them */
     LIKE_ANOTHER
 };
 
-/* For LIKE_SAME and LIKE_GROWN it leaves `lines` where to go on, and says in `found` where that is.
+/* For LIKE_SAME it leaves `lines` at `found`, which is the place, or just ahead of its last line.
  * Only a `thorough` search looks beyond a first line that differs. */
 bool place_find(struct lines *lines, const struct position *place, bool thorough,
                 enum likeness *likeness, struct position *found);

@@ -14,7 +14,7 @@
 #include "source/file/sniff.h"
 
 #define FULL_PARCEL MIB
-#define LONGEST_FETCH WEIR_MILLIS(100)
+#define LONGEST_WAIT WEIR_MILLIS(100) /* for a pipe */
 #define LONGEST_DOUBT WEIR_SECONDS(1)
 /* Several writers do not all move to a new file at the same moment. */
 #define ROTATION_GRACE WEIR_MILLIS(500)
@@ -103,13 +103,7 @@ static weir_status try_resume(struct reader *reader, enum likeness *likeness, we
     if (!place_find(&reader->lines, &reader->given, true, likeness, &reader->cursor)) {
         return cannot_read(reader, error);
     }
-    if (*likeness == LIKE_GROWN) {
-        log_warning(reader->logger,
-                    "line %" PRIu64 " of %s had no line feed when it was consumed, and has grown: "
-                    "taking it again, whole. Use `follow` for a file that is still being written",
-                    reader->given.detail[PLACE_LINE], reader->name);
-    }
-    reader->placed = reader->vetted = *likeness == LIKE_SAME || *likeness == LIKE_GROWN;
+    reader->placed = reader->vetted = *likeness == LIKE_SAME;
     return WEIR_OK;
 }
 
@@ -222,7 +216,7 @@ static weir_status peek(struct reader *reader, bool patient, weir_time deadline,
         if (complete) {
             status = move_on(reader, error);
             reader->lines.drained = false;
-        } else if ((fresh && reader->lines.drained) || left < 0) {
+        } else if ((fresh && reader->lines.drained) || (reader->lines.piped && left < 0)) {
             status = WEIR_TIMEOUT;
         } else {
             status = fill(reader, patient ? left : 0, error);
@@ -231,6 +225,26 @@ static weir_status peek(struct reader *reader, bool patient, weir_time deadline,
             return status;
         }
     }
+}
+
+/* Resuming may leave the last line that was given ahead of the cursor, as it may have lacked its
+ * end. If it has grown, it counts as a new one. */
+static bool was_given(struct reader *reader, const struct line *line)
+{
+    if (reader->cursor.at >= reader->given.at) {
+        return false;
+    }
+    struct position place = reader->cursor;
+    place_advance(&place, line);
+    if (place.detail[PLACE_CHAIN] == reader->given.detail[PLACE_CHAIN]) {
+        return true;
+    }
+    log_warning(reader->logger,
+                "line %" PRIu64 " of %s had no line feed when it was consumed, and has grown: "
+                "taking it again, whole. Use `follow` for a file that is still being written",
+                place.detail[PLACE_LINE], reader->name);
+    reader->cursor.at = reader->given.at;
+    return false;
 }
 
 /* Adds nothing, and moves nothing, without memory. */
@@ -261,7 +275,7 @@ static bool add_message(struct reader *reader, const struct line *line, struct p
 static weir_status gather(struct reader *reader, struct fetch *fetch)
 {
     struct parcel *parcel = &fetch->parcel;
-    weir_time deadline = clock_now() + LONGEST_FETCH;
+    weir_time deadline = clock_now() + LONGEST_WAIT;
     size_t most_bytes = MIN(fetch->most_bytes, FULL_PARCEL);
     for (size_t bytes = 0;;) {
         struct line line;
@@ -269,7 +283,7 @@ static weir_status gather(struct reader *reader, struct fetch *fetch)
         if (status != WEIR_OK) {
             return status;
         }
-        if (line_is_blank(&line)) {
+        if (line_is_blank(&line) || was_given(reader, &line)) {
             place_advance(&reader->cursor, &line);
         } else if (parcel->count >= fetch->most || bytes > most_bytes) {
             return WEIR_OK;
@@ -315,8 +329,7 @@ static bool find_start(struct reader *reader, const struct position *current, bo
                !place_find(&reader->lines, current, true, &likeness, start)) {
         return false;
     }
-    bool same = likeness == LIKE_SAME || likeness == LIKE_GROWN;
-    *start = same || (likeness != LIKE_ANOTHER && !anew)
+    *start = likeness == LIKE_SAME || (likeness != LIKE_ANOTHER && !anew)
                  ? place_rewound(current)
                  : place_first(&reader->lines, current ? current->at : 0);
     return true;

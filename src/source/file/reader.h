@@ -17,7 +17,7 @@ struct reader {
     struct successors successors;
 
     bool placed;            /* the next line of `lines` is the one after `cursor` */
-    struct position cursor; /* ahead of `given` by blank lines, or at a new generation's start */
+    struct position cursor; /* `given`, but for blank lines, a resumption or a new generation */
     struct position given;  /* where the last fetch ended */
     bool vetted;            /* the head of this generation is known not to be another format */
     weir_time doubted_at;   /* when a head that could not be judged yet was first seen */

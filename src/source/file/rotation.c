@@ -72,7 +72,7 @@ static int open_if_alike(DIR *folder, const char *name, const struct position *p
     struct position found;
     int code = place_find(&lines, place, false, &likeness, &found) ? 0 : errno;
     lines_free(&lines);
-    if (code == 0 && (likeness == LIKE_SAME || likeness == LIKE_GROWN)) {
+    if (code == 0 && likeness == LIKE_SAME) {
         return lines.fd;
     }
     close(lines.fd);
