@@ -1,0 +1,81 @@
+"""A file: how well a rate is kept, a projection against a bare C loop, and a gigabyte."""
+
+import contextlib
+import json
+import sqlite3
+import subprocess
+
+from rig import Bench, Usage
+
+SETUP = "CREATE TABLE totals (account TEXT PRIMARY KEY, orders INT, cents INT)"
+UPSERT = ("INSERT INTO totals VALUES (json_extract(:body, '$.account'), 1, "
+          "json_extract(:body, '$.cents')) "
+          "ON CONFLICT (account) DO UPDATE SET orders = orders + 1, cents = cents + excluded.cents")
+
+
+def orders(count: int, note: str = "") -> str:
+    return "".join(json.dumps({"id": n, "account": f"account-{n * 7919 % 1000}",
+                               "cents": n % 9973, "note": note}) + "\n" for n in range(count))
+
+
+def keep_a_rate(bench: Bench) -> None:
+    """The handler notes each start. The bound is the burst of 5, plus 200 for each second."""
+    count = bench.size(2000)
+    bench.sandbox.write("paced.jsonl", orders(count))
+    output = bench.measure("stopwatch", "paced.jsonl", "200/s").process.stdout
+    starts = sorted(int(line) / 1e9 for line in output.split())
+    assert len(starts) == count
+    bench.ratio("--rate 200/s: the rate reached", (count - 5) / (starts[-1] - starts[0]), 200,
+                "a second", at_least=0.98)
+    busiest = max(sum(first <= start <= first + 1 for start in starts) for first in starts)
+    bench.ratio("--rate 200/s: the busiest second, over the bound", busiest, 205, "starts",
+                at_most=1)
+
+
+def totals(bench: Bench, database: str) -> list[tuple[str, int, int]]:
+    with contextlib.closing(sqlite3.connect(bench.sandbox.path / database)) as connection:
+        return sorted(connection.execute("SELECT * FROM totals"))
+
+
+def project(bench: Bench) -> None:
+    count = bench.size(1000000)
+    bench.sandbox.write("orders.jsonl", orders(count))
+    bare, weir = [], []
+    for turn in range(3):
+        bare.append(bench.measure("bare_file_loop", "orders.jsonl", f"bare{turn}.db", SETUP,
+                                  UPSERT))
+        weir.append(bench.measure("weir", "run", "--source", "orders.jsonl", "--setup", SETUP,
+                                  "--store", f"sqlite:weir{turn}.db", "--sink", f"sql:{UPSERT}"))
+        assert totals(bench, f"weir{turn}.db") == totals(bench, f"bare{turn}.db")
+    bench.ratio("file to SQLite, against a bare C loop", count / min(use.wall for use in weir),
+                count / min(use.wall for use in bare), "lines a second", at_least=0.7)
+    bench.ratio("  CPU a line", min(use.cpu for use in weir) / count * 1e6,
+                min(use.cpu for use in bare) / count * 1e6, "us")
+
+
+def read_megabytes(bench: Bench, megabytes: int) -> Usage:
+    block = orders(1000, "x" * 180).encode()
+    path = bench.sandbox.path / f"{megabytes}.jsonl"
+    with path.open("wb") as file:
+        for _ in range(megabytes * 10**6 // len(block)):
+            file.write(block)
+    usage = min((bench.measure("weir", "run", "--source", path, "--name", f"{megabytes}-{turn}",
+                               stdout=subprocess.DEVNULL) for turn in range(2)),
+                key=lambda use: use.wall)
+    path.unlink()
+    return usage
+
+
+def scale(bench: Bench) -> None:
+    size = bench.size(1000)
+    small, large = read_megabytes(bench, size // 10), read_megabytes(bench, size)
+    bench.figure(f"{size} MB: peak memory", large.rss, "MiB", at_most=30,
+                 detail=f"{small.rss:.1f} for {size // 10} MB")
+    bench.ratio(f"{size} MB: time, over ten times that of {size // 10} MB", large.wall,
+                10 * small.wall, "s", at_most=1.1)
+
+
+def run(bench: Bench) -> None:
+    keep_a_rate(bench)
+    project(bench)
+    scale(bench)

@@ -1,0 +1,37 @@
+/* Any file can be sniffed and cut into lines, and every place in it can be found again. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "source/file/place.h"
+#include "source/file/sniff.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct sniff sniff;
+    if (!sniff_head((weir_bytes){(const char *)data, size}, true, FORMAT_JSONL, &sniff) ||
+        !sniff.sure) {
+        abort();
+    }
+    struct lines lines = {.fd = memfd_create("lines", MFD_CLOEXEC), .longest = 8};
+    if (write(lines.fd, data, size) != (ssize_t)size) {
+        abort();
+    }
+    struct position place = place_first(&lines, 7);
+    uint64_t count;
+    if (!place_walk(&lines, size % 5 + 1, false, &place, &count)) {
+        abort();
+    }
+    enum likeness likeness;
+    struct position found;
+    lines.longest = MIB;
+    if (place.detail[PLACE_LINE] > 0 && (!place_find(&lines, &place, true, &likeness, &found) ||
+                                         likeness != LIKE_SAME || found.at != place.at - 1)) {
+        abort();
+    }
+    lines_free(&lines);
+    close(lines.fd);
+    return 0;
+}
