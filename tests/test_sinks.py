@@ -114,9 +114,11 @@ def test_attributes_of_any_name_content_and_size_reach_a_command(sandbox, pubsub
     assert (sandbox.path / "body").read_bytes() == b"\0\xff" and len(subscription) == 0
 
 
-def test_a_command_inherits_no_descriptor_and_no_signal_setting(sandbox):
-    sandbox.write(INPUT, "1\n")
-    weir = run(sandbox, "--sink", "exec:grep ^Sig[BI] /proc/self/status; ls /proc/$$/fd")
+def test_a_command_inherits_no_descriptor_and_no_signal_setting(sandbox, pubsub):
+    subscription = pubsub.subscription()
+    subscription.send("1")
+    weir = sandbox.run("weir", "run", "--source", subscription.source, "--until-idle", "200ms",
+                       "--sink", "exec:grep ^Sig[BI] /proc/self/status; ls /proc/$$/fd")
     _, blocked, _, ignored, *descriptors = weir.stdout.split()
     reserved_by_libc = 0b11 << 31
     assert int(blocked, 16) == int(ignored, 16) & ~reserved_by_libc == 0

@@ -31,7 +31,8 @@ static int prepare(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attri
     for (int i = 0; i < 3 && code == 0; i++) {
         code = fds[i] < 0 ? 0 : posix_spawn_file_actions_adddup2(actions, fds[i], i);
     }
-    return code;
+    /* Not all that libcurl opens is close-on-exec, nor all that the host program does. */
+    return code == 0 ? posix_spawn_file_actions_addclosefrom_np(actions, 3) : code;
 }
 
 /* Runs sh -c with a script and its $0. A descriptor of -1 is inherited. Returns 0 or an errno. */
