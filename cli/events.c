@@ -10,8 +10,10 @@
 #include "arguments.h"
 #include "text.h"
 
+#define DEFERRED (-1)
+
 static int ends[2]; /* open until the process ends, as the handlers are in place until then */
-static atomic_bool stop_is_deferred;
+static atomic_int status_on_stop = EXIT_DONE;
 
 void events_post(enum event event)
 {
@@ -24,8 +26,9 @@ void events_post(enum event event)
 
 static void on_signal(int number)
 {
-    if (number != SIGHUP && !stop_is_deferred) {
-        _exit(EXIT_DONE);
+    int status = status_on_stop;
+    if (number != SIGHUP && status != DEFERRED) {
+        _exit(status);
     }
     events_post(number == SIGHUP ? EVENT_RELOAD : EVENT_STOP);
 }
@@ -50,7 +53,12 @@ weir_status events_open(int *descriptor, weir_error *error)
 
 void events_defer_stop(void)
 {
-    stop_is_deferred = true;
+    status_on_stop = DEFERRED;
+}
+
+void events_exit_on_stop(int status)
+{
+    status_on_stop = status;
 }
 
 enum event events_next(void)

@@ -11,6 +11,8 @@ enum event { EVENT_NONE, EVENT_STOP, EVENT_RELOAD, EVENT_ENDED };
  * events_defer_stop, no message has been taken, and a stop ends the process there and then. */
 weir_status events_open(int *descriptor, weir_error *error);
 void events_defer_stop(void);
+/* Once every message is settled: a stop again ends the process, which may be waiting to close. */
+void events_exit_on_stop(int status);
 
 /* Any thread. */
 void events_post(enum event event);

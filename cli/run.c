@@ -90,6 +90,7 @@ static enum exit_status open_all(struct run *run)
             return log_failure(roster->members[i].label, &error);
         }
     }
+    events_defer_stop();
     if (run->server && server_start(run->server, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
@@ -127,7 +128,6 @@ static void *run_member(void *argument)
 
 static void start_all(struct run *run)
 {
-    events_defer_stop();
     for (size_t i = 0; i < run->roster->count && !run->failed; i++) {
         struct member *member = &run->roster->members[i];
         weir_error error;
@@ -260,6 +260,7 @@ static enum exit_status consume(struct roster *roster, const struct arguments *a
     if (result == EXIT_DONE) {
         result = conclude(&run);
     }
+    events_exit_on_stop((int)result);
     server_close(run.server);
     notify_close();
     free(run.meters);

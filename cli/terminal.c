@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ERASE_BELOW "\033[J"
@@ -63,6 +64,14 @@ void terminal_write_line(const char *text)
     pthread_mutex_unlock(&lock);
 }
 
+static bool output_is_on_screen(void)
+{
+    struct stat output;
+    struct stat terminal;
+    return isatty(STDOUT_FILENO) && fstat(STDOUT_FILENO, &output) == 0 &&
+           fstat(screen, &terminal) == 0 && output.st_rdev == terminal.st_rdev;
+}
+
 int terminal_take(void)
 {
     const char *kind = getenv("TERM");
@@ -78,7 +87,7 @@ int terminal_take(void)
     }
     screen = copy;
     dup2(ends[1], STDERR_FILENO);
-    if (isatty(STDOUT_FILENO) && (saved_output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0) {
+    if (output_is_on_screen() && (saved_output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0) {
         dup2(ends[1], STDOUT_FILENO);
     }
     close(ends[1]);

@@ -3,9 +3,10 @@
 import json
 import re
 import signal
-import subprocess
+import socket
 
 import pytest
+from servers.sqs import RECEIVE, refuse
 from watch import Watched, write_messages
 
 FILE = ("--source", "in.jsonl")
@@ -151,6 +152,15 @@ def test_a_second_signal_ends_the_running_delivery_and_loses_nothing(sandbox):
     assert "weir: 2 acked" in sandbox.run(*run).stderr
 
 
+def test_a_signal_does_not_wait_for_a_connection_that_hangs(sandbox):
+    write_messages(sandbox, 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store = f"postgres://127.0.0.1:{silent.getsockname()[1]}/shop?connect_timeout=600"
+        process = sandbox.start("weir", "run", *FILE, "--store", store)
+        with silent.accept()[0]:
+            assert process.stop(status=0).stdout == ""
+
+
 def test_output_that_cannot_be_written_is_a_failure(sandbox):
     with open("/dev/full", "wb") as full:
         process = sandbox.run("weir", "--help", stdout=full, status=1)
@@ -160,7 +170,7 @@ def test_output_that_cannot_be_written_is_a_failure(sandbox):
 def test_with_standard_error_closed_the_log_does_not_land_in_the_store(sandbox):
     write_messages(sandbox, 3)
     sandbox.run("sh", "-c", 'exec "$@" 2>&- >&-', "sh", "weir", "run", *FILE, "--sink", REJECTS_ONE,
-                status=3, stderr=subprocess.DEVNULL)
+                status=3)
     assert not [path for path in sandbox.path.iterdir() if b"weir: " in path.read_bytes()]
 
 
@@ -175,6 +185,29 @@ def test_a_json_log_is_an_object_a_line_and_ends_with_the_totals(sandbox):
 
     refused = sandbox.run("weir", "run", "missing\n.yaml", "--log-format", "json", status=2)
     assert json.loads(refused.stderr)["level"] == "error"
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_an_error_that_repeats_is_logged_once_and_then_counted(sandbox, sqs, log_format):
+    queue = sqs.queue("orders")
+    sqs.script(RECEIVE, refuse("InternalError", 500), times=3)
+    queue.send("one")
+    process = sandbox.start("weir", "run", "--source", queue.source, "--sink", "exec:true",
+                            "--poll-time", "0", "--log-format", log_format)
+    process.wait_until(lambda: queue.deleted)
+    first, count = [line for line in process.stop().stderr.splitlines() if "InternalError" in line]
+    if log_format == "json":
+        assert json.loads(count)["message"] == json.loads(first)["message"]
+        assert json.loads(count)["repeated"] == 2
+    else:
+        assert count == first + " (2 more times)"
+
+
+def test_errors_that_differ_are_all_logged(sandbox):
+    sandbox.write("in.jsonl", "{}\n" + "not JSON\n" * 100)
+    stderr = sandbox.run("weir", "run", *FILE, status=3).stderr
+    assert sorted(map(int, re.findall(r"line (\d+)", stderr))) == list(range(2, 102))
 
 
 def test_the_summary_is_written_whatever_the_log_level(sandbox):

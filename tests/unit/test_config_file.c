@@ -1,4 +1,5 @@
 /* Options from YAML. */
+/* link: -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc */
 #include <setjmp.h>
 #include <stdarg.h>
 
@@ -11,6 +12,31 @@
 static weir_config *configs[MOST_KEYS];
 static size_t count;
 static weir_error error;
+
+/* Counts down to the allocation that fails. */
+static long allocations_left = -1;
+
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t items, size_t size);
+void *__real_realloc(void *old, size_t size);
+void *__wrap_malloc(size_t size);
+void *__wrap_calloc(size_t items, size_t size);
+void *__wrap_realloc(void *old, size_t size);
+
+void *__wrap_malloc(size_t size)
+{
+    return allocations_left-- == 0 ? NULL : __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t items, size_t size)
+{
+    return allocations_left-- == 0 ? NULL : __real_calloc(items, size);
+}
+
+void *__wrap_realloc(void *old, size_t size)
+{
+    return allocations_left-- == 0 ? NULL : __real_realloc(old, size);
+}
 
 static int forget_configs(void **state)
 {
@@ -207,6 +233,25 @@ static void a_file_past_a_limit_is_refused(void **state)
     assert_too_much("setup: ${LARGE}\nconsumers:\n", "  c#:\n", 40, "over 16MiB");
 }
 
+static void each_allocation_that_fails_gives_an_error(void **state)
+{
+    (void)state;
+    const char *text = "limits: {api: 5/s}\n"
+                       "consumers:\n"
+                       "  a: {limit-name: api, filter: '/a=b,c', order: KEY, key: /k}\n"
+                       "  b: {header: {A: 1}, kafka: {client.id: x}, ack-status: [200, 409]}\n";
+    long failing = 0;
+    for (bool failed = true; failed; failing++) {
+        allocations_left = failing;
+        weir_status status = try_to_load(bytes_of(text));
+        failed = allocations_left < 0;
+        allocations_left = -1;
+        assert_int_equal(status, failed ? WEIR_NO_MEMORY : WEIR_OK);
+        assert_int_equal(count, failed ? 0 : 2);
+    }
+    assert_true(failing > 20);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, forget_configs)
 
 int main(void)
@@ -219,6 +264,7 @@ int main(void)
         TEST(consumers_start_from_the_top_level_and_from_what_they_merge),
         TEST(a_named_limit_becomes_the_options_of_those_who_name_it),
         TEST(a_file_past_a_limit_is_refused),
+        TEST(each_allocation_that_fails_gives_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
