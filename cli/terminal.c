@@ -44,10 +44,12 @@ static void put_text(const char *text)
     put(text, strlen(text));
 }
 
+/* From the second column, since tmux takes erasing from the top left as a page to scroll back to.
+ */
 static void erase(void)
 {
     if (shown) {
-        put_text("\r" ERASE_BELOW);
+        put_text("\r" ERASE_RIGHT " " ERASE_BELOW "\r" ERASE_RIGHT);
         shown = false;
     }
 }

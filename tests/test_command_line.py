@@ -191,11 +191,11 @@ def test_a_json_log_is_an_object_a_line_and_ends_with_the_totals(sandbox):
 @pytest.mark.parametrize("log_format", ["text", "json"])
 def test_an_error_that_repeats_is_logged_once_and_then_counted(sandbox, sqs, log_format):
     queue = sqs.queue("orders")
-    sqs.script(RECEIVE, refuse("InternalError", 500), times=3)
-    queue.send("one")
     process = sandbox.start("weir", "run", "--source", queue.source, "--sink", "exec:true",
                             "--poll-time", "0", "--log-format", log_format)
-    process.wait_until(lambda: queue.deleted)
+    for outages in (1, 2, 3):
+        sqs.script(RECEIVE, refuse("InternalError", 500))
+        process.wait_until(lambda: process.stderr.count("the source is back") == outages)
     first, count = [line for line in process.stop().stderr.splitlines() if "InternalError" in line]
     if log_format == "json":
         assert json.loads(count)["message"] == json.loads(first)["message"]
