@@ -1,6 +1,7 @@
 #include "reload.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "log.h"
 
@@ -74,15 +75,17 @@ static weir_status rehearse(const struct member *member, const struct member *wa
 }
 
 /* Adds what it changed to `changes`. The member's own record of its values stays as it was. */
-static weir_status change_member(struct member *member, const struct member *wanted,
+static weir_status change_member(struct member *member, const struct member *wanted, bool lifting,
                                  struct change *changes, size_t *count, weir_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(live_options); i++) {
         const char *option = live_options[i];
-        if (!differs(member, wanted, option) || !is_live(member, wanted, option)) {
+        const char *value = member_value(wanted, option, 0);
+        bool lifts = !value || strcasecmp(value, "unlimited") == 0;
+        if (lifts != lifting || !differs(member, wanted, option) ||
+            !is_live(member, wanted, option)) {
             continue;
         }
-        const char *value = member_value(wanted, option, 0);
         struct revision *revision = revision_new(option, value);
         if (!revision) {
             return fail(error, WEIR_NO_MEMORY, "out of memory");
@@ -164,11 +167,14 @@ static weir_status change_all(struct roster *roster, const struct roster *wanted
         const struct member *new = counterpart(&roster->members[i], wanted);
         status = new ? rehearse(&roster->members[i], new, error) : WEIR_OK;
     }
-    for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
-        struct member *member = &roster->members[i];
-        const struct member *new = counterpart(member, wanted);
-        if (new && !member->ended) {
-            status = change_member(member, new, changes, &count, error);
+    /* Limits are lifted last: one that gives way to another must leave no moment with neither. */
+    for (int lifting = 0; lifting <= 1; lifting++) {
+        for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
+            struct member *member = &roster->members[i];
+            const struct member *new = counterpart(member, wanted);
+            if (new && !member->ended) {
+                status = change_member(member, new, lifting, changes, &count, error);
+            }
         }
     }
     if (status == WEIR_OK) {

@@ -107,7 +107,8 @@ def test_a_reload_changes_the_limits_and_drops_nothing(sandbox, receiver):
     configure(sandbox, options | {"key-rate": "1/h burst 10", "concurrency": 7,
                                   "max-in-flight": 20})
     said = reload(weir.process)
-    assert "rate is now its default" in said and "with 4 changes" in said
+    assert "with 4 changes" in said
+    assert said.index("key-rate is now 1/h burst 10") < said.index(" rate is now its default")
     weir.wait_until(lambda status: (status["acked"], status["concurrency"]) == (15, 7))
     assert "with 0 changes" in reload(weir.process)
 
