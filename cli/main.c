@@ -5,12 +5,15 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "commands.h"
 #include "log.h"
 #include "roster.h"
 
+#define ENOUGH_DESCRIPTORS 65536
 #define CHOOSES_LETTERS (1U << FLAG_ID | 1U << FLAG_OF_KEY)
 
 const struct command commands[] = {
@@ -43,6 +46,17 @@ const weir_option command_flags[FLAG_COUNT] = {
     [FLAG_ALL] = {"all", .help = "Every dead letter."},
 };
 
+/* Each delivery may take a descriptor or two. Commands inherit the limit, and some go through every
+ * number below it, so it is not raised further than `concurrency` can need. */
+static void allow_more_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < ENOUGH_DESCRIPTORS) {
+        limit.rlim_cur = MIN(limit.rlim_max, ENOUGH_DESCRIPTORS);
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
 static void prepare_process(void)
 {
     /* Were one of these closed, the store could be opened as it, and a log line written into it.
@@ -57,6 +71,7 @@ static void prepare_process(void)
     signal(SIGXFSZ, SIG_IGN);
     /* Were it inherited as ignored, no command's exit status could be read. */
     signal(SIGCHLD, SIG_DFL);
+    allow_more_descriptors();
     setlocale(LC_CTYPE, "C.UTF-8");
 }
 

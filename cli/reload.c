@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "log.h"
 
@@ -189,8 +190,11 @@ static weir_status change_all(struct roster *roster, const struct roster *wanted
 
 void reload(struct roster *roster, const struct arguments *arguments)
 {
-    if (!arguments->file) {
-        log_say(WEIR_LOG_WARNING, NULL, "not reloaded: this run has no file of options");
+    /* A pipe that has been read would now seem to lift every limit. */
+    struct stat facts;
+    if (!arguments->file || (stat(arguments->file, &facts) == 0 && !S_ISREG(facts.st_mode))) {
+        log_say(WEIR_LOG_WARNING, NULL,
+                "not reloaded: this run has no file of options to read again");
         return;
     }
     struct roster wanted;

@@ -161,6 +161,13 @@ def test_a_signal_does_not_wait_for_a_connection_that_hangs(sandbox):
             assert process.stop(status=0).stdout == ""
 
 
+def test_a_low_soft_limit_on_descriptors_is_raised(sandbox):
+    write_messages(sandbox, 1)
+    sandbox.run("sh", "-c", 'ulimit -n 512; ulimit -Sn 64; exec "$@"', "sh", "weir", "run", *FILE,
+                "--sink", "exec:ulimit -Sn > limit")
+    assert sandbox.lines("limit") == ["512"]
+
+
 def test_output_that_cannot_be_written_is_a_failure(sandbox):
     with open("/dev/full", "wb") as full:
         process = sandbox.run("weir", "--help", stdout=full, status=1)

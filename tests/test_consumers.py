@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 
@@ -179,6 +180,17 @@ def test_without_a_file_a_hangup_changes_nothing(sandbox):
     weir = Watched(sandbox, "--source", "in.jsonl", "--follow")
     assert "this run has no file of options" in reload(weir.process)
     weir.process.stop()
+
+
+def test_options_that_came_down_a_pipe_are_not_read_again(sandbox):
+    write_messages(sandbox, 0)
+    reading, writing = os.pipe()
+    with open(writing, "w") as pipe:
+        pipe.write("rate: 5/s\n")
+    with open(reading) as pipe:
+        weir = Watched(sandbox, "/dev/stdin", "--source", "in.jsonl", "--follow", stdin=pipe)
+    assert "not reloaded" in reload(weir.process)
+    weir.wait_until(lambda status: status["rate_limit"] == 5)
 
 
 @pytest.mark.parametrize("abstract", [False, True])

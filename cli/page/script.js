@@ -1,4 +1,3 @@
-/* global document */
 "use strict";
 
 // Keys and errors come from messages, so all text enters the page as text nodes, never as markup.

@@ -155,7 +155,7 @@ weir_status document_parse(struct document *document, const char *path, weir_byt
     if (!parser_start(&parser, text)) {
         return error_no_memory(error);
     }
-    document->path = path;
+    *document = (struct document){.path = path};
     if (yaml_parser_load(&parser, &document->tree)) {
         document->root = yaml_document_get_root_node(&document->tree);
     } else {
@@ -293,7 +293,11 @@ static weir_status add_pairs(struct document *document, struct merges *merges, s
         struct pair pair = {.key = yaml_document_get_node(&document->tree, at->key),
                             .value = yaml_document_get_node(&document->tree, at->value)};
         pair.name = node_text(pair.key);
-        if (!pair.name || pair.key->data.scalar.length > 200) {
+        if (++document->pairs_read > MOST_NODES) {
+            status = document_error(document, pair.key, error,
+                                    "with its aliases the file has more than %d keys: shorten it",
+                                    MOST_NODES);
+        } else if (!pair.name || pair.key->data.scalar.length > 200) {
             status = document_error(document, pair.key, error,
                                     "a key must be a name of 200 bytes at most");
         } else if (strcmp(pair.name, "<<") == 0) {

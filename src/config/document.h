@@ -12,6 +12,7 @@ struct document {
     const char *path;
     yaml_document_t tree;
     yaml_node_t *root; /* NULL if the file has nothing but comments */
+    size_t pairs_read; /* those of an alias count each time */
 };
 
 /* After a success the document must be freed. */

@@ -226,6 +226,15 @@ static void a_file_past_a_limit_is_refused(void **state)
     assert_too_much("consumers:\n", "- name: c#\n", 257, "at most 256");
     assert_refused("&a {<<: *a}", "into itself");
 
+    struct buffer head = {0};
+    buffer_add_text(&head, "x-many: &many {");
+    for (int i = 0; i < 250; i++) {
+        buffer_format(&head, "x-%d: 1, ", i);
+    }
+    buffer_add_text(&head, "}\nconsumers:\n");
+    assert_too_much(head.data, "  c#: *many\n", 250, "more than 50000 keys");
+    buffer_free(&head);
+
     static char large[MIB / 2];
     memset(large, 'x', sizeof large - 1);
     setenv("LARGE", large, 1);
