@@ -111,7 +111,9 @@ const struct option options[] = {
     {{"cost", RATES, "N|bytes|SELECTOR", "1",
       "How many credits a message takes: a number, the size of its body, or what it states."},
      TYPE_COST, FIELD(cost), .least = 1, .most = 1000000000},
-    {{"tasks", RATES, "N", "1", "Divides `rate` among that many processes, without coordination."},
+    {{"tasks", RATES, "N", "1",
+      "Divides `rate` among that many processes, without coordination. With a limit store it "
+      "counts only for `limit-outage share`."},
      TYPE_COUNT, FIELD(tasks), .least = 1, .most = 1000000},
     {{"limit-store", RATES, "ADDRESS", NULL,
       "Where a fleet shares its rates: `redis://...`, `postgres://...` or `sqlite:PATH`."},
@@ -121,8 +123,8 @@ const struct option options[] = {
       "in one file with or without it."},
      TYPE_TEXT, FIELD(limit_name), .by_source = true},
     {{"limit-outage", RATES, "pause|share|full", "pause",
-      "While the limit store is down: start nothing, go on at this process's share, or go on at "
-      "the full rate, which a fleet then exceeds."},
+      "While the limit store is down: start nothing, go on at the rate divided by `tasks`, or "
+      "go on at the full rate, which a fleet then exceeds."},
      TYPE_CHOICE, FIELD(limit_outage)},
 
     {{"key", KEYS, "SELECTOR", "the message group, ordering key or Kafka key",
