@@ -4,28 +4,37 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from rig import Bench
-from servers.pstest import Pstest, Subscription
+from harness import wait_until
+from rig import Bench, Usage
+from servers.pstest import Pstest
 
 BODY = '{"padding":"' + "x" * 1010 + '"}'
+ROUND = 10_000  # pstest walks its whole backlog at each call, so it is fed in rounds
 
 
-def backlog(server: Pstest, count: int) -> Subscription:
-    subscription: Subscription = server.subscription(deadline=600)
-    subscription.send(*[BODY] * count)
-    return subscription
+def drain(bench: Bench, rounds: int, peer: bool) -> Usage:
+    server = Pstest(bench.sandbox)
+    subscription = server.subscription(deadline=600)
+    subscription.send(*[BODY] * ROUND)
+    if peer:
+        script = bench.sandbox.node(Path(__file__).with_name("pubsub_peer.mjs"))
+        reader = bench.start(*script, subscription.name, rounds * ROUND, env=server.grpc_env)
+    else:
+        reader = bench.start("pubsub_drain", subscription.source, rounds * ROUND, env=server.env)
+    for _ in range(rounds - 1):
+        wait_until(lambda: len(subscription) == 0, "an empty subscription")
+        subscription.ids.clear()
+        subscription.send(*[BODY] * ROUND)
+    usage = reader.wait()
+    assert len(subscription) == 0
+    server.process.kill()
+    return usage
 
 
 def run(bench: Bench) -> None:
-    server, count = Pstest(bench.sandbox), bench.size(100_000)
-
-    ours = backlog(server, count)
-    weir = bench.measure("pubsub_drain", ours.source, count, env=server.env)
-    theirs = backlog(server, count)
-    script = bench.sandbox.node(Path(__file__).with_name("pubsub_peer.mjs"))
-    peer = bench.measure(*script, theirs.name, count, env=server.grpc_env)
-    assert len(ours) == len(theirs) == 0
-
-    bench.ratio("CPU a 1 KiB message, to Google's Node client", weir.cpu / count * 1e6,
-                float(peer.process.stdout) / count * 1e6, "us", at_most=0.5)
+    rounds = bench.size(10)
+    weir, peer = drain(bench, rounds, peer=False), drain(bench, rounds, peer=True)
+    each = 1e6 / (rounds * ROUND)
+    bench.ratio("CPU a 1 KiB message, to Google's Node client", weir.cpu * each,
+                float(peer.process.stdout) * each, "us", at_most=0.5)
     bench.figure("peak memory", weir.rss, "MiB", at_most=32, detail=f"the peer: {peer.rss:.0f}")

@@ -178,12 +178,12 @@ def test_q14_each_id_of_a_first_extension_has_its_own_result(sandbox, pubsub, re
 
 def test_each_id_of_an_acknowledgement_has_its_own_result(sandbox, pubsub):
     orders = pubsub.subscription(deadline=600, exactly_once=True)
-    a, b, _ = orders.send("a", "b", "c")
+    *_, a, b = orders.send("c", "d", "e", "a", "b")
     pubsub.script(ACK, fail_ids({a: INVALID_ID, b: TRY_AGAIN}))
     weir = start(sandbox, orders, "stdout")
     weir.wait_until(lambda: len(orders) == 1)
     weir.stop()
-    assert sorted(orders.acked) == ["b", "c"]
+    assert orders.acked == ["c", "d", "e", "b"]
     assert sum(a.ack_id in call.request["ackIds"] for call in pubsub.calls(ACK)) == 1
 
 

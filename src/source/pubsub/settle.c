@@ -84,7 +84,10 @@ static bool obey_results(struct settling *settling, json *details)
             if (result.data) {
                 entry->outcome =
                     after_prefix(result.data, "TRANSIENT_") ? OUTCOME_AGAIN : OUTCOME_FENCED;
-                settling->entries[i] = settling->entries[settling->first];
+                for (size_t j = i; j > settling->first;
+                     j--) { /* a key's ids must keep their order */
+                    settling->entries[j] = settling->entries[j - 1];
+                }
                 settling->entries[settling->first++] = entry;
             }
         }
