@@ -76,6 +76,7 @@ static void a_profile_reads_the_same_however_it_was_saved(void **state)
     const char *spellings[] = {
         "[profile ci]\nregion = eu-west-1\n",
         "\xEF\xBB\xBF[profile ci]\r\nregion = eu-west-1\r\n",
+        "[profile\u00A0ci]\nregion\u00A0=\u00A0eu-west-1\n",
         "[profile ci]\rregion = eu-west-1",
         "\n\n# mine\n[ci]\n\n; where\nregion=eu-west-1\n\n",
         "  [ Profile\tci ] # mine\n    output = json\n\tREGION\t:\teu-west-1  \n",

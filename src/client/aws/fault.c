@@ -89,7 +89,7 @@ weir_bytes aws_xml_text(weir_bytes xml, const char *element)
 
 static weir_status status_of(enum aws_fault_kind kind)
 {
-    return kind == AWS_PASSING ? WEIR_IO : kind == AWS_REFUSED ? WEIR_INVALID : WEIR_DENIED;
+    return kind == AWS_PASSING || kind == AWS_REFUSED ? WEIR_IO : WEIR_DENIED;
 }
 
 static void classify(struct aws_fault *fault, int status, weir_bytes code, weir_bytes message)

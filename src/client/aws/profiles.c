@@ -150,11 +150,24 @@ static weir_bytes take_line(weir_bytes *text)
     return line;
 }
 
+/* A profile that was pasted from a web page has no-break spaces. NULL data without memory. */
+static weir_bytes copy_with_plain_spaces(struct arena *arena, weir_bytes text)
+{
+    char *copy = arena_take(arena, text.size);
+    size_t size = 0;
+    for (size_t at = 0; copy && at < text.size; at++) {
+        bool no_break = text.size - at >= 2 && memcmp(text.data + at, "\xC2\xA0", 2) == 0;
+        copy[size++] = no_break ? ' ' : text.data[at];
+        at += no_break;
+    }
+    return (weir_bytes){copy, size};
+}
+
 weir_status aws_profiles_parse(struct aws_profiles *profiles, struct arena *arena, const char *path,
                                weir_bytes text, weir_error *error)
 {
     struct parser parser = {.profiles = profiles, .arena = arena};
-    text = arena_copy(arena, text_without_bom(text));
+    text = copy_with_plain_spaces(arena, text_without_bom(text));
     weir_status status = text.data ? WEIR_OK : WEIR_NO_MEMORY;
     size_t line = 0;
     for (; status == WEIR_OK && text.size > 0; line++) {

@@ -30,7 +30,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .name = arena_format(arena, "sqs:%s", address.name).data,
         .batch = SQS_BATCH,
         .fetch_size = SQS_BATCH,
-        .fetches = 16,
+        .fetches = 8, /* each has a connection, and over TLS that takes 150 KiB */
         .poll_period = WEIR_MILLIS(100),
         .ordered = address.fifo,
         .settle_size = SQS_BATCH,
