@@ -250,7 +250,7 @@ def test_a_private_ca_is_trusted_only_when_it_is_named(sandbox):
     authority = Authority(sandbox)
     with ScriptedSqs(tls=authority.context()) as sqs:
         queue = sqs.queue("orders")
-        assert "certificate" in sandbox.run(*RUN, env=sqs.env, status=1).stderr
+        assert "AWS_CA_BUNDLE" in sandbox.run(*RUN, env=sqs.env, status=1).stderr
         assert not sqs.record
         weir = sandbox.start(*RUN, env=sqs.env | {"AWS_CA_BUNDLE": authority.ca})
         passes(weir, queue, "private")

@@ -119,7 +119,8 @@ void aws_fault_read(struct aws_fault *fault, const struct http_reply *reply,
     fault->code[0] = '\0';
     if (reply->fault != HTTP_ANSWERED) {
         fault->kind = AWS_UNANSWERED;
-        fault->error = reply->error;
+        error_format(&fault->error, reply->error.status, "%s%s", reply->error.message,
+                     reply->fault == HTTP_UNTRUSTED ? "; a private CA goes in AWS_CA_BUNDLE" : "");
         return;
     }
     if (reply->status == 200) {
