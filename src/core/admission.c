@@ -10,6 +10,9 @@
 /* An empty answer sooner than this did not wait, and asking again at once would spin. */
 #define QUICK_ANSWER WEIR_MILLIS(100)
 #define LOADS_PER_SHARE 4
+/* Permits that wait in a poll are of no use to others who share the gate. So such a poll is short,
+ * and once the queue is known to be empty a single permit does the waiting. */
+#define SHARED_POLL WEIR_SECONDS(1)
 static const struct backoff rests = {WEIR_MILLIS(10), WEIR_MILLIS(500)};
 
 bool admission_init(struct engine *engine)
@@ -168,12 +171,13 @@ static void fetched(struct engine *engine, struct errand *errand)
 }
 
 /* A stop waits for open polls, so none should outlast `until-idle` by more than it must. */
-static weir_duration poll_length(const struct engine *engine)
+static weir_duration poll_length(const struct engine *engine, uint32_t permits)
 {
     weir_duration until_idle = engine->settings->until_idle;
     weir_duration idle = engine->now - MIN(engine->idle_since, engine->now);
     weir_duration left = MAX(until_idle - (idle - idle % WEIR_SECONDS(1)), WEIR_SECONDS(1));
-    return MIN(engine->settings->poll_time, MIN(left, until_idle));
+    weir_duration length = MIN(engine->settings->poll_time, MIN(left, until_idle));
+    return engine->admission.sharing && permits > 1 ? MIN(length, SHARED_POLL) : length;
 }
 
 /* One stuck message keeps its whole load alive, so a log's load is a small part of a share. */
@@ -181,6 +185,9 @@ static size_t bytes_to_fetch(const struct engine *engine)
 {
     size_t most = engine->settings->max_bytes;
     size_t part = engine->queue ? most : most / engine->segments.count / LOADS_PER_SHARE + 1;
+    if (engine->traits->shape == SHAPE_PARTITIONED) {
+        part = MIN(part, LOG_PREFETCH_BYTES / engine->segments.count);
+    }
     return MIN(most - engine->stats.held_bytes, part);
 }
 
@@ -199,7 +206,7 @@ static void start_fetch(struct engine *engine, struct segment *segment, uint32_t
     load->stirs = admission->stirs;
     load->fetch.most = permits;
     load->fetch.most_bytes = bytes_to_fetch(engine);
-    load->fetch.wait = poll_length(engine);
+    load->fetch.wait = poll_length(engine, permits);
     load->fetch.segment = segment->range.id;
     load->fetch.after = load->fetch.reach = segment->cursor;
 
@@ -274,6 +281,19 @@ static uint32_t ask_gates(struct engine *engine, uint32_t amount)
     return granted;
 }
 
+static uint32_t room_when_sharing(struct engine *engine, const struct segment *segment,
+                                  uint32_t room)
+{
+    const struct engine_parts *parts = &engine->parts;
+    engine->admission.sharing =
+        engine->queue && parts->shares_gates && parts->shares_gates(parts->user);
+    if (!engine->admission.sharing || !segment->caught_up ||
+        engine->settings->mode == WEIR_MODE_ALWAYS_POLL_MAX_MESSAGES) {
+        return room;
+    }
+    return engine->admission.open.first ? 0 : 1;
+}
+
 static void note_stirring(struct engine *engine)
 {
     if (engine->parts.source->stirred) {
@@ -293,6 +313,7 @@ void admission_turn(struct engine *engine)
     while (engine->deadline == NEVER && source_is_free(engine)) {
         struct segment *segment = segment_to_read(engine);
         uint32_t room = segment ? prefetch_room(engine) : 0;
+        room = room > 0 ? room_when_sharing(engine, segment, room) : 0;
         uint32_t permits = room > 0 ? ask_gates(engine, room) : 0;
         if (permits == 0) {
             break;

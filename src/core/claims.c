@@ -247,12 +247,25 @@ static bool surrender(struct engine *engine, struct segment *segment)
     return segment->state == SEGMENT_LOST;
 }
 
+static size_t count_active(const struct engine *engine)
+{
+    size_t count = 0;
+    LIST_EACH (segment, &engine->segments, struct segment, link) {
+        count += segment->state == SEGMENT_ACTIVE;
+    }
+    return count;
+}
+
 static void follow_assignment(struct engine *engine)
 {
     struct source *source = engine->parts.source;
     const struct assignment *assignment = &source->assignment;
     struct claims *claims = &engine->claims;
     bool carried_out = true;
+    if (claims->settled_at == 0 && claims->generation == assignment->generation &&
+        !assignment->settling && count_active(engine) == assignment->count) {
+        return;
+    }
     LIST_EACH (segment, &engine->segments, struct segment, link) {
         if (!is_assigned(assignment, segment->range.id)) {
             carried_out &= surrender(engine, segment);

@@ -108,7 +108,7 @@ static bool pay(struct engine *engine, struct held *held)
     return true;
 }
 
-static uint32_t flight_size(const struct engine *engine, const struct lane *lane)
+static uint32_t flight_size(const struct engine *engine)
 {
     const struct dispatch *dispatch = &engine->dispatch;
     if (receiver_in_outage(&dispatch->receiver)) {
@@ -117,17 +117,35 @@ static uint32_t flight_size(const struct engine *engine, const struct lane *lane
     if (engine->parts.sink->traits.grouping != GROUP_RUN) {
         return dispatch->capacity;
     }
-    /* A run's messages start later than they are paid for, so no rate allows one. And with one
-     * slot, a run of one key's messages would overtake older ones for nothing. */
+    /* A run's messages start later than they are paid for, so no rate allows one. */
     bool paced = dispatch->limited || dispatch->key_limited || dispatch->receiver.ramp > 0 ||
                  learner_rate(&dispatch->learner) >= 0;
-    bool overtakes = dispatch_limit(engine) == 1 && lane->entry.key.size > 0;
-    return paced || overtakes ? 1 : dispatch->run_length;
+    return paced ? 1 : dispatch->run_length;
+}
+
+static int64_t next_turn(const struct lane *lane)
+{
+    const struct held *next = lane ? lane_next(lane) : NULL;
+    return next ? next->turn : INT64_MAX;
+}
+
+/* With one slot there is nothing to gain by overtaking, so a flight takes the oldest message each
+ * time. It ends when that is in a lane that it has left, the oldest of which is at *passed. */
+static struct lane *lane_of_oldest(struct engine *engine, struct lane *lane, int64_t *passed)
+{
+    struct lane *other = next_lane(&engine->lanes);
+    if (next_turn(other) < next_turn(lane)) {
+        *passed = MIN(*passed, lane->serial ? next_turn(lane) : INT64_MAX);
+        lane = other;
+    }
+    return next_turn(lane) < *passed ? lane : NULL;
 }
 
 static void fill(struct engine *engine, struct flight *flight, struct lane *lane)
 {
-    uint32_t most = flight_size(engine, lane);
+    uint32_t most = flight_size(engine);
+    bool by_age = dispatch_limit(engine) == 1 && lanes_go_by_age(engine) && !engine->in_order;
+    int64_t passed = INT64_MAX;
     size_t most_bytes = engine->parts.sink->traits.most_bytes;
     size_t bytes = 0;
     while (lane && flight->end < most) {
@@ -151,7 +169,11 @@ static void fill(struct engine *engine, struct flight *flight, struct lane *lane
         if (!taken && engine->in_order && flight->end > 0) {
             return;
         }
-        lane = taken && lane->serial ? lane : next_lane(&engine->lanes);
+        if (taken && by_age) {
+            lane = lane_of_oldest(engine, lane, &passed);
+        } else {
+            lane = taken && lane->serial ? lane : next_lane(&engine->lanes);
+        }
     }
 }
 

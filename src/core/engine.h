@@ -31,7 +31,8 @@ struct engine_parts {
     void (*unlock_gates)(void);
 
     void *user;
-    void (*hurry)(void *user); /* a job has finished: turn again soon */
+    bool (*shares_gates)(void *user); /* with another consumer; may be NULL */
+    void (*hurry)(void *user);        /* a job has finished: turn again soon */
     weir_checkpoint *(*make_checkpoint)(const struct checkpoint_maker *maker);
     /* Set for a stream, which fetches on demand. After telling of an error, the engine fetches
      * nothing until engine_resume. */

@@ -50,8 +50,9 @@ void trouble_note(struct engine *engine, struct trouble *trouble, const weir_err
 void trouble_clear(struct engine *engine, struct trouble *trouble)
 {
     if (trouble->count > 0) {
-        log_info(engine->logger, "the %s is back after %s", trouble->party,
-                 duration_text(engine->now - trouble->since).text);
+        log_info(engine->logger, "the %s is back after %s and %u failed %s", trouble->party,
+                 duration_text(engine->now - trouble->since).text, trouble->count,
+                 trouble->count == 1 ? "try" : "tries");
         trouble->count = 0;
         trouble->retry_at = 0;
     }

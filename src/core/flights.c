@@ -6,21 +6,30 @@
 #include "base/units.h"
 #include "core/parts.h"
 
-#define QUICK_RUN WEIR_MILLIS(1)
-#define SLOW_RUN WEIR_MILLIS(5)
+#define STUCK_RUN WEIR_MILLIS(5) /* on one message */
 #define MOST_SPARE_FLIGHTS 64
+
+/* The next run may be twice as long, if that will take half the time that a run may. */
+static void size_runs(struct dispatch *dispatch, uint32_t count, weir_duration took)
+{
+    weir_duration affordable = LONGEST_RUN_TIME / 2 * count / MAX(took, 1);
+    uint32_t most = MIN(MAX(2 * count, dispatch->run_length), dispatch->capacity);
+    dispatch->run_length = (uint32_t)MAX(MIN(affordable, most), 1);
+}
 
 static void learn_from(struct engine *engine, const struct flight *flight)
 {
     struct dispatch *dispatch = &engine->dispatch;
     weir_duration took = engine->now - flight->started;
     uint32_t count = flight->end - flight->first;
-    bool run = engine->parts.sink->traits.grouping == GROUP_RUN;
+    weir_duration each = took;
     bool busy = flight->messages[flight->first]->verdict == WEIR_BUSY;
-    if (run && took < QUICK_RUN && count == dispatch->run_length) {
-        dispatch->run_length = MIN(2 * count, dispatch->capacity);
-    } else if (run && took > 2 * QUICK_RUN) {
-        dispatch->run_length = MAX(dispatch->run_length / 2, 1);
+    if (engine->parts.sink->traits.grouping == GROUP_RUN) {
+        while (count > 1 && flight->messages[flight->first + count - 1]->verdict == 0) {
+            count--;
+        }
+        size_runs(dispatch, count, flight->delivery.took);
+        each = flight->delivery.took / count;
     }
     if (dispatch->concurrency == AUTOMATIC) {
         tuner_sample(&dispatch->tuner, engine->now, flight->started, dispatch_running(engine),
@@ -29,7 +38,7 @@ static void learn_from(struct engine *engine, const struct flight *flight)
     if (!busy) {
         prefetch_note_delivery(engine, count, took);
     }
-    report_latency(&engine->stats.delivery_latency, run ? took / count : took, count);
+    report_latency(&engine->stats.delivery_latency, each, count);
 }
 
 static void leave_segment(struct engine *engine, struct flight *flight, bool committed)
@@ -83,6 +92,7 @@ struct flight *flight_new(struct engine *engine)
     delivery->progress.present = delivery->rehearsal = delivery->blanket = false;
     delivery->checkpoint.make = NULL;
     delivery->culprit = NULL;
+    delivery->took = 0;
     atomic_store_explicit(&delivery->taken, 0, memory_order_relaxed);
     flight->first = flight->end = 0;
     flight->timed_out = flight->cut = false;
@@ -126,7 +136,9 @@ void flight_start(struct engine *engine, struct flight *flight)
         positions_join(engine, flight);
     } else if (flight->end > 1 && engine->parts.sink->traits.grouping == GROUP_RUN) {
         list_append(&dispatch->runs, &flight->in_runs);
-        engine_due(engine, engine->now + SLOW_RUN);
+        flight->seen_taken = 0;
+        flight->seen_at = engine->now;
+        engine_due(engine, engine->now + STUCK_RUN);
     }
     engine->parts.sink->ops->deliver(engine->parts.sink, &flight->delivery);
 }
@@ -143,7 +155,6 @@ static void take_back(struct engine *engine, struct flight *flight)
     for (; flight->first + 1 < flight->end; flight->first++) {
         verdict_ack(engine, flight, flight->messages[flight->first]->held);
     }
-    engine->dispatch.run_length = MAX(engine->dispatch.run_length / 4, 1);
 }
 
 static void cancel(struct engine *engine, struct flight *flight)
@@ -162,14 +173,28 @@ static void cancel(struct engine *engine, struct flight *flight)
     }
 }
 
+static bool is_stuck(struct engine *engine, struct flight *flight)
+{
+    if (!engine_due(engine, flight->seen_at + STUCK_RUN)) {
+        return false;
+    }
+    uint32_t taken = atomic_load_explicit(&flight->delivery.taken, memory_order_relaxed);
+    if (taken > 0 && taken == flight->seen_taken) {
+        engine->dispatch.run_length = MAX(engine->dispatch.run_length / 4, 1);
+        return true;
+    }
+    flight->seen_taken = taken;
+    flight->seen_at = engine->now;
+    return engine_due(engine, engine->now + STUCK_RUN);
+}
+
 void flights_watch(struct engine *engine)
 {
     struct dispatch *dispatch = &engine->dispatch;
     LIST_EACH (flight, &dispatch->runs, struct flight, in_runs) {
-        if (engine->deadline == NEVER && !engine_due(engine, flight->started + SLOW_RUN)) {
-            break;
+        if (engine->deadline != NEVER || is_stuck(engine, flight)) {
+            take_back(engine, flight);
         }
-        take_back(engine, flight);
     }
     LIST_EACH (flight, &dispatch->running, struct flight, link) {
         if (!engine_due(engine, time_after(flight->started, engine->settings->timeout))) {

@@ -80,16 +80,17 @@ static bool is_new_probe(const struct engine *engine, const struct held *held)
     return held->fresh && receiver_in_outage(&engine->dispatch.receiver);
 }
 
-/* Lanes take turns. But a log of one segment goes oldest first unless keys have rates: that keeps
- * the finished prefix close behind, so a restart repeats little. */
+bool lanes_go_by_age(const struct engine *engine)
+{
+    return !engine->queue && engine->segments.count == 1 && !engine->dispatch.key_limited;
+}
+
 static int64_t rank_of(struct engine *engine, const struct held *next)
 {
     if (is_new_probe(engine, next)) {
         return INT64_MIN;
     }
-    bool oldest_first =
-        !engine->queue && engine->segments.count == 1 && !engine->dispatch.key_limited;
-    return oldest_first ? next->turn : engine->lanes.arrivals++;
+    return lanes_go_by_age(engine) ? next->turn : engine->lanes.arrivals++;
 }
 
 void lanes_review(struct engine *engine, struct lane *lane)

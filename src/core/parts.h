@@ -33,6 +33,9 @@ void stop_conclude(struct engine *engine);
 
 /* admission.c and prefetch.c */
 
+/* A log costs nothing to read again, and no other process is waiting for its messages. */
+#define LOG_PREFETCH_BYTES (6 * MIB)
+
 bool admission_init(struct engine *engine);
 void admission_turn(struct engine *engine);
 void admission_return_permit(struct engine *engine, struct held *held);
@@ -72,6 +75,9 @@ void lanes_free(struct engine *engine);
 bool lanes_add(struct engine *engine, struct held *held);
 /* The first message of the lane, if nothing but a running predecessor could stop it. */
 struct held *lane_next(const struct lane *lane);
+/* Lanes take turns. But a log of one segment goes oldest first unless keys have rates: that keeps
+ * the finished prefix close behind, so a restart repeats little. */
+bool lanes_go_by_age(const struct engine *engine);
 /* From waiting to out. */
 void lanes_take(struct engine *engine, struct held *held);
 /* From out to waiting, at the front; or with `last`, behind others where order allows. */

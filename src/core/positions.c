@@ -176,6 +176,7 @@ static void write_position(struct engine *engine, struct segment *segment, struc
     struct progress progress = progress_to(segment, to);
     if (!engine->parts.store) {
         segment->strategy.stored = progress.to;
+        segment->written_at = engine->now;
         segment->state = release ? SEGMENT_RELEASED : segment->state;
         return;
     }
@@ -190,19 +191,21 @@ static void write_position(struct engine *engine, struct segment *segment, struc
 static void write_if_due(struct engine *engine, struct segment *segment)
 {
     struct strategy *strategy = &segment->strategy;
-    struct position consumed = positions_consumed(segment);
-    if (consumed.at <= strategy->stored.at) {
+    if (segment->cursor.at <= strategy->stored.at) {
         segment->handled = false;
         return;
     }
-    weir_duration gap = segment->handled ? WRITE_GAP : claims_beat(engine);
-    if (!engine->parts.store || strategy->ops->has_pending_work(strategy, &consumed) ||
-        engine_due(engine, segment->written_at + gap)) {
-        struct position to = strategy->ops->batch_commit(strategy, &consumed);
-        if (to.at > strategy->stored.at) {
-            write_position(engine, segment, to, false);
-        }
+    bool soon = segment->handled || !engine->parts.store;
+    if (!engine_due(engine, segment->written_at + (soon ? WRITE_GAP : claims_beat(engine))) &&
+        !strategy->ops->has_pending_work(strategy, &segment->cursor)) {
+        return;
     }
+    struct position consumed = positions_consumed(segment);
+    struct position to = strategy->ops->batch_commit(strategy, &consumed);
+    if (to.at > strategy->stored.at) {
+        write_position(engine, segment, to, false);
+    }
+    segment->handled = false;
 }
 
 static void bookmarked(struct engine *engine, struct errand *errand)

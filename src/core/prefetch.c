@@ -8,8 +8,6 @@
 #define LONGEST_ROUND_TRIP 0.5
 #define MEMORY_OF_PACE 0.5 /* seconds */
 #define UNBOUNDED (UINT32_MAX / 2)
-/* A log costs nothing to read again, and no other process is waiting for its messages. */
-#define LOG_PREFETCH_BYTES (6 * MIB)
 /* Messages that wait behind their own key leave room for other keys, up to this many a slot. */
 #define BEHIND_PER_SLOT 10
 #define PROBES_HELD 10
@@ -118,10 +116,11 @@ bool prefetch_wants(struct engine *engine, const struct segment *segment, bool r
     /* Parked messages leave room for others, unless the others must wait for them anyway. */
     bool serial = engine->in_order || engine->settings->order == ORDER_ALL;
     size_t active = serial ? segment->unfinished.count : segment->permits;
-    size_t slots = serial ? 1 : dispatch_limit(engine);
+    size_t among = engine->traits->shape == SHAPE_PARTITIONED ? engine->segments.count : 1;
+    size_t slots = serial ? 1 : (dispatch_limit(engine) + among - 1) / among;
     size_t slack = rider ? 2 : 1;
     return active <= slots || (active < (engine->settings->batch + slots) * slack &&
-                               segment->bytes < LOG_PREFETCH_BYTES * slack);
+                               segment->bytes < LOG_PREFETCH_BYTES * slack / among);
 }
 
 /* Messages that are here or on their way, and have yet to start. */

@@ -175,6 +175,8 @@ struct flight {
     struct segment *segment; /* set if it is all of one segment, in order */
     uint32_t first, end;     /* the messages that have yet to be dealt with */
     weir_time started;
+    weir_time seen_at; /* of a run: when its worker was last seen to move, and how far */
+    uint32_t seen_taken;
     uint64_t episode;
     bool timed_out;
     bool cut; /* cancelled through no fault of its own */
@@ -196,6 +198,7 @@ struct admission {
     weir_time rest_until;   /* after empty answers that came at once; a stream's next poll */
     uint32_t quick_empties;
     uint64_t stirs;
+    bool sharing;   /* a queue whose gates are also another consumer's */
     bool plentiful; /* the last fetch was full */
     struct trouble trouble;
     char blocker[160];

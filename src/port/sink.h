@@ -4,6 +4,9 @@
 
 #include "port/store.h"
 
+/* A sink leaves the rest of a run untried once it has lasted this long. */
+#define LONGEST_RUN_TIME WEIR_MILLIS(2)
+
 enum sink_grouping {
     GROUP_SINGLE, /* a delivery is one message */
     GROUP_BATCH,  /* up to `batch` messages, together */
@@ -45,14 +48,15 @@ struct delivery {
     bool blanket;          /* one verdict for all, so a failure is narrowed before it counts */
     weir_message *culprit; /* the sink may then name the guilty one, which saves halving */
 
-    atomic_uint taken; /* of a run */
+    atomic_uint taken;  /* of a run */
+    weir_duration took; /* a run, from its first message to its last verdict */
 };
 
 /* Gives all the messages one verdict. `reason` may be NULL, which keeps any that they have. */
 void delivery_judge(struct delivery *delivery, weir_verdict verdict, const char *reason);
 
 /* The next message of a run, or NULL. Any one thread; the verdict on the last one must be set, and
- * must be WEIR_ACK. If one of them is slow, the engine takes back those after it, and settles those
+ * must be WEIR_ACK. If one of them hangs, the engine takes back those after it, and settles those
  * before it. */
 weir_message *delivery_take(struct delivery *delivery);
 

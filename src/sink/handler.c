@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "io/clock.h"
 #include "io/workers.h"
 #include "port/sink.h"
 
@@ -20,10 +21,15 @@ struct call {
 static void run(struct task *task)
 {
     const struct call *call = CONTAINER_OF(task, struct call, task);
-    weir_verdict verdict = WEIR_ACK;
-    for (weir_message *message; verdict == WEIR_ACK && (message = delivery_take(call->delivery));) {
-        verdict = call->settings->handler(message, call->settings->handler_user);
+    struct delivery *delivery = call->delivery;
+    weir_time began = clock_now();
+    for (weir_message *message; (message = delivery_take(delivery));) {
+        weir_verdict verdict = call->settings->handler(message, call->settings->handler_user);
         message->verdict = verdict ? verdict : WEIR_RETRY;
+        delivery->took = clock_now() - began;
+        if (verdict != WEIR_ACK || delivery->took > LONGEST_RUN_TIME) {
+            break;
+        }
     }
 }
 

@@ -36,7 +36,7 @@ FAULTS = [
     ("let a message pass its key's dead letter", "src/core/letters.c",
      "set_followers(engine, held, true);", ""),
     ("hand back during a renewal", "src/core/leases.c", "if (!held->lease->renewing) {",
-     "if (!held->in_line.list && (held->lease->renewing || !held->lease->failures++)) {"),
+     "if (!held->lease->lost && (held->lease->lost = true)) {"),
     ("start without paying", "src/core/dispatch.c", "if (engine->dispatch.limited) {",
      "if (engine->dispatch.limited && held->failures == 0) {"),
 ]
@@ -50,7 +50,7 @@ def failing_test(tree: Path) -> str | None:
     for program in programs:
         run = subprocess.run([tree / "build" / program], capture_output=True, text=True)
         if run.returncode != 0:
-            why = re.search(r"seed \d+.*|FAILED  \] \w+", run.stdout + run.stderr)
+            why = re.search(r"seed \d+.*|FAILED  \] \w+", run.stderr + run.stdout)
             return f"{program}: {why[0] if why else 'it crashed'}"
     return None
 

@@ -77,7 +77,8 @@ static void take_next(struct process *process, void *job)
     if (last && last->verdict == WEIR_ACK) {
         take_effect(process, last);
     }
-    weir_message *message = !last || last->verdict == WEIR_ACK ? delivery_take(delivery) : NULL;
+    bool goes_on = !last || (last->verdict == WEIR_ACK && delivery->took <= LONGEST_RUN_TIME);
+    weir_message *message = goes_on ? delivery_take(delivery) : NULL;
     if (!message) {
         end(process, delivery, OUTCOME_DONE);
         return;
@@ -86,6 +87,7 @@ static void take_next(struct process *process, void *job)
     struct reply reply = begin(process, message);
     give_verdict(message, reply);
     delivery->job.state = message;
+    delivery->took += process->sink.traits.grouping == GROUP_RUN ? reply.takes : 0;
     later(process, reply.takes, take_next, delivery);
 }
 

@@ -187,6 +187,22 @@ static void an_idle_queue_has_one_poll_open_unless_throughput_is_fixed(void **st
     world_free(world);
 }
 
+static void an_idle_queue_pins_one_permit_of_a_gate_that_others_share(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){.shares_gates = true});
+    publish(world, 500, NO_KEY);
+    struct process *process = start(world, "concurrency=50");
+    pass(world, WEIR_MILLIS(1500));
+    for (int i = 0; i < 30; i++) {
+        assert_int_equal(process->permits, 1);
+        pass(world, WEIR_SECONDS(1));
+    }
+    publish(world, 500, NO_KEY);
+    pass_until_safe(world, WEIR_MILLIS(50));
+    world_free(world);
+}
+
 static void near_the_limit_auto_asks_for_the_rest_and_always_poll_waits(void **state)
 {
     (void)state;
@@ -371,6 +387,7 @@ int main(void)
         cmocka_unit_test(f7_a_rate_behind_short_leases_causes_no_redelivery),
         cmocka_unit_test(f8_long_polls_save_up_no_credits),
         cmocka_unit_test(an_idle_queue_has_one_poll_open_unless_throughput_is_fixed),
+        cmocka_unit_test(an_idle_queue_pins_one_permit_of_a_gate_that_others_share),
         cmocka_unit_test(near_the_limit_auto_asks_for_the_rest_and_always_poll_waits),
         cmocka_unit_test(a_batch_over_the_brokers_limit_becomes_several_fetches),
         cmocka_unit_test(quick_handlers_keep_every_slot_busy_on_full_batches),

@@ -185,6 +185,22 @@ static void with_one_slot_a_log_keeps_its_order_and_a_stop_repeats_nothing(void 
     world_free(world);
 }
 
+static void with_one_slot_runs_keep_the_logs_order_too(void **state)
+{
+    (void)state;
+    struct world *world =
+        world_new((struct world){.shape = SHAPE_SINGLE, .ends = true, .sink.grouping = GROUP_RUN});
+    for (int i = 0; i < 3000; i++) {
+        publish(world, 1, (int)random_below(&world->random, i < 1500 ? 50 : 3) - 1);
+    }
+    pass_until_ended(start(world, "concurrency=1"), WEIR_SECONDS(1));
+    for (int i = 0; i < 3000; i++) {
+        assert_int_equal(world->starts[i].entry, i);
+    }
+    assert_true(world->deliveries < 1000);
+    world_free(world);
+}
+
 static void manual_progress_stores_only_checkpoints_even_with_no_message(void **state)
 {
     (void)state;
@@ -347,6 +363,7 @@ int main(void)
         cmocka_unit_test(g8_a_failed_batch_is_narrowed_to_the_guilty_message),
         cmocka_unit_test(g9_after_a_death_everything_runs_in_its_keys_order),
         cmocka_unit_test(with_one_slot_a_log_keeps_its_order_and_a_stop_repeats_nothing),
+        cmocka_unit_test(with_one_slot_runs_keep_the_logs_order_too),
         cmocka_unit_test(manual_progress_stores_only_checkpoints_even_with_no_message),
         cmocka_unit_test(segments_are_shared_out_as_processes_join_and_leave),
         cmocka_unit_test(a_slow_segment_stalls_no_neighbour_and_in_step_they_share_each_read),

@@ -171,6 +171,11 @@ static void hurry(void *process)
     poke(process);
 }
 
+static bool shares_gates(void *process)
+{
+    return ((struct process *)process)->world->shares_gates;
+}
+
 static void tell_reader(void *user, const weir_error *error)
 {
     struct process *process = user;
@@ -274,6 +279,7 @@ struct process *start(struct world *world, const char *options)
         .gates = &process->gate,
         .gate_count = 1,
         .user = process,
+        .shares_gates = shares_gates,
         .hurry = hurry,
         .tell_reader = world->stream ? tell_reader : NULL,
     });

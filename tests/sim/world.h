@@ -99,6 +99,7 @@ struct world {
     uint32_t segments;
     bool has_store;
     bool stream;
+    bool shares_gates;
     struct sink_traits sink;
     bool names_culprit;
     weir_duration latency; /* of a call, each way */
