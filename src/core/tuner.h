@@ -1,4 +1,9 @@
-/* `concurrency auto`: follows the receiver's latency. A zeroed tuner is ready. */
+/* `concurrency auto`: follows the receiver's latency. A zeroed tuner is ready.
+ *
+ * Past a receiver's capacity, more deliveries only queue there, and latency grows in proportion. So
+ * the tuner measures the mean latency of a round of deliveries, and scales the limit to hold it a
+ * little over the unloaded latency. That in turn is measured by halving the limit now and then.
+ * The mean is geometric, so that a few very slow deliveries do not drown the rest. */
 #ifndef WEIR_CORE_TUNER_H
 #define WEIR_CORE_TUNER_H
 
@@ -7,8 +12,26 @@
 #define TUNER_MOST 1000
 
 struct tuner {
-    uint32_t limit;
-    weir_duration best;
+    double limit;
+    double unloaded; /* latency, in seconds; 0 until it is known */
+    double spread;   /* the variance of the latencies' logarithms */
+    bool sure;       /* of `unloaded` */
+    uint32_t since_probe;
+    uint32_t wary; /* rounds of slow growth left after an overload */
+    weir_time cut_at;
+
+    /* While the limit is lowered to measure `unloaded`: the round before that. */
+    bool probing;
+    struct tuner_measure {
+        double limit, latency, throughput;
+    } loaded;
+
+    struct tuner_round {
+        uint32_t settling; /* deliveries to pass over, which ran under the limit before */
+        uint32_t count, peak;
+        double sum, squares; /* of logarithms */
+        weir_time began;
+    } round;
 };
 
 /* How many deliveries may run at once: from 1 to TUNER_MOST. */

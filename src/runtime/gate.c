@@ -88,6 +88,18 @@ void gate_unlisten(struct gate_listener *listener)
     pthread_mutex_unlock(&wake_lock);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH */
+bool gate_is_shared(weir_gate *gate)
+{
+    pthread_mutex_lock(&wake_lock);
+    bool shared = gate->listeners.count > 1;
+    pthread_mutex_unlock(&wake_lock);
+    for (size_t i = 0; !shared && i < gate->member_count; i++) {
+        shared = gate_is_shared(gate->members[i].gate);
+    }
+    return shared;
+}
+
 /* Read before looking at the gate, so that a wake between the look and the wait is not lost. */
 static uint64_t wakes_so_far(weir_gate *gate)
 {

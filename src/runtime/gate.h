@@ -25,4 +25,7 @@ struct gate_listener {
 void gate_listen(weir_gate *gate, struct gate_listener *listener);
 void gate_unlisten(struct gate_listener *listener);
 
+/* Whether the gate, or any member of it, has more than one listener. Any thread. */
+bool gate_is_shared(weir_gate *gate);
+
 #endif

@@ -17,7 +17,7 @@ static void apply(weir_limiter *limiter, weir_time now)
 {
     bool alone = !limiter->courier || (limiter->down && limiter->outage != LIMIT_OUTAGE_PAUSE);
     bool divided = !limiter->courier || (limiter->down && limiter->outage == LIMIT_OUTAGE_SHARE);
-    double total = 0;
+    double total = -1;
     for (size_t i = 0; i < limiter->tag_count; i++) {
         struct tag *tag = &limiter->tags[i];
         struct rate rate = limiter->closed ? (struct rate){.period = 1} : tag->rate;
@@ -25,7 +25,7 @@ static void apply(weir_limiter *limiter, weir_time now)
         allowance_change(&tag->allowance, gcra_of(rate, divided ? limiter->tasks : 1));
         tag->allowance.stock = is_shared(limiter, tag) && !alone ? &tag->account.stock : NULL;
         double part = gcra_rate(&tag->allowance.gcra);
-        total = total < 0 || part < 0 ? -1 : total + part;
+        total = part < 0 ? total : MAX(total, 0) + part;
     }
     limiter->rate = total;
     LIST_EACH (watcher, &limiter->watchers, struct watcher, link) {

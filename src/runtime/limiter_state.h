@@ -29,7 +29,7 @@ struct weir_limiter {
     struct tag *tags;
     size_t tag_count;
     const char **names; /* of the tags */
-    _Atomic double rate;
+    _Atomic double rate; /* of the tags that have a limit; negative if none has */
     atomic_size_t references;
     uint32_t tasks;
     char *text;

@@ -1,0 +1,109 @@
+/* The limiter's waiters, on real threads. No test here depends on how long anything takes. */
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "io/thread.h"
+#include "runtime/limiter_state.h"
+
+#include <cmocka.h>
+
+struct waiter {
+    pthread_t thread;
+    weir_limiter *limiter;
+    weir_credit credits[2];
+    size_t count;
+    int times;
+    weir_status status;
+};
+
+static void *acquire(void *argument)
+{
+    struct waiter *waiter = argument;
+    for (int i = 0; i < MAX(waiter->times, 1) && waiter->status == WEIR_OK; i++) {
+        waiter->status = weir_limiter_acquire_tagged(waiter->limiter, waiter->credits,
+                                                     waiter->count, WEIR_FOREVER, NULL);
+    }
+    return NULL;
+}
+
+static size_t queued(weir_limiter *limiter)
+{
+    pthread_mutex_lock(&limiter->lock);
+    size_t count = limiter->tags[0].allowance.turns.count;
+    pthread_mutex_unlock(&limiter->lock);
+    return count;
+}
+
+static void queue_up(struct waiter *waiter, weir_limiter *limiter, uint64_t wanted)
+{
+    size_t before = queued(limiter);
+    *waiter = (struct waiter){.limiter = limiter, .credits = {{NULL, wanted, 0}}, .count = 1};
+    assert_int_equal(thread_start(&waiter->thread, acquire, waiter, NULL), WEIR_OK);
+    while (queued(limiter) == before) {
+        sched_yield();
+    }
+}
+
+static weir_status result_of(struct waiter *waiter)
+{
+    pthread_join(waiter->thread, NULL);
+    return waiter->status;
+}
+
+static void waiters_are_served_in_order_at_a_changed_rate_until_a_close_ends_all(void **state)
+{
+    (void)state;
+    weir_limiter *limiter;
+    assert_int_equal(weir_limiter_new(&limiter, "0/s", NULL), WEIR_OK);
+    struct waiter waiters[4];
+    queue_up(&waiters[0], limiter, 100);
+    queue_up(&waiters[1], limiter, 1);
+    queue_up(&waiters[2], limiter, UINT64_MAX);
+    queue_up(&waiters[3], limiter, 1);
+    assert_int_equal(weir_limiter_set(limiter, "10000/s", NULL), WEIR_OK);
+    assert_int_equal(result_of(&waiters[0]), WEIR_OK);
+    assert_int_equal(result_of(&waiters[1]), WEIR_OK);
+    assert_int_equal(weir_limiter_acquire(limiter, 1, WEIR_MILLIS(20), NULL, NULL), WEIR_TIMEOUT);
+
+    weir_limiter_close(limiter);
+    assert_int_equal(result_of(&waiters[2]), WEIR_CLOSED);
+    assert_int_equal(result_of(&waiters[3]), WEIR_CLOSED);
+    assert_int_equal(waiters[2].credits[0].granted, 0);
+    assert_int_equal(weir_limiter_set(limiter, "unlimited", NULL), WEIR_OK);
+    assert_int_equal(weir_limiter_acquire(limiter, 1, WEIR_FOREVER, NULL, NULL), WEIR_CLOSED);
+    assert_int_equal(weir_limiter_try(limiter, 1, NULL, NULL), WEIR_CLOSED);
+    weir_limiter_unref(limiter);
+}
+
+static void threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_allowed(void **state)
+{
+    (void)state;
+    static const char *const pairs[][2] = {{"a", "b"}, {"b", "c"}, {"c", "a"}, {"b", "a"}};
+    weir_limiter *limiter;
+    weir_time began = clock_now();
+    assert_int_equal(
+        weir_limiter_new(&limiter, "a=20000/s burst 1, b=20000/s burst 5, c=unlimited", NULL),
+        WEIR_OK);
+    struct waiter waiters[COUNT_OF(pairs)];
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        waiters[i] = (struct waiter){.limiter = limiter,
+                                     .credits = {{pairs[i][0], 4, 0}, {pairs[i][1], 4, 0}},
+                                     .count = 2,
+                                     .times = 100};
+        assert_int_equal(thread_start(&waiters[i].thread, acquire, &waiters[i], NULL), WEIR_OK);
+    }
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        assert_int_equal(result_of(&waiters[i]), WEIR_OK);
+    }
+    assert_true(clock_now() - began >= WEIR_SECONDS(3 * 400 - 1) / 20000);
+    weir_limiter_unref(limiter);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(waiters_are_served_in_order_at_a_changed_rate_until_a_close_ends_all),
+        cmocka_unit_test(threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_allowed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
