@@ -31,6 +31,13 @@ void verdict_ack(struct engine *engine, const struct flight *flight, struct held
     ledger_finish(engine, held);
 }
 
+/* The receiver let the message in, though it did not succeed. */
+static void note_answer(struct engine *engine, const struct flight *flight)
+{
+    receiver_answered(&engine->dispatch.receiver, flight->episode);
+    learner_accepted(&engine->dispatch.learner, engine->now, 1);
+}
+
 static void spend_attempt(struct engine *engine, struct held *held)
 {
     const struct settings *settings = engine->settings;
@@ -77,7 +84,7 @@ static void on_retry(struct engine *engine, const struct flight *flight, struct 
         receiver_note_failure(receiver, bytes_hash(held->message->id, 0));
     }
     if (!receiver_in_outage(receiver) && !flight->delivery.rehearsal) {
-        receiver_answered(receiver, flight->episode);
+        note_answer(engine, flight);
         spend_attempt(engine, held);
         return;
     }
@@ -141,7 +148,7 @@ static void on_failure(struct engine *engine, const struct flight *flight, struc
     } else if (verdict == WEIR_BUSY) {
         on_busy(engine, flight, held);
     } else if (verdict == WEIR_REJECT && !flight->delivery.rehearsal) {
-        receiver_answered(&engine->dispatch.receiver, flight->episode);
+        note_answer(engine, flight);
         letters_give_up(engine, held);
     } else {
         on_retry(engine, flight, held);

@@ -98,6 +98,17 @@ static void on_gate_wake(struct gate_listener *listener)
     loop_wake(&runner->loop);
 }
 
+static bool shares_gates(void *user)
+{
+    const struct settings *settings = &((const struct runner *)user)->plan.settings;
+    for (size_t i = 0; i < settings->gate_count; i++) {
+        if (gate_is_shared(settings->gates[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool watch_gates(struct runner *runner, struct engine_parts *parts)
 {
     struct plan *plan = &runner->plan;
@@ -118,6 +129,7 @@ static bool watch_gates(struct runner *runner, struct engine_parts *parts)
     }
     parts->gates = views;
     parts->gate_count = count;
+    parts->shares_gates = shares_gates;
     parts->lock_gates = gates_lock;
     parts->unlock_gates = gates_unlock;
     return true;

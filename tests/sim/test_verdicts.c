@@ -204,6 +204,23 @@ static void rejects_never_count_as_an_outage(void **state)
     world_free(world);
 }
 
+static struct reply busy_once_and_then_rejecting(struct world *world, struct entry *entry)
+{
+    (void)entry;
+    return (struct reply){world->start_count == 1 ? WEIR_BUSY : WEIR_REJECT,
+                          .takes = WEIR_MILLIS(10)};
+}
+
+static void rejects_let_a_learned_rate_recover(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){
+        .shape = SHAPE_SINGLE, .ends = true, .receive = busy_once_and_then_rejecting});
+    publish(world, 5000, NO_KEY);
+    pass_until_ended(start(world, ""), WEIR_SECONDS(30));
+    world_free(world);
+}
+
 static void one_message_coming_again_and_again_is_no_outage(void **state)
 {
     (void)state;
@@ -293,6 +310,7 @@ int main(void)
         cmocka_unit_test(max_outage_ends_the_run_with_nothing_lost),
         cmocka_unit_test(a_stretch_of_bad_messages_is_not_taken_for_an_endless_outage),
         cmocka_unit_test(rejects_never_count_as_an_outage),
+        cmocka_unit_test(rejects_let_a_learned_rate_recover),
         cmocka_unit_test(one_message_coming_again_and_again_is_no_outage),
         cmocka_unit_test(a_timed_out_handler_keeps_its_slot_and_its_keys_turn),
         cmocka_unit_test(with_nowhere_for_a_reject_a_file_goes_on_and_a_table_halts),
