@@ -53,6 +53,7 @@ static void claimed(struct engine *engine, struct errand *errand)
         segment_activate(engine, segment, claim->position);
     } else {
         segment_free(engine, segment);
+        engine->claims.settled_at = NEVER;
         engine->claims.claim_at = MAX(engine->now + CLAIM_RETRY, engine->claims.trouble.retry_at);
         engine->claims.survey_at = MIN(engine->claims.survey_at, engine->claims.claim_at);
     }

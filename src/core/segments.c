@@ -118,6 +118,7 @@ void segments_turn(struct engine *engine)
     LIST_EACH (segment, &engine->segments, struct segment, link) {
         if (segment->state != SEGMENT_CLAIMING && positions_turn(engine, segment)) {
             segment_free(engine, segment);
+            engine->claims.settled_at = NEVER;
             /* Look again soon: it may be ours to claim afresh, or the source may be waiting. */
             engine->claims.survey_at = MIN(engine->claims.survey_at, engine->now + WEIR_MILLIS(50));
             engine->next = engine->now;

@@ -312,6 +312,25 @@ static void a_process_that_cannot_renew_stops_before_another_could_start(void **
     world_free(world);
 }
 
+static void a_run_is_not_idle_while_a_segment_is_yet_to_be_claimed(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 30; seed++) {
+        struct world *world = table_of(4, &(weir_duration){0});
+        world->random = seed;
+        world->faults = 30;
+        struct process *process = start(world, "until-idle=0s");
+        publish_keyed(world, 40, 20);
+        pass(world, WEIR_MILLIS(4));
+        world->faults = 0;
+        pass_until_ended(process, WEIR_SECONDS(30));
+        if (process->result.status == WEIR_OK) {
+            assert_each_took_effect_once(world);
+        }
+        world_free(world);
+    }
+}
+
 static void replays_are_flagged_and_a_blocking_transaction_is_named(void **state)
 {
     (void)state;
@@ -369,6 +388,7 @@ int main(void)
         cmocka_unit_test(a_slow_segment_stalls_no_neighbour_and_in_step_they_share_each_read),
         cmocka_unit_test(segments_split_and_merge_while_running),
         cmocka_unit_test(a_process_that_cannot_renew_stops_before_another_could_start),
+        cmocka_unit_test(a_run_is_not_idle_while_a_segment_is_yet_to_be_claimed),
         cmocka_unit_test(replays_are_flagged_and_a_blocking_transaction_is_named),
         cmocka_unit_test(a_rebalance_hands_partitions_over_with_their_positions),
     };
