@@ -4,6 +4,7 @@ import pytest
 
 import tables
 from harness import wait_until
+from servers.pgbouncer import start_pgbouncer
 from servers.postgres import Postgres
 from tables import create, fill, open_transaction
 
@@ -138,6 +139,15 @@ def test_a_notification_is_not_spent_on_a_segment_that_is_behind(events, port):
     source.locate("end")
     assert source.ids(most=1) == [1]
     assert source.stirred(10)
+
+
+def test_the_fence_holds_behind_a_pooler(sandbox, events, port):
+    source = port(start_pgbouncer(sandbox, events, "transaction"))
+    with open_transaction(events) as late:
+        fill(events, 1)
+        assert source.ids() == [1, 2, 3]
+        late.commit()
+    assert source.ids() == [4, 5]
 
 
 def test_a_table_that_is_locked_for_long_is_tried_again(events, port):

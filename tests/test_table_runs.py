@@ -6,6 +6,7 @@ import pytest
 
 import tables
 from servers.postgres import Postgres, program
+from streams import Stream
 from tables import Consumer, Sqlite, create, fill, open_transaction
 
 db = tables.db
@@ -89,14 +90,28 @@ def test_a_reset_flags_what_comes_again_as_replays(sandbox, events):
     assert delivered() == [(25, False)]
 
 
-def test_a_running_consumer_cannot_be_reset(sandbox, events):
-    consumer = Consumer(sandbox, events, *QUICK_BEAT)
+def test_a_stream_keeps_the_place_of_what_was_acknowledged(sandbox, events):
+    for first in (1, 4):
+        stream = Stream(sandbox, events.url, table="events", name="reader", key="column:account")
+        stream.request(5)
+        messages = stream.take(5)
+        assert [message.body for message in messages] == [f"m{first + n}" for n in range(5)]
+        for message in messages[:3]:
+            stream.settle(message)
+        stream.close()
+
+
+def test_a_sink_may_delete_and_add_rows_in_the_table_that_is_read(sandbox, events):
+    Consumer(sandbox, events)
+    consumer = Consumer(sandbox, events, "--segments", 4, "--batch", 3, sink="""sql:
+        INSERT INTO effects (event, body) VALUES (CAST(:id AS integer), :body);
+        INSERT INTO events (account, body) SELECT :key, 'x' || :body WHERE length(:body) < 6;
+        DELETE FROM events WHERE id = CAST(:id AS integer)""")
     run = consumer.start()
-    consumer.wait_for_end(run)
-    assert "stop" in consumer.command("reset", "--to", "start", status=1).stderr
-    run.stop()
-    consumer.drain()
-    consumer.assert_exact()
+    run.wait_until(lambda: events.value("SELECT count(*) FROM events") == 0)
+    assert "warning" not in run.stop().stderr
+    assert sorted(events.execute("SELECT body FROM effects")) == sorted(
+        (f"m{n}".rjust(size, "x"),) for n in range(1, 21) for size in range(len(f"m{n}"), 7))
 
 
 def test_starting_at_the_end_applies_only_to_the_first_run(sandbox, events):

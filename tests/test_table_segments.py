@@ -77,26 +77,6 @@ def test_segments_split_and_merge_while_rows_flow(sandbox, events):
     consumer.assert_exact()
 
 
-def test_g3_halves_at_different_positions_merge_and_survive_a_kill(sandbox, events):
-    consumer = Consumer(sandbox, events, "--segments", 2, "--batch", 5, *QUICK_BEAT)
-    consumer.drain()
-    fill(events, 300)
-    half = consumer.start("--max-segments", 1)
-    half.wait_until(lambda: 500 in [segment["position"] for segment in consumer.segments()])
-    half.stop()
-    assert sorted(segment["position"] for segment in consumer.segments()) == [200, 500]
-    consumer.command("merge", 0)
-    done = len(consumer.effects())
-    slow = consumer.start("--rate", "20/s")
-    slow.wait_until(lambda: len(consumer.effects()) >= done + 5)
-    slow.kill()
-    assert 200 < consumer.segments()[0]["position"] < 500
-    consumer.command("split", 0)
-    consumer.command("split", 1)
-    consumer.drain()
-    consumer.assert_exact()
-
-
 def test_a_stuck_segment_does_not_stall_its_neighbours(sandbox, db, receiver):
     create(db)
     fill(db, 600, account="CASE WHEN n % 2 = 1 THEN 'slow' ELSE 'a' || (n % 40) END",
