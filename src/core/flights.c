@@ -29,7 +29,7 @@ static void learn_from(struct engine *engine, const struct flight *flight)
             count--;
         }
         size_runs(dispatch, count, flight->delivery.took);
-        each = flight->delivery.took / count;
+        each = flight->delivery.took / MAX(count, 1);
     }
     if (dispatch->concurrency == AUTOMATIC) {
         tuner_sample(&dispatch->tuner, engine->now, flight->started, dispatch_running(engine),
