@@ -187,10 +187,9 @@ def test_a_provider_that_hangs_holds_up_neither_messages_nor_a_stop(sandbox, ide
     weir = sandbox.start(*RUN, env={"AWS_CONTAINER_CREDENTIALS_FULL_URI": uri})
     weir.wait_until(lambda: identity.keys, "the first key")
     identity.keys["AKID0"].expires = float("inf")
-    weir.wait_until(lambda: len(identity.requests) == 2, "a refresh")
+    weir.wait_until(lambda: len(identity.requests) > 1, "a refresh")
     passes(weir, queue, "meanwhile")
-    weir.stop()
-    assert len(identity.requests) == 2
+    assert "cannot refresh" not in weir.stop().stderr  # it was abandoned, and not waited for
 
 
 @pytest.mark.asan

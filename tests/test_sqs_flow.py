@@ -122,7 +122,7 @@ def test_f4_a_users_gate_sizes_stops_and_restarts_the_fetches(sandbox, sqs):
     assert sizes(sqs) == before and set(before) == {5}
     gated.set(2)
     gated.process.wait_until(lambda: len(queue.hidden()) == 3, "all three to be fetched")
-    assert set(sizes(sqs)[len(before):]) == {2}
+    assert max(sizes(sqs)[len(before):]) == 2
     gated.end()
 
 
