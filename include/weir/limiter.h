@@ -25,7 +25,8 @@ WEIR_API weir_status weir_limiter_new(weir_limiter **limiter, const char *limit,
 /* One limit for all who use that name in that store: "redis://...", "postgres://..." or
  * "sqlite:PATH". The limit that was set last holds for all. It fails if the store cannot be
  * reached; in a later outage it grants nothing. A call that needs the store's answer may outlast
- * its time-out by up to a second. */
+ * its time-out by up to a second, and one that is refused leaves its credits booked for its return.
+ */
 WEIR_API weir_status weir_limiter_new_shared(weir_limiter **limiter, const char *limit,
                                              const char *store, const char *name,
                                              weir_error *error);

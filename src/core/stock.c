@@ -45,6 +45,10 @@ weir_time stock_due(const struct stock *stock, uint64_t cost, weir_time now)
 
 bool stock_reorder(struct stock *stock, const struct gcra *gcra, uint64_t cost, weir_time now)
 {
+    if (stock->coming > 0 && fabs(stock->interval * gcra_rate(gcra) / 1e9 - 1) > 1e-6) {
+        stock->coming = 0; /* booked at another rate, perhaps for hours from now */
+        stock->ripe_at = now;
+    }
     if (stock->held >= cost || stock->order > 0 || stock->coming > 0 || now < stock->not_before ||
         gcra->count == 0) {
         return false;

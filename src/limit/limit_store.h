@@ -3,7 +3,8 @@
  * A store holds buckets, and does one thing to them, atomically and on its own clock: a draw.
  *   1. The bucket earns at its stored rate, up to its burst and the draw's ceiling. A new one is
  *      full.
- *   2. Terms that are newer than the stored ones replace them. A debt keeps its length in time.
+ *   2. Terms that are newer than the stored ones replace them. A debt grows neither in
+ *      credits nor in time.
  *   3. The credits are taken off, even below zero; but none are under terms that are out of date.
  *   4. A pause puts off all earning until it ends. */
 #ifndef WEIR_LIMIT_LIMIT_STORE_H

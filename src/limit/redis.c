@@ -36,7 +36,7 @@ static const char script[] =
     "  at = math.max(old[2] + 0, now)\n"
     "  level = math.min(old[1] + (at - old[2]) * old_rate / 1e6, old_burst)\n"
     "  if stamp == 0 or stamp > old_stamp then\n"
-    "    if level < 0 and old_rate > 0 then level = level / old_rate * rate end\n"
+    "    if level < 0 and old_rate > rate then level = level / old_rate * rate end\n"
     "    if stamp == 0 then stamp = math.max(now, old_stamp + 1) end\n"
     "  else\n"
     "    if stamp < old_stamp then credits = 0 end\n"

@@ -25,7 +25,7 @@
 #define NEWER "(" STAMP " = 0 OR " STAMP " > l.stamp)"
 #define EARNED "(l.level + " GREATEST "(" NOW " - l.level_at, 0) * l.rate / 1e6)"
 #define CARRIED_OVER \
-    "CASE WHEN " EARNED " < 0 AND l.rate > 0 THEN " EARNED " / l.rate * " RATE \
+    "CASE WHEN " EARNED " < 0 AND l.rate > " RATE " THEN " EARNED " / l.rate * " RATE \
     " ELSE " LEAST "(" EARNED ", l.burst, " BURST ") END"
 
 #define DRAW_STATEMENT \

@@ -9,7 +9,7 @@
 
 #define LONGEST_NAME 500
 #define TICK WEIR_SECONDS(1)
-#define SWEEP_PERIOD WEIR_SECONDS(5)
+#define SWEEP_PERIOD WEIR_SECONDS(3)
 #define NO_CEILING 1e30
 
 static const struct backoff reconnection = {WEIR_MILLIS(50), WEIR_SECONDS(1)};
@@ -32,6 +32,8 @@ struct courier {
     uint64_t random;
     weir_time retry_at, tick_at, sweep_at;
     weir_error error;
+    const char *news; /* a tag's bucket whose new rate is yet to be logged */
+    double new_rate;
 
     /* Under the client's lock. */
     pthread_cond_t roused, settled;
@@ -118,6 +120,10 @@ static void deliver(struct courier *courier, struct account *account, const stru
     bool outdated = draw->terms.stamp != 0 && draw->terms.stamp != terms->stamp;
     bool new_terms = outdated && !account->declared;
     weir_duration pause = MIN(MAX(draw->answer.pause, 0), RATE_MOST / 1000) * 1000;
+    if (new_terms && terms->rate != account->terms.rate) {
+        courier->news = account->bucket;
+        courier->new_rate = terms->rate;
+    }
     if (!account->declared) {
         account->terms = *terms;
     }
@@ -208,12 +214,24 @@ static void tick(struct courier *courier, weir_time now)
     }
 }
 
+static void tell_news(struct courier *courier)
+{
+    const char *tag = strchr(courier->news, ':');
+    courier->news = NULL;
+    pthread_mutex_unlock(courier->client->lock);
+    log_info(&courier->logger, "another process has set the limit to %s%s%g/s", tag ? tag + 1 : "",
+             tag ? "=" : "", courier->new_rate);
+    pthread_mutex_lock(courier->client->lock);
+}
+
 static void serve(struct courier *courier)
 {
     while (!courier->closing || (courier->posted.first && courier->connection)) {
         weir_time now = clock_now();
         weir_time next_trip = courier->posted.first ? courier->retry_at : NEVER;
-        if (now >= courier->tick_at && !courier->closing) {
+        if (courier->news) {
+            tell_news(courier);
+        } else if (now >= courier->tick_at && !courier->closing) {
             tick(courier, now);
         } else if (now >= next_trip) {
             make_trip(courier, now);

@@ -97,13 +97,15 @@ static void on_turn(struct courier_client *client, bool down, weir_time now)
     apply(limiter, now);
 }
 
-/* At a rate of 0 nobody orders, so nobody would hear that it has risen. */
+/* Without an order to send, one who waits long would not hear of a new rate or a pause. */
 static void on_tick(struct courier_client *client, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
     for (size_t i = 0; limiter->declared && i < limiter->tag_count; i++) {
         struct tag *tag = &limiter->tags[i];
-        if (is_shared(limiter, tag) && tag->rate.count == 0) {
+        const struct stock *stock = &tag->account.stock;
+        if (is_shared(limiter, tag) &&
+            (tag->rate.count == 0 || (stock->coming > 0 && stock->ripe_at > now))) {
             courier_post(limiter->courier, &tag->account);
         }
     }
