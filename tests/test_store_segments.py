@@ -2,6 +2,7 @@
 
 import pytest
 
+from servers.kafka import QUICK
 from stores import QUARTERS, Projection
 from tables import db, fill  # noqa: F401
 
@@ -141,6 +142,23 @@ def test_a_reset_drops_head_starts_and_the_letters_that_will_come_again(job):
     job.fail()
     job.drain()
     assert job.bodies() == ["b1", "b2"]
+
+
+def test_a_reset_goes_by_each_partition_s_own_position(sandbox, db, kafka):  # noqa: F811
+    topic = kafka.topic(partitions=2)
+    topic.produce(["ok"], partition=0)
+    topic.produce(["ok", "ok", "ok", "bad"], partition=1)
+    options = ["--source", topic.source, "--store", db.url, "--attempts", "1",
+               "--setup", "CREATE TABLE IF NOT EXISTS got (body text CHECK (body = 'ok'))",
+               "--sink", "sql:INSERT INTO got VALUES (:body)"]
+    process = sandbox.start("weir", "run", *options, *QUICK)
+    process.wait_for_output("is a dead letter")
+    process.wait_until(lambda: db.value("SELECT count(*) FROM got") == 4)
+    process.stop()
+    sandbox.run("weir", "reset", "--to", "end", *options)
+    assert db.value("SELECT count(*) FROM weir_letters") == 1
+    sandbox.run("weir", "reset", *options)
+    assert db.value("SELECT count(*) FROM weir_letters") == 0
 
 
 def test_status_gives_positions_lag_and_letters(job):
