@@ -47,6 +47,12 @@ class Projection(Consumer):
         """Read from the store itself, which is quicker than asking for the status."""
         return dict(self.db.execute("SELECT segment, position FROM weir_segments"))
 
+    def wait_for_end(self, process):
+        process.wait_for_output("claimed segment")
+        process.wait_until(lambda: self.db.value(
+            "SELECT (SELECT coalesce(max(id), 0) FROM events) <= min(position) FROM weir_segments"
+            " JOIN weir_consumers USING (consumer) WHERE shape = 'table'"), "the table's end")
+
     def letters(self, *options):
         return list(map(json.loads, self.command("dead", "list", *options).stdout.splitlines()))
 

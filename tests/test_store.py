@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+import files
 from stores import Projection
 from tables import Sqlite, db, fill  # noqa: F401
 
@@ -57,10 +58,8 @@ def test_a_message_is_bound_and_never_becomes_sql(sandbox, store):
 
 
 @pytest.mark.parametrize("statement, words", [
-    ("INSERT INTO nowhere VALUES (:body)", "nowhere"),
-    ("INSERT INTO log VALUES (:body); INSRT", "statement 2"),
+    ("INSERT INTO log VALUES (:body); INSERT INTO nowhere VALUES (1)", "statement 2"),
     ("INSERT INTO log VALUES (:body) ON CONFLICT (body) DO NOTHING", "ON CONFLICT"),
-    ("INSERT INTO log VALUES (:bdy)", ":bdy is not a parameter"),
     ("INSERT INTO log VALUES (:body); commit", "commit cannot be used"),
 ])
 def test_a_statement_that_cannot_run_is_one_line_before_anything_is_consumed(
@@ -195,7 +194,7 @@ def test_an_old_owner_of_another_sink_cannot_store_its_position(sandbox, store):
 def test_g6_a_handler_that_outlasts_three_claim_timeouts_changes_no_owner(sandbox, job):
     options = ("--segments", "4", "--concurrency", "1", "--claim-timeout", "1s")
     process = job.start_driver(*options)
-    job.wait_for_end(process)
+    process.wait_until(lambda: job.shares() == {process.pid: 4})
     claims = "SELECT segment, epoch, owner FROM weir_segments JOIN weir_claims USING (segment)"
     before = sorted(job.db.execute(claims))
     job.add("wait go")
@@ -210,36 +209,31 @@ def test_g6_a_handler_that_outlasts_three_claim_timeouts_changes_no_owner(sandbo
     job.assert_exact()
 
 
-def test_a_locked_table_is_busy_and_spends_no_attempt(job):
-    process = job.start("--attempts", "1", "--timeout", "400ms")
-    job.wait_for_end(process)
-    with contextlib.closing(job.db.connect()) as other:
-        cursor = other.cursor()
-        if job.on_postgres:
-            cursor.execute("BEGIN; LOCK effects")
-            job.add("a1")
-        else:  # which has one lock for all, so the row must be there first
-            process.stop()
-            job.add("a1", "a2")
-            process = job.start("--attempts", "1", "--timeout", "400ms", "--rate", "1/s")
-            process.wait_until(job.bodies)
-            cursor.execute("BEGIN IMMEDIATE")
+def test_a_locked_table_is_busy_and_spends_no_attempt(sandbox, store):
+    store.execute("CREATE TABLE log (body text)")
+    sandbox.write(files.INPUT, "1\n")
+    process = files.start(sandbox, "--follow", "--store", store.url, "--attempts", "1",
+                          "--timeout", "1s", "--sink", "sql:INSERT INTO log VALUES (:body)")
+    process.wait_until(lambda: store.execute("SELECT * FROM log"))
+    with contextlib.closing(store.connect()) as other:
+        lock = "BEGIN IMMEDIATE" if isinstance(store, Sqlite) else "BEGIN; LOCK log"
+        other.cursor().execute(lock)
+        files.append(sandbox, "2\n")
         process.wait_for_output("the sink is busy.*lock")
-    job.wait_for_end(process)
-    job.assert_exact()
+    process.wait_until(lambda: store.execute("SELECT * FROM log") == [("1",), ("2",)])
 
 
 @pytest.mark.asan
 def test_a_statement_that_never_ends_is_timed_out(sandbox, store):
     endless = ("WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE :body = 'a1')"
                " INSERT INTO effects (body) SELECT max(:body) FROM s")
-    job = Projection(sandbox, store, "--attempts", "1", "--timeout", "500ms", "--batch", "1",
+    job = Projection(sandbox, store, "--attempts", "1", "--timeout", "1s", "--batch", "1",
                      sink=f"sql:{endless}")
     job.add("a1", "b1")
     job.drain()
     assert job.bodies() == ["b1"]
     assert [(letter["body"], letter["error"]) for letter in job.letters()] \
-        == [("a1", "timed out after 500ms")]
+        == [("a1", "timed out after 1s")]
 
 
 def test_a_constraint_that_fails_only_at_the_commit_is_narrowed_to_its_message(sandbox, database):

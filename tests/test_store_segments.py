@@ -128,7 +128,7 @@ def test_a_reset_needs_a_stopped_consumer(job):
 def test_a_reset_before_the_first_run_says_where_to_begin(job):
     job.add("a1", "a2", "a3")
     job.command("reset", "--to", "2", "--segments", "2")
-    job.drain()
+    job.drain("--claim-timeout", "1s")
     assert job.bodies() == ["a3"] and len(job.segments()) == 2
 
 
