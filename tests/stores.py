@@ -2,6 +2,7 @@
 
 import json
 
+from servers.postgres import Database
 from tables import Consumer, Sqlite, create
 
 # Accounts whose hashes end in the bits 00, 01, 10 and 11. These are part of the stored format.
@@ -17,15 +18,28 @@ def quote(text):
     return "NULL" if text is None else "'" + text.replace("'", "''") + "'"
 
 
+class Connected(Database):
+    """Keeps its connection, since a new one for each poll would cost more than the test."""
+
+    connection = None
+
+    def execute(self, statements, parameters=None):
+        self.connection = self.connection or self.connect()
+        cursor = self.connection.cursor()
+        cursor.execute(statements, parameters)
+        return cursor.fetchall() if cursor.description else []
+
+
 class Projection(Consumer):
     """Copies `events` to `effects`, but for the bodies that have been made to fail."""
 
     def __init__(self, sandbox, db, *options, sink=FALLIBLE):
+        self.on_postgres = not isinstance(db, Sqlite)
+        db = Connected(db.server, db.name) if self.on_postgres else db
         create(db, table="IF NOT EXISTS events")
         create(db, "event integer, account text, body text", table="IF NOT EXISTS effects")
         db.execute("CREATE TABLE IF NOT EXISTS faults (body text PRIMARY KEY)")
         super().__init__(sandbox, db, *options, sink=sink)
-        self.on_postgres = not isinstance(db, Sqlite)
 
     def add(self, *bodies, account=None):
         """A body's first letter is its account, unless one is given."""

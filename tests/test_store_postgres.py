@@ -69,6 +69,7 @@ def test_a_run_goes_on_through_a_crash_of_the_server(sandbox):
         process = job.start("--segments", "2", "--batch", "5", "--rate", "500/s", *QUICK_CLAIMS)
         process.wait_until(job.effects)
         server.restart(crash=True)
+        job.db.connection = None
         job.wait_for_end(process)
         process.stop()
         job.assert_exact()
