@@ -148,6 +148,15 @@ def test_with_a_store_elsewhere_the_name_tells_databases_apart(database, port):
     assert name == f"postgres://127.0.0.1:{database.server.port}/{database.name}/events"
 
 
+def test_the_table_s_own_database_is_known_by_its_other_spellings(db, port):
+    create(db)
+    if isinstance(db, Sqlite):
+        source, store = "sqlite:app.db", "SQLite:./app.db"
+    else:
+        source, store = db.url, db.url_for("other", "hunter2") + "?sslmode=disable"
+    assert port(source, store=store).name == "table:events"
+
+
 @pytest.mark.asan
 def test_what_is_missing_or_misspelt_is_named(db, port):
     create(db)

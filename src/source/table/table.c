@@ -88,20 +88,48 @@ static weir_status make_request(struct request *request, const struct settings *
     return status;
 }
 
+/* Which database an address leads to, whatever its role, password and options. */
+static weir_status name_database(const char *address, struct arena *arena, const char **name,
+                                 weir_error *error)
+{
+    const char *path = sqlite_path(address);
+    struct postgres_name server = {"none"};
+    while (path && after_prefix(path, "./")) {
+        path += 2;
+    }
+    weir_status status =
+        postgres_matches(address) ? postgres_describe(address, &server, error) : WEIR_OK;
+    if (status == WEIR_OK) {
+        *name = arena_format(arena, "%s%s", path ? "sqlite:" : "", path ? path : server.text).data;
+        status = *name ? WEIR_OK : error_no_memory(error);
+    }
+    return status;
+}
+
 /* A store in the table's own database moves with it, so there the name leaves the address out.
  * The usual spellings of one table give one name: another name would read it all again. */
-static const char *derive_name(const struct request *request, const char *database,
-                               struct arena *arena)
+static weir_status derive_name(const struct request *request, struct arena *arena,
+                               const char **name, weir_error *error)
 {
     const struct settings *settings = request->settings;
+    const char *source = "", *store = "";
+    weir_status status = name_database(settings->source, arena, &source, error);
+    if (status == WEIR_OK) {
+        status = name_database(settings->store ? settings->store : settings->source, arena, &store,
+                               error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
     const char *schema = request->table.schema.folded;
-    if (!schema || strcmp(schema, sqlite_path(settings->source) ? "main" : "public") == 0) {
+    if (!schema || strcmp(schema, sqlite_path(source) ? "main" : "public") == 0) {
         schema = "";
     }
-    bool apart = settings->store && strcmp(settings->store, settings->source) != 0;
-    return arena_format(arena, "%s%s%s%s%s", apart ? database : "", apart ? "/" : "table:", schema,
-                        *schema ? "." : "", request->table.table.folded)
-        .data;
+    bool apart = strcmp(source, store) != 0;
+    *name = arena_format(arena, "%s%s%s%s%s", apart ? source : "", apart ? "/" : "table:", schema,
+                         *schema ? "." : "", request->table.table.folded)
+                .data;
+    return *name ? WEIR_OK : error_no_memory(error);
 }
 
 static bool table_matches(const char *address)
@@ -113,11 +141,11 @@ static weir_status table_describe(const struct settings *settings, struct arena 
                                   struct source_traits *traits, weir_error *error)
 {
     const char *path = sqlite_path(settings->source);
-    struct postgres_name server;
+    const char *name = NULL;
     struct request request;
-    weir_status status = path ? WEIR_OK : postgres_describe(settings->source, &server, error);
+    weir_status status = make_request(&request, settings, arena, error);
     if (status == WEIR_OK) {
-        status = make_request(&request, settings, arena, error);
+        status = derive_name(&request, arena, &name, error);
     }
     if (status != WEIR_OK) {
         return status;
@@ -132,7 +160,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
     }
     *traits = (struct source_traits){
         .shape = SHAPE_HASHED,
-        .name = derive_name(&request, path ? settings->source : server.text, arena),
+        .name = name,
         .default_store = settings->source,
         .batch = 1000,
         .fetch_size = FETCH_SIZE,
@@ -140,7 +168,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
         .poll_period = WEIR_MILLIS(path ? 100 : 250),
         .ordered = true,
     };
-    return traits->name ? WEIR_OK : error_no_memory(error);
+    return WEIR_OK;
 }
 
 static void run_watch(struct task *task)
