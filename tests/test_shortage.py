@@ -1,0 +1,138 @@
+"""Running out of memory, descriptors and disk: an error or a delay, and nothing lost."""
+
+import contextlib
+import itertools
+import resource
+import signal
+import sqlite3
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from files import INPUT, numbered, numbers, query, run
+from servers.pubsub import PULL
+
+EVERY = [1, 2, 3, 4]
+LINES = numbered(4, key=lambda n: n % 2)
+SETUP = "CREATE TABLE IF NOT EXISTS taken (body)"
+INSERT = "sql:INSERT INTO taken VALUES (:body)"
+LIMITED = ("key=/key", "rate=100000/s", "key-rate=100000/s")
+IMPATIENT = ("concurrency=1", "attempts=1", "max-outage=200ms", "stop-timeout=200ms")
+
+both_shortages = pytest.mark.parametrize("what", ["memory", "descriptors"])
+
+
+@pytest.fixture
+def database():
+    """In memory, since hundreds of runs would otherwise wait for the disk."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder, "weir.db")
+
+
+def remove(database):
+    for path in database.parent.iterdir():
+        path.unlink()
+
+
+def each_shortage(sandbox, what, *words, before=lambda: None):
+    """Yields a finished run for each amount, until the shortage is no longer felt."""
+    pipes = sandbox.start("starveling", what, *words, "backoff=1ms", stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, bufsize=0).popen
+    for amount in itertools.count(1):
+        before()
+        pipes.stdin.write(b"%d\n" % amount)
+        program = SimpleNamespace(amount=amount, status=int(pipes.stdout.readline()),
+                                  stdout=(sandbox.path / "out").read_text(),
+                                  stderr=(sandbox.path / "err").read_text())
+        assert program.status == 0, program
+        yield program
+        if "shortage not felt" in program.stderr:
+            assert amount > 3
+            return
+
+
+def printed(program):
+    return sorted(set(numbers(program.stdout.splitlines())))
+
+
+def taken(sandbox, database="weir.db"):
+    return numbers(body for body, in query(sandbox, "SELECT body FROM taken", database))
+
+
+@both_shortages
+@pytest.mark.parametrize("sink", [
+    "stdout", pytest.param("stream", marks=pytest.mark.asan), 'exec:read -r m; echo "$m"',
+    'pipe:while read -r m; do printf "%s\\n" "$m" >&2; echo ack; done',
+], ids=lambda sink: sink.partition(":")[0])
+def test_every_line_of_a_file_reaches_the_sink(sandbox, what, sink):
+    sandbox.write(INPUT, LINES)
+    options = IMPATIENT if sink != "stream" else ()
+    for program in each_shortage(sandbox, what, sink, f"source={INPUT}", "store=none", *options):
+        if sink.startswith("pipe:"):
+            assert all(f'\\"n\\": {n}' in program.stderr for n in EVERY), program
+        else:
+            assert printed(program) == EVERY, program
+
+
+@both_shortages
+@pytest.mark.parametrize("sink", ["handler", INSERT], ids=["handler", "sql"])
+def test_positions_and_dead_letters_stay_right(sandbox, database, what, sink):
+    sandbox.write(INPUT, LINES + "oops\n")
+    for program in each_shortage(sandbox, what, sink, f"source={INPUT}", f"setup={SETUP}",
+                                 f"store=sqlite:{database}", *LIMITED, *IMPATIENT,
+                                 before=lambda: remove(database)):
+        assert (taken(sandbox, database) if sink == INSERT else printed(program)) == EVERY, program
+        assert query(sandbox, "SELECT count(*) FROM weir_letters", database) == [(1,)], program
+
+
+def test_a_table_is_projected_exactly(sandbox, database):
+    def fill():
+        remove(database)
+        with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("CREATE TABLE events (id INTEGER PRIMARY KEY AUTOINCREMENT, body)")
+            connection.executemany("INSERT INTO events (body) VALUES (?)", zip(LINES.splitlines()))
+
+    words = (INSERT, f"source=sqlite:{database}", "table=events", "segments=2", "key=/key",
+             f"setup={SETUP}")
+    for program in each_shortage(sandbox, "memory", *words, "until-idle=0", before=fill):
+        if len(taken(sandbox, database)) < len(EVERY):  # it fell idle while the store was failing
+            sandbox.run("starveling", "memory", *words, "until-idle=1s", input="0\n")
+        assert sorted(taken(sandbox, database)) == EVERY, program
+
+
+@both_shortages
+@pytest.mark.parametrize("broker", ["sqs", "pubsub"])
+def test_a_queue_deletes_only_what_was_delivered(sandbox, request, receiver, what, broker):
+    server = request.getfixturevalue(broker)
+    queue = server.queue() if broker == "sqs" else server.subscription()
+    settled = queue.deleted if broker == "sqs" else queue.acked
+    if broker == "pubsub":  # a pull waits for a second at least
+        server.always(PULL, lambda call, serve: serve() if len(queue) > len(queue.hidden()) else {})
+    serial = itertools.count()
+
+    def send():
+        queue.expire_leases()
+        queue.send(str(next(serial)), str(next(serial)), attributes={"kind": "order"})
+
+    for program in each_shortage(sandbox, what, receiver.url, f"source={queue.source}",
+                                 "until-idle=0", "poll-time=0", *IMPATIENT, before=send):
+        assert set(settled) <= {call.body.decode() for call in receiver.requests}, program
+    assert len(queue) == 0
+
+
+def test_a_full_disk_ends_the_run_and_the_next_completes_the_projection_exactly(sandbox):
+    def disk_of(size):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+    sandbox.write(INPUT, numbered(20000, pad=lambda n: "x" * 100))
+    options = ("--setup", SETUP, "--sink", INSERT)
+    for size in (1000, 20000, 70000, 300000, 1000000):
+        weir = run(sandbox, *options, preexec_fn=lambda: disk_of(size), restore_signals=False,
+                   status=1)
+        assert "weir.db" in weir.stderr
+    run(sandbox, *options)
+    assert taken(sandbox) == list(range(1, 20001))
