@@ -98,8 +98,6 @@ def test_a_table_is_projected_exactly(sandbox, database):
     words = (INSERT, f"source=sqlite:{database}", "table=events", "segments=2", "key=/key",
              f"setup={SETUP}")
     for program in each_shortage(sandbox, "memory", *words, "until-idle=0", before=fill):
-        if len(taken(sandbox, database)) < len(EVERY):  # it fell idle while the store was failing
-            sandbox.run("starveling", "memory", *words, "until-idle=1s", input="0\n")
         assert sorted(taken(sandbox, database)) == EVERY, program
 
 

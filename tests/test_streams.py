@@ -141,7 +141,7 @@ def test_max_bytes_bounds_unlimited_demand(feed):
     time.sleep(MOMENT)
     assert stream.stats().fetched < 500
     stream.settle(first)
-    for _ in range(12):
+    for _ in range(100):
         stream.settle(stream.next())
 
 
@@ -248,11 +248,8 @@ def test_leases_are_renewed_while_the_reader_is_busy(queue_feed):
     stream = queue_feed.open(2)
     stream.request(2)
     stream.next()
-    until = time.monotonic() + 2.3
-    while time.monotonic() < until:
-        assert len(queue_feed.queue.hidden()) >= 1
-        time.sleep(0.05)
-    assert stream.stats().renewed >= 2
+    time.sleep(2)  # the first lease
+    wait_until(lambda: len(queue_feed.queue.hidden()) == 2 and stream.stats().renewed >= 2)
 
 
 def test_an_error_is_told_once_and_reading_on_keeps_the_demand(queue_feed):
