@@ -93,8 +93,9 @@ static bool configure(struct transfer *transfer)
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_CONNECT_ONLY, (long)options->connect_only);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, to_millis(options->connect_timeout));
-    if (options->most_reply > MIB) {
-        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(64 * KIB));
+    curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, (long)(16 * KIB));
+    if (options->large_replies) {
+        curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(96 * KIB));
     }
     bool direct = options->direct || options->unix_socket;
     return set_trust(easy, options->ca_file) &&

@@ -14,6 +14,7 @@ struct http_options {
     const char *unix_socket; /* connect there, whatever the URL's host; may be NULL */
     bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
     bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
+    bool large_replies;      /* are usual: spend memory on fewer reads */
     weir_duration connect_timeout; /* 0: 10 s */
     size_t most_reply;             /* bytes of a reply's body; 0: 1 MiB */
 };

@@ -1,7 +1,9 @@
-/* Whatever is taken from a pull's reply can be settled, and is no more than was asked for. */
+/* Whatever is taken from a pull's reply can be settled, and is no more than was asked for. The
+ * scanner takes whatever is JSON, and reads a string as the JSON parser does. */
 #include <stdlib.h>
 
 #include "source/pubsub/pubsub.h"
+#include "source/pubsub/scanner.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -10,8 +12,26 @@ static bool is_terminated(weir_bytes bytes)
     return bytes.data && bytes.data[bytes.size] == '\0';
 }
 
+static void compare_with_parser(weir_bytes text)
+{
+    struct json_parser ours = {0};
+    struct json_parser theirs = {0};
+    json *root;
+    if (json_parse_strictly(&theirs, text, &root, NULL) == WEIR_OK) {
+        struct scanner scanner = {.rest = text, .parser = &ours};
+        weir_bytes value = scanner_value(&scanner);
+        if ((json_string(root).data && !bytes_equal(value, json_string(root))) ||
+            scanner_end(&scanner) != WEIR_OK) {
+            abort();
+        }
+    }
+    json_parser_free(&ours);
+    json_parser_free(&theirs);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    compare_with_parser((weir_bytes){(const char *)data, size});
     struct settings settings = {.envelope = ENVELOPE_PUBSUB};
     struct subscription subscription = {.settings = &settings, .name = "orders"};
     struct fetch fetch = {.most = 3};

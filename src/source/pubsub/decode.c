@@ -5,12 +5,22 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "source/pubsub/pubsub.h"
+#include "source/pubsub/scanner.h"
+
+#define MOST_ATTRIBUTES 256 /* Pub/Sub takes 100, and adds a few of its own */
+
+struct decoding {
+    struct scanner scanner;
+    const struct subscription *subscription;
+    struct arena *arena;
+    const char *complaint; /* about JSON that is not a pull's reply */
+};
 
 /* From RFC 3339 in UTC; 0 if it is not that. */
 static int64_t millis_of(weir_bytes text)
 {
     struct tm parts = {0};
-    const char *rest = text.data ? strptime(text.data, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
+    const char *rest = strptime(text.data, "%Y-%m-%dT%H:%M:%S", &parts);
     if (!rest) {
         return 0;
     }
@@ -22,113 +32,169 @@ static int64_t millis_of(weir_bytes text)
     return *rest == 'Z' ? millis : 0;
 }
 
-static bool copy(struct arena *arena, weir_bytes from, weir_bytes *to)
+static void refuse(struct decoding *decoding, const char *complaint)
 {
-    *to = from.size > 0 ? arena_copy(arena, from) : bytes_of("");
-    return to->data != NULL;
+    if (decoding->scanner.status == WEIR_OK) {
+        decoding->scanner.status = WEIR_INVALID;
+        decoding->complaint = complaint;
+    }
 }
 
-static bool take_attributes(struct arena *arena, json *object, struct attributes *attributes)
+static bool allocated(struct decoding *decoding, const void *memory)
 {
-    const char *name;
-    json *value;
+    if (!memory) {
+        decoding->scanner.status = WEIR_NO_MEMORY;
+    }
+    return memory != NULL;
+}
+
+static weir_bytes keep(struct decoding *decoding, weir_bytes text)
+{
+    weir_bytes copy = text.size > 0 ? arena_copy(decoding->arena, text) : bytes_of("");
+    return allocated(decoding, copy.data) ? copy : bytes_of("");
+}
+
+static weir_bytes keep_value(struct decoding *decoding)
+{
+    return keep(decoding, scanner_value(&decoding->scanner));
+}
+
+static void take_attributes(struct decoding *decoding, weir_message *message)
+{
+    struct attribute items[MOST_ATTRIBUTES];
     size_t count = 0;
-    for (void *cursor = NULL; json_next_member(object, &cursor, &name, &value);) {
-        count++;
-    }
-    if (count > 0 &&
-        !(attributes->items = arena_take_zeroed(arena, count * sizeof(struct attribute)))) {
-        return false;
-    }
-    for (void *cursor = NULL; json_next_member(object, &cursor, &name, &value);) {
-        struct attribute *attribute = &attributes->items[attributes->count++];
-        attribute->type = bytes_of("");
-        if (!copy(arena, bytes_of(name), &attribute->name) ||
-            !copy(arena, json_text(value), &attribute->value)) {
-            return false;
+    for (weir_bytes name; scanner_member(&decoding->scanner, &name);) {
+        if (count == MOST_ATTRIBUTES) {
+            message->defect = "it has more than 256 attributes";
+            scanner_value(&decoding->scanner);
+            continue;
         }
+        items[count] = (struct attribute){.name = keep(decoding, name), .type = bytes_of("")};
+        items[count++].value = keep_value(decoding);
     }
-    return true;
+    void *kept = count > 0 ? arena_take(decoding->arena, count * sizeof *items) : NULL;
+    if (count > 0 && allocated(decoding, kept)) {
+        message->attributes =
+            (struct attributes){memcpy(kept, items, count * sizeof *items), count};
+    }
+}
+
+static void take_body(struct decoding *decoding, weir_message *message)
+{
+    weir_bytes text = scanner_value(&decoding->scanner);
+    if (text.size == 0) {
+        return;
+    }
+    weir_status status = text_base64_decode(decoding->arena, text, &message->body);
+    if (status == WEIR_INVALID) {
+        message->defect = "its data is not base64";
+        message->body = keep(decoding, text);
+    } else if (status != WEIR_OK) {
+        decoding->scanner.status = status;
+    }
 }
 
 /* What the push envelope repeats. */
-static bool take_system(const struct subscription *subscription, struct arena *arena,
-                        weir_bytes published, weir_message *message)
+static void keep_system(struct decoding *decoding, weir_message *message, weir_bytes published)
 {
-    struct attribute items[] = {
-        {.name = bytes_of("publishTime")},
+    const struct attribute items[] = {
+        {.name = bytes_of("publishTime"), .value = published},
         {.name = bytes_of("orderingKey"), .value = message->key},
-        {.name = bytes_of("subscription"), .value = bytes_of(subscription->name)},
+        {.name = bytes_of("subscription"), .value = bytes_of(decoding->subscription->name)},
     };
-    struct attribute *kept = arena_take(arena, sizeof items);
-    if (!kept || !copy(arena, published, &items[0].value)) {
-        return false;
+    void *kept = arena_take(decoding->arena, sizeof items);
+    if (allocated(decoding, kept)) {
+        message->system = (struct attributes){memcpy(kept, items, sizeof items), COUNT_OF(items)};
     }
-    message->system = (struct attributes){memcpy(kept, items, sizeof items), COUNT_OF(items)};
-    return true;
 }
 
-static bool take_body(struct arena *arena, json *data, weir_message *message)
+static void take_content(struct decoding *decoding, weir_message *message)
 {
-    weir_bytes text = json_text(data);
-    if (text.size == 0) {
-        message->body = bytes_of("");
-        return true;
+    struct scanner *scanner = &decoding->scanner;
+    weir_bytes published = bytes_of("");
+    for (weir_bytes name; scanner_member(scanner, &name);) {
+        if (bytes_is(name, "data")) {
+            take_body(decoding, message);
+        } else if (bytes_is(name, "messageId")) {
+            message->id = keep_value(decoding);
+        } else if (bytes_is(name, "publishTime")) {
+            published = keep_value(decoding);
+        } else if (bytes_is(name, "orderingKey")) {
+            message->key = keep_value(decoding);
+        } else if (bytes_is(name, "attributes") && scanner_enter(scanner, '{')) {
+            take_attributes(decoding, message);
+        } else {
+            scanner_value(scanner);
+        }
     }
-    weir_status status =
-        json_string(data).data ? text_base64_decode(arena, text, &message->body) : WEIR_INVALID;
-    if (status == WEIR_INVALID) {
-        message->defect = "its data is not base64";
-        return copy(arena, text, &message->body);
+    message->sent_at = millis_of(published);
+    if (decoding->subscription->settings->envelope == ENVELOPE_PUBSUB) {
+        keep_system(decoding, message, published);
     }
-    return status == WEIR_OK;
 }
 
-static weir_status take_message(const struct subscription *subscription, json *received,
-                                struct parcel *parcel, weir_error *error)
+static void take_message(struct decoding *decoding, weir_message *message)
 {
-    json *inner = json_member(received, "message");
-    weir_bytes receipt = json_string(json_member(received, "ackId"));
-    weir_bytes id = json_string(json_member(inner, "messageId"));
-    weir_bytes published = json_string(json_member(inner, "publishTime"));
-    if (receipt.size == 0) {
-        return error_set(error, WEIR_INVALID, "a message has no ackId");
+    struct scanner *scanner = &decoding->scanner;
+    message->body = message->key = bytes_of("");
+    for (weir_bytes name; scanner_member(scanner, &name);) {
+        if (bytes_is(name, "ackId")) {
+            message->receipt = keep_value(decoding);
+        } else if (bytes_is(name, "deliveryAttempt")) {
+            long attempt = strtol(keep_value(decoding).data, NULL, 10);
+            message->receive_count = (uint32_t)MIN(MAX(attempt, 0), INT32_MAX);
+        } else if (bytes_is(name, "message") && scanner_enter(scanner, '{')) {
+            take_content(decoding, message);
+        } else {
+            scanner_value(scanner);
+        }
     }
-    struct arena *arena = &parcel->arena;
-    weir_message *message = parcel_add(parcel);
-    if (!message || !copy(arena, receipt, &message->receipt) ||
-        !copy(arena, id.size > 0 ? id : receipt, &message->id) ||
-        !copy(arena, json_string(json_member(inner, "orderingKey")), &message->key) ||
-        !take_body(arena, json_member(inner, "data"), message) ||
-        !take_attributes(arena, json_member(inner, "attributes"), &message->attributes) ||
-        (subscription->settings->envelope == ENVELOPE_PUBSUB &&
-         !take_system(subscription, arena, published, message))) {
-        return error_no_memory(error);
-    }
-    if (id.size == 0) {
+    if (message->receipt.size == 0) {
+        refuse(decoding, "a message has no ackId");
+    } else if (message->id.size == 0) {
+        message->id = message->receipt;
         message->defect = "it came without a messageId";
     }
-    int64_t attempt = json_integer(json_member(received, "deliveryAttempt"), 0);
-    message->receive_count = (uint32_t)MIN(MAX(attempt, 0), INT32_MAX);
-    message->sent_at = millis_of(published);
-    return WEIR_OK;
+}
+
+static void take_messages(struct decoding *decoding, struct fetch *fetch)
+{
+    while (scanner_element(&decoding->scanner)) {
+        if (fetch->parcel.count == fetch->most) {
+            refuse(decoding, "it holds more messages than were asked for");
+        } else if (!scanner_enter(&decoding->scanner, '{')) {
+            refuse(decoding, "it is not a list of messages");
+        } else {
+            weir_message *message = parcel_add(&fetch->parcel);
+            if (allocated(decoding, message)) {
+                take_message(decoding, message);
+            }
+        }
+    }
 }
 
 weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, struct fetch *fetch,
                           weir_error *error)
 {
-    json *root;
-    weir_status status = json_parse(&subscription->parser, reply, &root, error);
-    json *list = json_member(root, "receivedMessages");
-    if (status == WEIR_OK && (!json_is_object(root) || (list && !json_is_array(list)))) {
-        status = error_set(error, WEIR_INVALID, "it is not a list of messages");
+    struct decoding decoding = {.scanner = {.rest = reply, .parser = &subscription->parser},
+                                .subscription = subscription,
+                                .arena = &fetch->parcel.arena,
+                                .complaint = "it is cut short, or is not a JSON object"};
+    struct scanner *scanner = &decoding.scanner;
+    if (!scanner_enter(scanner, '{')) {
+        scanner->status = WEIR_INVALID;
     }
-    if (status == WEIR_OK && json_length(list) > fetch->most) {
-        status = error_set(error, WEIR_INVALID, "it holds more messages than were asked for");
+    for (weir_bytes name; scanner_member(scanner, &name);) {
+        bool is_list = bytes_is(name, "receivedMessages");
+        if (is_list && scanner_enter(scanner, '[')) {
+            take_messages(&decoding, fetch);
+        } else if (scanner_value(scanner).data && is_list) {
+            refuse(&decoding, "it is not a list of messages");
+        }
     }
-    for (size_t i = 0; status == WEIR_OK && i < json_length(list); i++) {
-        status = take_message(subscription, json_element(list, i), &fetch->parcel, error);
+    weir_status status = scanner_end(scanner);
+    if (status == WEIR_INVALID) {
+        return error_set(error, WEIR_INVALID, "%s", decoding.complaint);
     }
-    json_parser_clear(&subscription->parser);
-    return status;
+    return status == WEIR_OK ? WEIR_OK : error_no_memory(error);
 }

@@ -143,7 +143,9 @@ static weir_status connect_to(struct subscription *subscription, const struct ho
     subscription->emulated = emulator != NULL;
     struct google_options options = {
         .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
-        .http = {.direct = emulator || origin.loopback, .most_reply = MOST_REPLY},
+        .http = {.direct = emulator || origin.loopback,
+                 .large_replies = true,
+                 .most_reply = MOST_REPLY},
         .logger = host->logger,
     };
     weir_status status = make_urls(subscription, endpoint, error);

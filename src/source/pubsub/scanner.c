@@ -1,0 +1,149 @@
+#include "source/pubsub/scanner.h"
+
+static void fail(struct scanner *scanner, weir_status status)
+{
+    if (scanner->status == WEIR_OK) {
+        scanner->status = status;
+    }
+}
+
+static weir_bytes advance(struct scanner *scanner, size_t size)
+{
+    weir_bytes taken = {scanner->rest.data, size};
+    scanner->rest = (weir_bytes){taken.data + size, scanner->rest.size - size};
+    return taken;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\n' || c == '\r' || c == '\t';
+}
+
+/* The next character after any blanks. NUL at the end, and after a failure. */
+static char peek(struct scanner *scanner)
+{
+    while (scanner->rest.size > 0 && is_blank(*scanner->rest.data)) {
+        advance(scanner, 1);
+    }
+    if (scanner->status != WEIR_OK || scanner->rest.size == 0) {
+        return '\0';
+    }
+    return *scanner->rest.data;
+}
+
+static bool take(struct scanner *scanner, char c)
+{
+    return peek(scanner) == c && advance(scanner, 1).data;
+}
+
+static bool expect(struct scanner *scanner, char c)
+{
+    if (!take(scanner, c)) {
+        fail(scanner, WEIR_INVALID);
+    }
+    return scanner->status == WEIR_OK;
+}
+
+static json *parse(struct scanner *scanner, weir_bytes text)
+{
+    json *value;
+    fail(scanner, json_parse(scanner->parser, text, &value, NULL));
+    return value;
+}
+
+static weir_bytes take_string(struct scanner *scanner)
+{
+    if (!expect(scanner, '"')) {
+        return (weir_bytes){0};
+    }
+    const char *start = scanner->rest.data;
+    const char *quote = memchr(start, '"', scanner->rest.size);
+    if (quote && !memchr(start, '\\', (size_t)(quote - start))) {
+        return (weir_bytes){start, advance(scanner, (size_t)(quote - start) + 1).size - 1};
+    }
+    for (size_t at = 0; at < scanner->rest.size; at += start[at] == '\\' ? 2 : 1) {
+        if (start[at] == '"') {
+            advance(scanner, at + 1);
+            return json_string(parse(scanner, (weir_bytes){start - 1, at + 2}));
+        }
+    }
+    fail(scanner, WEIR_INVALID);
+    return (weir_bytes){0};
+}
+
+bool scanner_enter(struct scanner *scanner, char bracket)
+{
+    if (!take(scanner, bracket)) {
+        return false;
+    }
+    scanner->opened = true;
+    if (++scanner->depth > JSON_MOST_DEPTH + 1) {
+        fail(scanner, WEIR_INVALID);
+    }
+    return true;
+}
+
+static bool next(struct scanner *scanner, char closing)
+{
+    bool first = scanner->opened;
+    scanner->opened = false;
+    if (take(scanner, closing)) {
+        scanner->depth--;
+        return false;
+    }
+    return first ? scanner->status == WEIR_OK : expect(scanner, ',');
+}
+
+bool scanner_member(struct scanner *scanner, weir_bytes *name)
+{
+    if (!next(scanner, '}')) {
+        return false;
+    }
+    *name = take_string(scanner);
+    return expect(scanner, ':');
+}
+
+bool scanner_element(struct scanner *scanner)
+{
+    return next(scanner, ']');
+}
+
+/* A number, true, false or null. False for null. */
+static bool take_word(struct scanner *scanner)
+{
+    size_t size = 0;
+    while (size < scanner->rest.size && !strchr(" \n\r\t,]}", scanner->rest.data[size])) {
+        size++;
+    }
+    return scanner->status == WEIR_OK && parse(scanner, advance(scanner, size));
+}
+
+weir_bytes scanner_value(struct scanner *scanner) /* NOLINT(misc-no-recursion): depth is bounded */
+{
+    if (peek(scanner) == '"') {
+        return take_string(scanner);
+    }
+    const char *start = scanner->rest.data;
+    if (scanner_enter(scanner, '{')) {
+        for (weir_bytes name; scanner_member(scanner, &name);) {
+            scanner_value(scanner);
+        }
+    } else if (scanner_enter(scanner, '[')) {
+        while (scanner_element(scanner)) {
+            scanner_value(scanner);
+        }
+    } else if (!take_word(scanner)) {
+        return (weir_bytes){0};
+    }
+    return (weir_bytes){start, (size_t)(scanner->rest.data - start)};
+}
+
+weir_status scanner_end(struct scanner *scanner)
+{
+    peek(scanner);
+    if (scanner->rest.size > 0) {
+        fail(scanner, WEIR_INVALID);
+    }
+    json_parser_clear(scanner->parser);
+    return scanner->status;
+}
