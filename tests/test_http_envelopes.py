@@ -43,6 +43,13 @@ def test_raw_sends_the_body_as_it_is_and_the_rest_in_headers(sandbox, receiver, 
     assert request.headers["content-type"] == "application/json"
 
 
+def test_raw_flags_a_replay(sandbox, receiver):
+    read_file(sandbox, receiver, "raw", "1\n", "--name", "n")
+    sandbox.run("weir", "reset", "--source", "in file.jsonl", "--name", "n", "--to", "start")
+    requests = read_file(sandbox, receiver, "raw", "1\n", "--name", "n")
+    assert [request.headers.get("weir-replay") for request in requests] == [None, "true"]
+
+
 FORGERIES = {"a": "x\r\nX-Forged: 1", "b\r\nX-Forged": "1", "c: d": "\n\nGET / HTTP/1.1",
              "nul": "a\0b", "é": " 100%41 é ", "": " ", "id": "other", "Type": "other"}
 
@@ -66,6 +73,14 @@ def test_a_key_too_long_for_headers_is_a_reject(sandbox, receiver):
     content = json.dumps({"k": "x" * 600_000}) + '\n{"k": "y"}\n'
     requests = read_file(sandbox, receiver, "raw", content, "--key", "/k", status=3)
     assert [request.headers["weir-key"] for request in requests] == ["y"]
+
+
+def test_a_message_with_over_a_thousand_attributes_is_a_reject(sandbox, receiver, sqs):
+    queue = sqs.queue()
+    for count in (1000, 1001):
+        queue.send(str(count), attributes={f"a{n}": "x" for n in range(count)})
+    (request,) = drain(sandbox, queue, receiver, "cloudevents", "--dead-letter", "drop")
+    assert request.body == b"1000" and request.headers["ce-a999"] == "x"
 
 
 def test_sqsd_sends_what_beanstalks_daemon_does(sandbox, receiver, sqs):

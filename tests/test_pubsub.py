@@ -45,12 +45,12 @@ def test_what_googles_client_publishes_to_googles_fake_arrives_whole(sandbox, ps
 
 
 def test_q13_messages_that_wait_their_turn_keep_their_leases(sandbox, pstest, receiver):
-    orders = pstest.subscription(deadline=2)
+    orders = pstest.subscription(deadline=4)
     orders.send(*map(str, range(20)))
-    receiver.answer = slowly(0.2)
+    receiver.answer = slowly(0.3)
     drain(sandbox, orders, receiver.url, "--concurrency", 1, "--max-in-flight", 20)
     assert len(receiver.requests) == 20 and orders.receive_counts() == [1] * 20
-    assert any(2 in fate["Deadlines"] for fate in orders.fates())
+    assert any(4 in fate["Deadlines"] for fate in orders.fates())
 
 
 def test_a_stop_leaves_nothing_hidden_and_nothing_delivered_unacknowledged(
@@ -248,6 +248,15 @@ def test_a_pulls_deadline_is_an_empty_answer(sandbox, pubsub, fault):
     weir = drain(sandbox, orders, "stdout", "--poll-time", "1s")
     assert "cannot" not in weir.stderr
     assert pubsub.calls(PULL)[0].headers["x-server-timeout"] == "1"
+
+
+def test_a_reply_that_was_too_slow_is_given_longer_the_next_time(sandbox, pubsub):
+    orders = pubsub.subscription(deadline=600)
+    orders.send("one")
+    pubsub.script(PULL, lambda call, serve: Reply(200, {}, stall=5))
+    pubsub.script(PULL, lambda call, serve: Reply(200, serve(), stall=5))
+    weir = drain(sandbox, orders, "stdout", "--poll-time", "1s")
+    assert weir.stdout == "one\n" and "timed out" in weir.stderr
 
 
 def test_an_idle_subscription_has_one_pull_open_and_a_backlog_several(sandbox, pubsub):

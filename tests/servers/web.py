@@ -53,6 +53,7 @@ class Reply:
     body: object = b""
     headers: dict = field(default_factory=dict)
     length: int = None
+    stall: float = 0  # seconds before the last byte
 
 
 class _Connection(socketserver.StreamRequestHandler):
@@ -95,7 +96,11 @@ class _Connection(socketserver.StreamRequestHandler):
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         headers = {"Content-Length": reply.length or len(body)} | reply.headers
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-        self.wfile.write(f"HTTP/1.1 {reply.status} Status\r\n{head}\r\n".encode() + body)
+        whole = f"HTTP/1.1 {reply.status} Status\r\n{head}\r\n".encode() + body
+        if reply.stall:
+            self.wfile.write(whole[:-1])
+            time.sleep(reply.stall)
+        self.wfile.write(whole[-1:] if reply.stall else whole)
         return not reply.length
 
 
