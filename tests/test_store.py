@@ -1,6 +1,7 @@
 """The store and its two sinks, on SQLite and PostgreSQL alike."""
 
 import contextlib
+import fcntl
 import json
 import re
 import subprocess
@@ -113,16 +114,26 @@ def test_processes_that_start_together_make_one_store(job):
     assert job.db.execute("SELECT version FROM weir_format") == [(1,)]
 
 
-def test_a_consumer_that_never_pauses_does_not_shut_out_another(sandbox):
-    slow = ("sql:WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 200000)"
-            " INSERT INTO effects (body) SELECT max(:body) FROM s")
-    job = Projection(sandbox, Sqlite(sandbox.path / "app.db"), "--batch", "1", sink=slow)
-    fill(job.db, 1000)
-    job.start().wait_until(job.effects)
-    sandbox.write("in.txt", "one\ntwo\n")
-    from_file(sandbox, job.db, "--sink", "sql:INSERT INTO effects (account) VALUES (:body)")
-    # It has a handful of transactions to make, and waits for about one of the other's each time.
-    assert len(job.effects()) < 40
+def test_a_waiting_writer_holds_the_turnstile_and_one_frozen_there_stops_nobody(sandbox):
+    def taken():
+        try:
+            fcntl.lockf(turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+        except OSError:
+            return True
+        fcntl.lockf(turnstile, fcntl.LOCK_UN, 1)
+
+    job = Projection(sandbox, Sqlite(sandbox.path / "app.db"))
+    job.drain()
+    job.add("a1")
+    with (sandbox.path / "app.db-weir").open("w") as turnstile:
+        with contextlib.closing(job.db.connect()) as writer:
+            writer.execute("BEGIN IMMEDIATE")
+            waiter = job.start()
+            waiter.wait_until(taken)
+            waiter.kill()
+        fcntl.lockf(turnstile, fcntl.LOCK_EX, 1)
+        job.drain()
+    job.assert_exact()
 
 
 def test_the_lock_file_serves_whoever_may_use_the_database(sandbox):
