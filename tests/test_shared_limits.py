@@ -14,7 +14,8 @@ import time
 import pytest
 
 from files import numbered
-from harness import free_port, wait_until
+from harness import BUILD, ROOT, free_port, wait_until
+from manual import run_examples
 from servers.postgres import Postgres
 from servers.redis import Redis
 from servers.web import Reply
@@ -325,3 +326,9 @@ def test_check_tries_the_store_and_leaves_the_fleets_limit_alone(sandbox, redis)
     assert limiter.acquire(10) == 10
     redis.kill()
     assert "cannot connect to redis://" in sandbox.run(*check, status=1).stderr
+
+
+def test_the_examples_of_the_page_work(sandbox, redis):
+    library = f"-I{ROOT}/include -L{BUILD} -Wl,-rpath,{BUILD} -lweir"
+    run_examples(sandbox, "docs/flow.md", replace={"redis://localhost:6379": redis.url,
+                                                   "$(pkg-config --cflags --libs weir)": library})

@@ -7,6 +7,8 @@
 #define HIGHEST_RATE 1e9
 /* A start may make up for a timer that was this late. */
 #define SLACK WEIR_MILLIS(5)
+/* Beyond this, time with nothing to send is left out of a round: it says nothing of the limit. */
+#define LULL WEIR_MILLIS(250)
 
 /* A round needs this many messages or this much time to be a measure. */
 #define SHORTEST_ROUND 10
@@ -32,7 +34,8 @@
 #define PROBES_OF_A_WINDOW 2
 #define REBOUND 2.0
 #define MOST_NOISE 0.5
-#define NOISE_MEMORY 0.6 /* from one round to the next */
+#define NOISE_ALLOWANCE 50 /* calls' worth, since chance is uneven */
+#define NOISE_MEMORY 0.6   /* from one round to the next */
 
 bool learner_allows(struct learner *learner, weir_time now, weir_time *retry_at)
 {
@@ -71,9 +74,13 @@ void learner_started(struct learner *learner, weir_time now, uint32_t messages)
         return;
     }
     learner->used += messages / learner->rate;
-    learner->due = (now - learner->due > SLACK ? now : learner->due) + time_for(learner, messages);
+    weir_duration late = now - learner->due;
+    learner->due = (late > SLACK ? now : learner->due) + time_for(learner, messages);
     if (learner->passed <= 0) {
         learner->resumed = now;
+    } else if (late > LULL) {
+        learner->began += late - LULL;
+        learner->resumed += late - LULL;
     }
     learner->passed += messages;
 }
@@ -179,7 +186,7 @@ static void end_round(struct learner *learner, weir_time now)
 
 static bool is_round_over(const struct learner *learner, weir_time now)
 {
-    double by_chance = learner->noise * (2 * learner->passed + 50);
+    double by_chance = learner->noise * (2 * learner->passed + NOISE_ALLOWANCE);
     bool is_measure = learner->passed >= SHORTEST_ROUND ||
                       (learner->passed > 0 && now - learner->began >= SHORTEST_ROUND_TIME);
     return is_measure && learner->refusals > by_chance;

@@ -28,6 +28,7 @@ struct courier {
     /* The thread's own. */
     void *connection;
     uint32_t connections;
+    bool has_drawn;
     uint32_t failures; /* in a row */
     uint64_t random;
     weir_time retry_at, tick_at, sweep_at;
@@ -166,7 +167,7 @@ static void make_trip(struct courier *courier, weir_time now)
         trip.accounts[trip.count] = LIST_SHIFT(&courier->posted, struct account, link);
         trip.draws[trip.count] = draw_for(courier, trip.accounts[trip.count], now);
     }
-    courier->busy = true;
+    courier->busy = courier->has_drawn = true;
     bool was_down = courier->down;
     pthread_mutex_unlock(courier->client->lock);
 
@@ -203,8 +204,8 @@ static void tick(struct courier *courier, weir_time now)
 {
     courier->tick_at = now + TICK;
     courier->client->tick(courier->client, now);
-    if (courier->client->has_keys && courier->kind->sweep && courier->connection &&
-        now >= courier->sweep_at) {
+    if (courier->client->has_keys && courier->has_drawn && courier->kind->sweep &&
+        courier->connection && now >= courier->sweep_at) {
         courier->sweep_at = now + SWEEP_PERIOD;
         pthread_mutex_unlock(courier->client->lock);
         if (courier->kind->sweep(courier->connection, &courier->error) != WEIR_OK) {

@@ -120,6 +120,21 @@ static void the_learner_sleeps_until_a_refusal_and_again_once_the_limit_has_lift
     world_free(world);
 }
 
+static void time_with_nothing_to_send_is_not_taken_for_a_low_limit(void **state)
+{
+    (void)state;
+    struct model model = {.throttle = TOKEN_BUCKET, .rate = 50, .burst = 5, .latency = 1};
+    struct world *world = world_new((struct world){.receive = ask_model, .user = &model});
+    start(world, "");
+    for (int flood = 0; flood < 8; flood++) {
+        publish(world, 130, NO_KEY);
+        pass_until_safe(world, WEIR_SECONDS(4));
+        pass(world, WEIR_SECONDS(600));
+    }
+    assert_true(model.tally.refused > 0);
+    world_free(world);
+}
+
 static void a_set_rate_stays_the_ceiling(void **state)
 {
     (void)state;
@@ -239,6 +254,7 @@ int main(void)
         cmocka_unit_test(a_receiver_of_50_a_second_is_driven_just_under_its_limit),
         cmocka_unit_test(the_pace_follows_a_limit_that_steps_up_and_down),
         cmocka_unit_test(the_learner_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted),
+        cmocka_unit_test(time_with_nothing_to_send_is_not_taken_for_a_low_limit),
         cmocka_unit_test(a_set_rate_stays_the_ceiling),
         cmocka_unit_test(refusals_that_have_nothing_to_do_with_the_rate_do_not_stall_the_run),
         cmocka_unit_test(two_processes_that_learn_alone_still_fill_the_limit_between_them),
