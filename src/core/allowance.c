@@ -44,7 +44,7 @@ void allowance_join(struct allowance *allowance, struct turn *turn, uint64_t cos
 
 void allowance_leave(struct allowance *allowance, struct turn *turn)
 {
-    bool was_head = allowance_head(allowance) == turn;
+    bool was_head = turn->link.list && !turn->link.previous;
     list_remove(&turn->link);
     if (was_head) {
         allowance_wake(allowance);

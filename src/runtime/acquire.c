@@ -5,6 +5,8 @@
 
 /* How long past its time-out a call waits for a limit store to answer. */
 #define STORE_GRACE WEIR_SECONDS(1)
+#define TRAY_LOWEST_RATE 1e5
+#define TRAY_SPAN (WEIR_MILLIS(1) / 10)
 
 /* A request joins all its queues in one step, so any two requests stand in the same order wherever
  * they meet, and none waits for another in a circle. */
@@ -175,16 +177,54 @@ weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_credit *cred
     return finish(&request, met, error);
 }
 
-/* The usual case, in few instructions: no tags, no queue, and enough credits. */
-static inline bool take_at_once(weir_limiter *limiter, uint64_t wanted)
+void limiter_put_tray_away(weir_limiter *limiter)
 {
+    struct tray *tray = &limiter->tray;
+    uint64_t taken = tray->laid - atomic_exchange(&tray->left, 0);
+    weir_time now = clock_now();
+    weir_time until = tray->until;
+    limiter->latest = MAX(limiter->latest, MIN(now, until));
+    allowance_fill(&limiter->tags[0].allowance, limiter->latest);
+    allowance_take(&limiter->tags[0].allowance, taken);
+    tray->laid = 0;
+}
+
+static void lay_tray(weir_limiter *limiter, weir_time now)
+{
+    double rate = limiter->rate;
+    if (!limiter->courier && (rate < 0 || rate >= TRAY_LOWEST_RATE)) {
+        limiter->tray.laid = allowance_credits(&limiter->tags[0].allowance, now);
+        limiter->tray.until = now + TRAY_SPAN;
+        limiter->tray.left = limiter->tray.laid;
+    }
+}
+
+static bool take_from_tray(struct tray *tray, uint64_t wanted, weir_time now)
+{
+    uint64_t left = atomic_load(&tray->left);
+    while (wanted > 0 && left >= wanted && now < atomic_load(&tray->until)) {
+        if (atomic_compare_exchange_weak(&tray->left, &left, left - wanted)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The usual case, in few instructions: no tags, no queue, and enough credits. */
+static bool take_at_once(weir_limiter *limiter, uint64_t wanted)
+{
+    weir_time now = clock_now();
+    if (take_from_tray(&limiter->tray, wanted, now)) {
+        return true;
+    }
     struct allowance *allowance = &limiter->tags[0].allowance;
-    weir_time now = limiter_lock(limiter, clock_now());
+    now = limiter_lock(limiter, now);
     allowance_fill(allowance, now);
     bool met = !limiter->names[0] && allowance_serves(allowance, NULL) &&
                allowance_holds(allowance, wanted, now);
     if (met) {
         allowance_take(allowance, wanted);
+        lay_tray(limiter, now);
     }
     limiter_unlock(limiter);
     return met;

@@ -21,14 +21,24 @@ struct watcher {
     struct loop *loop; /* may be NULL */
 };
 
+/* At high rates, the credits on hand are laid out for a moment where a thread can take them without
+ * the lock. Whoever next takes the lock charges what is gone, as of that moment's end: late, which
+ * can only make the limiter stricter. */
+struct tray {
+    _Atomic weir_time until;
+    _Atomic uint64_t left;
+    uint64_t laid; /* under the lock; 0 while it is put away */
+};
+
 struct weir_limiter {
+    struct tray tray;
     /* Guards what changes, save the atomics. */
     pthread_mutex_t lock;
     weir_time latest;
     bool closed;
     struct tag *tags;
     size_t tag_count;
-    const char **names; /* of the tags */
+    const char **names;  /* of the tags */
     _Atomic double rate; /* of the tags that have a limit; negative if none has */
     atomic_size_t references;
     uint32_t tasks;
@@ -43,11 +53,16 @@ struct weir_limiter {
     bool down;
 };
 
+void limiter_put_tray_away(weir_limiter *limiter);
+
 /* Takes the lock. Threads read the clock before they get it, so it returns the time to work with:
  * one that never goes back. */
 static inline weir_time limiter_lock(weir_limiter *limiter, weir_time now)
 {
     pthread_mutex_lock(&limiter->lock);
+    if (limiter->tray.laid > 0) {
+        limiter_put_tray_away(limiter);
+    }
     limiter->latest = MAX(limiter->latest, now);
     return limiter->latest;
 }

@@ -90,11 +90,11 @@ static void the_pace_follows_a_limit_that_steps_up_and_down(void **state)
         int settling = model.retry_after ? 60 : 20;
         struct world *world = backlog_for(&model, 30000, "");
         run_for(world, 20);
-        for (const double *rate = (const double[]){150, 25, 0}; *rate > 0; rate++) {
-            model.rate = *rate;
+        for (int down = 0; down < 2; down++) {
+            model.rate = down ? 25 : 150;
             run_for(world, settling);
             struct span settled = run_for(world, 40);
-            assert_between(settled.rate / *rate, 0.85, 1.05);
+            assert_between(settled.rate / model.rate, 0.85, 1.05);
             assert_between(settled.refused, 0, 0.05);
         }
         world_free(world);

@@ -462,7 +462,7 @@ static void *work(void *gate)
         uint32_t granted = weir_gate_request_batch(gate, AGES);
         if (granted > 0) {
             uint32_t brought = (uint32_t)random_below(&random, granted + 1);
-            overruns += (working += granted) > 6;
+            atomic_fetch_add(&overruns, atomic_fetch_add(&working, granted) + granted > 6);
             working -= granted;
             end_poll(gate, granted, brought);
             weir_gate_release(gate, brought, WEIR_PROCESSED);

@@ -143,6 +143,23 @@ static void no_rate_is_rounded(void **state)
     assert_int_equal(acquire(UINT64_MAX, 10 * DAY), 1 + 27);
 }
 
+static void at_a_high_rate_each_credit_is_still_counted_and_a_change_is_at_once(void **state)
+{
+    (void)state;
+    limit_to("1000000/s burst 100");
+    for (int round = 0; round < 2; round++, now += DAY) {
+        for (int i = 0; i < 100; i++) {
+            assert_int_equal(acquire(1, 0), 1);
+        }
+        assert_int_equal(acquire(1, 0), 0);
+        now += DAY;
+        assert_int_equal(acquire(1, 0) + acquire(98, 0), 99);
+    }
+    assert_int_equal(acquire(1, 0), 1);
+    weir_limiter_close(limiter);
+    assert_int_equal(weir_limiter_acquire(limiter, 1, 0, NULL, NULL), WEIR_CLOSED);
+}
+
 static void zero_pauses_and_unlimited_grants_anything(void **state)
 {
     (void)state;
@@ -317,18 +334,21 @@ static void one_unlimited_tag_does_not_make_a_consumer_unlimited(void **state)
     pace_close(pace);
 }
 
-static uint64_t ask_somehow(struct pace *pace, uint64_t cost, uint64_t *random)
+static uint64_t ask_somehow(struct pace *pace, uint64_t cost, weir_duration period,
+                            uint64_t *random)
 {
-    switch (random_below(random, 4)) {
+    switch (random_below(random, 6)) {
     case 0:
         return told_to_wait(cost) == 0 ? cost : 0;
     case 1:
-        return acquire(cost, (weir_duration)random_below(random, WEIR_SECONDS(2)));
+        return acquire(cost, (weir_duration)random_below(random, (uint64_t)period));
     case 2:
         return take(pace, cost) ? cost : 0;
-    default:
+    case 3:
         pace->ops->leave(pace, 0);
         return 0;
+    default:
+        return acquire(cost, 0);
     }
 }
 
@@ -342,21 +362,23 @@ static void no_span_gets_more_than_the_burst_or_largest_cost_plus_its_rate(void 
         uint64_t burst = 1 + random_below(&random, 20);
         uint64_t largest = 1 + random_below(&random, 40);
         char text[40];
-        snprintf(text, sizeof text, "%d/3s burst %d", (int)rate, (int)burst);
+        weir_duration period = seed % 2 ? WEIR_SECONDS(3) : WEIR_MILLIS(3) / 10;
+        snprintf(text, sizeof text, "%d/%lldns burst %d", (int)rate, (long long)period, (int)burst);
         limit_to(text);
         struct pace *pace = open_pace();
         weir_time times[STEPS];
         uint64_t grants[STEPS];
         uint64_t total = 0;
         for (int i = 0; i < STEPS; i++) {
-            now += (weir_duration)random_below(&random, (uint64_t)1 << random_below(&random, 34));
-            grants[i] = ask_somehow(pace, 1 + random_below(&random, largest), &random);
+            now +=
+                (weir_duration)random_below(&random, (uint64_t)period >> random_below(&random, 16));
+            grants[i] = ask_somehow(pace, 1 + random_below(&random, largest), period, &random);
             times[i] = now;
             total += grants[i];
             int64_t excess = -(int64_t)MAX(burst, largest);
             for (int first = i; first >= 0; first--) {
                 excess += (int64_t)grants[first];
-                if (excess * WEIR_SECONDS(3) > rate * (now - times[first])) {
+                if (excess * period > rate * (now - times[first])) {
                     fail_msg("seed %d passes the bound from step %d to %d", (int)seed, first, i);
                 }
             }
@@ -376,6 +398,8 @@ int main(void)
         cmocka_unit_test_teardown(a_large_request_waits_for_its_own_credits_and_leaves_no_debt,
                                   clean_up),
         cmocka_unit_test_teardown(no_rate_is_rounded, clean_up),
+        cmocka_unit_test_teardown(
+            at_a_high_rate_each_credit_is_still_counted_and_a_change_is_at_once, clean_up),
         cmocka_unit_test_teardown(zero_pauses_and_unlimited_grants_anything, clean_up),
         cmocka_unit_test_teardown(a_change_keeps_what_is_on_hand_and_adds_nothing, clean_up),
         cmocka_unit_test_teardown(tags_are_charged_together_and_the_slower_sets_the_pace, clean_up),

@@ -99,11 +99,40 @@ static void threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_al
     weir_limiter_unref(limiter);
 }
 
+static void *grab(void *argument)
+{
+    struct waiter *waiter = argument;
+    for (int i = 0; i < 20000; i++) {
+        waiter->times += weir_limiter_acquire(waiter->limiter, 7, 0, NULL, NULL) == WEIR_OK;
+    }
+    return NULL;
+}
+
+static void threads_that_race_at_a_high_rate_get_no_more_than_it(void **state)
+{
+    (void)state;
+    weir_limiter *limiter;
+    weir_time began = clock_now();
+    assert_int_equal(weir_limiter_new(&limiter, "200000/s burst 70000", NULL), WEIR_OK);
+    struct waiter waiters[3] = {{.limiter = limiter}, {.limiter = limiter}, {.limiter = limiter}};
+    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
+        assert_int_equal(thread_start(&waiters[i].thread, grab, &waiters[i], NULL), WEIR_OK);
+    }
+    int granted = 0;
+    for (size_t i = 0; i < COUNT_OF(waiters); i++) {
+        result_of(&waiters[i]);
+        granted += 7 * waiters[i].times;
+    }
+    assert_in_range(granted, 70000, 70000 + 200000 * to_seconds(clock_now() - began));
+    weir_limiter_unref(limiter);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(waiters_are_served_in_order_at_a_changed_rate_until_a_close_ends_all),
         cmocka_unit_test(threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_allowed),
+        cmocka_unit_test(threads_that_race_at_a_high_rate_get_no_more_than_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
