@@ -149,7 +149,7 @@ void engine_resume(struct engine *engine)
 bool engine_exhausted(const struct engine *engine)
 {
     const struct segment *segment = LIST_FIRST_OF(&engine->segments, struct segment, link);
-    return segment && segment->ended && engine->lanes.waiting == 0;
+    return segment && segment->ended && engine->lanes.waiting == 0 && engine->dropped == 0;
 }
 
 const weir_stats *engine_stats(const struct engine *engine)

@@ -58,6 +58,16 @@ void trouble_clear(struct engine *engine, struct trouble *trouble)
     }
 }
 
+void troubles_lapse(struct engine *engine)
+{
+    if (!engine->segments.first) {
+        engine->admission.trouble.count = 0;
+    }
+    if (engine->queue ? engine->stats.held == 0 : !engine->segments.first) {
+        engine->store_trouble.count = engine->leases.trouble.count = 0;
+    }
+}
+
 const struct trouble *trouble_oldest(const struct engine *engine)
 {
     const struct trouble *all[] = {&engine->admission.trouble, &engine->leases.trouble,

@@ -42,6 +42,7 @@ static void withdraw(struct engine *engine, struct held *held, enum stage stage)
     admission_return_permit(engine, held);
     engine->leases.unsettled -= held->stage == STAGE_ACKING || held->stage == STAGE_RETURNING;
     engine->leases.unsettled += stage == STAGE_ACKING || stage == STAGE_RETURNING;
+    engine->dropped += (stage == STAGE_DROPPED) - (held->stage == STAGE_DROPPED);
     held->stage = stage;
 }
 
@@ -92,7 +93,7 @@ void ledger_hand_back_successors(struct engine *engine, struct held *held, weir_
         return;
     }
     LIST_EACH (other, &lane->waiting, struct held, in_line) {
-        if (other->arrival > held->arrival) {
+        if (other->arrival > held->arrival && other->segment == held->segment) {
             ledger_hand_back(engine, other, delay);
         }
     }

@@ -14,6 +14,8 @@ void errand_free(struct errand *errand);
 /* Notes a failure that may pass, and when to try again. */
 void trouble_note(struct engine *engine, struct trouble *trouble, const weir_error *error);
 void trouble_clear(struct engine *engine, struct trouble *trouble);
+/* Only a later job of its kind would clear a trouble, so forget one that no job will follow. */
+void troubles_lapse(struct engine *engine);
 /* NULL if all is well. */
 const struct trouble *trouble_oldest(const struct engine *engine);
 /* Notes or clears the trouble, or fails the run, as the job's outcome says. */
@@ -140,7 +142,7 @@ bool ledger_add(struct engine *engine, struct held *held);
 void ledger_finish(struct engine *engine, struct held *held);
 /* The message is to be delivered again, by someone, after `delay`. */
 void ledger_hand_back(struct engine *engine, struct held *held, weir_duration delay);
-/* Hands back what waits behind it in a serial lane. */
+/* Hands back what waits behind it in a serial lane, which may span segments: only its own. */
 void ledger_hand_back_successors(struct engine *engine, struct held *held, weir_duration delay);
 /* Puts a message that is out back in its lane and returns true, unless it can no longer start
  * here: then it hands it back. */

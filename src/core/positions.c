@@ -78,6 +78,7 @@ void positions_written(struct engine *engine, struct segment *segment,
 {
     if (committed && progress->present) {
         segment->strategy.stored = progress->to;
+        trouble_clear(engine, &engine->store_trouble);
     }
     set_writing(engine, segment, false);
 }
@@ -260,7 +261,16 @@ static void bookmark_if_due(struct engine *engine, struct segment *segment)
 static void write_next(struct engine *engine, struct segment *segment)
 {
     struct strategy *strategy = &segment->strategy;
-    if (segment->state >= SEGMENT_LOST) {
+    bool too_late =
+        segment->letters.first && engine->phase > PHASE_STOPPING && engine->store_trouble.count > 0;
+    if (too_late) {
+        weir_error error;
+        error_format(&error, WEIR_TIMEOUT,
+                     "dead letters could not be stored, and will come again: %s",
+                     engine->store_trouble.error.message);
+        engine_fail(engine, &error);
+    }
+    if (segment->state >= SEGMENT_LOST || too_late) {
         hand_back_letters(engine, segment);
     }
     bool quiet = segment->out == 0 && segment->jobs == 0;

@@ -262,7 +262,7 @@ uint32_t prefetch_room(struct engine *engine)
         admission->hold = WEIR_HOLD_EMPTY;
         return room;
     }
-    if (admission->hold == WEIR_HOLD_RATE && stock(engine) == 0) {
+    if (admission->hold == WEIR_HOLD_RATE && stock(engine) <= engine->lanes.behind) {
         engine_due(engine, look_ahead_end(engine, 0.5)); /* no other event will come */
     }
     return 0;

@@ -72,6 +72,7 @@ void receiver_succeeded(struct receiver *receiver, uint64_t episode, uint32_t me
 void receiver_refused(struct receiver *receiver, uint64_t episode, weir_time now,
                       weir_duration delay, uint64_t *random)
 {
+    receiver->refused_at = now;
     if (receiver->troubled_since == NEVER) {
         receiver->troubled_since = now;
     }

@@ -21,6 +21,7 @@ struct receiver {
 
     uint64_t failed[OUTAGE_MESSAGES]; /* hashes of the ids that failed since the last success */
     size_t failed_count;
+    weir_time refused_at;
     weir_time troubled_since; /* moved on by each Retry-After; NEVER while all is well */
 
     uint64_t successes, downs;

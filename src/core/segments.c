@@ -83,7 +83,11 @@ void segment_lose(struct engine *engine, struct segment *segment, const char *wh
     if (why) {
         log_warning(engine->logger, "gave up segment %u: %s", segment->range.id, why);
     }
-    segment->strategy.ops->abort(&segment->strategy);
+    struct strategy *strategy = &segment->strategy;
+    struct position consumed = positions_consumed(segment);
+    engine->unstored |= engine->deadline != NEVER && !engine->transactional &&
+                        strategy->ops->batch_commit(strategy, &consumed).at > strategy->stored.at;
+    strategy->ops->abort(strategy);
     segment->state = SEGMENT_LOST;
     segment->bookmarked = INT64_MAX;
     flights_cut(engine, segment);

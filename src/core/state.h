@@ -279,6 +279,7 @@ struct engine {
     uint64_t random;
     struct inbox inbox;
     struct list errands, loads, segments;
+    int64_t dropped;    /* messages at STAGE_DROPPED */
     struct heap timers; /* of held messages */
     struct json_parser parser;
 
@@ -296,6 +297,8 @@ struct engine {
     enum phase phase;
     weir_time deadline; /* of the phase; NEVER until a stop is asked for */
     bool cancelled;
+    bool
+        unstored; /* a segment was lost during the stop, with finished messages past its position */
     weir_time idle_since;
     weir_error result;
     weir_stats stats;

@@ -118,13 +118,13 @@ static void check_outage(struct engine *engine, const char *what, weir_time sinc
 
 static void check_outages(struct engine *engine)
 {
+    const struct receiver *receiver = &engine->dispatch.receiver;
     const struct trouble *trouble = trouble_oldest(engine);
     if (engine->parts.source->failure.status != WEIR_OK) {
         engine_fail(engine, &engine->parts.source->failure);
     }
-    if (engine->stats.held > 0) {
-        check_outage(engine, "sink", engine->dispatch.receiver.troubled_since,
-                     engine->dispatch.refusal);
+    if (receiver->refused_at == engine->now) { /* between refusals, nothing is known */
+        check_outage(engine, "sink", receiver->troubled_since, engine->dispatch.refusal);
     }
     if (trouble) {
         check_outage(engine, trouble->party, trouble->since, trouble->error.message);
@@ -138,16 +138,33 @@ static bool has_nothing_to_do(struct engine *engine)
         return true;
     }
     LIST_EACH (segment, &engine->segments, struct segment, link) {
-        if (!segment->caught_up) {
+        if (!segment->caught_up && !segment->halted_at) {
             return false;
         }
     }
     return engine_due(engine, engine->claims.settled_at);
 }
 
+static void fail_if_halted(struct engine *engine)
+{
+    LIST_EACH (segment, &engine->segments, struct segment, link) {
+        const struct held *held = segment->halted_at;
+        if (held) {
+            weir_error error;
+            error_format(
+                &error, WEIR_INVALID,
+                "halted at %s, which has nowhere to go (set dead-letter to store or drop): %s",
+                ledger_label(engine, held).text,
+                held->message->reason ? held->message->reason : "rejected");
+            engine_fail(engine, &error);
+            return;
+        }
+    }
+}
+
 static void check_idleness(struct engine *engine)
 {
-    if (engine->stats.held > engine->leases.unsettled) {
+    if (engine->stats.held > engine->leases.unsettled + engine->dropped) {
         engine->idle_since = NEVER;
         return;
     }
@@ -159,6 +176,7 @@ static void check_idleness(struct engine *engine)
         if (trouble) {
             engine_fail(engine, &trouble->error);
         }
+        fail_if_halted(engine);
         stop_in_good_time(engine);
     }
 }
@@ -174,23 +192,19 @@ static void check_input(struct engine *engine)
             segment->halted_at && segment->unfinished.first == &segment->halted_at->in_segment;
     }
     if (halted > 0 && halted == engine->segments.count) {
-        const struct held *held = LIST_FIRST_OF(&engine->segments, struct segment, link)->halted_at;
-        weir_error error;
-        error_format(&error, WEIR_INVALID,
-                     "halted at %s, which has nowhere to go (set dead-letter to store or drop): %s",
-                     ledger_label(engine, held).text,
-                     held->message->reason ? held->message->reason : "rejected");
-        engine_fail(engine, &error);
+        fail_if_halted(engine);
     }
 }
 
 static void report_what_is_left(struct engine *engine)
 {
     uint32_t unconfirmed = engine->leases.unconfirmed;
-    bool unstored = false;
+    uint32_t hidden = 0;
+    bool unstored = engine->unstored;
     LIST_EACH (segment, &engine->segments, struct segment, link) {
         LIST_EACH (held, &segment->unfinished, struct held, in_segment) {
             unconfirmed += held->stage == STAGE_ACKING;
+            hidden += engine->queue && held->stage != STAGE_ACKING;
         }
         unstored |= !engine->queue && segment->state == SEGMENT_DRAINING;
         unstored |= !engine->parts.store && positions_unbookmarked(engine, segment);
@@ -201,6 +215,13 @@ static void report_what_is_left(struct engine *engine)
                      "%u acknowledgement%s not confirmed; the broker will deliver %s again",
                      unconfirmed, unconfirmed == 1 ? " was" : "s were",
                      unconfirmed == 1 ? "that message" : "those messages");
+        engine_fail(engine, &error);
+    }
+    if (hidden > 0) {
+        error_format(&error, WEIR_TIMEOUT,
+                     "%u message%s could not be handed back, and will come again when %s out",
+                     hidden, hidden == 1 ? "" : "s",
+                     hidden == 1 ? "its lease runs" : "their leases run");
         engine_fail(engine, &error);
     }
     if (unstored) {
@@ -215,6 +236,7 @@ static void report_what_is_left(struct engine *engine)
 void stop_watch(struct engine *engine)
 {
     if (engine->deadline == NEVER) {
+        troubles_lapse(engine);
         check_outages(engine);
         check_input(engine);
         check_idleness(engine);
