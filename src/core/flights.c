@@ -245,7 +245,12 @@ void flights_abandon(struct engine *engine)
             flight->segment->state = SEGMENT_RELEASED; /* its transaction may yet commit */
         }
         for (; flight->first < flight->end; flight->first++) {
-            ledger_hand_back(engine, flight->messages[flight->first]->held, 0);
+            struct held *held = flight->messages[flight->first]->held;
+            if (held->lease && held->lease->expires == NEVER) {
+                ledger_forget(engine, held); /* a dead letter, which stays as it was */
+            } else {
+                ledger_hand_back(engine, held, 0);
+            }
         }
         list_move(&engine->dispatch.abandoned, &flight->link);
     }

@@ -143,7 +143,7 @@ static void on_busy(struct engine *engine, const struct flight *flight, struct h
 static void on_failure(struct engine *engine, const struct flight *flight, struct held *held)
 {
     weir_verdict verdict = held->message->verdict;
-    if (verdict == 0) {
+    if (verdict == 0 || (held->lease && held->lease->lost)) { /* which told it to give up */
         ledger_requeue(engine, held, false);
     } else if (verdict == WEIR_BUSY) {
         on_busy(engine, flight, held);

@@ -163,6 +163,28 @@ static void a_stop_fails_if_the_broker_would_not_take_messages_back(void **state
     world_free(world);
 }
 
+static enum outcome first_lease_is_gone(struct world *world, enum settlement_kind kind,
+                                        struct entry *entry)
+{
+    (void)world;
+    return kind == SETTLE_RENEW && entry->receives == 1 ? OUTCOME_FENCED : OUTCOME_DONE;
+}
+
+static void a_handler_that_gives_up_on_a_lost_lease_is_not_blamed(void **state)
+{
+    (void)state;
+    struct world *world = world_with((struct world){.meddle = first_lease_is_gone,
+                                                    .has_store = true,
+                                                    .visibility = WEIR_SECONDS(4)},
+                                     (struct reply[]){{WEIR_RETRY, .takes = WEIR_SECONDS(3)}, {0}});
+    const struct entry *entry = publish(world, 1, NO_KEY);
+    start(world, "attempts=1");
+    pass(world, WEIR_SECONDS(10));
+    assert_false(entry->dead);
+    assert_int_equal(entry->successes, 1);
+    world_free(world);
+}
+
 static void messages_behind_a_slow_key_do_not_keep_a_rate_from_fetching(void **state)
 {
     (void)state;
@@ -207,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_run_fails_if_its_last_position_was_not_stored),
         cmocka_unit_test(a_stop_hands_back_a_letter_that_the_store_would_not_take),
         cmocka_unit_test(a_stop_fails_if_the_broker_would_not_take_messages_back),
+        cmocka_unit_test(a_handler_that_gives_up_on_a_lost_lease_is_not_blamed),
         cmocka_unit_test(messages_behind_a_slow_key_do_not_keep_a_rate_from_fetching),
         cmocka_unit_test(a_stream_has_not_ended_while_a_lost_segment_has_messages_to_come),
     };
