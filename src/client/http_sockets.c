@@ -40,7 +40,7 @@ static struct watch *watch_new(struct http_sockets *sockets, int fd)
 {
     if ((size_t)fd >= sockets->watch_count) {
         size_t count = 2 * (size_t)fd + 1;
-        struct watch **watches = reallocarray(sockets->watches, count, sizeof(struct watch *));
+        struct watch **watches = realloc(sockets->watches, count * sizeof(struct watch *));
         if (!watches) {
             return NULL;
         }
