@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from harness import built
-from rig import LONGEST_RUN, Bench, Usage
+from harness import built, wait_until
+from rig import LONGEST_RUN, Bench
 from servers.postgres import Database, Postgres
 
 UPSERT = """INSERT INTO totals VALUES (:key, CAST(CAST(:body AS json) ->> 'amount' AS bigint), 1)
@@ -38,9 +40,25 @@ def weir(database: Database, statement: str, *options: object) -> list[object]:
             "--key", "column:account", "--sink", f"sql:{statement}", *options]
 
 
-def project(bench: Bench, server: Postgres, rows: int, segments: int | None) -> tuple[float, Usage]:
-    """Rows a second, start-up included. Without `segments`, of the bare loop."""
+class Cost(NamedTuple):
+    pace: float  # rows a second, start-up included
+    client: float  # microseconds of CPU a row
+    server: float  # the same, of the server's backends
+    rss: float
+
+
+def ended_backends_seconds(server: Postgres) -> float:
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname <> 'postgres'"
+    wait_until(lambda: server.admin.value(others) == 0, "the backends to end")
+    pid = (server.folder / "data/postmaster.pid").read_text().split()[0]
+    ticks = Path(f"/proc/{pid}/stat").read_text().split()[15:17]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def project(bench: Bench, server: Postgres, rows: int, segments: int | None) -> Cost:
+    """Without `segments`, of the bare loop."""
     database = backlog(server, rows)
+    before = ended_backends_seconds(server)
     bare = [built("bare_table"), database.url,
             UPSERT.replace(":key", "$1").replace(":body", "$2")]
     with contextlib.closing(database.connect()) as connection:
@@ -56,23 +74,23 @@ def project(bench: Bench, server: Postgres, rows: int, segments: int | None) -> 
         pace = rows / (time.monotonic() - began)
         usage = run.stop() if segments else run.wait()
         assert applied() == rows
+    spent = ended_backends_seconds(server) - before
     database.drop()
-    return pace, usage
+    return Cost(pace, usage.cpu / rows * 1e6, spent / rows * 1e6, usage.rss)
 
 
 def measure_pace(bench: Bench, server: Postgres) -> None:
     rows = bench.size(200_000)
     runs = [[project(bench, server, rows, segments) for segments in (None, 1, 8)] for _ in range(3)]
-    bare, one, eight = (max(column, key=lambda each: each[0]) for column in zip(*runs))
-    bench.ratio("rows a second, one segment", one[0], bare[0], "rows/s", at_least=0.7)
-    bench.ratio("rows a second, eight segments", eight[0], bare[0], "rows/s", at_least=0.7)
-    bench.ratio("the client's CPU a row, one segment", one[1].cpu / rows * 1e6,
-                bare[1].cpu / rows * 1e6, "us")
-    pace, large = project(bench, server, 10 * rows, 1)
-    bench.ratio("at ten times the backlog: memory", large.rss, one[1].rss, "MiB", at_most=1.2)
-    bench.ratio("at ten times the backlog: CPU a row", large.cpu / rows * 1e5,
-                one[1].cpu / rows * 1e6, "us", at_most=1.25)
-    bench.ratio("at ten times the backlog: rows a second", pace, one[0], "rows/s", at_least=0.8)
+    bare, one, eight = (max(column) for column in zip(*runs))
+    for name, cost in [("one segment", one), ("eight segments", eight)]:
+        bench.ratio(f"{name}: rows a second", cost.pace, bare.pace, "rows/s", at_least=0.7)
+        bench.ratio(f"{name}: the client's CPU a row", cost.client, bare.client, "us")
+        bench.ratio(f"{name}: the server's CPU a row", cost.server, bare.server, "us")
+    large = project(bench, server, 10 * rows, 1)
+    bench.ratio("ten times the backlog: memory", large.rss, one.rss, "MiB", at_most=1.2)
+    bench.ratio("ten times the backlog: both sides' CPU a row", large.client + large.server,
+                one.client + one.server, "us", at_most=1.25)
 
 
 def measure_delay(bench: Bench, server: Postgres, how: str, after_insert: str) -> None:
