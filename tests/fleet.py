@@ -47,6 +47,7 @@ class Fleet:
         return self.sandbox.run("weir", *words, *self.options)
 
     def segments(self):
+        time.sleep(0.1)  # it is polled, and each call starts a process and two backends
         return json.loads(self.command("status", "--json").stdout)["segments"]
 
     def owners(self):

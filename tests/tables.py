@@ -5,6 +5,7 @@ import contextlib
 import json
 import sqlite3
 import subprocess
+import time
 from collections import Counter
 
 import pytest
@@ -166,6 +167,7 @@ class Consumer:
         return json.loads(self.command("status", "--json").stdout)
 
     def segments(self):
+        time.sleep(0.1)  # tests poll this, and each call starts a process and two backends
         return self.status()["segments"]
 
     def shares(self):

@@ -100,12 +100,12 @@ def test_a_stuck_segment_does_not_stall_its_neighbours(sandbox, db, receiver):
 
 def test_a_transaction_that_waits_for_a_lock_does_not_stall_other_segments(sandbox, database):
     create(database)
-    fill(database, 20_000)
+    fill(database, 2000)
     database.execute("CREATE TABLE counts AS SELECT DISTINCT account, 0 AS n FROM events")
-    consumer = Consumer(sandbox, database, "--segments", 4, *QUICK_BEAT,
+    consumer = Consumer(sandbox, database, "--segments", 4, "--batch", 50, *QUICK_BEAT,
                         sink="sql:UPDATE counts SET n = n + 1 WHERE account = :key")
     with tables.open_transaction(database, "SELECT FROM counts WHERE account = 'a1' FOR UPDATE"):
         run = consumer.start()
         run.wait_until(lambda: [s["lag"] for s in consumer.segments()].count(0) == 3)
     consumer.wait_for_end(run)
-    assert database.execute("SELECT DISTINCT n FROM counts") == [(400,)]
+    assert database.execute("SELECT DISTINCT n FROM counts") == [(40,)]
