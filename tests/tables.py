@@ -12,6 +12,11 @@ import pytest
 
 from harness import PATIENCE, built
 
+# A position that only other segments' rows have moved is stored on the beat. On a busy machine a
+# short claim may lapse, which repeats deliveries to any sink but SQL.
+QUICK_BEAT = ["--claim-timeout", "1s"]
+STEADY_BEAT = ["--claim-timeout", "3s"]
+
 
 class Sqlite:
     """Like a Database of servers.postgres."""

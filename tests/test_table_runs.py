@@ -7,11 +7,9 @@ import pytest
 import tables
 from servers.postgres import Postgres, program
 from streams import Stream
-from tables import Consumer, Sqlite, create, fill, open_transaction
+from tables import QUICK_BEAT, STEADY_BEAT, Consumer, Sqlite, create, fill, open_transaction
 
 db = tables.db
-
-QUICK_BEAT = ["--claim-timeout", "1s"]
 
 WORKER = """#!/bin/sh
 while read -r line; do printf '%s\\n' "$line" >> got; echo ack; done
@@ -54,7 +52,7 @@ def test_stdout_is_a_preview_that_stores_nothing(sandbox, events):
 
 def test_a_command_gets_the_id_the_key_and_the_selected_columns(sandbox, events):
     sink = 'exec:echo "$WEIR_MESSAGE_KEY $(cat) $WEIR_MESSAGE_ID $WEIR_MESSAGE_ATTR_ACCOUNT" >> got'
-    Consumer(sandbox, events, *QUICK_BEAT, sink=sink).drain()
+    Consumer(sandbox, events, sink=sink).drain()
     got = [line.split() for line in sandbox.lines("got")]
     assert by_account((key, body) for key, body, _, _ in got) == expected(events)
     assert all((body, key) == (f"m{id}", account) for key, body, id, account in got)
@@ -62,7 +60,7 @@ def test_a_command_gets_the_id_the_key_and_the_selected_columns(sandbox, events)
 
 def test_a_receiver_gets_each_key_in_order_through_failures(sandbox, events, receiver):
     receiver.script(500, 503, 200, 500)
-    Consumer(sandbox, events, "--segments", 2, "--backoff", "10ms..20ms", *QUICK_BEAT,
+    Consumer(sandbox, events, "--segments", 2, "--backoff", "10ms..20ms", *STEADY_BEAT,
              sink=receiver.url).drain()
     assert by_account((request.headers["weir-key"], request.body.decode())
                       for request in receiver.requests if request.status == 200) == expected(events)
@@ -70,7 +68,7 @@ def test_a_receiver_gets_each_key_in_order_through_failures(sandbox, events, rec
 
 def test_a_reset_flags_what_comes_again_as_replays(sandbox, events):
     sandbox.write("worker", WORKER, executable=True)
-    consumer = Consumer(sandbox, events, "--segments", 2, *QUICK_BEAT, sink="pipe:./worker")
+    consumer = Consumer(sandbox, events, "--segments", 2, *STEADY_BEAT, sink="pipe:./worker")
 
     def delivered():
         consumer.drain()
@@ -124,7 +122,7 @@ def test_starting_at_the_end_applies_only_to_the_first_run(sandbox, events):
 
 def test_a_row_past_the_size_limit_is_a_dead_letter_and_stays_in_the_table(sandbox, events):
     events.execute(f"UPDATE events SET body = '{'x' * 2000}', account = 'large' WHERE id = 5")
-    consumer = Consumer(sandbox, events, "--max-message-size", "1KiB", *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, "--max-message-size", "1KiB")
     consumer.drain()
     assert consumer.effects() == [id for id in range(1, 21) if id != 5]
     letter = json.loads(consumer.command("dead", "list").stdout)
@@ -132,14 +130,14 @@ def test_a_row_past_the_size_limit_is_a_dead_letter_and_stays_in_the_table(sandb
 
 
 def test_a_store_in_another_database_keeps_the_place(sandbox, events):
-    consumer = Consumer(sandbox, events, "--store", "sqlite:weir.db", *QUICK_BEAT, sink="stdout")
+    consumer = Consumer(sandbox, events, "--store", "sqlite:weir.db", sink="stdout")
     assert len(consumer.drain().stdout.split()) == 20
     fill(events, 1, body="'new'")
     assert consumer.drain().stdout == "new\n"
 
 
 def test_ids_that_start_again_end_the_run_until_it_is_reset(sandbox, events):
-    consumer = Consumer(sandbox, events, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events)
     consumer.drain()
     events.execute("DELETE FROM events; DELETE FROM sqlite_sequence" if isinstance(events, Sqlite)
                    else "TRUNCATE events RESTART IDENTITY")
@@ -175,7 +173,7 @@ def test_each_missing_privilege_is_one_line_and_the_password_is_nowhere(sandbox,
     fill(database, 3)
     role = f"app_{database.name}"
     database.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'hunter2'")
-    consumer = Consumer(sandbox, database, *QUICK_BEAT)
+    consumer = Consumer(sandbox, database)
     consumer.options[1] = database.url_for(role, "hunter2")
     for words, grant in [("table events", "SELECT ON events"),
                          ("schema public", "CREATE ON SCHEMA public"),
@@ -194,7 +192,7 @@ def test_each_missing_privilege_is_one_line_and_the_password_is_nowhere(sandbox,
 def test_g1_a_row_that_commits_late_comes_first_and_status_names_its_transaction(sandbox, database):
     create(database)
     fill(database, 3)
-    consumer = Consumer(sandbox, database, *QUICK_BEAT)
+    consumer = Consumer(sandbox, database)
     run = consumer.start()
     with open_transaction(database) as late:
         fill(database, 1)
@@ -240,8 +238,7 @@ def test_g7_a_long_run_of_ignored_rows_moves_the_position_with_few_writes(sandbo
     create(database)
     fill(database, 1, account="'wanted'")
     fill(database, 500_000, account="'other'", body="NULL")
-    consumer = Consumer(sandbox, database, "--filter", "column:account=wanted",
-                        "--claim-timeout", "3s")
+    consumer = Consumer(sandbox, database, "--filter", "column:account=wanted", *STEADY_BEAT)
     first = consumer.start("--rate", "0/s")
     first.wait_until(consumer.segments)
     first.stop()
