@@ -143,7 +143,7 @@ def fleet(bench: Bench, busy: int, redis: Redis | None) -> tuple[float, int]:
                             "--limit-name", "bench")
             else:
                 course.peer(queues[-1], 3, 50)
-        wait_until(lambda: course.sqs.open_polls() >= 4, "every process to poll")
+        wait_until(lambda: len(course.sqs.open_polls()) >= 4, "every process to poll")
         for queue in queues[:busy]:
             queue.send(*["{}"] * (200 * (seconds + 5)))
         requests = course.watch(seconds, after=1)

@@ -1,6 +1,6 @@
 // sqs_bottleneck.mjs QUEUE_URL POST_URL LOOPS RATE [by-tenant]: sqs-consumer, as so many loops of
 // ten messages with a heartbeat, behind bottleneck at RATE a second (0 for no limit). A message
-// that is refused goes back to the queue at once. It runs until it is ended.
+// that is refused comes back when its lease ends. It runs until it is ended.
 import http from "node:http";
 import { SQSClient } from "@aws-sdk/client-sqs";
 import Bottleneck from "bottleneck";
@@ -13,29 +13,30 @@ const limits = new Bottleneck.Group({ minTime: Number(rate) ? 1000 / rate : 0 })
 
 function post(body) {
   return new Promise((resolve, reject) => {
-    const settle = (reply) => (reply.statusCode < 300 ? resolve() : reject(new Error("refused")));
-    const onReply = (reply) => reply.on("end", () => settle(reply)).resume();
+    const onReply = (reply) => reply.on("end", () => resolve(reply.statusCode < 300)).resume();
     http.request(postUrl, { method: "POST", agent }, onReply).on("error", reject).end(body);
   });
 }
 
-async function handleMessage(message) {
-  await limits.key(byTenant ? JSON.parse(message.Body).tenant : "all").schedule(post, message.Body);
-  return message;
+function deliver({ Body }) {
+  return limits.key(byTenant ? JSON.parse(Body).tenant : "all").schedule(post, Body);
+}
+
+async function handleMessageBatch(messages) {
+  const accepted = await Promise.all(messages.map(deliver));
+  return messages.filter((_, index) => accepted[index]);
 }
 
 for (let loop = 0; loop < Number(loops); loop++) {
   const consumer = Consumer.create({
     queueUrl,
     sqs,
-    handleMessage,
+    handleMessageBatch,
     batchSize: 10,
     waitTimeSeconds: 1,
     visibilityTimeout: 10,
     heartbeatInterval: 4,
-    terminateVisibilityTimeout: true,
   });
-  consumer.on("processing_error", () => {});
   consumer.start();
 }
 console.log("started");
