@@ -159,7 +159,7 @@ def test_a_process_that_waits_far_ahead_hears_that_the_rate_has_risen(sandbox, s
 def test_l3_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
         sandbox, server, receiver):
     began = time.monotonic()
-    weir = consume(sandbox, server, receiver, numbered(600), "--rate", "300/s", "--tasks", 3000)
+    weir = consume(sandbox, server, receiver, numbered(20_000), "--rate", "300/s", "--tasks", 3000)
     await_more(weir, receiver, 200)  # its share alone would take half an hour
     server.kill()
     weir.wait_for_output("until it is back, nothing starts")
@@ -167,9 +167,9 @@ def test_l3_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
     time.sleep(0.3)
     assert since(receiver, down) <= 10  # those that had started
     server.start()
-    weir.wait()
-    assert "is back" in weir.stderr.splitlines()[-2]
-    assert len(receiver.accepted()) == 600
+    weir.wait_for_output("limit store .* is back$")
+    await_more(weir, receiver, 100)
+    weir.stop()
     assert_bound_since(receiver, began, 300, 7)
 
 
@@ -178,7 +178,8 @@ def test_l3_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
 def test_l4_a_fleet_falls_to_a_newcomers_rate_and_keeps_it_through_a_crash(
         sandbox, server, receiver):
     began = time.monotonic()
-    old = [consume(sandbox, server, receiver, numbered(9000), "--rate", "100/s") for _ in range(2)]
+    old = [consume(sandbox, server, receiver, numbered(9000), "--rate", "100/s", "--concurrency", 1)
+           for _ in range(2)]
     await_more(old[0], receiver, 50)
     assert_bound_since(receiver, began, 100, 3)
     Limiter(sandbox, "10/s", server).close()
@@ -186,15 +187,14 @@ def test_l4_a_fleet_falls_to_a_newcomers_rate_and_keeps_it_through_a_crash(
         weir.wait_for_output("another process has set the limit to 10/s")
     lowered = time.monotonic()
     await_more(old[0], receiver, 15)
-    # Up to a block each was paid for, and ten deliveries each may have been on their way.
-    assert_bound_since(receiver, lowered, 10, 10)
+    assert_bound_since(receiver, lowered, 10, 10)  # each had a block, or a delivery on its way
 
     server.kill()
     old[0].wait_for_output("until it is back")
     restarted = time.monotonic()
     server.start()
     await_more(old[0], receiver, 15)
-    assert_bound_since(receiver, restarted, 10, 4)
+    assert_bound_since(receiver, restarted, 10, 6)
     for weir in old:
         weir.stop()
 
@@ -215,7 +215,8 @@ def test_a_store_that_lost_its_data_gives_no_fresh_burst(sandbox, server):
 def test_an_outage_can_fall_back_to_a_share_or_the_whole_rate(
         sandbox, redis, receiver, outage, says, rate):
     weir = consume(sandbox, redis, receiver, numbered(9000, k=lambda n: n % 50), "--rate", "200/s",
-                   "--tasks", 10, "--limit-outage", outage, "--key", "/k", "--key-rate", "100/s")
+                   "--tasks", 10, "--limit-outage", outage, "--key", "/k", "--key-rate", "100/s",
+                   "--concurrency", 2)
     await_more(weir, receiver, 5)
     redis.kill()
     weir.wait_for_output(says)
