@@ -13,7 +13,7 @@ compile = MAKEFLAGS= cmake --build $(1) --parallel $(JOBS) --target
 # Most of a test's time is spent waiting, so more of them run at once than there are cores.
 define run_tests
 	ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
-	BUILD_DIR=$(1) $(PYTHON) -m pytest -q -n $$((2 * $(JOBS))) $(2) $(PYTEST_FLAGS)
+	BUILD_DIR=$(1) $(PYTHON) -m pytest -q -n $$((3 * $(JOBS))) $(2) $(PYTEST_FLAGS)
 endef
 
 FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
