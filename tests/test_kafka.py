@@ -243,16 +243,17 @@ def test_a_broker_that_fails_for_a_while_loses_and_repeats_nothing(sandbox, kafk
     assert rows(sandbox) == numbers(0, 20)
 
 
-def test_a_stop_does_not_wait_for_a_broker_that_is_down(sandbox, kafka):
+def test_a_stop_fails_in_time_if_the_last_offset_cannot_be_committed(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(["0"])
     sink = "exec:touch started; until [ -e go ]; do sleep 0.05; done; touch done"
-    weir = start(sandbox, topic, "--sink", sink, "--kafka.session.timeout.ms", "200000")
+    weir = start(sandbox, topic, "--sink", sink, "--kafka.session.timeout.ms", "200000",
+                 "--stop-timeout", "1s")
     weir.wait_until((sandbox.path / "started").exists)
     kafka.set_up(False)
     sandbox.write("go", "")
     wait_until((sandbox.path / "done").exists)
-    assert "will come again" in weir.stop().stderr
+    weir.stop(status=1)
 
 
 @pytest.mark.asan

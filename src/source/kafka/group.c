@@ -3,7 +3,8 @@
  * - The group waits on one change at a time. A gain is answered once the partitions' starts are
  *   known. A loss is answered once the engine has let go, and after the last offsets are sent.
  * - librdkafka is always told that the member reads nothing.
- * - A bookmark is only noted. An offset that fails to be committed repeats messages at worst. */
+ * - Bookmarks are gathered into one commit a tick. With a store they are only a mirror, and finish
+ *   at once; with none they finish when the group has answered. */
 #include "base/error.h"
 
 #if WEIR_WITH_KAFKA
@@ -14,6 +15,7 @@
 #include "source/kafka/kafka.h"
 
 #define LAST_COMMIT_WAIT WEIR_SECONDS(3)
+#define RETRY_GAP WEIR_SECONDS(1)
 
 static rd_kafka_topic_partition_t *find(const struct kafka *kafka, const offset_list *list,
                                         uint32_t partition)
@@ -29,7 +31,37 @@ static void commit(struct kafka *kafka)
                                NULL)) {
         group->uncommitted = false;
         group->open_commits++;
+        while (group->unsent.first) {
+            list_move(&group->sent, group->unsent.first);
+        }
     }
+}
+
+static bool is_assigned(const struct assignment *assignment, uint32_t partition)
+{
+    for (size_t i = 0; i < assignment->count; i++) {
+        if (assignment->segments[i].segment == partition) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The group does not wait for a revoked partition's commit to be tried again. */
+static void finish_bookmarks(struct kafka *kafka, struct list *bookmarks, rd_kafka_resp_err_t code)
+{
+    LIST_EACH (bookmark, bookmarks, struct bookmark, job.link) {
+        enum outcome outcome = OUTCOME_DONE;
+        if (code) {
+            error_format(&bookmark->job.error, kafka_status(code),
+                         "cannot commit the offset of partition %u to the Kafka group %s: %s",
+                         bookmark->segment, kafka->settings->name, rd_kafka_err2str(code));
+            bool held = is_assigned(&kafka->source.assignment, bookmark->segment);
+            outcome = held ? OUTCOME_AGAIN : OUTCOME_FENCED;
+        }
+        job_finish(&bookmark->job, outcome);
+    }
+    kafka->group.waiting_since = clock_now();
 }
 
 static void on_committed(struct kafka *kafka, rd_kafka_event_t *event)
@@ -40,35 +72,43 @@ static void on_committed(struct kafka *kafka, rd_kafka_event_t *event)
     for (int i = 0; offsets && i < offsets->cnt && !code; i++) {
         code = offsets->elems[i].err;
     }
-    group->open_commits--;
-    if (code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
-        return; /* the partitions had gone, and nothing was sent */
+    if (--group->open_commits == 0) {
+        finish_bookmarks(kafka, &group->sent, code);
     }
-    if (code && !kafka->settings->store && kafka_status(code) != WEIR_IO) {
+    if (code == 0 || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
+        return; /* the latter if the partitions had gone, and nothing was sent */
+    }
+    log_debug(kafka->logger, "cannot commit to the Kafka group %s: %s", kafka->settings->name,
+              rd_kafka_err2str(code));
+    if (!kafka->settings->store && kafka_status(code) != WEIR_IO) {
         kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
-    } else if (code && code != group->commit_result) {
-        log_line(kafka->logger, kafka->settings->store ? WEIR_LOG_DEBUG : WEIR_LOG_WARNING,
-                 "cannot commit offsets to the Kafka group %s, so some messages may come again: %s",
-                 kafka->settings->name, rd_kafka_err2str(code));
     }
-    group->commit_result = code;
-    group->uncommitted |= code != 0;
+    group->uncommitted = true;
+    group->retry_at = clock_now() + RETRY_GAP;
 }
 
 void kafka_group_bookmark(struct source *source, struct bookmark *bookmark)
 {
     struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
-    rd_kafka_topic_partition_t *mark = find(kafka, kafka->group.marks, bookmark->segment);
-    if (mark && mark->offset != bookmark->position.at + 1) {
+    struct kafka_group *group = &kafka->group;
+    rd_kafka_topic_partition_t *mark = find(kafka, group->marks, bookmark->segment);
+    if (mark) {
         mark->offset = bookmark->position.at + 1;
-        kafka->group.uncommitted = true;
+        group->uncommitted = true;
     }
     for (size_t i = 0; i < source->assignment.count; i++) {
         if (source->assignment.segments[i].segment == bookmark->segment) {
             source->assignment.segments[i].start = bookmark->position;
         }
     }
-    job_finish(&bookmark->job, OUTCOME_DONE);
+    if (!mark || !group->joined || kafka->settings->store) {
+        job_finish(&bookmark->job, OUTCOME_DONE);
+        return;
+    }
+    if (!group->unsent.first && !group->sent.first) {
+        group->waiting_since = clock_now();
+    }
+    list_append(&group->unsent, &bookmark->job.link);
 }
 
 static bool is_cooperative(const struct kafka_group *group)
@@ -180,6 +220,7 @@ static void on_starts(struct task *task)
     } else if (kafka_status(code) != WEIR_IO) {
         kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
     } else {
+        kafka->group.retry_at = clock_now() + RETRY_GAP;
         log_warning(kafka->logger, "cannot learn where to start in the Kafka topic %s yet: %s",
                     kafka->address.topic, rd_kafka_err2str(code));
     }
@@ -265,8 +306,17 @@ void kafka_group_serve(struct kafka *kafka)
 
 void kafka_group_tick(struct kafka *kafka)
 {
-    look_up(&kafka->group);
-    if (kafka->group.open_commits == 0) {
+    struct kafka_group *group = &kafka->group;
+    weir_time now = clock_now();
+    if (now - group->waiting_since > WEIR_MILLIS(KAFKA_CALL_MILLIS)) {
+        finish_bookmarks(kafka, &group->sent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+        finish_bookmarks(kafka, &group->unsent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+    }
+    if (now >= group->retry_at) {
+        look_up(group);
+    }
+    /* A partition that is being given up cannot wait out a retry's gap. */
+    if (group->open_commits == 0 && (now >= group->retry_at || group->change == CHANGE_LOSS)) {
         commit(kafka);
     }
 }
@@ -300,6 +350,7 @@ weir_status kafka_group_join(struct kafka *kafka, weir_error *error)
     return WEIR_OK;
 }
 
+/* Gives a mirror a moment to catch up. */
 static void commit_last(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
@@ -313,18 +364,13 @@ static void commit_last(struct kafka *kafka)
             sent = true;
         }
     }
-    if ((group->open_commits > 0 || group->uncommitted) && !kafka->settings->store) {
-        log_warning(kafka->logger,
-                    "the Kafka group %s did not confirm the last offsets, so the messages since "
-                    "its last commit will come again",
-                    kafka->settings->name);
-    }
 }
 
 void kafka_group_close(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
-    if (group->joined) {
+    group->unsent = group->sent = (struct list){0}; /* the jobs are dropped */
+    if (group->joined && kafka->settings->store) {
         commit_last(kafka);
     }
     struct workers *workers = group->workers;

@@ -15,7 +15,7 @@ static bool matches(const char *address)
 #include "source/kafka/kafka.h"
 
 /* How often offsets are committed. The member must be polled now and then too, or it leaves. */
-#define TICK_MILLIS 500
+#define TICK_MILLIS 100
 
 static void on_wake(uv_async_t *waker)
 {

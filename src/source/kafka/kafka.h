@@ -51,7 +51,9 @@ struct kafka_group {
     offset_list *marks; /* what to commit for each partition that is held */
     bool uncommitted;
     size_t open_commits;
-    rd_kafka_resp_err_t commit_result;
+    struct list unsent, sent; /* bookmarks that wait for a commit's result */
+    weir_time waiting_since;
+    weir_time retry_at; /* after a commit or a look-up has failed */
 };
 
 struct kafka {
