@@ -362,6 +362,17 @@ def test_a_lease_is_renewed_until_its_delete_is_confirmed(sqs, start, receiver):
     assert len(message.receives) == len(receiver.requests) == 1
 
 
+def test_a_renewal_that_hangs_is_sent_again_within_the_lease(sqs, start, hold):
+    queue, release = sqs.queue(visibility=8), hold()
+    (message,) = queue.send("one")
+    sqs.script(CHANGE, silence)
+    weir = start(queue)
+    weir.wait_until(lambda: message.changes or len(message.receives) > 1, "the lease's fate")
+    release.set()
+    finish(weir, queue)
+    assert len(message.receives) == 1
+
+
 def test_q8_no_late_renewal_overrides_the_delay_of_a_hand_back(sqs, start, receiver):
     queue = sqs.queue(visibility=4)
     (message,) = queue.send("one")

@@ -117,6 +117,9 @@ void sqs_settle(struct source *source, struct settlement *settlement)
         return;
     }
     write_entries(&call->body, settlement);
+    if (settlement->kind == SETTLE_RENEW) { /* half the lease is left, for this try and another */
+        call->timeout = MIN(call->timeout, MAX(source->traits.lease / 4, WEIR_SECONDS(1)));
+    }
     call->done = on_settled;
     call->subject = settlement;
     aws_send(call);
