@@ -258,6 +258,16 @@ static void quick_handlers_keep_every_slot_busy_on_full_batches(void **state)
     world_free(world);
 }
 
+static void prefetch_grows_even_when_a_fetch_takes_seconds(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){.latency = WEIR_SECONDS(1)});
+    publish(world, 5000, NO_KEY);
+    start(world, "");
+    pass_until_safe(world, WEIR_SECONDS(100));
+    world_free(world);
+}
+
 static void slow_handlers_hoard_nothing(void **state)
 {
     (void)state;
@@ -391,6 +401,7 @@ int main(void)
         cmocka_unit_test(near_the_limit_auto_asks_for_the_rest_and_always_poll_waits),
         cmocka_unit_test(a_batch_over_the_brokers_limit_becomes_several_fetches),
         cmocka_unit_test(quick_handlers_keep_every_slot_busy_on_full_batches),
+        cmocka_unit_test(prefetch_grows_even_when_a_fetch_takes_seconds),
         cmocka_unit_test(slow_handlers_hoard_nothing),
         cmocka_unit_test(instant_handlers_go_in_runs_and_a_slow_message_holds_up_none_of_its_run),
         cmocka_unit_test(a_throttled_tag_holds_up_no_other_and_costs_are_charged),
