@@ -130,5 +130,7 @@ def test_fetched_by_cmake_it_builds_with_clang_and_no_optional_library(sandbox):
     library = sandbox.path / "out/_deps/weir-build/libweir.so"
     assert exported(sandbox, library, "-D") == exported(sandbox, built("libweir.so"), "-D")
     assert not re.search("libpq|rdkafka|hiredis", sandbox.run("readelf", "-d", library).stdout)
-    for source in ("kafka://127.0.0.1/orders", "postgres://127.0.0.1/shop"):
-        assert "this build of Weir has no" in sandbox.run("out/job_static", source, status=1).stderr
+    for source, env in [("kafka://127.0.0.1/orders", {}),
+                        ("postgres://127.0.0.1/shop", {"WEIR_TABLE": "events"})]:
+        job = sandbox.run("out/job_static", source, env=env, status=1)
+        assert "this build of Weir has no" in job.stderr

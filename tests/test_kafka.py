@@ -325,9 +325,11 @@ def test_what_the_cluster_refuses_is_one_line(sandbox, kafka, command):
 
 
 def test_a_check_does_not_join_the_group(sandbox, kafka):
-    weir = sandbox.run("weir", "check", "--source", kafka.topic().source, "--name", "g",
-                       "--log-level", "debug", "--kafka.debug", "cgrp")
-    assert "coordinator" in weir.stderr and "subscri" not in weir.stderr.replace("unsubscri", "")
+    topic = kafka.topic()
+    kafka.fail_next(protocol.JOIN_GROUP, protocol.GROUP_DENIED)
+    sandbox.run("weir", "check", "--source", topic.source, "--name", "g")
+    first_to_join = start(sandbox, topic, "--name", "g").wait(1)
+    assert "Group authorization failed" in first_to_join.stderr
 
 
 def test_a_broker_that_is_not_there_is_one_line(sandbox):

@@ -15,7 +15,7 @@ declare -A packages=(
     [package]="$build $package"
     [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
         abigail-tools sqlite3 jq curl pgbouncer libfaketime procps
-        chromium prometheus man-db systemd"
+        chromium prometheus man-db systemd tmux"
     [lint]="$build libcmocka-dev ca-certificates git clang-format clang-tidy flake8 mypy shellcheck golang-go
         golang-google-cloud-dev"
     [bench]="$build $servers libcmocka-dev g++ sqlite3 nginx default-jdk-headless libguava-java"

@@ -20,8 +20,8 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < sizeof options / sizeof *options && !failed; i++) {
         failed = weir_config_set(config, options[i][0], options[i][1], &error);
     }
-    if (failed || weir_consumer_open(&consumer, config, &error) ||
-        weir_consumer_run(consumer, &error)) {
+    if (failed || weir_config_read_environment(config, &error) ||
+        weir_consumer_open(&consumer, config, &error) || weir_consumer_run(consumer, &error)) {
         fprintf(stderr, "%s\n", error.message);
         failed = true;
     }
