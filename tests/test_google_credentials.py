@@ -195,7 +195,7 @@ def test_a_malformed_key_file_is_one_line_that_names_the_cause(sandbox, google, 
     locked = pem(private_key(), serialization.BestAvailableEncryption(b"word"))
     for content, words in [
         ("", "not JSON"), (json.dumps(good())[:900], "not JSON"), (key, "not JSON"),
-        (json.dumps(good()).encode("utf-16"), "UTF-16"), (" " * 70_000, "larger than 64 KiB"),
+        (json.dumps(good()).encode("utf-16"), "UTF-16"), (" " * 70_000, "larger than 64KiB"),
         ("[]", '"type" is missing'), ({"installed": {}}, "OAuth client's secret"),
         ({"type": "external_account"}, '"external_account" are not supported'),
         ({"type": "impersonated_service_account"}, '"impersonated_service_account" are not'),

@@ -1,10 +1,10 @@
 #include "config/document.h"
 
-#include <errno.h>
 #include <stdarg.h>
 
 #include "base/error.h"
 #include "config/option.h"
+#include "io/system.h"
 
 #define MOST_FILE_SIZE MIB
 #define MOST_DEPTH 16
@@ -167,27 +167,17 @@ weir_status document_parse(struct document *document, const char *path, weir_byt
 
 weir_status document_read(struct document *document, const char *path, weir_error *error)
 {
-    FILE *file = fopen(path, "rbe");
-    if (!file) {
-        return error_system(error, errno, "cannot open %s", path);
+    struct buffer text = {0};
+    weir_status status = system_read_file(path, MOST_FILE_SIZE, &text, error);
+    if (status == WEIR_OK) {
+        status = document_parse(document, path, buffer_bytes(&text), error);
+    } else if (status == WEIR_INVALID) {
+        error_format(
+            error, status,
+            "%s is over 1MiB, too large for a file of options; a file of messages is a source",
+            path);
     }
-    weir_status status;
-    char *text = malloc(MOST_FILE_SIZE + 1);
-    size_t size = text ? fread(text, 1, MOST_FILE_SIZE + 1, file) : 0;
-    if (!text) {
-        status = error_no_memory(error);
-    } else if (ferror(file)) {
-        status = error_system(error, errno, "cannot read %s", path);
-    } else if (size > MOST_FILE_SIZE) {
-        status = error_set(error, WEIR_INVALID,
-                           "%s is over 1MiB, too large for a file of options; a file of messages "
-                           "is a source",
-                           path);
-    } else {
-        status = document_parse(document, path, (weir_bytes){text, size}, error);
-    }
-    free(text);
-    fclose(file);
+    buffer_free(&text);
     return status;
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "client/aws/providers.h"
+#include "io/system.h"
 
 #define MOST_ROLES 8
 #define RETRY_PAUSE_MILLIS 200
@@ -16,11 +17,11 @@ static const char *value_in(const struct aws_lookup *lookup, const char *profile
 
 static weir_status from_environment(struct aws_lookup *lookup)
 {
-    const char *token = aws_variable("AWS_SESSION_TOKEN");
+    const char *token = system_variable("AWS_SESSION_TOKEN");
     struct aws_credential_texts texts = {
-        .id = bytes_of(aws_variable("AWS_ACCESS_KEY_ID")),
-        .secret = bytes_of(aws_variable("AWS_SECRET_ACCESS_KEY")),
-        .token = bytes_of(token ? token : aws_variable("AWS_SECURITY_TOKEN")),
+        .id = bytes_of(system_variable("AWS_ACCESS_KEY_ID")),
+        .secret = bytes_of(system_variable("AWS_SECRET_ACCESS_KEY")),
+        .token = bytes_of(token ? token : system_variable("AWS_SECURITY_TOKEN")),
     };
     if (!texts.id.data) {
         return WEIR_OK;
@@ -34,7 +35,7 @@ static weir_status from_web_identity(struct aws_lookup *lookup)
     struct aws_role role = {
         .arn = aws_config_value(config, "AWS_ROLE_ARN", "role_arn"),
         .session_name = aws_config_value(config, "AWS_ROLE_SESSION_NAME", "role_session_name"),
-        .token_file = aws_variable("AWS_WEB_IDENTITY_TOKEN_FILE"),
+        .token_file = system_variable("AWS_WEB_IDENTITY_TOKEN_FILE"),
     };
     if (!role.token_file) {
         return WEIR_OK;

@@ -1,15 +1,12 @@
 #include "client/aws/config.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "base/units.h"
-
-#define READ_SIZE (4 * KIB)
+#include "io/system.h"
 
 static const struct partition {
     const char *region_prefix, *name, *domain, *dual_stack_domain;
@@ -20,44 +17,13 @@ static const struct partition {
     {"", "aws", "amazonaws.com", "api.aws"},
 };
 
-const char *aws_variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
-weir_status aws_read_file(const char *path, struct buffer *text, weir_error *error)
-{
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return error_system(error, errno, "cannot open %s", path);
-    }
-    weir_status status = WEIR_OK;
-    while (status == WEIR_OK && !feof(file)) {
-        char *room = buffer_reserve(text, READ_SIZE);
-        if (!room) {
-            status = error_no_memory(error);
-            break;
-        }
-        buffer_advance(text, fread(room, 1, READ_SIZE, file));
-        if (ferror(file)) {
-            status = error_system(error, errno, "cannot read %s", path);
-        } else if (text->size > AWS_LARGEST_FILE) {
-            status = error_set(error, WEIR_INVALID, "%s is larger than %s", path,
-                               size_text(AWS_LARGEST_FILE).text);
-        }
-    }
-    fclose(file);
-    return status;
-}
-
 /* As with AWS's tools, a file that cannot be reached is no error. */
 static weir_status load_file(struct aws_config *config, const char *variable, const char *usual,
                              weir_error *error)
 {
-    const char *path = aws_variable(variable) ? aws_variable(variable) : usual;
-    if (after_prefix(path, "~/") && aws_variable("HOME")) {
-        path = arena_format(&config->arena, "%s%s", aws_variable("HOME"), path + 1).data;
+    const char *path = system_variable(variable) ? system_variable(variable) : usual;
+    if (after_prefix(path, "~/") && system_variable("HOME")) {
+        path = arena_format(&config->arena, "%s%s", system_variable("HOME"), path + 1).data;
         if (!path) {
             return error_no_memory(error);
         }
@@ -66,7 +32,7 @@ static weir_status load_file(struct aws_config *config, const char *variable, co
         return WEIR_OK;
     }
     struct buffer text = {0};
-    weir_status status = aws_read_file(path, &text, error);
+    weir_status status = system_read_file(path, AWS_LARGEST_FILE, &text, error);
     if (status == WEIR_OK) {
         status =
             aws_profiles_parse(&config->profiles, &config->arena, path, buffer_bytes(&text), error);
@@ -77,8 +43,8 @@ static weir_status load_file(struct aws_config *config, const char *variable, co
 
 weir_status aws_config_load(struct aws_config *config, weir_error *error)
 {
-    const char *variable = aws_variable("AWS_PROFILE") ? "AWS_PROFILE" : "AWS_DEFAULT_PROFILE";
-    const char *chosen = aws_variable(variable);
+    const char *variable = system_variable("AWS_PROFILE") ? "AWS_PROFILE" : "AWS_DEFAULT_PROFILE";
+    const char *chosen = system_variable(variable);
     *config = (struct aws_config){.profile = chosen ? chosen : "default"};
     weir_status status = load_file(config, "AWS_CONFIG_FILE", "~/.aws/config", error);
     if (status == WEIR_OK) {
@@ -100,7 +66,7 @@ void aws_config_free(struct aws_config *config)
 
 const char *aws_config_value(const struct aws_config *config, const char *variable, const char *key)
 {
-    const char *value = aws_variable(variable);
+    const char *value = system_variable(variable);
     return value ? value : aws_profile_value(&config->profiles, config->profile, key);
 }
 
@@ -111,7 +77,7 @@ static bool is_on(const struct aws_config *config, const char *variable, const c
 
 const char *aws_config_region(const struct aws_config *config)
 {
-    const char *region = aws_variable("AWS_REGION");
+    const char *region = system_variable("AWS_REGION");
     return region ? region : aws_config_value(config, "AWS_DEFAULT_REGION", "region");
 }
 
@@ -132,8 +98,8 @@ static const char *configured_endpoint(const struct aws_config *config, const ch
     }
     const char *services = aws_profile_value(&config->profiles, config->profile, "services");
     const char *choices[] = {
-        aws_variable(variable),
-        aws_variable("AWS_ENDPOINT_URL"),
+        system_variable(variable),
+        system_variable("AWS_ENDPOINT_URL"),
         aws_services_value(&config->profiles, services, service, "endpoint_url"),
         aws_profile_value(&config->profiles, config->profile, "endpoint_url"),
     };

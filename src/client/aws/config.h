@@ -18,8 +18,6 @@ struct aws_config {
 weir_status aws_config_load(struct aws_config *config, weir_error *error);
 void aws_config_free(struct aws_config *config);
 
-/* An environment variable; NULL if it is unset or empty. */
-const char *aws_variable(const char *name);
 /* The variable, or else the chosen profile's key, or else NULL. */
 const char *aws_config_value(const struct aws_config *config, const char *variable,
                              const char *key);
@@ -37,8 +35,5 @@ bool aws_is_region(weir_bytes text);
 const char *aws_partition(const char *region);
 /* Whether the host is under one of AWS's own domains. */
 bool aws_owns_host(weir_bytes host);
-
-/* Appends a file of at most AWS_LARGEST_FILE. */
-weir_status aws_read_file(const char *path, struct buffer *text, weir_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include "client/aws/providers.h"
 #include "client/aws/url.h"
 #include "client/http.h"
+#include "io/system.h"
 
 #define ECS_HOST "169.254.170.2"
 #define ROLES_PATH "/latest/meta-data/iam/security-credentials/"
@@ -89,14 +90,14 @@ static weir_status check_container_url(struct aws_lookup *lookup, const char *te
 
 weir_status aws_ask_container(struct aws_lookup *lookup)
 {
-    const char *path = aws_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-    const char *token_file = aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    const char *path = system_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *token_file = system_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     struct question question = {
         .who = "the container's endpoint",
         .method = "GET",
-        .url = aws_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+        .url = system_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"),
         .header = "Authorization",
-        .value = bytes_of(aws_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN")),
+        .value = bytes_of(system_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN")),
     };
     if (path) {
         question.url =
@@ -108,7 +109,7 @@ weir_status aws_ask_container(struct aws_lookup *lookup)
     struct buffer token = {0};
     weir_status status = check_container_url(lookup, question.url);
     if (status == WEIR_OK && token_file) {
-        status = aws_read_file(token_file, &token, lookup->error);
+        status = system_read_file(token_file, AWS_LARGEST_FILE, &token, lookup->error);
         question.value = text_without_bom(buffer_bytes(&token));
     }
     if (status == WEIR_OK) {
@@ -139,7 +140,7 @@ static const char *instance_url(struct aws_config *config, const char *path, wei
 
 weir_status aws_ask_instance(struct aws_lookup *lookup)
 {
-    if (bytes_is_word(bytes_trim(bytes_of(aws_variable("AWS_EC2_METADATA_DISABLED"))), "true")) {
+    if (bytes_is_word(bytes_trim(bytes_of(system_variable("AWS_EC2_METADATA_DISABLED"))), "true")) {
         return WEIR_OK;
     }
     struct question question = {

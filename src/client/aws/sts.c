@@ -6,6 +6,7 @@
 #include "client/aws/fault.h"
 #include "client/aws/providers.h"
 #include "client/aws/sigv4.h"
+#include "io/system.h"
 
 #define CALL_TIMEOUT WEIR_SECONDS(15)
 #define CONTENT_TYPE "application/x-www-form-urlencoded; charset=utf-8"
@@ -43,7 +44,7 @@ static weir_status write_form(struct exchange *exchange, weir_error *error)
     weir_status status = WEIR_OK;
     if (role->token_file) {
         struct buffer token = {0};
-        status = aws_read_file(role->token_file, &token, error);
+        status = system_read_file(role->token_file, AWS_LARGEST_FILE, &token, error);
         add_field(form, "WebIdentityToken", bytes_trim(text_without_bom(buffer_bytes(&token))));
         buffer_free(&token);
     } else {

@@ -1,6 +1,5 @@
 #include "client/google/credentials.h"
 
-#include <errno.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <stdio.h>
@@ -10,34 +9,16 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "io/system.h"
 
 #define MOST_FILE (64 * KIB)
 #define FILE_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
 #define LOG_IN "gcloud auth application-default login"
 
-const char *google_variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
-
 static weir_status read_file(const char *path, struct buffer *text, weir_error *error)
 {
-    char *room = buffer_reserve(text, MOST_FILE + 1);
-    if (!room) {
-        return error_no_memory(error);
-    }
-    FILE *file = fopen(path, "re");
-    if (!file) {
-        return error_system(error, errno, "cannot be opened");
-    }
-    buffer_advance(text, fread(room, 1, MOST_FILE + 1, file));
-    weir_status status = ferror(file) ? error_system(error, errno, "cannot be read") : WEIR_OK;
-    fclose(file);
-    if (status == WEIR_OK && text->size > MOST_FILE) {
-        return error_set(error, WEIR_INVALID, "larger than 64 KiB");
-    }
-    if (status == WEIR_OK && memchr(room, '\0', text->size)) {
+    weir_status status = system_read_file(path, MOST_FILE, text, error);
+    if (status == WEIR_OK && memchr(text->data, '\0', text->size)) {
         return error_set(error, WEIR_INVALID, "not UTF-8 text: perhaps UTF-16, or a P12 key");
     }
     return status;
@@ -186,8 +167,8 @@ static weir_status use_file(struct google_credentials *credentials, const char *
 
 static weir_status use_metadata(struct google_credentials *credentials, weir_error *error)
 {
-    const char *host = google_variable("GCE_METADATA_HOST");
-    host = host ? host : google_variable("GCE_METADATA_IP");
+    const char *host = system_variable("GCE_METADATA_HOST");
+    host = host ? host : system_variable("GCE_METADATA_IP");
     if (!host && bytes_is_word(bytes_of(getenv("NO_GCE_CHECK")), "true")) {
         return error_set(error, WEIR_DENIED,
                          "no Google credentials: name a service account's key in " FILE_VARIABLE
@@ -206,7 +187,7 @@ static weir_status use_metadata(struct google_credentials *credentials, weir_err
 
 static weir_status use_first(struct google_credentials *credentials, weir_error *error)
 {
-    const char *path = google_variable(FILE_VARIABLE);
+    const char *path = system_variable(FILE_VARIABLE);
     if (path && (strchr(path, '{') || strlen(path) > 250) && access(path, F_OK) != 0) {
         return error_set(error, WEIR_INVALID,
                          FILE_VARIABLE " seems to hold a key itself; save the key in a file, and "
@@ -215,8 +196,8 @@ static weir_status use_first(struct google_credentials *credentials, weir_error 
     if (path) {
         return use_file(credentials, path, error);
     }
-    const char *folder = google_variable("CLOUDSDK_CONFIG");
-    const char *home = google_variable("HOME");
+    const char *folder = system_variable("CLOUDSDK_CONFIG");
+    const char *home = system_variable("HOME");
     if (folder || home) {
         path = arena_format(&credentials->arena, "%s%s/application_default_credentials.json",
                             folder ? folder : home, folder ? "" : "/.config/gcloud")

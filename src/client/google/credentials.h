@@ -32,7 +32,4 @@ void google_credentials_ask(const struct google_credentials *credentials, const 
 /* What to do when such a call is refused. */
 const char *google_credentials_remedy(const struct google_credentials *credentials);
 
-/* NULL if the variable is unset or empty. */
-const char *google_variable(const char *name);
-
 #endif

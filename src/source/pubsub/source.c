@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "client/google/credentials.h"
+#include "io/system.h"
 #include "source/pubsub/pubsub.h"
 
 #define PREFIX "pubsub:"
@@ -119,8 +120,8 @@ static weir_status make_urls(struct subscription *subscription, const char *endp
 static weir_status connect_to(struct subscription *subscription, const struct host *host,
                               weir_error *error)
 {
-    const char *emulator = google_variable(EMULATOR_VARIABLE);
-    const char *endpoint = emulator ? emulator : google_variable(ENDPOINT_VARIABLE);
+    const char *emulator = system_variable(EMULATOR_VARIABLE);
+    const char *endpoint = emulator ? emulator : system_variable(ENDPOINT_VARIABLE);
     if (emulator && !strstr(emulator, "://")) {
         endpoint = arena_format(&subscription->arena, "http://%s", emulator).data;
     } else if (!endpoint) {

@@ -1,0 +1,13 @@
+/* What a process is configured by: its environment, and small files. */
+#ifndef WEIR_IO_SYSTEM_H
+#define WEIR_IO_SYSTEM_H
+
+#include "base/buffer.h"
+
+/* NULL if it is unset or empty. */
+const char *system_variable(const char *name);
+
+/* Fills an empty buffer. WEIR_INVALID only for a file of more than `most` bytes. */
+weir_status system_read_file(const char *path, size_t most, struct buffer *text, weir_error *error);
+
+#endif
