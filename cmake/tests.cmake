@@ -72,3 +72,8 @@ else()
     weir_helpers(replay tests/fuzz weir_inner)
     weir_programs(fuzzers tests/fuzz/fuzz_*.c replay)
 endif()
+
+if(TARGET weir AND WEIR_SANITIZE MATCHES thread)
+    target_sources(weir PRIVATE tests/tsan_threads.c)
+    set_source_files_properties(tests/tsan_threads.c PROPERTIES COMPILE_OPTIONS -fvisibility=default)
+endif()
