@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import itertools
 import json
 import threading
 import time
@@ -57,9 +58,10 @@ class Course:
     def __init__(self, bench: Bench, sqs: ScriptedSqs, receiver: WebServer) -> None:
         self.sandbox, self.sqs, self.receiver = bench.sandbox, sqs, receiver
         self.consumers: list[Process] = []
+        self.numbers = itertools.count()
 
     def queue(self, backlog: int = 0) -> Any:
-        queue = self.sqs.queue(f"queue-{len(self.consumers)}", visibility=VISIBILITY)
+        queue = self.sqs.queue(f"queue-{next(self.numbers)}", visibility=VISIBILITY)
         queue.send(*["{}"] * backlog)
         return queue
 
@@ -132,31 +134,30 @@ def compare_tenants(bench: Bench) -> None:
 
 def fleet(bench: Bench, busy: int, redis: Redis | None) -> tuple[float, int]:
     """The percentage of 200/s that four processes use, and the 429s. Without a store each has a
-    quarter. The first second is left out of the percentage, since it holds the burst."""
+    quarter. The percentage leaves out the first seconds, in which they start."""
     seconds = max(bench.size(15), 3)
     with course_to(bench, TokenBucket(200, 20)) as course:
-        queues = []
-        for _ in range(4):
-            queues.append(course.queue())
+        # Filling a queue stalls the receiver, which shares this process, so it comes first.
+        queues = [course.queue(200 * (seconds + 10) * (number < busy)) for number in range(4)]
+        for queue in queues:
             if redis:
-                course.weir(queues[-1], "--rate", "200/s", "--limit-store", redis.url,
+                course.weir(queue, "--rate", "200/s", "--limit-store", redis.url,
                             "--limit-name", "bench")
             else:
-                course.peer(queues[-1], 3, 50)
-        wait_until(lambda: len(course.sqs.open_polls()) >= 4, "every process to poll")
-        for queue in queues[:busy]:
-            queue.send(*["{}"] * (200 * (seconds + 5)))
-        requests = course.watch(seconds, after=1)
+                course.peer(queue, 3, 50)
+        requests = course.watch(seconds, after=3)
         return (len(requests) - refused(requests)) / seconds / 2, refused(course.receiver.requests)
 
 
 def compare_fleets(bench: Bench) -> None:
     redis = Redis(bench.sandbox)
     for busy, how in ((4, "evenly"), (1, "three idle")):
-        (used, refusals), (peer_used, _) = fleet(bench, busy, redis), fleet(bench, busy, None)
+        used, refusals = fleet(bench, busy, redis)
+        peer_used, peer_refusals = fleet(bench, busy, None)
         bench.figure(f"four processes share 200/s, {how}: used", used, "%", at_least=95,
                      at_most=100.5, detail=f"bottleneck at a quarter each {peer_used:.0f}")
-        bench.figure("the same: answers of 429", refusals, at_most=0)
+        bench.figure("the same: answers of 429", refusals, at_most=0,
+                     detail=f"bottleneck {peer_refusals}")
 
 
 def unknown_limit(bench: Bench, bucket: TokenBucket, weir: bool) -> tuple[float, float]:
