@@ -124,6 +124,9 @@ enum exit_status command_dead_drop(struct roster *roster, const struct arguments
     if (weir_admin_drop_dead(roster->members[0].config, id, key, &dropped, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
+    if (dropped == 0) {
+        log_say(WEIR_LOG_WARNING, NULL, NO_SUCH_LETTERS);
+    }
     log_say(WEIR_LOG_INFO, NULL, "dropped %" PRIu64 " dead letter%s", dropped,
             dropped == 1 ? "" : "s");
     return EXIT_DONE;
@@ -136,7 +139,7 @@ enum exit_status command_reset(struct roster *roster, const struct arguments *ar
     if (weir_admin_reset(roster->members[0].config, target, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
-    log_say(WEIR_LOG_INFO, NULL, "moved to %s", target);
+    log_say(WEIR_LOG_INFO, NULL, "moved to %s; what the sink has done stays done", target);
     return EXIT_DONE;
 }
 

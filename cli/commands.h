@@ -15,4 +15,7 @@ command_function command_check, command_status, command_dead_list, command_dead_
 /* help.c */
 void print_help(void);
 
+#define NO_SUCH_LETTERS                                                                            \
+    "no dead letter was found; `weir dead list` shows each one's whole id and key"
+
 #endif

@@ -9,6 +9,8 @@
 
 /* What holds it back changes many times a second, so it is judged over a few samples. */
 #define HOLD_SAMPLES 4
+/* A shorter run is all starting and stopping. */
+#define SHORTEST_JUDGED_RUN WEIR_MILLIS(100)
 
 void meter_sample(struct meter *meter, const struct member *member)
 {
@@ -96,8 +98,8 @@ static void add_other_counts(struct line *line, const weir_stats *stats)
         const char *words;
     } others[] = {
         {stats->skipped, "skipped"},
-        {stats->retried, "retried"},
-        {stats->busy, "answered busy"},
+        {stats->retried, stats->retried == 1 ? "failed attempt" : "failed attempts"},
+        {stats->busy, "met busy or down"},
         {stats->returned, "handed back"},
         {stats->lost_leases, "lost their lease"},
     };
@@ -121,8 +123,11 @@ void log_summary(const struct member *member)
     if (seconds > 0) {
         line_add(&line, " (");
         line_add_rate(&line, (double)stats.acked / seconds);
+        line_add(&line, ")");
+    }
+    if (stats.elapsed >= SHORTEST_JUDGED_RUN) {
         line_add(&line,
-                 "); held back %.0f%% by %s: ", 100 * in_seconds(stats.held_back[hold]) / seconds,
+                 "; held back %.0f%% by %s: ", 100 * in_seconds(stats.held_back[hold]) / seconds,
                  weir_hold_name(hold));
         add_hold(&line, &stats, hold);
     }

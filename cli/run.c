@@ -167,7 +167,8 @@ static void take_event(struct run *run, enum event event)
             stop_all(run);
         }
         log_say(WEIR_LOG_INFO, NULL, "%s",
-                first ? "stopping once the running deliveries end; a second signal ends them now"
+                first ? "stopping once the running deliveries and polls end; a second signal ends "
+                        "them now"
                       : "stopping now");
     } else if (event == EVENT_RELOAD && !run->stopping) {
         notify("RELOADING=1\nMONOTONIC_USEC=%lld", (long long)(clock_now() / 1000));
@@ -232,6 +233,9 @@ static enum exit_status conclude(const struct run *run)
     log_flush(true);
     for (size_t i = 0; i < run->roster->count; i++) {
         const struct member *member = &run->roster->members[i];
+        if (run->retrying && !run->failed && member_stats(member).fetched == 0) {
+            log_say(WEIR_LOG_WARNING, member->label, NO_SUCH_LETTERS);
+        }
         log_summary(member);
         rejected |= member_stats(member).rejected > 0;
     }

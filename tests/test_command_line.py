@@ -220,4 +220,4 @@ def test_errors_that_differ_are_all_logged(sandbox):
 def test_the_summary_is_written_whatever_the_log_level(sandbox):
     write_messages(sandbox, 1)
     stderr = sandbox.run("weir", "run", *FILE, "--log-level", "error").stderr
-    assert re.fullmatch(r"weir: 1 acked in .*; held back \d+% by \w+: .+\n", stderr)
+    assert re.fullmatch(r"weir: 1 acked in .*/s\)(; held back \d+% by \w+: .+)?\n", stderr)

@@ -61,3 +61,29 @@ def test_a_number_too_long_to_read_exactly_is_no_key(sandbox):
                       status=3)
     assert run.stdout == f"{numbers[0]}\n"
     assert "line 2" in run.stderr and "write it as a string" in run.stderr
+
+
+@pytest.mark.parametrize("key, warned", [("/custmer", True), ("/customer", False)])
+def test_a_key_that_selects_nothing_is_pointed_out(sandbox, key, warned):
+    sandbox.write("in.jsonl", '{}\n{"customer": 1}\n')
+    run = sandbox.run("weir", "run", *FILE, "--key", key)
+    assert (f"nothing at {key}" in run.stderr) == warned
+
+
+@pytest.mark.parametrize("command", [["status"], ["dead", "list"], ["reset"]])
+def test_a_name_that_never_ran_is_pointed_out(sandbox, command):
+    sandbox.write("in.jsonl", "1\n")
+    sandbox.run("weir", "run", *FILE, "--name", "orders")
+    assert "no consumer" not in sandbox.run("weir", *command, *FILE, "--name", "orders").stderr
+    assert 'no consumer named "order"' in sandbox.run("weir", *command, *FILE,
+                                                      "--name", "order").stderr
+
+
+def test_commands_say_what_became_of_dead_letters(sandbox):
+    sandbox.write("in.jsonl", "1\n2\n")
+    job = [*FILE, "--sink", "exec:exit 65"]
+    sandbox.run("weir", "run", *job, status=3)
+    for command in ("drop", "retry"):
+        assert "no dead letter was found" in sandbox.run("weir", "dead", command, *job,
+                                                         "--id", 2).stderr
+    assert "come again: 2" in sandbox.run("weir", "reset", *job, "--to", "beginning").stderr

@@ -14,7 +14,7 @@ static const struct {
     [WEIR_HOLD_CONCURRENCY] = {"concurrency", "raise concurrency to go faster"},
     [WEIR_HOLD_MEMORY] = {"memory", "raise max-bytes"},
     [WEIR_HOLD_RECEIVER] = {"receiver", "the receiver is busy or slow"},
-    [WEIR_HOLD_STORE] = {"store", "raise batch or segments"},
+    [WEIR_HOLD_STORE] = {"store", "the store is slow or taken; see batch"},
     [WEIR_HOLD_TRANSACTION] = {"transaction", "end the open transaction"},
     [WEIR_HOLD_DEMAND] = {"demand", "request more"},
 };

@@ -116,19 +116,20 @@ static void note_owner(struct engine *engine, const struct survey *survey, size_
 {
     struct claims *claims = &engine->claims;
     const char *owner = NULL;
-    for (size_t i = 0; i < survey->row_count && !owner; i++) {
-        owner = survey->rows[i].owner;
+    bool unclaimed = false;
+    for (size_t i = 0; i < survey->row_count; i++) {
+        owner = owner ? owner : survey->rows[i].owner;
+        unclaimed |= !survey->rows[i].owner && !segment_find(engine, survey->rows[i].range.id);
     }
     if (owner && kept == 0 && !*claims->owner) {
         log_info(engine->logger, "standing by: %s has the work of \"%s\"", owner,
                  engine->settings->name);
     }
     text_printable(claims->owner, sizeof claims->owner, bytes_of(kept == 0 ? owner : NULL));
-    if (claims->settled_at == NEVER) {
-        /* The other owner may be dead, which shows only when its claim runs out. */
-        bool unsure = owner && engine->parts.store->claims_expire;
-        claims->settled_at = engine->now + (unsure ? 4 * claims_beat(engine) + EAGER_SURVEY : 0);
-    }
+    /* Whoever has or should have the rest may be dead, which shows only after a claim's time. */
+    bool unsure = (owner || unclaimed) && engine->parts.store->claims_expire;
+    weir_duration wait = unsure ? 4 * claims_beat(engine) + EAGER_SURVEY : 0;
+    claims->settled_at = MIN(claims->settled_at, engine->now + wait);
 }
 
 static void balance(struct engine *engine, const struct survey *survey)

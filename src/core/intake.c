@@ -177,6 +177,26 @@ static void move_cursors(struct engine *engine, const struct load *load)
     }
 }
 
+/* A mistyped selector would otherwise turn off order and key rates without a word. */
+static void check_for_keys(struct engine *engine, const struct parcel *parcel)
+{
+    struct selector key = engine->settings->key;
+    if (key.kind == SELECT_NOTHING || engine->keys_checked) {
+        return;
+    }
+    bool readable = false;
+    for (const weir_message *message = parcel->first; message; message = message->next) {
+        engine->keys_checked |= message->key.size > 0;
+        readable |= message->held && !message->held->doomed;
+    }
+    if (readable && !engine->keys_checked) {
+        engine->keys_checked = true;
+        log_warning(engine->logger,
+                    "key: the first messages have nothing at %s, so they have no key and no order",
+                    key.name);
+    }
+}
+
 static void weigh(struct engine *engine, struct load *load)
 {
     size_t size = sizeof *load + load->fetch.parcel.arena.size;
@@ -206,6 +226,7 @@ uint32_t intake_load(struct engine *engine, struct load *load, uint32_t permits)
     weigh(engine, load);
     if (fine) {
         move_cursors(engine, load);
+        check_for_keys(engine, parcel);
         prefetch_note_fetch(engine, load);
         engine->admission.cost += (intake.cost / parcel->count - engine->admission.cost) / 2;
     } else {

@@ -282,6 +282,7 @@ struct engine {
     int64_t dropped;    /* messages at STAGE_DROPPED */
     struct heap timers; /* of held messages */
     struct json_parser parser;
+    bool keys_checked;
 
     struct admission admission;
     struct lanes lanes;

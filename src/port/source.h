@@ -88,7 +88,7 @@ struct bookmark {
  * there, claims the new ones, and then calls `assigned`. */
 struct assignment {
     uint64_t generation;
-    bool lost; /* what was taken away has another reader already: drop it without finishing */
+    bool lost;     /* what was taken away has another reader already: drop it without finishing */
     bool settling; /* another assignment is on its way, so having none is not being idle */
     struct assigned {
         uint32_t segment;

@@ -60,13 +60,26 @@ static weir_status need_store(const struct admin *admin, const char *what, weir_
                      what);
 }
 
+/* Most likely the name is mistyped, or the store is in another folder. */
+static weir_status attach_and_summarize(struct admin *admin, bool create,
+                                        struct store_summary *summary, weir_error *error)
+{
+    weir_status status = store_attach(&admin->host.store, &admin->host, create, error);
+    status = status == WEIR_OK ? store_summarize(admin->host.store, summary, error) : status;
+    if (status == WEIR_OK && !summary->known) {
+        log_warning(admin->host.logger, "no consumer named \"%s\" has run with the store %s",
+                    admin->plan.settings.name, summary->label);
+    }
+    return status;
+}
+
 static weir_status attach(struct admin *admin, const weir_config *config, const char *what,
                           weir_error *error)
 {
     weir_status status = admin_begin(admin, config, error);
     status = status == WEIR_OK ? need_store(admin, what, error) : status;
-    return status == WEIR_OK ? store_attach(&admin->host.store, &admin->host, false, error)
-                             : status;
+    struct store_summary summary;
+    return status == WEIR_OK ? attach_and_summarize(admin, false, &summary, error) : status;
 }
 
 static void write_text(struct buffer *out, const char *before, const char *text)
@@ -142,8 +155,7 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     struct store_summary summary = {0};
     weir_status status = admin_begin(&admin, config, error);
     if (status == WEIR_OK && admin.plan.settings.store) {
-        status = store_attach(&admin.host.store, &admin.host, false, error);
-        status = status == WEIR_OK ? store_summarize(admin.host.store, &summary, error) : status;
+        status = attach_and_summarize(&admin, false, &summary, error);
     }
     if (status != WEIR_OK) {
         return admin_end(&admin, status);
@@ -180,11 +192,20 @@ weir_status weir_admin_reset(const weir_config *config, const char *target, weir
     }
     status = status == WEIR_OK ? need_store(&admin, "position", error) : status;
     status = status == WEIR_OK ? open_source(&admin, error) : status;
-    status = status == WEIR_OK ? store_attach(&admin.host.store, &admin.host, true, error) : status;
+    struct store_summary before = {0};
+    struct store_summary after;
+    status = status == WEIR_OK ? attach_and_summarize(&admin, true, &before, error) : status;
     if (status == WEIR_OK) {
-        bool start = !target || bytes_is_word(bytes_of(target), "start");
+        bool start = !target || bytes_is_word(bytes_of(target), "start") ||
+                     bytes_is_word(bytes_of(target), "beginning");
         bool end = bytes_is_word(bytes_of(target), "end");
         status = store_reset(admin.host.store, start ? "start" : end ? "end" : target, error);
+    }
+    if (status == WEIR_OK && store_summarize(admin.host.store, &after, NULL) == WEIR_OK &&
+        after.letters < before.letters) {
+        log_info(admin.host.logger,
+                 "dead letters dropped, since their messages will come again: %llu",
+                 (unsigned long long)(before.letters - after.letters));
     }
     return admin_end(&admin, status);
 }

@@ -28,7 +28,7 @@ static weir_status choose_source(struct plan *plan, weir_error *error)
     if (!plan->source) {
         return error_set(error, WEIR_INVALID,
                          "%s: \"%.*s\" is no kind of source; use a path, file:, -, sqlite:, "
-                         "postgres://, sqs:, pubsub: or kafka://",
+                         "postgres://, sqs:NAME, sqs:QUEUE_URL, pubsub: or kafka://",
                          config_place(plan->config, "source"), scheme_size(address), address);
     }
     return plan->source->describe(&plan->settings, &plan->arena, &plan->source_traits, error);

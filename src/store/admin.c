@@ -47,6 +47,9 @@ static bool summarize(struct database *database, void *argument)
     if (!schema_find(store, database)) {
         return false;
     }
+    struct reply consumers = database_ask(
+        database, SQL("SELECT count(*) FROM weir_consumers WHERE consumer = ?1", store->consumer));
+    summary->known = reply_integer(&consumers) > 0;
     struct reply letters = database_ask(
         database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1", store->consumer));
     summary->letters = (uint64_t)reply_integer(&letters);

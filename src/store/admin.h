@@ -12,6 +12,7 @@ weir_status store_attach(struct store **store, const struct host *host, bool cre
 /* Borrowed until the next call on the store. */
 struct store_summary {
     const char *label; /* the address, without secrets */
+    bool known;        /* a consumer of this name has run here */
     uint64_t letters;
     struct segment_summary {
         struct segment_range range;

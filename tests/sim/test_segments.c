@@ -331,6 +331,24 @@ static void a_run_is_not_idle_while_a_segment_is_yet_to_be_claimed(void **state)
     }
 }
 
+static void until_idle_waits_out_a_dead_owner_but_not_one_that_left(void **state)
+{
+    (void)state;
+    for (int dies = 0; dies < 2; dies++) {
+        struct world *world = table_of(1, &(weir_duration){0});
+        struct process *first = start(world, "");
+        pass(world, WEIR_SECONDS(1));
+        struct process *second = start(world, "until-idle=1s");
+        pass(world, WEIR_MILLIS(500));
+        (dies ? kill_process : stop)(first);
+        world->processes[0].surveyed *= dies;
+        publish(world, 5, NO_KEY);
+        pass_until_ended(second, WEIR_SECONDS(dies ? 13 : 3));
+        assert_each_took_effect_once(world);
+        world_free(world);
+    }
+}
+
 static void replays_are_flagged_and_a_blocking_transaction_is_named(void **state)
 {
     (void)state;
@@ -389,6 +407,7 @@ int main(void)
         cmocka_unit_test(segments_split_and_merge_while_running),
         cmocka_unit_test(a_process_that_cannot_renew_stops_before_another_could_start),
         cmocka_unit_test(a_run_is_not_idle_while_a_segment_is_yet_to_be_claimed),
+        cmocka_unit_test(until_idle_waits_out_a_dead_owner_but_not_one_that_left),
         cmocka_unit_test(replays_are_flagged_and_a_blocking_transaction_is_named),
         cmocka_unit_test(a_rebalance_hands_partitions_over_with_their_positions),
     };
