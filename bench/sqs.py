@@ -7,9 +7,12 @@ check digests and keep leases; the peers do neither.
 
 from __future__ import annotations
 
+import contextlib
+import http.client
 import json
 import random
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +89,10 @@ class Course:
         self.tls = {"AWS_ENDPOINT_URL": f"https://127.0.0.1:{secure}",
                     "AWS_CA_BUNDLE": authority.ca, "NODE_EXTRA_CA_CERTS": authority.ca}
 
+    def post_each(self, url: str) -> list[object]:
+        return ["weir", "run", "--source", f"sqs:{url}", "--sink", self.receiver,
+                "--concurrency", SLOTS, "--until-idle", "1s"]
+
     def drain(self, command: Command, count: int, tls: bool) -> Usage:
         queue = self.server.queue(visibility=300)
         queue.send(*map(order, range(count)))
@@ -99,6 +106,28 @@ class Course:
         return Cost((large.cpu - small.cpu) / (9 * count) * 1e6, small, large)
 
 
+@contextlib.contextmanager
+def scraped() -> Iterator[int]:
+    """A port whose metrics are read four times a second, whenever something listens there."""
+    port, done, answers = free_port(), threading.Event(), []
+
+    def scrape() -> None:
+        while not done.wait(0.25):
+            with contextlib.suppress(OSError), contextlib.closing(
+                    http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+                connection.request("GET", "/metrics")
+                answers.append(b"weir_acked" in connection.getresponse().read())
+
+    thread = threading.Thread(target=scrape)
+    thread.start()
+    try:
+        yield port
+    finally:
+        done.set()
+        thread.join()
+    assert any(answers)
+
+
 def compare_costs(bench: Bench) -> None:
     course, sdk = Course(bench), build_sdk_loop(bench)
     node = bench.sandbox.node(PEERS / "sqs_consumer.mjs")
@@ -108,9 +137,7 @@ def compare_costs(bench: Bench) -> None:
         loop = course.cost(lambda url: [sdk, url, 8], tls)
         bench.ratio(f"no-op handler{over}: CPU, to the C++ SDK", weir.micros, loop.micros, "us",
                     at_most=0.5)
-        weir = course.cost(lambda url: ["weir", "run", "--source", f"sqs:{url}", "--sink",
-                                        course.receiver, "--concurrency", SLOTS,
-                                        "--until-idle", "1s"], tls)
+        weir = course.cost(course.post_each, tls)
         loop = course.cost(lambda url: [sdk, url, 8, course.receiver], tls)
         consumer = course.cost(lambda url: [*node, url, 20, course.receiver], tls)
         bench.ratio(f"a POST each{over}: CPU, to the C++ SDK", weir.micros, loop.micros, "us",
@@ -121,6 +148,14 @@ def compare_costs(bench: Bench) -> None:
                      detail=f"C++ SDK {loop.large.rss:.0f}, sqs-consumer {consumer.large.rss:.0f}")
         bench.ratio(f"a POST each{over}: peak memory, to a tenth of the backlog", weir.large.rss,
                     weir.small.rss, "MiB", at_most=1.1)
+        if not tls:
+            with scraped() as port:
+                weir = course.cost(lambda url: [*course.post_each(url), "--listen", port])
+            bench.ratio("a POST each, metrics on: CPU, to the C++ SDK", weir.micros, loop.micros,
+                        "us", at_most=0.7)
+            bench.ratio("a POST each, metrics on: CPU, to sqs-consumer", weir.micros,
+                        consumer.micros, "us", at_most=0.25)
+            bench.figure("a POST each, metrics on: peak memory", weir.large.rss, "MiB", at_most=20)
 
 
 def slot_use(bench: Bench, command: Command) -> tuple[float, float]:

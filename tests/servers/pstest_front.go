@@ -99,7 +99,12 @@ func (f front) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return refuse(w, status.Convert(err))
 	}
-	return (&jsonpb.Marshaler{Indent: "  "}).Marshal(w, out)
+	// Whole, as the gRPC side sends it, and not 4 KiB at a time as it is formatted.
+	text, err := (&jsonpb.Marshaler{Indent: "  "}).MarshalToString(out)
+	if err == nil {
+		_, err = w.Write([]byte(text))
+	}
+	return err
 }
 
 func (f front) ServeHTTP(w http.ResponseWriter, r *http.Request) {
