@@ -5,7 +5,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS weir_shared weir_static EXPORT weir)
 install(DIRECTORY include/weir TYPE INCLUDE)
-install(FILES README.md TYPE DOC OPTIONAL)
+install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/weir)

@@ -1,0 +1,36 @@
+"""The README's examples, and the links between the pages of the manual."""
+
+import re
+import shlex
+
+from harness import ROOT
+from manual import examples, run_examples
+
+
+def test_the_first_job_works_as_written_and_a_second_run_adds_nothing(sandbox):
+    run_examples(sandbox, "README.md")
+    job = next(example for example in examples("README.md") if "--setup" in example.text)
+    again = sandbox.run("bash", "-ec", job.text)
+    assert again.stdout == "c1|5050\n"
+
+
+def test_the_other_jobs_pass_the_check(sandbox):
+    jobs = [line for example in examples("README.md") if "norun" in example.marks
+            for line in example.text.splitlines() if line.startswith("weir run")]
+    assert len(jobs) == 3
+    for job in jobs:
+        sandbox.run("weir", "check", "--offline", *shlex.split(job)[2:])
+
+
+def test_every_link_leads_somewhere_and_every_page_is_listed():
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+    for page in pages:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+                slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+                assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
+    for page in pages[1:]:
+        assert f"({page.relative_to(ROOT)})" in pages[0].read_text()
