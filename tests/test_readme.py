@@ -30,7 +30,7 @@ def test_every_link_leads_somewhere_and_every_page_is_listed():
             assert path.exists(), f"{page.name} links to {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
-                slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+                slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
                 assert anchor in slugs, f"{page.name} links to {target}#{anchor}"
     for page in pages[1:]:
         assert f"({page.relative_to(ROOT)})" in pages[0].read_text()
