@@ -133,6 +133,8 @@ class Process:
         if self.running:
             self._offspring.update((pid, _start_time(pid)) for pid in _descendants(self.pid))
             self.popen.send_signal(number)
+            if number == signal.SIGSTOP:  # its threads run on until one of them takes the signal
+                os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wait(self, status: int | None = 0, timeout: float = PATIENCE) -> Process:
         """Waits for the end, and checks the exit status unless `status` is None."""
