@@ -9,7 +9,6 @@
 #define TRIES_UNSEEN 4
 /* An empty answer sooner than this did not wait, and asking again at once would spin. */
 #define QUICK_ANSWER WEIR_MILLIS(100)
-#define LOADS_PER_SHARE 4
 /* Permits that wait in a poll are of no use to others who share the gate. So such a poll is short,
  * and once the queue is known to be empty a single permit does the waiting. */
 #define SHARED_POLL WEIR_SECONDS(1)
@@ -180,17 +179,6 @@ static weir_duration poll_length(const struct engine *engine, uint32_t permits)
     return engine->admission.sharing && permits > 1 ? MIN(length, SHARED_POLL) : length;
 }
 
-/* One stuck message keeps its whole load alive, so a log's load is a small part of a share. */
-static size_t bytes_to_fetch(const struct engine *engine)
-{
-    size_t most = engine->settings->max_bytes;
-    size_t part = engine->queue ? most : most / engine->segments.count / LOADS_PER_SHARE + 1;
-    if (engine->traits->shape == SHAPE_PARTITIONED) {
-        part = MIN(part, LOG_PREFETCH_BYTES / engine->segments.count);
-    }
-    return MIN(most - engine->stats.held_bytes, part);
-}
-
 static void start_fetch(struct engine *engine, struct segment *segment, uint32_t permits)
 {
     struct admission *admission = &engine->admission;
@@ -205,7 +193,7 @@ static void start_fetch(struct engine *engine, struct segment *segment, uint32_t
     load->started = engine->now;
     load->stirs = admission->stirs;
     load->fetch.most = permits;
-    load->fetch.most_bytes = bytes_to_fetch(engine);
+    load->fetch.most_bytes = prefetch_bytes(engine);
     load->fetch.wait = poll_length(engine, permits);
     load->fetch.segment = segment->range.id;
     load->fetch.after = load->fetch.reach = segment->cursor;
@@ -239,7 +227,7 @@ static bool source_is_free(struct engine *engine)
     } else if (engine->queue && engine->streaming) {
         most = engine->traits->fetches;
     }
-    return admission->open.count < most;
+    return admission->open.count < most && !prefetch_can_wait(engine);
 }
 
 static struct segment *segment_to_read(struct engine *engine)
@@ -296,10 +284,14 @@ static uint32_t room_when_sharing(struct engine *engine, const struct segment *s
 
 static void note_stirring(struct engine *engine)
 {
-    if (engine->parts.source->stirred) {
-        engine->parts.source->stirred = false;
-        engine->admission.stirs++;
-        LIST_EACH (segment, &engine->segments, struct segment, link) {
+    struct source *source = engine->parts.source;
+    if (!source->stirred) {
+        return;
+    }
+    source->stirred = false;
+    engine->admission.stirs++;
+    LIST_EACH (segment, &engine->segments, struct segment, link) {
+        if (!source->ops->has_news || source->ops->has_news(source, segment->range.id)) {
             segment->poll_at = 0;
         }
     }

@@ -8,6 +8,8 @@
 
 #define EAGER_SURVEY WEIR_MILLIS(500) /* while it is short of segments */
 #define CLAIM_RETRY WEIR_MILLIS(200)
+/* A store may make claims one by one, with the next renewal waiting behind them all. */
+#define MOST_OPEN_CLAIMS 8
 
 struct survey_errand {
     struct errand errand;
@@ -37,6 +39,7 @@ static void claimed(struct engine *engine, struct errand *errand)
     struct claim_errand *self = (struct claim_errand *)errand;
     struct claim *claim = &self->claim;
     struct segment *segment = self->segment;
+    engine->claims.open--;
     store_answered(engine, &engine->claims.trouble, &claim->job);
     if (claim->job.outcome == OUTCOME_DONE) {
         segment->epoch = claim->epoch;
@@ -51,6 +54,9 @@ static void claimed(struct engine *engine, struct errand *errand)
                  "claimed segment %u at position %lld", segment->range.id,
                  (long long)claim->position.at);
         segment_activate(engine, segment, claim->position);
+        if (engine->claims.wants_more && engine->claims.open == 0) {
+            engine->claims.survey_at = engine->now;
+        }
     } else {
         segment_free(engine, segment);
         engine->claims.settled_at = NEVER;
@@ -83,6 +89,7 @@ static void acquire(struct engine *engine, struct segment_range range, const str
     self->claim.assigned = start != NULL;
     self->claim.position = start ? *start : (struct position){0};
     self->claim.replay_until = INT64_MIN;
+    engine->claims.open++;
     engine->parts.store->ops->claim(engine->parts.store, &self->claim);
 }
 
@@ -129,7 +136,7 @@ static void note_owner(struct engine *engine, const struct survey *survey, size_
     /* Whoever has or should have the rest may be dead, which shows only after a claim's time. */
     bool unsure = (owner || unclaimed) && engine->parts.store->claims_expire;
     weir_duration wait = unsure ? 4 * claims_beat(engine) + EAGER_SURVEY : 0;
-    claims->settled_at = MIN(claims->settled_at, engine->now + wait);
+    claims->settled_at = claims->wants_more ? NEVER : MIN(claims->settled_at, engine->now + wait);
 }
 
 static void balance(struct engine *engine, const struct survey *survey)
@@ -138,12 +145,16 @@ static void balance(struct engine *engine, const struct survey *survey)
     size_t kept = count_kept(engine);
     /* Each process starts at its own place in the list, so that few reach for the same segment. */
     size_t offset = survey->row_count * survey->self / MAX(survey->member_count, 1);
+    engine->claims.wants_more = false;
     for (size_t i = 0; i < survey->row_count; i++) {
         const struct segment_row *row = &survey->rows[(offset + i) % survey->row_count];
         struct segment *segment = segment_find(engine, row->range.id);
         if (!segment && !row->owner && !row->wanted && kept < share) {
-            acquire(engine, row->range, NULL);
-            kept++;
+            engine->claims.wants_more = engine->claims.open >= MOST_OPEN_CLAIMS;
+            if (!engine->claims.wants_more) {
+                acquire(engine, row->range, NULL);
+                kept++;
+            }
         } else if (segment && segment->state == SEGMENT_ACTIVE &&
                    (row->wanted || kept > MAX(share, 1))) {
             log_info(engine->logger, "giving up segment %u, %s", row->range.id,
@@ -275,7 +286,8 @@ static void follow_assignment(struct engine *engine)
     }
     for (size_t i = 0; i < assignment->count; i++) {
         const struct assigned *wanted = &assignment->segments[i];
-        if (!segment_find(engine, wanted->segment) && engine_due(engine, claims->claim_at)) {
+        if (claims->open < MOST_OPEN_CLAIMS && !segment_find(engine, wanted->segment) &&
+            engine_due(engine, claims->claim_at)) {
             acquire(engine, (struct segment_range){wanted->segment, 0}, &wanted->start);
         }
         const struct segment *segment = segment_find(engine, wanted->segment);

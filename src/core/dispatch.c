@@ -4,6 +4,7 @@
 #include "core/parts.h"
 
 #define LONGEST_RUN 256
+#define QUICK_RUN 32
 
 void dispatch_init(struct engine *engine)
 {
@@ -121,6 +122,11 @@ static uint32_t flight_size(const struct engine *engine)
     bool paced = dispatch->limited || dispatch->key_limited || dispatch->receiver.ramp > 0 ||
                  learner_rate(&dispatch->learner) >= 0;
     return paced ? 1 : dispatch->run_length;
+}
+
+bool dispatch_is_quick(const struct engine *engine)
+{
+    return engine->parts.sink->traits.grouping == GROUP_RUN && flight_size(engine) > QUICK_RUN;
 }
 
 static int64_t next_turn(const struct lane *lane)

@@ -24,30 +24,39 @@ static bool in_range(struct segment_range range, uint64_t hash)
     return (hash & range.mask) == range.id;
 }
 
-static void board(struct engine *engine, const struct load *load)
+static bool is_open(const struct segment *segment)
 {
-    bool shared = engine->traits->shape == SHAPE_HASHED;
-    LIST_EACH (segment, &engine->segments, struct segment, link) {
-        bool open = segment->state == SEGMENT_ACTIVE && !segment->halted_at;
-        segment->riding = open && (segment == load->segment ||
-                                   (shared && segment->cursor.at >= load->fetch.after.at &&
-                                    segment->crowded_until <= engine->now &&
-                                    prefetch_wants(engine, segment, true)));
+    return segment->state == SEGMENT_ACTIVE && !segment->halted_at;
+}
+
+/* The segments that take their messages from this load, linked by `next_rider`. */
+static struct segment *gather_riders(struct engine *engine, const struct load *load)
+{
+    struct segment *riders = is_open(load->segment) ? load->segment : NULL;
+    load->segment->next_rider = NULL;
+    if (engine->traits->shape != SHAPE_HASHED) {
+        return riders;
     }
+    LIST_EACH (segment, &engine->segments, struct segment, link) {
+        if (segment != load->segment && is_open(segment) &&
+            segment->cursor.at >= load->fetch.after.at && segment->crowded_until <= engine->now &&
+            prefetch_wants(engine, segment, true)) {
+            segment->next_rider = riders;
+            riders = segment;
+        }
+    }
+    return riders;
 }
 
 /* The segment that should take this message of a log now, if any. */
-static struct segment *taker(struct engine *engine, const struct load *load,
+static struct segment *taker(const struct engine *engine, struct segment *riders,
                              const weir_message *message, uint64_t hash)
 {
-    struct segment *segment = load->segment;
-    if (engine->traits->shape == SHAPE_HASHED) {
-        segment = LIST_FIRST_OF(&engine->segments, struct segment, link);
-        while (segment && !(segment->riding && in_range(segment->range, hash))) {
-            segment = LINK_OWNER(segment->link.next, struct segment, link);
-        }
+    struct segment *segment = riders;
+    while (engine->traits->shape == SHAPE_HASHED && segment && !in_range(segment->range, hash)) {
+        segment = segment->next_rider;
     }
-    if (!segment || !segment->riding || message->position.at <= segment->cursor.at) {
+    if (!segment || message->position.at <= segment->cursor.at) {
         return NULL;
     }
     for (size_t i = 0; i < segment->head_start_count; i++) {
@@ -104,6 +113,7 @@ static bool route(struct engine *engine, struct held *held, bool matches)
 /* What the messages of one load share while they are taken in. */
 struct intake {
     struct load *load;
+    struct segment *riders;
     struct held *helds; /* one for each message */
     const struct position *before;
     uint32_t permits;
@@ -121,7 +131,8 @@ static bool take_in(struct engine *engine, struct intake *intake, weir_message *
     }
     bool by_id = message->key.size == 0 && engine->traits->shape == SHAPE_HASHED;
     uint64_t hash = bytes_hash(by_id ? message->id : message->key, 0);
-    struct segment *segment = engine->queue ? load->segment : taker(engine, load, message, hash);
+    struct segment *segment =
+        engine->queue ? load->segment : taker(engine, intake->riders, message, hash);
     if (!segment) {
         return true;
     }
@@ -155,7 +166,7 @@ static bool take_in(struct engine *engine, struct intake *intake, weir_message *
     return routed;
 }
 
-static void move_cursors(struct engine *engine, const struct load *load)
+static void move_cursors(struct engine *engine, const struct load *load, struct segment *riders)
 {
     const struct fetch *fetch = &load->fetch;
     const weir_message *last = fetch->parcel.last;
@@ -165,8 +176,8 @@ static void move_cursors(struct engine *engine, const struct load *load)
     if (!empty) {
         engine->idle_since = NEVER;
     }
-    LIST_EACH (segment, &engine->segments, struct segment, link) {
-        if (!segment->riding || reach->at < segment->cursor.at) {
+    for (struct segment *segment = riders; segment; segment = segment->next_rider) {
+        if (reach->at < segment->cursor.at) {
             continue;
         }
         segment->cursor = *reach;
@@ -208,9 +219,9 @@ uint32_t intake_load(struct engine *engine, struct load *load, uint32_t permits)
 {
     struct parcel *parcel = &load->fetch.parcel;
     struct intake intake = {.load = load, .before = &load->fetch.after, .permits = permits};
-    board(engine, load);
+    intake.riders = gather_riders(engine, load);
     if (parcel->count == 0) {
-        move_cursors(engine, load);
+        move_cursors(engine, load, intake.riders);
         return 0;
     }
     size_t each = sizeof(struct held) + (engine->queue ? sizeof(struct lease) : 0);
@@ -225,7 +236,7 @@ uint32_t intake_load(struct engine *engine, struct load *load, uint32_t permits)
     json_parser_clear(&engine->parser);
     weigh(engine, load);
     if (fine) {
-        move_cursors(engine, load);
+        move_cursors(engine, load, intake.riders);
         check_for_keys(engine, parcel);
         prefetch_note_fetch(engine, load);
         engine->admission.cost += (intake.cost / parcel->count - engine->admission.cost) / 2;

@@ -13,6 +13,9 @@
 /* A limit may change, or be topped up by another thread, so no key sleeps longer than this. */
 #define LONGEST_PACING WEIR_MILLIS(500)
 #define SHORTEST_PACING WEIR_MILLIS(2)
+/* With many keys nearly every message makes a lane, so those of the usual size are used again. */
+#define USUAL_KEY 40
+#define MOST_SPARE_LANES 2048
 
 bool lanes_init(struct engine *engine)
 {
@@ -26,6 +29,9 @@ void lanes_free(struct engine *engine)
     LIST_EACH (lane, &engine->lanes.all, struct lane, link) {
         free(lane);
     }
+    LIST_EACH (lane, &engine->lanes.spare, struct lane, link) {
+        free(lane);
+    }
     map_free(&engine->lanes.by_key);
     free(engine->lanes.tags);
 }
@@ -36,7 +42,8 @@ static struct lane *find_or_make(struct lanes *lanes, weir_bytes key, uint64_t h
     if (entry) {
         return CONTAINER_OF(entry, struct lane, entry);
     }
-    struct lane *lane = malloc(sizeof *lane + key.size);
+    struct lane *lane = key.size <= USUAL_KEY ? LIST_SHIFT(&lanes->spare, struct lane, link) : NULL;
+    lane = lane ? lane : malloc(sizeof *lane + MAX(key.size, USUAL_KEY));
     if (!lane) {
         return NULL;
     }
@@ -240,7 +247,11 @@ void lanes_leave(struct engine *engine, struct held *held)
     list_remove(&lane->in_doomed);
     list_remove(&lane->link);
     map_remove(&lanes->by_key, &lane->entry);
-    free(lane);
+    if (lane->entry.key.size <= USUAL_KEY && lanes->spare.count < MOST_SPARE_LANES) {
+        list_prepend(&lanes->spare, &lane->link);
+    } else {
+        free(lane);
+    }
 }
 
 void lanes_await(struct engine *engine, struct held *held, uint8_t what, bool on)

@@ -35,9 +35,6 @@ void stop_conclude(struct engine *engine);
 
 /* admission.c and prefetch.c */
 
-/* A log costs nothing to read again, and no other process is waiting for its messages. */
-#define LOG_PREFETCH_BYTES (6 * MIB)
-
 bool admission_init(struct engine *engine);
 void admission_turn(struct engine *engine);
 void admission_return_permit(struct engine *engine, struct held *held);
@@ -49,6 +46,10 @@ void admission_close(struct engine *engine);
 uint32_t prefetch_room(struct engine *engine);
 /* Whether a log's segment should be read further. A rider on another's fetch may hold more. */
 bool prefetch_wants(struct engine *engine, const struct segment *segment, bool rider);
+/* Whether the next fetch is better left until some of what is held has finished. */
+bool prefetch_can_wait(const struct engine *engine);
+/* How many bytes the next fetch may bring. */
+size_t prefetch_bytes(const struct engine *engine);
 void prefetch_note_fetch(struct engine *engine, const struct load *load);
 void prefetch_note_delivery(struct engine *engine, uint32_t messages, weir_duration took);
 
@@ -104,6 +105,8 @@ void dispatch_turn(struct engine *engine);
 /* How many deliveries may run at once, and how many do. */
 uint32_t dispatch_limit(const struct engine *engine);
 uint32_t dispatch_running(const struct engine *engine);
+/* Whether the sink takes only microseconds a message, so that they go in long runs. */
+bool dispatch_is_quick(const struct engine *engine);
 
 /* An empty flight. Without memory it fails the run, and returns NULL. */
 struct flight *flight_new(struct engine *engine);

@@ -11,6 +11,13 @@
 /* Messages that wait behind their own key leave room for other keys, up to this many a slot. */
 #define BEHIND_PER_SLOT 10
 #define PROBES_HELD 10
+#define LOADS_PER_SHARE 4
+/* A log costs nothing to read again, and no other process is waiting for its messages. */
+#define LOG_PREFETCH_BYTES (6 * MIB)
+/* What is fetched just in time: enough for two runs, and little enough to stay in the cache. */
+#define TIMELY_FETCHES 2
+#define TIMELY_BYTES (256 * KIB)
+#define TIMELY_MESSAGES 512
 
 static double blend(double mean, double sample)
 {
@@ -121,6 +128,33 @@ bool prefetch_wants(struct engine *engine, const struct segment *segment, bool r
     size_t slack = rider ? 2 : 1;
     return active <= slots || (active < (engine->settings->batch + slots) * slack &&
                                segment->bytes < LOG_PREFETCH_BYTES * slack / among);
+}
+
+/* A partitioned log's client reads ahead by itself, and a fetch only copies from it. For a quick
+ * handler, copying long before the delivery would double what a message costs. */
+static bool is_just_in_time(const struct engine *engine)
+{
+    return engine->traits->shape == SHAPE_PARTITIONED && dispatch_is_quick(engine);
+}
+
+bool prefetch_can_wait(const struct engine *engine)
+{
+    const struct admission *admission = &engine->admission;
+    return is_just_in_time(engine) &&
+           (admission->open.count >= TIMELY_FETCHES ||
+            less(admission->permits, engine->lanes.behind) >= TIMELY_MESSAGES);
+}
+
+/* One stuck message keeps its whole load alive, so a log's load is a small part of a share. */
+size_t prefetch_bytes(const struct engine *engine)
+{
+    size_t most = engine->settings->max_bytes;
+    size_t count = engine->segments.count;
+    size_t part = engine->queue ? most : most / count / LOADS_PER_SHARE + 1;
+    if (engine->traits->shape == SHAPE_PARTITIONED) {
+        part = MIN(part, is_just_in_time(engine) ? TIMELY_BYTES : LOG_PREFETCH_BYTES / count);
+    }
+    return MIN(most - engine->stats.held_bytes, part);
 }
 
 /* Messages that are here or on their way, and have yet to start. */

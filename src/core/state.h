@@ -142,7 +142,7 @@ struct segment {
     const struct head_start *head_starts;
     size_t head_start_count;
     bool fetching, caught_up, ended;
-    bool riding; /* it takes its messages from the load that is being taken in */
+    struct segment *next_rider; /* while a load that serves it is being taken in */
     weir_time poll_at;
     const struct held *halted_at;
 
@@ -216,7 +216,7 @@ struct admission {
 
 struct lanes {
     struct map by_key;
-    struct list all;
+    struct list all, spare;
     struct list doomed;
     struct heap paced; /* held by their key's rate, by when to ask again */
     struct tag *tags;
@@ -255,6 +255,8 @@ struct leases {
 struct claims {
     struct trouble trouble;
     bool surveying;
+    uint32_t open;   /* claims that have not been answered */
+    bool wants_more; /* than it may have open at once */
     weir_time survey_at;
     weir_time claim_at;   /* not before this, after a claim failed */
     weir_time settled_at; /* when it should have all the segments that it is going to get */

@@ -102,8 +102,7 @@ struct source {
     struct source_traits traits;
     struct assignment assignment;
     weir_error failure; /* set it and wake the loop to end the run from outside any job */
-    bool
-        stirred; /* set it and wake the loop when an idle log may have more; the engine clears it */
+    bool stirred;       /* likewise, when an idle log may have more; the engine clears it */
 };
 
 struct source_ops {
@@ -126,6 +125,7 @@ struct source_ops {
     uint64_t (*measure)(const struct position *position);
 
     /* A partitioned log. */
+    bool (*has_news)(struct source *source, uint32_t segment); /* once stirred: was it this one? */
     void (*assigned)(struct source *source, uint64_t generation);
     void (*bookmark)(struct source *source, struct bookmark *bookmark);
 

@@ -269,14 +269,23 @@ static void send(struct store *store, step *arrives, void *job)
     later(process, latency(process->world), arrives, job);
 }
 
+static void send_in_turn(struct store *store, weir_duration takes, step *arrives, void *job)
+{
+    struct process *process = CONTAINER_OF(store, struct process, store);
+    struct world *world = process->world;
+    process->claiming_until = MAX(process->claiming_until, world->now) + takes;
+    later(process, process->claiming_until - world->now + latency(world), arrives, job);
+}
+
 static void send_survey(struct store *store, struct survey *survey)
 {
-    send(store, survey_arrives, survey);
+    send_in_turn(store, 0, survey_arrives, survey);
 }
 
 static void send_claim(struct store *store, struct claim *claim)
 {
-    send(store, claim_arrives, claim);
+    const struct world *world = CONTAINER_OF(store, struct process, store)->world;
+    send_in_turn(store, world->claim_takes, claim_arrives, claim);
 }
 
 static void send_record(struct store *store, struct record *record)

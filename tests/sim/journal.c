@@ -16,6 +16,7 @@ static void fetch_arrives(struct process *process, void *job)
     if (fetch_fails(process, fetch)) {
         return;
     }
+    process->news &= ~(1U << fetch->segment % MOST_ROWS);
     int at = (int)fetch->after.at;
     for (; at < world->count && fetch->parcel.count < fetch->most; at++) {
         const struct entry *entry = &world->entries[at];
@@ -35,6 +36,19 @@ static void fetch_entries(struct source *source, struct fetch *fetch)
     struct process *process = CONTAINER_OF(source, struct process, source);
     check(process->world, process->world->shape == SHAPE_PARTITIONED || process->open_fetches == 0);
     fetch_began(process, fetch, fetch_arrives);
+}
+
+void journal_stir(struct process *process, const struct entry *entry)
+{
+    process->news |= 1U << hash_of(entry) % process->world->row_count;
+    process->source.stirred = true;
+    poke(process);
+}
+
+static bool has_news(struct source *source, uint32_t segment)
+{
+    const struct process *process = CONTAINER_OF(source, struct process, source);
+    return process->world->shape != SHAPE_PARTITIONED || process->news & 1U << segment;
 }
 
 static void publish_assignment(struct process *process, size_t count)
@@ -113,8 +127,10 @@ static void keep_bookmark(struct source *source, struct bookmark *bookmark)
 
 void journal_attach(struct process *process)
 {
-    static const struct source_ops ops = {
-        .fetch = fetch_entries, .assigned = assigned, .bookmark = keep_bookmark};
+    static const struct source_ops ops = {.fetch = fetch_entries,
+                                          .has_news = has_news,
+                                          .assigned = assigned,
+                                          .bookmark = keep_bookmark};
     const struct world *world = process->world;
     process->source = (struct source){
         .ops = &ops,

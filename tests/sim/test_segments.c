@@ -390,6 +390,68 @@ static void a_rebalance_hands_partitions_over_with_their_positions(void **state)
     }
 }
 
+static void claims_that_together_outlast_a_claim_cost_none(void **state)
+{
+    (void)state;
+    for (int shape = SHAPE_HASHED; shape <= SHAPE_PARTITIONED; shape++) {
+        struct world *world = world_new((struct world){.shape = (enum source_shape)shape,
+                                                       .segments = 32,
+                                                       .has_store = true,
+                                                       .claim_takes = WEIR_MILLIS(400),
+                                                       .sink = in_transaction});
+        publish_keyed(world, 640, 64);
+        struct process *process = start(world, "claim-timeout=10s");
+        pass(world, WEIR_SECONDS(14));
+        assert_int_equal(process->stats.segments, 32);
+        assert_int_equal(world->claims, 32);
+        assert_each_took_effect_once(world);
+        world_free(world);
+    }
+}
+
+static void news_in_one_partition_is_fetched_at_once_and_from_no_other(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){.shape = SHAPE_PARTITIONED, .segments = 32});
+    struct process *process = start(world, "poll-period=1min");
+    pass(world, WEIR_SECONDS(1));
+    unsigned before = world->fetches;
+    journal_stir(process, publish(world, 1, 7));
+    pass_until_safe(world, WEIR_MILLIS(100));
+    pass(world, WEIR_SECONDS(1));
+    assert_int_equal(world->fetches - before, 2); /* the second finds it empty again */
+    world_free(world);
+}
+
+static struct reply hangs_on_key_zero(struct world *world, struct entry *entry)
+{
+    (void)world;
+    return (struct reply){.verdict = WEIR_ACK, .takes = entry->key == 0 ? WEIR_SECONDS(60) : 1000};
+}
+
+static void a_key_that_hangs_a_quick_handler_stalls_no_other_partition(void **state)
+{
+    (void)state;
+    struct world *world = world_new((struct world){.shape = SHAPE_PARTITIONED,
+                                                   .segments = 8,
+                                                   .capacity = 6000,
+                                                   .sink.grouping = GROUP_RUN,
+                                                   .receive = hangs_on_key_zero});
+    for (int key = 1; key < 64; key++) {
+        publish(world, 50, key);
+    }
+    const struct entry *stuck = publish(world, 2000, 0);
+    struct process *process = start(world, "order=key;batch=1000;poll-period=100ms");
+    pass(world, WEIR_SECONDS(1));
+    assert_true(process->stats.held >= 1000);
+    for (int key = 1; key < 64; key++) {
+        const struct entry *entry = publish(world, 1, key);
+        pass(world, WEIR_MILLIS(200));
+        assert_true(entry->successes == 1 || hash_of(entry) % 8 == hash_of(stuck) % 8);
+    }
+    world_free(world);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -410,6 +472,9 @@ int main(void)
         cmocka_unit_test(until_idle_waits_out_a_dead_owner_but_not_one_that_left),
         cmocka_unit_test(replays_are_flagged_and_a_blocking_transaction_is_named),
         cmocka_unit_test(a_rebalance_hands_partitions_over_with_their_positions),
+        cmocka_unit_test(claims_that_together_outlast_a_claim_cost_none),
+        cmocka_unit_test(news_in_one_partition_is_fetched_at_once_and_from_no_other),
+        cmocka_unit_test(a_key_that_hangs_a_quick_handler_stalls_no_other_partition),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -75,7 +75,8 @@ struct process {
     bool sweeping;
     unsigned open_fetches, most_open_fetches;
     uint32_t asking; /* in them */
-    weir_time surveyed;
+    weir_time surveyed, claiming_until;
+    uint32_t news; /* a bit for each partition that has got entries since its last fetch */
     struct assigned assigned[MOST_ROWS];
     uint64_t carried_out;
 };
@@ -110,6 +111,7 @@ struct world {
     enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct entry *entry);
     weir_status fetch_failure; /* while set, fetches fail so; WEIR_DENIED is fatal */
     bool store_down;
+    weir_duration claim_takes; /* and keeps later claims and surveys waiting */
     const char *blocker;
     int64_t replay_until;
     void *user;
@@ -207,6 +209,8 @@ void broker_serve(struct world *world);
 
 void journal_attach(struct process *process);
 bool journal_owns(const struct world *world, struct segment_range range, const struct entry *entry);
+/* Tells the process that the entry has come. */
+void journal_stir(struct process *process, const struct entry *entry);
 /* Takes every partition away, and then deals them out among the live processes. */
 void journal_rebalance(struct world *world);
 

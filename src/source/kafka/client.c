@@ -17,11 +17,6 @@ static void on_ready(rd_kafka_t *handle, void *waker)
     uv_async_send(waker);
 }
 
-void kafka_watch(struct kafka *kafka, rd_kafka_queue_t *queue)
-{
-    rd_kafka_queue_cb_event_enable(queue, on_ready, &kafka->waker);
-}
-
 weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
                               rd_kafka_conf_t *conf, weir_error *error)
 {
@@ -40,7 +35,7 @@ weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
         client->events = rd_kafka_queue_get_main(client->handle);
     }
     rd_kafka_set_log_queue(client->handle, NULL);
-    kafka_watch(kafka, client->events);
+    rd_kafka_queue_cb_event_enable(client->events, on_ready, &kafka->waker);
     return WEIR_OK;
 }
 

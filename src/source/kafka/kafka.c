@@ -94,6 +94,7 @@ static void close_source(struct source *source)
 static const struct source_ops ops = {
     .fetch = kafka_reader_fetch,
     .locate = locate,
+    .has_news = kafka_reader_has_news,
     .assigned = kafka_group_assigned,
     .bookmark = kafka_group_bookmark,
     .close = close_source,

@@ -94,8 +94,6 @@ weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
 /* The next event, once log lines and errors have been dealt with; NULL if there is none. */
 rd_kafka_event_t *kafka_client_event(struct kafka *kafka, struct kafka_client *client, int millis);
 void kafka_client_close(struct kafka_client *client);
-/* Has the loop woken whenever the queue stops being empty. */
-void kafka_watch(struct kafka *kafka, rd_kafka_queue_t *queue);
 /* WEIR_IO for what may pass; any other status lasts until someone acts. */
 weir_status kafka_status(rd_kafka_resp_err_t code);
 /* Ends the run. */
@@ -123,6 +121,7 @@ void kafka_group_close(struct kafka *kafka);
 
 weir_status kafka_reader_open(struct kafka *kafka, weir_error *error);
 void kafka_reader_fetch(struct source *source, struct fetch *fetch);
+bool kafka_reader_has_news(struct source *source, uint32_t number);
 /* Stops reading a partition, and drops what was fetched ahead. */
 void kafka_reader_drop(struct kafka_reader *reader, uint32_t number);
 void kafka_reader_close(struct kafka_reader *reader);

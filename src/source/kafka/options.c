@@ -78,8 +78,9 @@ static void limit_prefetch(rd_kafka_conf_t *conf, uint64_t max_bytes, int partit
 {
     uint64_t reply = MIN(MAX(max_bytes / 3 / (uint64_t)partition_count, 32 * KIB), MIB);
     set_number(conf, "max.partition.fetch.bytes", reply);
-    /* A reply for many partitions is kept whole until the last of its messages is taken. */
-    set_number(conf, "fetch.max.bytes", MIN(MAX(max_bytes / 8, MIB), 50 * MIB));
+    /* A reply for many partitions is kept whole until the last of its messages is taken, and a
+     * small one is still in the cache by then. */
+    set_number(conf, "fetch.max.bytes", MIN(MAX(max_bytes / 64, MIB), 50 * MIB));
     set_number(conf, "queued.max.messages.kbytes", 2 * reply / KIB);
     /* A queued message takes about this much besides its own bytes. */
     set_number(conf, "queued.min.messages", 2 * reply / 256);

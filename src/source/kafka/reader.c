@@ -11,6 +11,7 @@
 #include "source/kafka/kafka.h"
 
 #define RECORDS_AT_ONCE 128
+#define CACHE_LINE 64
 #define LONGEST_ID sizeof "2147483647:9223372036854775807"
 
 struct partition {
@@ -18,6 +19,8 @@ struct partition {
     int64_t next; /* the lowest offset that has not been handed over */
     rd_kafka_queue_t *queue;
     size_t run_count, run_bytes; /* taken since the queue was last empty */
+    uv_async_t *waker;
+    atomic_bool news; /* the queue has stopped being empty since the last fetch began */
 
     /* Taken from the queue, and not handed over yet. */
     size_t first, end;
@@ -32,6 +35,14 @@ static size_t option_number(const rd_kafka_conf_t *conf, const char *name)
     return strtoul(text, NULL, 10);
 }
 
+/* glibc returns free memory to the kernel once it comes to twice the largest block that was ever
+ * freed. That would be two replies, whose pages would then be faulted in again without end. */
+static void accustom_malloc(void)
+{
+    void *volatile untouched = malloc(8 * MIB);
+    free(untouched);
+}
+
 weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
 {
     struct kafka_reader *reader = &kafka->reader;
@@ -41,6 +52,7 @@ weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
     if (status != WEIR_OK) {
         return status;
     }
+    accustom_malloc();
     reader->full_count = option_number(conf, "queued.min.messages");
     reader->full_bytes = option_number(conf, "queued.max.messages.kbytes") * KIB;
     status = kafka_client_open(kafka, &reader->client, conf, error);
@@ -51,10 +63,30 @@ weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
     return reader->topic ? WEIR_OK : error_no_memory(error);
 }
 
+static struct partition *partition_find(const struct kafka_reader *reader, uint32_t number)
+{
+    return number < reader->partition_count ? reader->partitions[number] : NULL;
+}
+
+/* On one of librdkafka's threads. */
+static void on_news(rd_kafka_t *handle, void *user)
+{
+    (void)handle;
+    struct partition *partition = user;
+    atomic_store(&partition->news, true);
+    uv_async_send(partition->waker);
+}
+
+bool kafka_reader_has_news(struct source *source, uint32_t number)
+{
+    const struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
+    struct partition *partition = partition_find(&kafka->reader, number);
+    return !partition || atomic_load(&partition->news);
+}
+
 void kafka_reader_drop(struct kafka_reader *reader, uint32_t number)
 {
-    struct partition *partition =
-        number < reader->partition_count ? reader->partitions[number] : NULL;
+    struct partition *partition = partition_find(reader, number);
     if (!partition) {
         return;
     }
@@ -108,10 +140,11 @@ static struct partition *partition_at(struct kafka *kafka, uint32_t number, int6
         free(partition);
         return NULL;
     }
-    *partition = (struct partition){.number = (int32_t)number, .next = next};
+    *partition =
+        (struct partition){.number = (int32_t)number, .next = next, .waker = &kafka->waker};
     partition->queue =
         rd_kafka_queue_get_partition(reader->client.handle, kafka->address.topic, (int32_t)number);
-    kafka_watch(kafka, partition->queue);
+    rd_kafka_queue_cb_event_enable(partition->queue, on_news, partition);
     return reader->partitions[number] = partition;
 }
 
@@ -247,15 +280,26 @@ static enum outcome explain(struct kafka *kafka, const struct partition *partiti
     return asks_again && error->status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
+/* A body was last written by another thread, so ask for it a little before it is copied. */
+static void warm_up(const struct partition *partition)
+{
+    const rd_kafka_message_t *later =
+        partition->records[MIN(partition->first + 2, partition->end - 1)];
+    for (size_t at = 0; at < MIN(later->len, 2 * KIB); at += CACHE_LINE) {
+        __builtin_prefetch((const char *)later->payload + at);
+    }
+}
+
 static enum outcome take(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
 {
     size_t bytes = 0;
+    atomic_store(&partition->news, false);
     while (fetch->parcel.count < fetch->most && refill(kafka, partition, fetch)) {
         rd_kafka_message_t *record = partition->records[partition->first];
         if (fetch->parcel.count > 0 && (record->err || bytes >= fetch->most_bytes)) {
-            kafka->source.stirred = true;
             break;
         }
+        warm_up(partition);
         enum outcome outcome = OUTCOME_DONE;
         if (record->err) {
             outcome = explain(kafka, partition, record, &fetch->job.error);
