@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.21)
-project(weir VERSION 1.0.0 LANGUAGES C
+file(STRINGS include/weir/types.h version REGEX "^#define WEIR_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/weir/types.h)
+project(weir VERSION ${version} LANGUAGES C
         DESCRIPTION "Takes messages from a queue or a log at the pace that the receiver can bear")
 
 set(WEIR_WITH_POSTGRES AUTO CACHE STRING "Build with libpq: ON, OFF or AUTO")

@@ -1,12 +1,13 @@
 """Kafka into a handler that does nothing, against a bare librdkafka loop."""
 
 import contextlib
+from collections.abc import Iterable
 
 from rig import Bench, Usage
 from servers.kafka import Cluster, Topic
 
 PARTITIONS = 64  # the mock keeps only 5 MB of each
-ROUNDS = 3
+ROUNDS = 9
 
 
 def fill(cluster: Cluster, each: int, size: int) -> Topic:
@@ -17,10 +18,13 @@ def fill(cluster: Cluster, each: int, size: int) -> Topic:
     return topic
 
 
-def drain(bench: Bench, how: str, topic: Topic, count: int, rounds: int = ROUNDS) -> Usage:
-    runs = [bench.measure("kafka_drain", how, topic.cluster.address, topic.name, count)
-            for _ in range(rounds)]
-    return sorted(runs, key=lambda usage: usage.cpu)[rounds // 2]
+def drain(bench: Bench, how: str, topic: Topic, count: int) -> Usage:
+    return bench.measure("kafka_drain", how, topic.cluster.address, topic.name, count)
+
+
+def median(runs: Iterable[Usage]) -> Usage:
+    ordered = sorted(runs, key=lambda usage: usage.cpu)
+    return ordered[len(ordered) // 2]
 
 
 def run(bench: Bench) -> None:
@@ -28,12 +32,16 @@ def run(bench: Bench) -> None:
         each = bench.size(4000)
         count = each * PARTITIONS
         topic = fill(cluster, each, 1024)
-        bare = drain(bench, "bare", topic, count)
-        handler = drain(bench, "handler", topic, count)
+        rounds = [[drain(bench, how, topic, count) for how in ("bare", "tuned", "handler")]
+                  for _ in range(bench.size(ROUNDS))]
+        bare, tuned, handler = map(median, zip(*rounds))
         bench.ratio("CPU of a 1 KiB message, handler / bare loop", handler.cpu / count * 1e6,
                     bare.cpu / count * 1e6, "us", at_most=1.5)
+        bench.ratio("the same, with Weir's size of reply in the bare loop too",
+                    handler.cpu / count * 1e6, tuned.cpu / count * 1e6, "us")
         bench.ratio("peak memory, handler / bare loop", handler.rss, bare.rss, "MiB")
 
-        tenth = drain(bench, "handler", fill(cluster, each // 10, 1024), count // 10, rounds=1)
+        tenth = drain(bench, "handler", fill(cluster, each // 10, 1024), count // 10)
         bench.ratio("CPU of a message, whole backlog / a tenth", handler.cpu / count * 1e6,
                     tenth.cpu / (count // 10) * 1e6, "us", at_most=1.2)
+        bench.ratio("peak memory, whole backlog / a tenth", handler.rss, tenth.rss, "MiB")

@@ -1,4 +1,4 @@
-/* kafka_drain bare|handler|batch BROKERS TOPIC COUNT
+/* kafka_drain bare|tuned|handler|batch BROKERS TOPIC COUNT
  * Joins a group of its own, reads COUNT messages, does nothing with them, and commits. */
 #include <librdkafka/rdkafka.h>
 #include <stdatomic.h>
@@ -11,14 +11,18 @@
 static weir_consumer *consumer;
 static atomic_long left;
 
-/* The loop that librdkafka's own manual teaches, with its defaults. */
-static int drain_bare(const char *brokers, const char *topic, const char *group)
+/* The loop that librdkafka's own manual teaches, with its defaults, or else tuned to the same size
+ * of reply as Weir. */
+static int drain_bare(const char *brokers, const char *topic, const char *group, bool tuned)
 {
     char reason[256];
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     rd_kafka_conf_set(conf, "bootstrap.servers", brokers, NULL, 0);
     rd_kafka_conf_set(conf, "group.id", group, NULL, 0);
     rd_kafka_conf_set(conf, "auto.offset.reset", "earliest", NULL, 0);
+    if (tuned) {
+        rd_kafka_conf_set(conf, "fetch.max.bytes", "1048576", NULL, 0);
+    }
     rd_kafka_t *client = rd_kafka_new(RD_KAFKA_CONSUMER, conf, reason, sizeof reason);
     if (!client) {
         fprintf(stderr, "%s\n", reason);
@@ -85,14 +89,15 @@ static int drain_with_weir(const char *brokers, const char *topic, const char *g
 int main(int argc, char **argv)
 {
     if (argc != 5) {
-        fputs("usage: kafka_drain bare|handler|batch BROKERS TOPIC COUNT\n", stderr);
+        fputs("usage: kafka_drain bare|tuned|handler|batch BROKERS TOPIC COUNT\n", stderr);
         return 2;
     }
     char group[32];
     snprintf(group, sizeof group, "drain-%d", getpid());
     left = strtol(argv[4], NULL, 10);
-    if (strcmp(argv[1], "bare") == 0) {
-        return drain_bare(argv[2], argv[3], group);
+    bool tuned = strcmp(argv[1], "tuned") == 0;
+    if (tuned || strcmp(argv[1], "bare") == 0) {
+        return drain_bare(argv[2], argv[3], group, tuned);
     }
     return drain_with_weir(argv[2], argv[3], group, strcmp(argv[1], "batch") == 0);
 }

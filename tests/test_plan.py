@@ -86,4 +86,5 @@ def test_commands_say_what_became_of_dead_letters(sandbox):
     for command in ("drop", "retry"):
         assert "no dead letter was found" in sandbox.run("weir", "dead", command, *job,
                                                          "--id", 2).stderr
-    assert "come again: 2" in sandbox.run("weir", "reset", *job, "--to", "beginning").stderr
+    refusal = sandbox.run("weir", "reset", *job, "--to", "beginning", status=1).stderr
+    assert "2 dead letters" in refusal and "weir dead drop" in refusal

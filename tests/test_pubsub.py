@@ -250,6 +250,15 @@ def test_a_pulls_deadline_is_an_empty_answer(sandbox, pubsub, fault):
     assert pubsub.calls(PULL)[0].headers["x-server-timeout"] == "1"
 
 
+def test_an_endpoint_that_never_answers_is_not_an_empty_subscription(sandbox, pubsub):
+    orders = pubsub.subscription()
+    orders.send("one")
+    pubsub.always(PULL, silence)
+    weir = sandbox.run("weir", "run", "--source", orders.source, "--sink", "stdout",
+                       "--until-idle", "1s", "--stop-timeout", "1s", status=1)
+    assert "timed out" in weir.stderr
+
+
 def test_a_reply_that_was_too_slow_is_given_longer_the_next_time(sandbox, pubsub):
     orders = pubsub.subscription(deadline=600)
     orders.send("one")

@@ -234,6 +234,23 @@ def test_a_store_that_hangs_is_an_outage_and_delays_no_stop_for_long(sandbox, re
     weir.stop(timeout=20)
 
 
+def test_a_draw_waits_its_turn_whatever_the_default_isolation(sandbox, database, receiver):
+    database.execute(f"ALTER DATABASE {database.name}"
+                     " SET default_transaction_isolation = serializable")
+    weir = consume(sandbox, database, receiver, numbered(9000), "--rate", "100/s")
+    await_more(weir, receiver, 1)
+    with contextlib.closing(database.connect(autocommit=False)) as rival:
+        rival.set_session(isolation_level="READ COMMITTED")
+        rival.cursor().execute("UPDATE weir_limits SET level = level")
+        weir.wait_until(lambda: database.value(
+            "SELECT count(*) FROM pg_stat_activity"
+            " WHERE wait_event_type = 'Lock' AND datname = current_database()"))
+        logged = len(database.server.log())
+        rival.commit()
+    await_more(weir, receiver, 20)
+    assert "could not serialize" not in database.server.log()[logged:]
+
+
 @every_store
 def test_a_retry_after_pauses_the_others_too(sandbox, store, receiver):
     other = Limiter(sandbox, "100/s", store)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import resource
 import signal
 import sqlite3
@@ -21,12 +22,13 @@ SETUP = "CREATE TABLE IF NOT EXISTS taken (body)"
 INSERT = "sql:INSERT INTO taken VALUES (:body)"
 LIMITED = ("key=/key", "rate=100000/s", "key-rate=100000/s")
 IMPATIENT = ("concurrency=1", "attempts=1", "max-outage=200ms", "stop-timeout=200ms")
+CAUSES = {"memory": "memory", "descriptors": "oo many open files"}
 
 both_shortages = pytest.mark.parametrize("what", ["memory", "descriptors"])
 
 
 @pytest.fixture
-def database():
+def sqlite_file():
     """In memory, since hundreds of runs would otherwise wait for the disk."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         yield Path(folder, "weir.db")
@@ -48,6 +50,8 @@ def each_shortage(sandbox, what, *words, before=lambda: None):
                                   stdout=(sandbox.path / "out").read_text(),
                                   stderr=(sandbox.path / "err").read_text())
         assert program.status == 0, program
+        if error := re.search("^error: .*", program.stderr, re.M):
+            assert re.search(CAUSES[what], error[0]), program
         yield program
         if "shortage not felt" in program.stderr:
             assert amount > 3
@@ -78,8 +82,9 @@ def test_every_line_of_a_file_reaches_the_sink(sandbox, what, sink):
 
 
 @both_shortages
-@pytest.mark.parametrize("sink", ["handler", INSERT], ids=["handler", "sql"])
-def test_positions_and_dead_letters_stay_right(sandbox, database, what, sink):
+@pytest.mark.parametrize("sink", ["handler", "batch", INSERT], ids=["handler", "batch", "sql"])
+def test_positions_and_dead_letters_stay_right(sandbox, sqlite_file, what, sink):
+    database = sqlite_file
     sandbox.write(INPUT, LINES + "oops\n")
     for program in each_shortage(sandbox, what, sink, f"source={INPUT}", f"setup={SETUP}",
                                  f"store=sqlite:{database}", *LIMITED, *IMPATIENT,
@@ -88,7 +93,9 @@ def test_positions_and_dead_letters_stay_right(sandbox, database, what, sink):
         assert query(sandbox, "SELECT count(*) FROM weir_letters", database) == [(1,)], program
 
 
-def test_a_table_is_projected_exactly(sandbox, database):
+def test_a_sqlite_table_is_projected_exactly(sandbox, sqlite_file):
+    database = sqlite_file
+
     def fill():
         remove(database)
         with contextlib.closing(sqlite3.connect(database)) as connection, connection:
@@ -99,6 +106,36 @@ def test_a_table_is_projected_exactly(sandbox, database):
              f"setup={SETUP}")
     for program in each_shortage(sandbox, "memory", *words, "until-idle=0", before=fill):
         assert sorted(taken(sandbox, database)) == EVERY, program
+
+
+@both_shortages
+def test_a_postgres_table_is_projected_exactly(sandbox, database, what):
+    database.execute("CREATE TABLE events (id bigserial PRIMARY KEY, body text);"
+                     "CREATE TABLE taken (body text)")
+    database.execute("INSERT INTO events (body) SELECT unnest(%s)", (LINES.splitlines(),))
+    words = (INSERT, f"source={database.url}", "table=events", "segments=2", "key=/key",
+             "claim-timeout=1s", "until-idle=0")
+    for program in each_shortage(sandbox, what, *words):
+        bodies = database.execute("SELECT body FROM taken")
+        assert sorted(numbers(body for body, in bodies)) == EVERY, program
+        database.execute("DELETE FROM taken; DELETE FROM weir_consumers; DELETE FROM weir_claims;"
+                         "DELETE FROM weir_segments; DELETE FROM weir_members")
+
+
+def test_a_topic_is_read_with_no_gap(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(LINES.splitlines(), "-H", "kind=order")
+    runs = [printed(program) for program in each_shortage(
+        sandbox, "memory", "stdout", f"source={topic.source}", "until-idle=100ms")]
+    assert EVERY in runs and all(run == EVERY[:len(run)] for run in runs)
+
+
+@both_shortages
+def test_a_shortage_is_not_taken_for_a_lack_of_credentials(sandbox, sqs, identity, what):
+    words = ("stdout", f"source={sqs.queue().source}", "until-idle=0", "poll-time=0")
+    for program in each_shortage(sandbox, what, *words, *IMPATIENT):
+        assert "no AWS credentials" not in program.stderr, program
+    assert identity.owners() == {"instance"}
 
 
 @both_shortages

@@ -208,8 +208,7 @@ def test_g6_a_handler_that_outlasts_three_claim_timeouts_changes_no_owner(sandbo
     process.wait_until(lambda: job.shares() == {process.pid: 4})
     claims = "SELECT segment, epoch, owner FROM weir_segments JOIN weir_claims USING (segment)"
     before = sorted(job.db.execute(claims))
-    job.add("wait go")
-    fill(job.db, 20)
+    job.add("wait go", *(f"{key}1" for key in "abcdefgh"))  # at once: the handler keeps writers out
     process.wait_for_output("^1$")
     for _ in range(7):
         assert job.shares() == {process.pid: 4}

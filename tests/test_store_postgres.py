@@ -76,16 +76,17 @@ def test_a_run_goes_on_through_a_crash_of_the_server(sandbox):
 
 
 class Cutter(socketserver.ThreadingTCPServer):
-    """A proxy that hangs up in place of the reply to the first commit of the text "cut here".
-    Counting up `era` silences the connections that it has."""
+    """A proxy that hangs up in place of the reply to the first commit of the text `mark`.
+    Counting up `era` silences the connections that it has, and `frozen` all."""
 
     daemon_threads = True
 
-    def __init__(self, database):
+    def __init__(self, database, mark=b"cut here"):
         super().__init__(("127.0.0.1", 0), None)
         self.target = ("127.0.0.1", database.server.port)
         self.url = f"postgres://postgres@127.0.0.1:{self.server_address[1]}/{database.name}"
-        self.has_cut = False
+        self.mark = mark
+        self.has_cut = self.frozen = False
         self.era = 0
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -93,11 +94,11 @@ class Cutter(socketserver.ThreadingTCPServer):
         delivers, era = False, self.era
         with socket.create_connection(self.target) as server, contextlib.suppress(OSError):
             while data := (ready := select.select([client, server], [], [])[0][0]).recv(1 << 16):
-                delivers |= b"cut here" in data
+                delivers |= self.mark in data
                 if delivers and ready is server and b"COMMIT\0" in data and not self.has_cut:
                     self.has_cut = True
                     return
-                if era == self.era:
+                if era == self.era and not self.frozen:
                     (client if ready is server else server).sendall(data)
 
     def __exit__(self, *_):
@@ -128,6 +129,29 @@ def test_after_a_commit_with_an_unknown_result_a_queue_asks_its_seen_ids(sandbox
                                 "--attempts", "1", "--sink", "sql:INSERT INTO log VALUES (:body)")
         process.wait_until(lambda: len(queue) == 0)
     assert proxy.has_cut and database.execute("SELECT * FROM log") == [("cut here",)]
+
+
+def test_a_split_whose_commit_is_not_answered_says_that_it_may_be_done(job):
+    job.options += ["--name", "copies"]
+    job.drain()
+    with Cutter(job.db, mark=b"INSERT INTO weir_segments") as proxy:
+        job.options += ["--store", proxy.url]
+        assert "may have taken effect" in job.command("split", "0", status=1).stderr
+    assert len(job.positions()) == 2
+
+
+@pytest.mark.asan
+def test_a_server_that_freezes_in_a_batch_does_not_hang_the_stop(sandbox, database):
+    sandbox.write("in.jsonl", "1\n")
+    with Cutter(database) as proxy:
+        process = sandbox.start("weir", "run", "--source", "in.jsonl", "--store", proxy.url,
+                                "--sink", "sql:SELECT pg_sleep(600)", "--stop-timeout", "100ms",
+                                *QUICK_CLAIMS)
+        process.wait_until(lambda: database.value(
+            "SELECT count(*) FROM pg_stat_activity"
+            " WHERE wait_event = 'PgSleep' AND datname = current_database()"))
+        proxy.frozen = True
+        process.stop(status=1, timeout=30)
 
 
 def test_a_connection_that_goes_silent_is_replaced(job):

@@ -132,11 +132,14 @@ def test_a_reset_before_the_first_run_says_where_to_begin(job):
     assert job.bodies() == ["a3"] and len(job.segments()) == 2
 
 
-def test_a_reset_drops_head_starts_and_the_letters_that_will_come_again(job):
+def test_a_reset_drops_head_starts_but_never_a_letter(job):
     job.add("a1", "b1", "b2")
     job.fail("a1", "b1")
     job.drain("--attempts", "1")
     job.db.execute("INSERT INTO weir_head_starts SELECT consumer, 0, 0, 3 FROM weir_segments")
+    assert "2 dead letters" in job.command("reset", "--to", "1", status=1).stderr
+    assert (job.dead(), job.positions()) == (["a1", "b1", "b2"], {0: 3})
+    job.command("dead", "drop", "--of-key", "b")
     job.command("reset", "--to", "1")
     assert job.dead() == ["a1"]
     job.fail()
@@ -157,8 +160,10 @@ def test_a_reset_goes_by_each_partition_s_own_position(sandbox, db, kafka):  # n
     process.stop()
     sandbox.run("weir", "reset", "--to", "end", *options)
     assert db.value("SELECT count(*) FROM weir_letters") == 1
+    assert "1 dead letter " in sandbox.run("weir", "reset", *options, status=1).stderr
+    sandbox.run("weir", "dead", "drop", "--all", *options)
     sandbox.run("weir", "reset", *options)
-    assert db.value("SELECT count(*) FROM weir_letters") == 0
+    assert db.value("SELECT max(position) FROM weir_segments") == -1
 
 
 def test_status_gives_positions_lag_and_letters(job):

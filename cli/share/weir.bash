@@ -50,7 +50,7 @@ _weir() {
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;
         'dead list') words+=' --id --of-key' ;;
-        'dead retry') words+=' --id --of-key --all' ;;
+        'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;
         'reset') words+=' --to' ;;
         esac

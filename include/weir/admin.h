@@ -21,8 +21,8 @@ extern "C" {
  * no segments, nor has a consumer that never ran. */
 WEIR_API weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error);
 
-/* Moves every segment of a log to "start", "end" or a number. The consumer must be stopped. Dead
- * letters past the new position are dropped, since their messages come again. */
+/* Moves every segment of a log to "start", "end" or a number. WEIR_DENIED while the consumer
+ * runs, or has dead letters past the new position. */
 WEIR_API weir_status weir_admin_reset(const weir_config *config, const char *target,
                                       weir_error *error);
 

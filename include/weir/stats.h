@@ -34,7 +34,9 @@ typedef struct {
 } weir_latency;
 
 typedef struct {
-    size_t size; /* set to sizeof before the call; members are only ever appended */
+    /* Set it to sizeof before the call. Members are only ever appended, and an older library lowers
+     * it to what it has filled in. */
+    size_t size;
 
     /* Since the run began. */
     weir_duration elapsed;

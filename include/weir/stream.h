@@ -29,7 +29,8 @@ WEIR_API weir_status weir_stream_request(weir_stream *stream, uint64_t count, we
 
 /* Takes the next message, which is the reader's until it is settled. Returns WEIR_TIMEOUT if none
  * came in time, and WEIR_CLOSED at the end of the input or after a cancel. Any other status is an
- * error, told once: reading on resumes with the demand that was left. */
+ * error, told once: reading on resumes with the demand that was left. After an error that keeps it
+ * from settling or storing, the stream is closed instead, and weir_stream_close fails. */
 WEIR_API weir_status weir_stream_next(weir_stream *stream, weir_message **message,
                                       weir_duration timeout, weir_error *error);
 

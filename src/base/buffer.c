@@ -1,6 +1,5 @@
 #include "base/buffer.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -52,10 +51,18 @@ void buffer_add_char(struct buffer *buffer, char c)
 
 void buffer_format(struct buffer *buffer, const char *format, ...)
 {
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_format_list(buffer, format, arguments);
+    va_end(arguments);
+}
+
+void buffer_format_list(struct buffer *buffer, const char *format, va_list given)
+{
     for (size_t guess = 64; buffer_reserve(buffer, guess);) {
         size_t room = buffer->capacity - buffer->size;
         va_list arguments;
-        va_start(arguments, format);
+        va_copy(arguments, given);
         int size = vsnprintf(buffer->data + buffer->size, room, format, arguments);
         va_end(arguments);
         if (size >= 0 && (size_t)size < room) {

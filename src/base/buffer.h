@@ -3,6 +3,8 @@
 #ifndef WEIR_BASE_BUFFER_H
 #define WEIR_BASE_BUFFER_H
 
+#include <stdarg.h>
+
 #include "base/bytes.h"
 
 struct buffer {
@@ -20,6 +22,7 @@ void buffer_add(struct buffer *buffer, weir_bytes bytes);
 void buffer_add_text(struct buffer *buffer, const char *text);
 void buffer_add_char(struct buffer *buffer, char c);
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+void buffer_format_list(struct buffer *buffer, const char *format, va_list given) PRINTF_LIKE(2, 0);
 
 /* Removes the first `size` bytes. */
 void buffer_consume(struct buffer *buffer, size_t size);

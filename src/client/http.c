@@ -2,6 +2,7 @@
  * what has changed. */
 #include "client/http.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 
@@ -291,7 +292,9 @@ const char *http_reply_header(struct http_call *call, const char *name)
 static enum http_fault explain(struct transfer *transfer, CURLcode code)
 {
     weir_error *error = &transfer->call.reply.error;
-    if (transfer->call.reply.body.failed || code == CURLE_OUT_OF_MEMORY) {
+    int shortage =
+        code == CURLE_COULDNT_CONNECT ? http_sockets_shortage(transfer->client->sockets) : 0;
+    if (transfer->call.reply.body.failed || code == CURLE_OUT_OF_MEMORY || shortage == ENOMEM) {
         error_no_memory(error);
         return transfer->sends > 0 ? HTTP_BROKEN : HTTP_UNSENT;
     }
@@ -300,10 +303,10 @@ static enum http_fault explain(struct transfer *transfer, CURLcode code)
                      transfer->client->options.most_reply);
         return HTTP_TOO_LARGE;
     }
-    if (code == CURLE_COULDNT_CONNECT && http_sockets_exhausted(transfer->client->sockets)) {
+    if (shortage != 0) {
         error_format(error, WEIR_IO,
                      "too many open files; raise `ulimit -n`, or lower concurrency");
-        return HTTP_UNREACHABLE;
+        return HTTP_UNSENT;
     }
     /* libcurl quotes a proxy's URL that it cannot use, password and all. */
     bool quotable = *transfer->cause && !strchr(transfer->cause, '@');

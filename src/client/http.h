@@ -36,7 +36,7 @@ enum http_fault {
     HTTP_BROKEN,      /* sent, but the reply was cut short or was not HTTP */
     HTTP_TOO_LARGE,   /* the status and the first `most_reply` bytes are there */
     HTTP_CANCELLED,
-    HTTP_UNSENT /* no memory, or a URL or header that cannot be sent */
+    HTTP_UNSENT /* no memory or descriptor, or a URL or header that cannot be sent */
 };
 
 struct http_reply {

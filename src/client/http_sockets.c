@@ -23,7 +23,7 @@ struct http_sockets {
     void *user;
     struct watch **watches; /* by descriptor */
     size_t watch_count;
-    bool exhausted;
+    int shortage;
 };
 
 static void free_handle(uv_handle_t *handle)
@@ -126,13 +126,14 @@ static curl_socket_t on_open(void *user, curlsocktype purpose, struct curl_socka
     (void)purpose;
     struct http_sockets *sockets = user;
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-    sockets->exhausted = fd < 0 && errno == EMFILE;
+    sockets->shortage = fd < 0 && (errno == EMFILE || errno == ENFILE) ? errno : 0;
     if (fd < 0) {
         return CURL_SOCKET_BAD;
     }
     watch_free(watch_find(sockets, fd));
     struct watch *watch = watch_new(sockets, fd);
     if (!watch) {
+        sockets->shortage = ENOMEM;
         close(fd);
         return CURL_SOCKET_BAD;
     }
@@ -188,9 +189,9 @@ void http_sockets_adopt(struct http_sockets *sockets, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, sockets);
 }
 
-bool http_sockets_exhausted(const struct http_sockets *sockets)
+int http_sockets_shortage(const struct http_sockets *sockets)
 {
-    return sockets->exhausted;
+    return sockets->shortage;
 }
 
 void http_sockets_free(struct http_sockets *sockets)

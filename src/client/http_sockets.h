@@ -13,8 +13,8 @@ struct http_sockets *http_sockets_new(struct loop *loop, CURLM *multi,
                                       void (*progressed)(void *user), void *user);
 /* Every easy handle of the multi handle needs this, once. */
 void http_sockets_adopt(struct http_sockets *sockets, CURL *easy);
-/* Whether the last try to open a connection found the process out of descriptors. */
-bool http_sockets_exhausted(const struct http_sockets *sockets);
+/* The errno if the last try to open a connection lacked memory or a descriptor; else 0. */
+int http_sockets_shortage(const struct http_sockets *sockets);
 /* After curl_multi_cleanup. Takes NULL. */
 void http_sockets_free(struct http_sockets *sockets);
 

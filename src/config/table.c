@@ -151,7 +151,8 @@ const struct option options[] = {
     {{"timeout", FAILURE, "DURATION|never", "5min", "How long one delivery may take."},
      TYPE_DURATION, FIELD(timeout), .least = WEIR_MILLIS(1), .most = 365 * DAY, .word = "never"},
     {{"max-outage", FAILURE, "DURATION|never", "never, or 5min for an input that ends",
-      "The run fails, with nothing lost, once the receiver has been down for this long."},
+      "The run fails, with nothing lost, once the sink, the source or the store has been down "
+      "for this long. A stream never does."},
      TYPE_DURATION, FIELD(max_outage), .least = WEIR_MILLIS(1), .most = 365 * DAY, .word = "never",
      .by_source = true},
     {{"dead-letter", FAILURE, "store|none|drop", "store where there is one, else none",

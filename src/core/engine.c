@@ -102,7 +102,7 @@ weir_time engine_turn(struct engine *engine, weir_time now)
         dispatch_turn(engine);
     } while (engine->lanes.doomed.first);
     segments_turn(engine);
-    stop_watch(engine);
+    endings_watch(engine);
     admission_turn(engine);
     stop_conclude(engine);
     report_turn(engine);

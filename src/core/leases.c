@@ -44,7 +44,13 @@ bool lease_begin(struct engine *engine, struct held *held)
         return false;
     }
     held->lease->held = held;
-    extend(engine, held->lease, engine->now, engine->traits->first_lease);
+    weir_duration length = engine->traits->first_lease;
+    extend(engine, held->lease, engine->now, length);
+    /* Time past the fetch's wait may have gone on the reply, with the lease running. */
+    weir_time answered_by = time_after(held->load->started, held->load->fetch.wait);
+    if (answered_by < engine->now && length != WEIR_FOREVER) {
+        heap_put(&engine->leases.due, &held->lease->timer, answered_by + length / 2);
+    }
     if (engine->traits->confirm_lease) {
         held->awaits |= AWAITS_LEASE;
         heap_put(&engine->leases.due, &held->lease->timer, engine->now);

@@ -21,13 +21,15 @@ const struct trouble *trouble_oldest(const struct engine *engine);
 /* Notes or clears the trouble, or fails the run, as the job's outcome says. */
 void store_answered(struct engine *engine, struct trouble *trouble, const struct job *job);
 
-/* stop.c */
+/* stop.c and endings.c */
 
 /* Stops, and ends with this error unless there was an earlier one. */
 void engine_fail(struct engine *engine, const weir_error *error);
 void engine_fail_no_memory(struct engine *engine);
 /* Asks for a stop if the input has ended, or the run has been idle or failing for too long. */
-void stop_watch(struct engine *engine);
+void endings_watch(struct engine *engine);
+/* Asks for a stop within `stop-timeout`, unless one has been asked for. */
+void stop_in_good_time(struct engine *engine);
 /* Starts or deepens a stop, if it is time to. */
 void stop_begin(struct engine *engine);
 /* Ends the run, if it is time to. */

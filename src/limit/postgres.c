@@ -1,4 +1,4 @@
-/* A limit store on PostgreSQL. Each draw is a transaction of one statement, so a process that
+/* A limit store on PostgreSQL. Each draw is a transaction that is sent whole, so a process that
  * freezes holds no lock. The table is unlogged: draws wait for no disk, and those who share a limit
  * restore it after a crash. */
 #include <errno.h>
@@ -35,8 +35,16 @@ const struct limit_store_kind postgres_limit_store = {.describe = describe};
 static bool send_statement(PGconn *connection, const char *sql, int count,
                            const char *const *values)
 {
-    return PQsendQueryParams(connection, sql, count, NULL, values, NULL, NULL, 0) == 1 &&
-           PQpipelineSync(connection) == 1;
+    return PQsendQueryParams(connection, sql, count, NULL, values, NULL, NULL, 0) == 1;
+}
+
+/* At a stricter default, those who share a row would fail instead of waiting their turn. After a
+ * failure the connection can only be closed. */
+static bool send_write(PGconn *connection, const char *sql, int count, const char *const *values)
+{
+    return send_statement(connection, "BEGIN ISOLATION LEVEL READ COMMITTED", 0, NULL) &&
+           send_statement(connection, sql, count, values) &&
+           send_statement(connection, "COMMIT", 0, NULL) && PQpipelineSync(connection) == 1;
 }
 
 /* PQgetResult, with a deadline. */
@@ -55,23 +63,27 @@ static bool next_result(PGconn *connection, weir_time deadline, PGresult **resul
     return true;
 }
 
-/* Reads up to the end of the next statement. The caller clears *result, whatever this returns. */
+/* Reads up to the next sync, and keeps the failure if there is one, or else the rows. The caller
+ * clears *result, whatever this returns. */
 static weir_status receive(PGconn *connection, PGresult **result, weir_error *error)
 {
     weir_time deadline = clock_now() + LIMIT_STORE_PATIENCE;
-    PGresult *end = NULL;
-    PGresult *sync = NULL;
+    bool answered = true;
+    bool synced = false;
     *result = NULL;
-    bool answered = next_result(connection, deadline, result) &&
-                    next_result(connection, deadline, &end) &&
-                    next_result(connection, deadline, &sync);
-    bool synced = PQresultStatus(sync) == PGRES_PIPELINE_SYNC;
-    PQclear(end);
-    PQclear(sync);
+    while (answered && !synced && PQstatus(connection) == CONNECTION_OK) {
+        PGresult *next = NULL; /* which also follows each statement's result */
+        answered = next_result(connection, deadline, &next);
+        ExecStatusType status = next ? PQresultStatus(next) : PGRES_EMPTY_QUERY;
+        bool kept = status == PGRES_TUPLES_OK || status == PGRES_FATAL_ERROR;
+        synced = status == PGRES_PIPELINE_SYNC;
+        PQclear(kept ? *result : next);
+        *result = kept ? next : *result;
+    }
     if (!answered && PQstatus(connection) == CONNECTION_OK) {
         return error_set(error, WEIR_IO, "PostgreSQL did not answer in time");
     }
-    return synced && postgres_fault(connection, *result) == SQL_FINE
+    return synced && (!*result || postgres_fault(connection, *result) == SQL_FINE)
                ? WEIR_OK
                : postgres_error(error, connection, *result, "cannot use the table weir_limits");
 }
@@ -81,14 +93,18 @@ static weir_status not_sent(PGconn *connection, weir_error *error)
     return postgres_error(error, connection, NULL, "cannot send to PostgreSQL");
 }
 
-static weir_status run(PGconn *connection, const char *sql, weir_error *error)
+static weir_status await(PGconn *connection, bool sent, weir_error *error)
 {
     PGresult *result = NULL;
-    weir_status status = send_statement(connection, sql, 0, NULL)
-                             ? receive(connection, &result, error)
-                             : not_sent(connection, error);
+    weir_status status = sent ? receive(connection, &result, error) : not_sent(connection, error);
     PQclear(result);
     return status;
+}
+
+static weir_status run(PGconn *connection, const char *sql, weir_error *error)
+{
+    return await(connection, send_statement(connection, sql, 0, NULL) && PQpipelineSync(connection),
+                 error);
 }
 
 /* A role that may not create tables can use one that is there. Of two that create it at once, one
@@ -135,7 +151,7 @@ static bool send_draw(PGconn *connection, const char *name, const struct draw *d
     snprintf(numbers[5], sizeof numbers[5], "%" PRId64, draw->pause);
     const char *values[DRAW_PARAMETERS] = {name,       draw->bucket, numbers[0], numbers[1],
                                            numbers[2], numbers[3],   numbers[4], numbers[5]};
-    return send_statement(connection, DRAW_STATEMENT, DRAW_PARAMETERS, values);
+    return send_write(connection, DRAW_STATEMENT, DRAW_PARAMETERS, values);
 }
 
 static weir_status receive_draw(PGconn *connection, struct draw *draw, weir_error *error)
@@ -171,10 +187,9 @@ static weir_status draw(void *self, const char *name, struct draw *draws, size_t
 
 static weir_status sweep(void *self, weir_error *error)
 {
-    return run(self,
-               "DELETE FROM weir_limits WHERE (name, bucket) IN (SELECT name, bucket"
-               " FROM weir_limits AS l WHERE " FULL_KEY " FOR UPDATE SKIP LOCKED)",
-               error);
+    const char *sql = "DELETE FROM weir_limits WHERE (name, bucket) IN (SELECT name, bucket"
+                      " FROM weir_limits AS l WHERE " FULL_KEY " FOR UPDATE SKIP LOCKED)";
+    return await(self, send_write(self, sql, 0, NULL), error);
 }
 
 static void close_connection(void *self)

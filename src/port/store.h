@@ -37,7 +37,7 @@ struct survey {
     struct segment_row {
         struct segment_range range;
         const char *owner; /* another live process; NULL if there is none, or it is this one */
-        bool wanted;       /* a split, merge or reset waits for it: give it up, and do not claim */
+        bool wanted;       /* a split or a merge waits for it: give it up, and do not claim */
     } * rows;
     size_t row_count;
     uint32_t *members; /* each live process's `max-segments`, in an order that all agree on */

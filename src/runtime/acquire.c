@@ -16,7 +16,7 @@ struct request {
     pthread_cond_t woken;
     size_t count;
     struct need {
-        struct tag *tag;
+        struct tag_limit *tag;
         weir_credit *credit;
         struct turn turn;
     } needs[LIMIT_MOST_TAGS];

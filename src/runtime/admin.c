@@ -193,19 +193,12 @@ weir_status weir_admin_reset(const weir_config *config, const char *target, weir
     status = status == WEIR_OK ? need_store(&admin, "position", error) : status;
     status = status == WEIR_OK ? open_source(&admin, error) : status;
     struct store_summary before = {0};
-    struct store_summary after;
     status = status == WEIR_OK ? attach_and_summarize(&admin, true, &before, error) : status;
     if (status == WEIR_OK) {
         bool start = !target || bytes_is_word(bytes_of(target), "start") ||
                      bytes_is_word(bytes_of(target), "beginning");
         bool end = bytes_is_word(bytes_of(target), "end");
         status = store_reset(admin.host.store, start ? "start" : end ? "end" : target, error);
-    }
-    if (status == WEIR_OK && store_summarize(admin.host.store, &after, NULL) == WEIR_OK &&
-        after.letters < before.letters) {
-        log_info(admin.host.logger,
-                 "dead letters dropped, since their messages will come again: %llu",
-                 (unsigned long long)(before.letters - after.letters));
     }
     return admin_end(&admin, status);
 }

@@ -7,7 +7,7 @@
 #include "io/loop.h"
 #include "runtime/limiter_state.h"
 
-static bool is_shared(const weir_limiter *limiter, const struct tag *tag)
+static bool is_shared(const weir_limiter *limiter, const struct tag_limit *tag)
 {
     return limiter->courier && !rate_is_unlimited(tag->rate);
 }
@@ -19,7 +19,7 @@ static void apply(weir_limiter *limiter, weir_time now)
     bool divided = !limiter->courier || (limiter->down && limiter->outage == LIMIT_OUTAGE_SHARE);
     double total = -1;
     for (size_t i = 0; i < limiter->tag_count; i++) {
-        struct tag *tag = &limiter->tags[i];
+        struct tag_limit *tag = &limiter->tags[i];
         struct rate rate = limiter->closed ? (struct rate){.period = 1} : tag->rate;
         allowance_fill(&tag->allowance, now);
         allowance_change(&tag->allowance, gcra_of(rate, divided ? limiter->tasks : 1));
@@ -38,7 +38,7 @@ static void apply(weir_limiter *limiter, weir_time now)
 void limiter_declare(weir_limiter *limiter)
 {
     for (size_t i = 0; !limiter->declared && i < limiter->tag_count; i++) {
-        struct tag *tag = &limiter->tags[i];
+        struct tag_limit *tag = &limiter->tags[i];
         if (is_shared(limiter, tag)) {
             struct gcra whole = gcra_of(tag->rate, 1);
             account_declare(&tag->account, &whole);
@@ -48,8 +48,8 @@ void limiter_declare(weir_limiter *limiter)
     limiter->declared = true;
 }
 
-weir_time limiter_queue(weir_limiter *limiter, struct tag *tag, struct turn *turn, uint64_t cost,
-                        weir_time now)
+weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct turn *turn,
+                        uint64_t cost, weir_time now)
 {
     struct allowance *allowance = &tag->allowance;
     allowance_join(allowance, turn, cost);
@@ -77,7 +77,7 @@ static void on_answer(struct courier_client *client, struct account *account, bo
                       weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
-    struct tag *tag = CONTAINER_OF(account, struct tag, account);
+    struct tag_limit *tag = CONTAINER_OF(account, struct tag_limit, account);
     if (!is_shared(limiter, tag)) {
         return;
     }
@@ -102,7 +102,7 @@ static void on_tick(struct courier_client *client, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
     for (size_t i = 0; limiter->declared && i < limiter->tag_count; i++) {
-        struct tag *tag = &limiter->tags[i];
+        struct tag_limit *tag = &limiter->tags[i];
         const struct stock *stock = &tag->account.stock;
         if (is_shared(limiter, tag) &&
             (tag->rate.count == 0 || (stock->coming > 0 && stock->ripe_at > now))) {
@@ -119,7 +119,7 @@ static bool add_tags(weir_limiter *limiter, const struct limit *limit, uint32_t 
         return false;
     }
     for (size_t i = 0; i < limit->count; i++) {
-        struct tag *tag = &limiter->tags[i];
+        struct tag_limit *tag = &limiter->tags[i];
         weir_bytes name = limit->parts[i].tag;
         tag->rate = limit->parts[i].rate;
         tag->allowance.gcra = gcra_of(tag->rate, tasks);

@@ -9,7 +9,7 @@
 #include "runtime/courier.h"
 #include "runtime/limiter.h"
 
-struct tag {
+struct tag_limit {
     struct allowance allowance;
     struct rate rate; /* undivided; under a shared limit, as the store has it */
     struct account account;
@@ -36,7 +36,7 @@ struct weir_limiter {
     pthread_mutex_t lock;
     weir_time latest;
     bool closed;
-    struct tag *tags;
+    struct tag_limit *tags;
     size_t tag_count;
     const char **names;  /* of the tags */
     _Atomic double rate; /* of the tags that have a limit; negative if none has */
@@ -76,8 +76,8 @@ static inline void limiter_unlock(weir_limiter *limiter)
 
 /* For a turn that is short, with its tag filled: keeps its place in the queue, orders from the
  * store if need be, and says when to look again. NEVER if the turn will be woken instead. */
-weir_time limiter_queue(weir_limiter *limiter, struct tag *tag, struct turn *turn, uint64_t cost,
-                        weir_time now);
+weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct turn *turn,
+                        uint64_t cost, weir_time now);
 /* Tells the store the limit, if there is a store and that has not been done. */
 void limiter_declare(weir_limiter *limiter);
 

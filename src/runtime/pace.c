@@ -81,7 +81,7 @@ static void pause_all(struct pace *pace, weir_time now, weir_time until)
     now = limiter_lock(limiter, now);
     limiter_declare(limiter);
     for (size_t i = 0; i < limiter->tag_count; i++) {
-        struct tag *tag = &limiter->tags[i];
+        struct tag_limit *tag = &limiter->tags[i];
         allowance_fill(&tag->allowance, now);
         allowance_pause(&tag->allowance, until);
         if (limiter->courier && !rate_is_unlimited(tag->rate) &&

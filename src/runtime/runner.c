@@ -200,8 +200,8 @@ void runner_stats(struct runner *runner, weir_stats *stats)
         copy.held_back[copy.hold] += since;
     }
     pthread_mutex_unlock(&runner->mutex);
-    copy.size = stats->size;
-    memcpy(stats, &copy, MIN(stats->size, sizeof copy));
+    copy.size = MIN(stats->size, sizeof copy);
+    memcpy(stats, &copy, copy.size);
 }
 
 void runner_disconnect(struct runner *runner)

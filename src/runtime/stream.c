@@ -63,7 +63,7 @@ static void tell_reader(void *runner, const weir_error *error)
     CONTAINER_OF(runner, weir_stream, runner)->arisen = *error;
 }
 
-/* The rest of these are called with the mutex held. */
+/* Those from here to `take` are called with the mutex held. */
 
 static void announce(weir_stream *stream)
 {

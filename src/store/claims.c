@@ -311,3 +311,18 @@ void claims_release_all(struct sql_store *store, struct database *database)
         database_transact(database, INTENT_WRITE, release_rows, &(struct releasing){store, -1});
     }
 }
+
+bool claims_seize(struct sql_store *store, struct database *database, uint32_t id)
+{
+    if (!store->dialect->shared) {
+        return !lock_is_taken(store->lock_file, lock_of_segment(store->consumer.integer, id));
+    }
+    struct reply seized =
+        database_ask(database, SQL("UPDATE weir_claims SET owner = ''"
+                                   " WHERE consumer = ?1 AND segment = ?2 AND expires_at <= {now}",
+                                   store->consumer, as_integer(id)));
+    if (seized.changed == 1) {
+        claims_fence_out(store, database, id);
+    }
+    return seized.changed == 1;
+}

@@ -83,7 +83,7 @@ static bool lay_out(struct database *database, void *argument)
 {
     struct opening *opening = argument;
     struct sql_store *store = opening->store;
-    schema_make(store, database); /* for its lock */
+    schema_lock(store, database);
     if (segments_read(store, database).count == 0) {
         segments_lay_out(store, database, store->host.source->traits.shape, &opening->start);
     }

@@ -60,7 +60,9 @@ enum outcome store_outcome(const struct sql_store *store, const struct database 
 
 /* Whether the tables are there. A newer format is a failure. */
 bool schema_find(struct sql_store *store, struct database *database);
-/* Makes them if need be, and holds off others who would until the transaction ends. */
+/* Until the transaction ends, holds off others who would make tables or a first set of segments. */
+void schema_lock(struct sql_store *store, struct database *database);
+/* Takes that lock, and makes the tables if need be. */
 void schema_make(struct sql_store *store, struct database *database);
 void schema_run_setup(struct sql_store *store, struct database *database);
 /* Makes the consumer's row if need be. Refuses one that reads another kind of source. */
@@ -118,6 +120,8 @@ void claims_add(struct sql_store *store, struct database *database, uint32_t seg
 /* Raises the epoch, having ended or waited out any transaction of an old owner. What is read
  * afterwards is final. */
 void claims_fence_out(struct sql_store *store, struct database *database, uint32_t segment);
+/* Keeps claimants off the segment until the transaction ends. False if it has an owner. */
+bool claims_seize(struct sql_store *store, struct database *database, uint32_t id);
 
 /* letters.c */
 

@@ -14,9 +14,10 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "io/clock.h"
+#include "io/thread.h"
 
 #define MILLIS_BETWEEN_LOOKS 50
+#define CANCELLING_TIME WEIR_SECONDS(1)
 #define BINARY 1
 
 enum { BOOL_OID = 16, BYTEA_OID = 17, INT8_OID = 20, INT4_OID = 23, TEXT_OID = 25 };
@@ -63,14 +64,20 @@ static void abandon(struct database *database, const char *why)
     disconnect(database);
 }
 
-/* Asking the server to stop blocks for as long as it does not answer. So that is done only for
- * work that might otherwise run on for ever. */
+/* Blocks for as long as the server does not answer. */
+static void *send_cancel(void *request)
+{
+    char ignored[256];
+    PQcancel(request, ignored, sizeof ignored);
+    PQfreeCancel(request);
+    return NULL;
+}
+
+/* The server is asked to stop only work that might otherwise run on for ever. */
 static void cancel(struct database *database, PGconn *postgres)
 {
-    if (database->longest_quiet == WEIR_FOREVER) {
-        char ignored[256];
-        PGcancel *request = PQgetCancel(postgres);
-        PQcancel(request, ignored, sizeof ignored);
+    PGcancel *request = database->longest_quiet == WEIR_FOREVER ? PQgetCancel(postgres) : NULL;
+    if (request && !thread_try(send_cancel, request, CANCELLING_TIME)) {
         PQfreeCancel(request);
     }
     abandon(database, "cancelled");

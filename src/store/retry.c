@@ -11,7 +11,7 @@
 #include "store/parts.h"
 #include "store/store.h"
 
-#define LETTERS_IN_A_PAGE 500
+#define LETTERS_IN_A_FETCH 500
 
 struct letter_source {
     struct source source;
@@ -288,13 +288,13 @@ weir_status store_open_letters(struct store *base, const char *id, const char *k
     }
     struct source_traits traits = {.shape = SHAPE_QUEUE,
                                    .name = store->host.settings->name,
-                                   .batch = LETTERS_IN_A_PAGE,
-                                   .fetch_size = LETTERS_IN_A_PAGE,
+                                   .batch = LETTERS_IN_A_FETCH,
+                                   .fetch_size = LETTERS_IN_A_FETCH,
                                    .fetches = 1,
                                    .poll_period = WEIR_MILLIS(100),
                                    .ends = true,
                                    .ordered = true,
-                                   .settle_size = LETTERS_IN_A_PAGE,
+                                   .settle_size = LETTERS_IN_A_FETCH,
                                    .first_lease = WEIR_FOREVER,
                                    .lease = WEIR_FOREVER,
                                    .longest_lease = WEIR_FOREVER,

@@ -70,11 +70,16 @@ static void check_privileges(struct sql_store *store, struct database *database)
     }
 }
 
-void schema_make(struct sql_store *store, struct database *database)
+void schema_lock(struct sql_store *store, struct database *database)
 {
     if (store->dialect->lock_schema) {
         database_send(database, PLAIN_SQL(store->dialect->lock_schema), NULL);
     }
+}
+
+void schema_make(struct sql_store *store, struct database *database)
+{
+    schema_lock(store, database);
     if (!schema_find(store, database)) {
         for (size_t i = 0; i < COUNT_OF(format_1); i++) {
             database_send(database, PLAIN_SQL(format_1[i]), NULL);

@@ -52,9 +52,15 @@ weir_status store_transact(struct sql_store *store, enum intent intent, transact
                            void *argument, weir_error *error)
 {
     struct database *database = &store->clerk.database;
-    return database_transact(database, intent, body, argument)
-               ? WEIR_OK
-               : store_error(store, database, error);
+    if (database_transact(database, intent, body, argument)) {
+        return WEIR_OK;
+    }
+    weir_status status = store_error(store, database, error);
+    if (error && database->uncertain) {
+        error_format(error, status, "%s; the change may have taken effect: see `weir status`",
+                     error->message);
+    }
+    return status;
 }
 
 enum outcome store_outcome(const struct sql_store *store, const struct database *database,

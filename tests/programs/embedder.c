@@ -130,8 +130,9 @@ int main(int argc, char **argv)
         pthread_join(raiser, NULL);
         printf("%u processed, %u left\n", processed, allowance);
     }
-    weir_stats stats = {.size = sizeof stats};
+    weir_stats stats = {.size = sizeof stats + 8}; /* as a later header would have it */
     weir_consumer_stats(consumer, &stats);
+    must(stats.size == sizeof stats ? WEIR_OK : WEIR_INVALID);
     printf("%" PRIu64 " fetched, %" PRIu64 " acked, %" PRIu64 " rejected\n", stats.fetched,
            stats.acked, stats.rejected);
     weir_consumer_free(consumer);

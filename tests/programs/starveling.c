@@ -3,11 +3,12 @@
  *     starveling memory SINK OPTION=VALUE...        Weir's own Nth allocation fails
  *     starveling descriptors SINK OPTION=VALUE...   only N more can be opened
  *
- * SINK is an address, "handler" or "stream"; the last two print each body. Each line of standard
- * input is an N, for which a child runs with its output in the files `out` and `err`. It says there
- * whether the shortage was felt, and fails if it leaves anything behind. The answer is a line with
- * its wait status. */
+ * SINK is an address, "handler", "batch" or "stream"; the last three print each body. Each line of
+ * standard input is an N, for which a child runs with its output in the files `out` and `err`. It
+ * says there whether the shortage was felt, and fails if it leaves anything behind. The answer is a
+ * line with its wait status. */
 /* link: -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=strndup,--wrap=free */
+/* link: -Wl,--wrap=reallocarray */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -46,6 +47,7 @@ static void *counted(void *block)
 void *__real_malloc(size_t size), *__wrap_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size), *__wrap_calloc(size_t count, size_t size);
 void *__real_realloc(void *old, size_t size), *__wrap_realloc(void *old, size_t size);
+void *__wrap_reallocarray(void *old, size_t count, size_t size);
 char *__real_strdup(const char *text), *__wrap_strdup(const char *text);
 char *__real_strndup(const char *text, size_t size), *__wrap_strndup(const char *text, size_t size);
 void __real_free(void *block), __wrap_free(void *block);
@@ -64,6 +66,11 @@ void *__wrap_realloc(void *old, size_t size)
 {
     void *block = refuses() ? NULL : __real_realloc(old, size);
     return old ? block : counted(block);
+}
+
+void *__wrap_reallocarray(void *old, size_t count, size_t size)
+{
+    return __wrap_realloc(old, count * size);
 }
 
 char *__wrap_strdup(const char *text)
@@ -87,6 +94,14 @@ static weir_verdict print_body(weir_message *message, void *user)
 {
     (void)user;
     puts(weir_message_body(message).data);
+    return WEIR_ACK;
+}
+
+static weir_verdict print_bodies(weir_batch *batch, void *user)
+{
+    for (size_t i = 0; i < weir_batch_size(batch); i++) {
+        print_body(weir_batch_message(batch, i), user);
+    }
     return WEIR_ACK;
 }
 
@@ -119,12 +134,21 @@ static weir_status read_stream(const weir_config *config, weir_error *error)
     return status == WEIR_CLOSED ? closed : status;
 }
 
+static weir_status set_sink(weir_config *config, const char *sink, weir_error *error)
+{
+    if (strcmp(sink, "handler") == 0) {
+        return weir_config_set_handler(config, print_body, NULL, error);
+    }
+    if (strcmp(sink, "batch") == 0) {
+        return weir_config_set_batch_handler(config, print_bodies, NULL, error);
+    }
+    return weir_config_set(config, "sink", sink, error);
+}
+
 static weir_status consume(weir_config *config, const char *sink, weir_error *error)
 {
     weir_consumer *consumer;
-    weir_status status = strcmp(sink, "handler") == 0
-                             ? weir_config_set_handler(config, print_body, NULL, error)
-                             : weir_config_set(config, "sink", sink, error);
+    weir_status status = set_sink(config, sink, error);
     if (status == WEIR_OK) {
         status = weir_consumer_open(&consumer, config, error);
     }
@@ -140,7 +164,7 @@ static weir_status run(const char *sink, char **options, weir_error *error)
     *error = (weir_error){WEIR_NO_MEMORY, ""};
     weir_config *config = weir_config_new();
     if (!config) {
-        strcpy(error->message, "no config");
+        strcpy(error->message, "no memory for a config");
         return WEIR_NO_MEMORY;
     }
     weir_status status = weir_config_set_logger(config, print_log, NULL, error);
@@ -199,7 +223,7 @@ static void starve(char **argv, long amount)
         expect(*error.message && error.status == status, "the error was not filled in");
         expect(run(argv[2], argv + 3, &error) == WEIR_OK, error.message);
     }
-    expect(blocks <= 0, "memory was left");
+    expect(blocks == 0, "memory was left, or came from an allocator that is not counted");
     expect(count_descriptors() == descriptors, "a descriptor was left");
     expect(waitpid(-1, NULL, WNOHANG) < 0, "a child was left");
 }

@@ -27,7 +27,7 @@ static void reply_arrives(struct process *process, void *job)
 void fetch_ended(struct process *process, struct fetch *fetch, enum outcome outcome)
 {
     fetch->job.outcome = outcome;
-    later(process, latency(process->world), reply_arrives, fetch);
+    later(process, latency(process->world) + process->world->download, reply_arrives, fetch);
 }
 
 bool fetch_fails(struct process *process, struct fetch *fetch)

@@ -337,6 +337,20 @@ static void until_idle_ends_an_empty_run_but_not_one_that_waits_or_cannot_see(vo
     world_free(world);
 }
 
+static void a_lease_that_a_slow_reply_has_half_used_is_renewed_in_time(void **state)
+{
+    (void)state;
+    struct reply slow = {.verdict = WEIR_ACK, .takes = WEIR_SECONDS(60)};
+    struct world *world = queue_with(
+        (struct world){.visibility = WEIR_SECONDS(30), .download = WEIR_SECONDS(20)}, &slow);
+    publish(world, 1, NO_KEY);
+    struct process *process = start(world, "poll-time=1s");
+    pass(world, WEIR_SECONDS(100));
+    assert_each_came_once_and_is_deleted(world);
+    assert_int_equal(process->stats.lost_leases, 0);
+    world_free(world);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -359,6 +373,7 @@ int main(void)
         cmocka_unit_test(q14_nothing_is_delivered_before_its_lease_is_confirmed),
         cmocka_unit_test(unmatched_messages_are_deleted_or_returned_as_told),
         cmocka_unit_test(until_idle_ends_an_empty_run_but_not_one_that_waits_or_cannot_see),
+        cmocka_unit_test(a_lease_that_a_slow_reply_has_half_used_is_renewed_in_time),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,9 +103,10 @@ struct world {
     bool shares_gates;
     struct sink_traits sink;
     bool names_culprit;
-    weir_duration latency; /* of a call, each way */
-    bool jitter;           /* calls take up to five times that, and so overtake each other */
-    unsigned faults;       /* of a hundred calls, how many fail */
+    weir_duration latency;  /* of a call, each way */
+    weir_duration download; /* what a fetch's reply takes on top of that */
+    bool jitter;            /* calls take up to five times that, and so overtake each other */
+    unsigned faults;        /* of a hundred calls, how many fail */
     struct reply (*receive)(struct world *world, struct entry *entry);
     /* May overrule the broker on one entry of a call: anything but OUTCOME_DONE is the answer. */
     enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct entry *entry);

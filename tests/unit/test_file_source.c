@@ -1,5 +1,6 @@
 /* The file source, driven through its port as the engine would. */
 #include <fcntl.h>
+#include <glob.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -159,8 +160,13 @@ static int tear_down(void **state)
     close_source();
     loop_close(&rig.loop);
     buffer_free(&rig.taken);
-    unlink(PATH);
-    unlink(ROTATED);
+    glob_t files;
+    if (glob("*", 0, NULL, &files) == 0) {
+        for (size_t i = 0; i < files.gl_pathc; i++) {
+            unlink(files.gl_pathv[i]);
+        }
+        globfree(&files);
+    }
     return chdir("/") || rmdir(rig.folder);
 }
 
@@ -355,6 +361,75 @@ static void a_reader_that_is_two_rotations_behind_misses_neither(void **state)
     assert_string_equal(take(3), "3:c 1:d 1:e");
 }
 
+static size_t count_open_files(void)
+{
+    glob_t links;
+    assert_int_equal(glob("/proc/self/fd/*", 0, NULL, &links), 0);
+    size_t count = links.gl_pathc;
+    globfree(&links);
+    return count;
+}
+
+static void rotations_are_noted_while_nothing_is_fetched(void **state)
+{
+    (void)state;
+    follow("a\nb\n");
+    take(1);
+    size_t before = count_open_files();
+    assert_int_equal(rename(PATH, ROTATED), 0);
+    put("c\n");
+    for (weir_time deadline = clock_now() + WEIR_SECONDS(10); count_open_files() <= before;) {
+        assert_true(clock_now() < deadline);
+        loop_turn(&rig.loop, WEIR_MILLIS(5));
+    }
+    assert_int_equal(rename(PATH, ROTATED), 0);
+    put("d\n");
+    assert_string_equal(take(3), "2:b 1:c 1:d");
+}
+
+static void set_age(const char *path, time_t hours)
+{
+    struct timespec then = {.tv_sec = time(NULL) - hours * 3600};
+    assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){then, then}, 0), 0);
+}
+
+static void leave_file(const char *path, time_t hours, const char *text)
+{
+    write_file(path, "w", text);
+    set_age(path, hours);
+}
+
+static void several_rotations_between_two_runs_lose_nothing(void **state)
+{
+    (void)state;
+    follow("a\nb\n");
+    take(1);
+    close_source();
+    assert_int_equal(rename(PATH, "in.log.10"), 0);
+    set_age("in.log.10", 4);
+    leave_file("in.log.11", 5, "done long ago\n");
+    leave_file("in.log.9", 3, "c\n");
+    leave_file("in.log.8", 2, "d\n");
+    leave_file("in2.log", 1, "another program's\n");
+    leave_file("in.log.7.bak", 1, "a copy\n");
+    put("e\n");
+    restart();
+    assert_string_equal(take(4), "2:b 1:c 1:d 1:e");
+}
+
+static void a_rotated_file_is_finished_though_the_new_one_has_the_same_header(void **state)
+{
+    (void)state;
+    follow("header\na\n");
+    take(1);
+    close_source();
+    assert_int_equal(rename(PATH, ROTATED), 0);
+    put("header\nb\n");
+    restart();
+    assert_string_equal(take(1), "2:a");
+    assert_string_equal(take(2), "1:header 2:b");
+}
+
 static void a_rotation_between_two_runs_loses_nothing(void **state)
 {
     (void)state;
@@ -430,6 +505,9 @@ int main(void)
         TEST(a_consumed_line_may_get_its_line_feed_while_it_is_followed),
         TEST(a_renamed_file_is_finished_before_the_new_one),
         TEST(a_reader_that_is_two_rotations_behind_misses_neither),
+        TEST(rotations_are_noted_while_nothing_is_fetched),
+        TEST(several_rotations_between_two_runs_lose_nothing),
+        TEST(a_rotated_file_is_finished_though_the_new_one_has_the_same_header),
         TEST(a_rotation_between_two_runs_loses_nothing),
         TEST(what_copytruncate_moved_is_read_from_the_copy),
         TEST(the_hole_that_a_writer_leaves_after_truncation_is_passed_over),

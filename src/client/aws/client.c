@@ -16,7 +16,7 @@ struct aws_client {
     struct list refused; /* waiting to hear if there are other credentials */
 };
 
-struct errand {
+struct inquiry {
     struct aws_call call;
     struct link link;
     struct aws_client *client;
@@ -27,47 +27,47 @@ struct errand {
     struct aws_reply reply;
 };
 
-static struct errand *errand_of(struct aws_call *call)
+static struct inquiry *inquiry_of(struct aws_call *call)
 {
-    return CONTAINER_OF(call, struct errand, call);
+    return CONTAINER_OF(call, struct inquiry, call);
 }
 
 struct aws_call *aws_call_new(struct aws_client *client)
 {
-    struct errand *errand = LIST_SHIFT(&client->idle, struct errand, link);
-    if (!errand) {
-        errand = calloc(1, sizeof *errand);
+    struct inquiry *inquiry = LIST_SHIFT(&client->idle, struct inquiry, link);
+    if (!inquiry) {
+        inquiry = calloc(1, sizeof *inquiry);
     }
-    if (!errand) {
+    if (!inquiry) {
         return NULL;
     }
-    errand->client = client;
-    errand->retimed = errand->rekeyed = false;
-    errand->call = (struct aws_call){.body = errand->call.body};
-    buffer_clear(&errand->call.body);
-    return &errand->call;
+    inquiry->client = client;
+    inquiry->retimed = inquiry->rekeyed = false;
+    inquiry->call = (struct aws_call){.body = inquiry->call.body};
+    buffer_clear(&inquiry->call.body);
+    return &inquiry->call;
 }
 
-static void finish(struct errand *errand, weir_bytes body)
+static void finish(struct inquiry *inquiry, weir_bytes body)
 {
-    list_remove(&errand->link);
-    errand->reply.body = body;
-    errand->call.done(&errand->call, &errand->reply);
-    list_prepend(&errand->client->idle, &errand->link);
+    list_remove(&inquiry->link);
+    inquiry->reply.body = body;
+    inquiry->call.done(&inquiry->call, &inquiry->reply);
+    list_prepend(&inquiry->client->idle, &inquiry->link);
 }
 
-static void finish_unsent(struct errand *errand, weir_status status, const char *cause)
+static void finish_unsent(struct inquiry *inquiry, weir_status status, const char *cause)
 {
-    errand->reply.fault = (struct aws_fault){.kind = AWS_PASSING};
-    error_format(&errand->reply.fault.error, status, "%s", cause);
-    finish(errand, bytes_of(""));
+    inquiry->reply.fault = (struct aws_fault){.kind = AWS_PASSING};
+    error_format(&inquiry->reply.fault.error, status, "%s", cause);
+    finish(inquiry, bytes_of(""));
 }
 
 /* Only the environment cannot change: anywhere else, expired credentials may yet be replaced. */
-static void finish_refused(struct errand *errand)
+static void finish_refused(struct inquiry *inquiry)
 {
-    const struct aws_keeper *keeper = &errand->client->keeper;
-    struct aws_fault *fault = &errand->reply.fault;
+    const struct aws_keeper *keeper = &inquiry->client->keeper;
+    struct aws_fault *fault = &inquiry->reply.fault;
     bool expired = fault->kind == AWS_EXPIRED;
     error_format(&fault->error, WEIR_DENIED, "the AWS credentials from %s %s (%s)",
                  keeper->credentials.origin,
@@ -77,91 +77,91 @@ static void finish_refused(struct errand *errand)
     if (expired && keeper->provider != AWS_ENVIRONMENT) {
         fault->kind = AWS_PASSING;
     }
-    finish(errand, bytes_of(""));
+    finish(inquiry, bytes_of(""));
 }
 
 static void on_refreshed(struct aws_keeper *keeper, const weir_error *failure)
 {
     struct list *refused = &CONTAINER_OF(keeper, struct aws_client, keeper)->refused;
     while (refused->first) {
-        struct errand *errand = LIST_SHIFT(refused, struct errand, link);
+        struct inquiry *inquiry = LIST_SHIFT(refused, struct inquiry, link);
         if (failure) {
-            finish_unsent(errand, failure->status, failure->message);
-        } else if (errand->generation != keeper->generation) {
-            aws_send(&errand->call);
+            finish_unsent(inquiry, failure->status, failure->message);
+        } else if (inquiry->generation != keeper->generation) {
+            aws_send(&inquiry->call);
         } else {
-            finish_refused(errand);
+            finish_refused(inquiry);
         }
     }
 }
 
-static bool retime(struct errand *errand, const char *date)
+static bool retime(struct inquiry *inquiry, const char *date)
 {
-    struct aws_keeper *keeper = &errand->client->keeper;
+    struct aws_keeper *keeper = &inquiry->client->keeper;
     int64_t before = keeper->skew;
-    if (errand->retimed || !aws_correct_skew(&keeper->skew, errand->signed_at, date)) {
+    if (inquiry->retimed || !aws_correct_skew(&keeper->skew, inquiry->signed_at, date)) {
         return false;
     }
     if (llabs(keeper->skew - before) > 60) {
         log_warning(keeper->logger, "this machine's clock is %lld s %s AWS's; signing by AWS's",
                     llabs(keeper->skew), keeper->skew > 0 ? "behind" : "ahead of");
     }
-    errand->retimed = true;
+    inquiry->retimed = true;
     return true;
 }
 
 static void on_reply(struct http_call *http)
 {
-    struct errand *errand = http->user;
-    struct aws_client *client = errand->client;
-    struct aws_fault *fault = &errand->reply.fault;
+    struct inquiry *inquiry = http->user;
+    struct aws_client *client = inquiry->client;
+    struct aws_fault *fault = &inquiry->reply.fault;
     bool failed = http->reply.status != 200;
     aws_fault_read(fault, &http->reply,
                    failed ? http_reply_header(http, "x-amzn-query-error") : NULL);
     if (fault->kind != AWS_BAD_KEY && fault->kind != AWS_EXPIRED) {
-        finish(errand, buffer_bytes(&http->reply.body));
-    } else if (retime(errand, http_reply_header(http, "Date")) ||
-               errand->generation != client->keeper.generation) {
-        aws_send(&errand->call);
-    } else if (errand->rekeyed || client->keeper.provider == AWS_ENVIRONMENT) {
-        finish_refused(errand);
+        finish(inquiry, buffer_bytes(&http->reply.body));
+    } else if (retime(inquiry, http_reply_header(http, "Date")) ||
+               inquiry->generation != client->keeper.generation) {
+        aws_send(&inquiry->call);
+    } else if (inquiry->rekeyed || client->keeper.provider == AWS_ENVIRONMENT) {
+        finish_refused(inquiry);
     } else {
-        errand->rekeyed = true;
-        list_move(&client->refused, &errand->link);
+        inquiry->rekeyed = true;
+        list_move(&client->refused, &inquiry->link);
         aws_keeper_refresh(&client->keeper);
     }
 }
 
 void aws_send(struct aws_call *call)
 {
-    struct errand *errand = errand_of(call);
-    struct aws_client *client = errand->client;
+    struct inquiry *inquiry = inquiry_of(call);
+    struct aws_client *client = inquiry->client;
     struct http_call *http = call->body.failed ? NULL : http_call_new(client->http);
     if (!http) {
-        finish_unsent(errand, WEIR_NO_MEMORY, "out of memory");
+        finish_unsent(inquiry, WEIR_NO_MEMORY, "out of memory");
         return;
     }
-    errand->http = http;
-    errand->signed_at = aws_now(client->keeper.skew);
-    errand->generation = client->keeper.generation;
+    inquiry->http = http;
+    inquiry->signed_at = aws_now(client->keeper.skew);
+    inquiry->generation = client->keeper.generation;
     struct aws_request request = {&client->service.endpoint, "application/x-amz-json-1.0",
                                   call->target, buffer_bytes(&call->body)};
-    aws_sign(&client->signer, &client->keeper.credentials, &request, errand->signed_at,
+    aws_sign(&client->signer, &client->keeper.credentials, &request, inquiry->signed_at,
              &http->request);
     http->request.timeout = call->timeout;
     http->done = on_reply;
-    http->user = errand;
-    list_move(&client->sent, &errand->link);
+    http->user = inquiry;
+    list_move(&client->sent, &inquiry->link);
     http_send(http);
 }
 
 void aws_cancel(struct aws_call *call)
 {
-    struct errand *errand = errand_of(call);
-    if (errand->link.list == &errand->client->sent) {
-        http_cancel(errand->http);
+    struct inquiry *inquiry = inquiry_of(call);
+    if (inquiry->link.list == &inquiry->client->sent) {
+        http_cancel(inquiry->http);
     } else {
-        finish_unsent(errand, WEIR_CLOSED, "cancelled");
+        finish_unsent(inquiry, WEIR_CLOSED, "cancelled");
     }
 }
 
@@ -193,11 +193,11 @@ weir_status aws_client_new(struct aws_client **out, struct loop *loop, const str
     return WEIR_OK;
 }
 
-static void free_errands(struct list *errands)
+static void free_inquiries(struct list *inquiries)
 {
-    LIST_EACH (errand, errands, struct errand, link) {
-        buffer_free(&errand->call.body);
-        free(errand);
+    LIST_EACH (inquiry, inquiries, struct inquiry, link) {
+        buffer_free(&inquiry->call.body);
+        free(inquiry);
     }
 }
 
@@ -209,8 +209,8 @@ void aws_client_free(struct aws_client *client)
     aws_keeper_stop(&client->keeper);
     aws_signer_free(&client->signer);
     http_client_free(client->http);
-    free_errands(&client->idle);
-    free_errands(&client->sent);
-    free_errands(&client->refused);
+    free_inquiries(&client->idle);
+    free_inquiries(&client->sent);
+    free_inquiries(&client->refused);
     free(client);
 }

@@ -65,9 +65,10 @@ static weir_status explain_fault(const struct poster *poster, const struct http_
                          "CA's PEM file in ca-file",
                          receiver_of(poster), reply->error.message);
     }
-    return error_set(error, WEIR_IO, "%s %s: %s",
-                     reply->fault == HTTP_UNREACHABLE ? "cannot connect to" : "no whole reply from",
-                     receiver_of(poster), reply->error.message);
+    const char *what = reply->fault == HTTP_UNREACHABLE ? "cannot connect to"
+                       : reply->fault == HTTP_UNSENT    ? "cannot send to"
+                                                        : "no whole reply from";
+    return error_set(error, WEIR_IO, "%s %s: %s", what, receiver_of(poster), reply->error.message);
 }
 
 static enum outcome judge_fault(const struct poster *poster, const struct http_reply *reply,

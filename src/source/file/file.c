@@ -9,6 +9,7 @@
 #include "source/file/place.h"
 #include "source/file/reader.h"
 
+#define MILLIS_BETWEEN_WATCHES 100
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 struct file {
@@ -19,7 +20,33 @@ struct file {
     struct fetch *fetch; /* the open one */
     enum outcome outcome;
     bool closing;
+
+    /* A followed file goes on being rotated while a slow sink leaves no room for a fetch. */
+    uv_timer_t ticker;
+    struct task watch;
+    bool watched; /* by a fetch, since the last tick */
+    bool watching;
 };
+
+static void watch_on_worker(struct task *task)
+{
+    reader_watch(&CONTAINER_OF(task, struct file, watch)->reader);
+}
+
+static void finish_watch(struct task *task)
+{
+    CONTAINER_OF(task, struct file, watch)->watching = false;
+}
+
+static void on_tick(uv_timer_t *ticker)
+{
+    struct file *file = CONTAINER_OF(ticker, struct file, ticker);
+    if (!file->watched && !file->watching) {
+        file->watching = true;
+        workers_submit(file->workers, &file->watch);
+    }
+    file->watched = false;
+}
 
 static void read_on_worker(struct task *task)
 {
@@ -41,6 +68,7 @@ static void file_fetch(struct source *source, struct fetch *fetch)
 {
     struct file *file = CONTAINER_OF(source, struct file, source);
     file->fetch = fetch;
+    file->watched = true;
     workers_submit(file->workers, &file->task);
 }
 
@@ -58,13 +86,18 @@ static uint64_t file_measure(const struct position *position)
     return position->detail[PLACE_OFFSET];
 }
 
+static void on_closed(uv_handle_t *ticker)
+{
+    free(ticker->data);
+}
+
 static void file_close(struct source *source)
 {
     struct file *file = CONTAINER_OF(source, struct file, source);
     file->closing = true;
     workers_free(file->workers);
     reader_close(&file->reader);
-    free(file);
+    uv_close((uv_handle_t *)&file->ticker, on_closed);
 }
 
 /* Whatever has no scheme is a path. */
@@ -150,7 +183,10 @@ static weir_status file_open(struct source **source, const struct host *host,
         return error_no_memory(error);
     }
     *file = (struct file){.source = {.ops = &ops, .traits = *traits},
-                          .task = {.run = read_on_worker, .done = finish_fetch}};
+                          .task = {.run = read_on_worker, .done = finish_fetch},
+                          .watch = {.run = watch_on_worker, .done = finish_watch}};
+    uv_timer_init(&host->loop->uv, &file->ticker);
+    file->ticker.data = file;
     weir_status status = reader_open(&file->reader, host, path_of(host->settings->source), error);
     if (status == WEIR_OK) {
         status = workers_new(&file->workers, host->loop, 1, error);
@@ -160,6 +196,9 @@ static weir_status file_open(struct source **source, const struct host *host,
         return status;
     }
     file->source.traits.unrepeatable = file->reader.lines.piped;
+    if (file->reader.follow && !file->reader.lines.piped) {
+        uv_timer_start(&file->ticker, on_tick, MILLIS_BETWEEN_WATCHES, MILLIS_BETWEEN_WATCHES);
+    }
     *source = &file->source;
     return WEIR_OK;
 }

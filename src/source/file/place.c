@@ -56,6 +56,12 @@ struct position place_rewound(const struct position *place)
                              {[PLACE_CHAIN] = seed, [PLACE_SEED] = seed}};
 }
 
+bool place_is_from(const struct position *place, const struct lines *lines)
+{
+    return place_first(lines, place_rewound(place).at).detail[PLACE_SEED] ==
+           place->detail[PLACE_SEED];
+}
+
 void place_advance(struct position *place, const struct line *line)
 {
     uint64_t *detail = place->detail;

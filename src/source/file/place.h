@@ -24,6 +24,8 @@ enum place_detail {
 struct position place_first(const struct lines *lines, int64_t at);
 /* The start of the generation that `place` is in. */
 struct position place_rewound(const struct position *place);
+/* Whether this is the file that `place` was read from, and not a copy or its like. */
+bool place_is_from(const struct position *place, const struct lines *lines);
 void place_advance(struct position *place, const struct line *line);
 
 /* Writes the id of the line before `place`, with no NUL, and returns its size. */

@@ -111,7 +111,8 @@ static weir_status try_resume(struct reader *reader, enum likeness *likeness, we
 static weir_status try_rotated(struct reader *reader, weir_error *error)
 {
     int fd;
-    if (!rotation_find(reader->path, &reader->given, &fd)) {
+    if (!rotation_find(reader->path, &reader->given, !reader->placed, &fd, &reader->successors)) {
+        reader->placed = false;
         return cannot_read(reader, error);
     }
     if (fd < 0) {
@@ -135,7 +136,7 @@ static weir_status resume(struct reader *reader, bool search, weir_error *error)
     }
     enum likeness likeness;
     weir_status status = try_resume(reader, &likeness, error);
-    if (status == WEIR_OK && !reader->placed && search) {
+    if (status == WEIR_OK && search && !(reader->placed && place_is_from(given, &reader->lines))) {
         status = try_rotated(reader, error);
     }
     if (status != WEIR_OK || reader->placed) {
@@ -296,13 +297,25 @@ static weir_status gather(struct reader *reader, struct fetch *fetch)
     }
 }
 
+void reader_watch(struct reader *reader)
+{
+    if (!reader->placed || !reader->follow || reader->lines.piped) {
+        return;
+    }
+    successors_watch(&reader->successors, reader->path, reader->lines.fd);
+    bool full = reader->successors.count == MOST_SUCCESSORS;
+    if (full && !reader->told_behind) {
+        log_warning(reader->logger, "%s is %d rotations ahead, and further ones may be missed",
+                    reader->name, MOST_SUCCESSORS);
+    }
+    reader->told_behind = full;
+}
+
 enum outcome reader_fetch(struct reader *reader, struct fetch *fetch)
 {
     weir_status status = go_to(reader, &fetch->after, &fetch->job.error);
     if (status == WEIR_OK) {
-        if (reader->follow && !reader->lines.piped) {
-            successors_watch(&reader->successors, reader->path, reader->lines.fd);
-        }
+        reader_watch(reader);
         status = gather(reader, fetch);
     }
     struct stat file;

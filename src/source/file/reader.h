@@ -15,6 +15,7 @@ struct reader {
     bool follow;
     struct lines lines;
     struct successors successors;
+    bool told_behind; /* the log has heard that there is no room for more of those */
 
     bool placed;            /* the next line of `lines` is the one after `cursor` */
     struct position cursor; /* `given`, but for blank lines, a resumption or a new generation */
@@ -29,6 +30,8 @@ weir_status reader_open(struct reader *reader, const struct host *host, const ch
                         weir_error *error);
 /* Fills in the results, or the job's error. */
 enum outcome reader_fetch(struct reader *reader, struct fetch *fetch);
+/* Notes a rotation, as each fetch does. */
+void reader_watch(struct reader *reader);
 /* As source_ops.locate. */
 weir_status reader_locate(struct reader *reader, const char *target, const struct position *current,
                           struct position *found, weir_error *error);

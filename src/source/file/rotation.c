@@ -10,6 +10,8 @@
 
 #include "source/file/place.h"
 
+#define DIGITS "0123456789"
+
 void successors_watch(struct successors *successors, const char *path, int fd)
 {
     struct stat known;
@@ -52,7 +54,7 @@ static bool is_rotated_name(const char *name, const char *original)
     const char *extension = strrchr(original, '.');
     size_t stem = extension ? (size_t)(extension - original) : strlen(original);
     return strcmp(name, original) != 0 && strncmp(name, original, stem) == 0 &&
-           strpbrk(name + stem, "0123456789");
+           strpbrk(name + stem, DIGITS);
 }
 
 /* A file that we may not read is not ours. Only a shortage leaves the question open. */
@@ -61,16 +63,45 @@ static int shortage(int code)
     return code == ENOMEM || code == EMFILE || code == ENFILE ? code : 0;
 }
 
-/* Opens the file if `place` is in it. Otherwise -1, and errno is 0 or says what went wrong. */
-static int open_if_alike(DIR *folder, const char *name, const struct position *place)
+struct search {
+    DIR *folder;
+    const char *original; /* the followed file's name */
+    const struct position *place;
+    bool copies;
+};
+
+/* A regular file in the folder. */
+struct sibling {
+    char name[NAME_MAX + 1];
+    weir_time written;
+};
+
+static bool next_sibling(const struct search *search, struct sibling *sibling)
 {
-    struct lines lines = {.fd = openat(dirfd(folder), name, O_RDONLY | O_CLOEXEC)};
+    for (const struct dirent *entry; (entry = readdir(search->folder));) {
+        struct stat file;
+        if (is_rotated_name(entry->d_name, search->original) &&
+            fstatat(dirfd(search->folder), entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode)) {
+            snprintf(sibling->name, sizeof sibling->name, "%s", entry->d_name);
+            sibling->written = WEIR_SECONDS(file.st_mtim.tv_sec) + file.st_mtim.tv_nsec;
+            return true;
+        }
+    }
+    rewinddir(search->folder);
+    return false;
+}
+
+/* Opens the file if the place is in it. Otherwise -1, and errno is 0 or says what went wrong. */
+static int open_if_alike(const struct search *search, const char *name)
+{
+    struct lines lines = {.fd = openat(dirfd(search->folder), name, O_RDONLY | O_CLOEXEC)};
     if (lines.fd < 0) {
         return -1;
     }
-    enum likeness likeness;
+    enum likeness likeness = LIKE_ANOTHER;
     struct position found;
-    int code = place_find(&lines, place, false, &likeness, &found) ? 0 : errno;
+    bool wanted = search->copies || place_is_from(search->place, &lines);
+    int code = !wanted || place_find(&lines, search->place, false, &likeness, &found) ? 0 : errno;
     lines_free(&lines);
     if (code == 0 && likeness == LIKE_SAME) {
         return lines.fd;
@@ -80,27 +111,21 @@ static int open_if_alike(DIR *folder, const char *name, const struct position *p
     return -1;
 }
 
-/* Several may start alike, as with a header line: the one written last is taken. */
-static int search(DIR *folder, const char *original, const struct position *place, int *fd)
+/* Several copies may start alike, as with a header line: the one written last is taken. */
+static int find_place(const struct search *search, struct sibling *found, int *fd)
 {
-    weir_time latest = INT64_MIN;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        struct stat file;
-        if (!is_rotated_name(entry->d_name, original) ||
-            fstatat(dirfd(folder), entry->d_name, &file, 0) != 0 || !S_ISREG(file.st_mode)) {
+    found->written = INT64_MIN;
+    for (struct sibling sibling; next_sibling(search, &sibling);) {
+        if (sibling.written <= found->written) {
             continue;
         }
-        weir_time written = WEIR_SECONDS(file.st_mtim.tv_sec) + file.st_mtim.tv_nsec;
-        if (written <= latest) {
-            continue;
-        }
-        int opened = open_if_alike(folder, entry->d_name, place);
+        int opened = open_if_alike(search, sibling.name);
         if (opened >= 0) {
             if (*fd >= 0) {
                 close(*fd);
             }
             *fd = opened;
-            latest = written;
+            *found = sibling;
         } else if (shortage(errno)) {
             return errno;
         }
@@ -108,19 +133,68 @@ static int search(DIR *folder, const char *original, const struct position *plac
     return 0;
 }
 
-bool rotation_find(const char *path, const struct position *place, int *fd)
+static bool differ_only_in_numbers(const char *one, const char *other)
+{
+    while (*one && *other) {
+        size_t digits = strspn(one, DIGITS);
+        size_t other_digits = strspn(other, DIGITS);
+        if (digits > 0 && other_digits > 0) {
+            one += digits;
+            other += other_digits;
+        } else if (*one++ != *other++) {
+            return false;
+        }
+    }
+    return *one == *other;
+}
+
+/* Opens the files of the same series that were written after this one, oldest first. */
+static int find_later(const struct search *search, struct sibling last,
+                      struct successors *successors)
+{
+    while (successors->count < MOST_SUCCESSORS) {
+        struct sibling next = {.written = NEVER};
+        for (struct sibling sibling; next_sibling(search, &sibling);) {
+            if (sibling.written > last.written && sibling.written < next.written &&
+                differ_only_in_numbers(sibling.name, last.name)) {
+                next = sibling;
+            }
+        }
+        if (next.written == NEVER) {
+            break;
+        }
+        int opened = openat(dirfd(search->folder), next.name, O_RDONLY | O_CLOEXEC);
+        if (opened < 0) {
+            return errno;
+        }
+        successors->fds[successors->count++] = opened;
+        last = next;
+    }
+    return 0;
+}
+
+bool rotation_find(const char *path, const struct position *place, bool copies, int *fd,
+                   struct successors *successors)
 {
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : path;
     char parent[PATH_MAX];
     snprintf(parent, sizeof parent, "%.*s.", (int)(name - path), path);
     *fd = -1;
-    DIR *folder = opendir(parent);
-    if (!folder) {
+    struct search search = {opendir(parent), name, place, false};
+    if (!search.folder) {
         return !shortage(errno);
     }
-    int code = search(folder, name, place, fd);
-    closedir(folder);
+    struct sibling found;
+    int code = find_place(&search, &found, fd);
+    if (code == 0 && *fd < 0 && copies) {
+        search.copies = true;
+        code = find_place(&search, &found, fd);
+    }
+    if (code == 0 && *fd >= 0) {
+        code = find_later(&search, found, successors);
+    }
+    closedir(search.folder);
     if (code != 0 && *fd >= 0) {
         close(*fd);
         *fd = -1;

@@ -8,7 +8,7 @@
 #include "io/thread.h"
 #include "source/kafka/kafka.h"
 
-#define CLOSING_SECONDS 3
+#define CLOSING_TIME WEIR_SECONDS(3)
 
 /* On one of librdkafka's threads. */
 static void on_ready(rd_kafka_t *handle, void *waker)
@@ -147,13 +147,7 @@ void kafka_client_close(struct kafka_client *client)
     }
     rd_kafka_queue_cb_event_enable(client->events, NULL, NULL);
     rd_kafka_queue_destroy(client->events);
-    pthread_t thread;
-    if (thread_start(&thread, destroy, client->handle, NULL) == WEIR_OK) {
-        struct timespec deadline = {.tv_sec = clock_wall_millis() / 1000 + CLOSING_SECONDS};
-        if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
-            pthread_detach(thread);
-        }
-    } else {
+    if (!thread_try(destroy, client->handle, CLOSING_TIME)) {
         destroy(client->handle);
     }
     *client = (struct kafka_client){0};

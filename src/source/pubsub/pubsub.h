@@ -25,6 +25,7 @@ static inline struct subscription *subscription_of(struct source *source)
     return CONTAINER_OF(source, struct subscription, source);
 }
 
+#define CONSUME "pubsub.subscriptions.consume"
 #define PULL_GRACE WEIR_SECONDS(3)
 
 void pubsub_fetch(struct source *source, struct fetch *fetch);

@@ -10,6 +10,7 @@ struct pull {
     struct subscription *subscription;
     struct fetch *fetch;
     uint32_t asked;
+    bool probing;
 };
 
 static void finish(struct pull *pull, enum outcome outcome)
@@ -37,6 +38,17 @@ static enum outcome take_messages(struct pull *pull, weir_bytes reply)
     return OUTCOME_DONE;
 }
 
+/* Silence is an empty subscription only if a pull that may not wait is answered. */
+static void probe(struct pull *pull)
+{
+    pull->probing = true;
+    buffer_clear(&pull->call.body);
+    buffer_format(&pull->call.body, "{\"maxMessages\":%u,\"returnImmediately\":true}", pull->asked);
+    pull->call.server_timeout = 0;
+    pull->call.timeout = pull->subscription->grace;
+    google_send(&pull->call);
+}
+
 static void on_reply(struct google_call *call, const struct google_reply *reply)
 {
     struct pull *pull = CONTAINER_OF(call, struct pull, call);
@@ -45,18 +57,23 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
         finish(pull, take_messages(pull, reply->body));
         return;
     }
-    if (reply->result == GOOGLE_DEADLINE) {
+    if (reply->result == GOOGLE_DEADLINE && reply->fault == HTTP_ANSWERED) {
         finish(pull, OUTCOME_DONE);
+        return;
+    }
+    if (reply->result == GOOGLE_DEADLINE && !pull->probing) {
+        probe(pull);
         return;
     }
     /* The same messages will come again, and must not meet the same end. */
     if (reply->fault == HTTP_TOO_LARGE) {
         subscription->usual_size = 4 * reply->body.size / pull->asked;
-    } else if (reply->fault == HTTP_TIMED_OUT) {
+    } else if (reply->fault == HTTP_TIMED_OUT && reply->result != GOOGLE_DEADLINE) {
         subscription->grace = SLOW_GRACE;
     }
     pubsub_explain(subscription, "pull from", reply, &pull->fetch->job.error);
-    finish(pull, reply->result == GOOGLE_TRANSIENT ? OUTCOME_AGAIN : OUTCOME_FATAL);
+    bool passing = reply->result == GOOGLE_TRANSIENT || reply->result == GOOGLE_DEADLINE;
+    finish(pull, passing ? OUTCOME_AGAIN : OUTCOME_FATAL);
 }
 
 /* Pull takes no limit of bytes, so the count stands in for one. */
@@ -82,7 +99,7 @@ void pubsub_fetch(struct source *source, struct fetch *fetch)
     fetch->job.state = pull;
 
     /* The service ends the wait, since it may still give messages to a pull that we abandon. It is
-     * never told to return at once, which it would do even with a backlog. */
+     * not told to return at once, which it would do even with a backlog. */
     struct google_call *call = &pull->call;
     buffer_format(&call->body, "{\"maxMessages\":%u}", pull->asked);
     call->url = subscription->pull_url;

@@ -53,7 +53,7 @@ enum outcome sqs_read_reply(struct sqs_queue *queue, const struct sqs_action *ac
 bool sqs_is_missing(const struct aws_fault *fault);
 
 /* Finds the queue, sets the traits from its attributes, and checks what may be done to it. */
-weir_status sqs_survey(struct sqs_queue *queue, weir_error *error);
+weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error);
 
 void sqs_fetch(struct source *source, struct fetch *fetch);
 void sqs_cancel(struct source *source, struct fetch *fetch);

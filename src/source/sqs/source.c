@@ -107,7 +107,7 @@ static weir_status open_queue(struct source **source, const struct host *host,
         status = aws_client_new(&queue->client, host->loop, host->logger, &queue->service, error);
     }
     if (status == WEIR_OK) {
-        status = sqs_survey(queue, error);
+        status = sqs_inspect(queue, error);
     }
     if (status != WEIR_OK) {
         close_queue(&queue->source);

@@ -8,7 +8,7 @@
 
 static bool is_too_large(const struct reader *reader, const struct row *row)
 {
-    return row->size > reader->request->settings->max_message_size;
+    return row->size > reader->options->settings->max_message_size;
 }
 
 uint64_t reader_print(const struct reader *reader, const struct row *row)
@@ -16,14 +16,14 @@ uint64_t reader_print(const struct reader *reader, const struct row *row)
     return is_too_large(reader, row) ? 0 : bytes_hash(row->size ? row->body : bytes_of(""), 0);
 }
 
-static bool add_attributes(const struct request *request, const struct row *row,
+static bool add_attributes(const struct table_options *options, const struct row *row,
                            struct arena *arena, struct attributes *attributes, size_t *bytes)
 {
-    if (request->selected_count == 0) {
+    if (options->selected_count == 0) {
         return true;
     }
-    attributes->items = arena_take(arena, request->selected_count * sizeof *attributes->items);
-    for (size_t i = 0; attributes->items && i < request->selected_count; i++) {
+    attributes->items = arena_take(arena, options->selected_count * sizeof *attributes->items);
+    for (size_t i = 0; attributes->items && i < options->selected_count; i++) {
         const struct cell *cell = &row->selected[i];
         if (!cell->value.data) {
             continue;
@@ -33,7 +33,7 @@ static bool add_attributes(const struct request *request, const struct row *row,
             return false;
         }
         attributes->items[attributes->count++] = (struct attribute){
-            bytes_of(request->selected[i].attribute), value, bytes_of(""), cell->binary};
+            bytes_of(options->selected[i].attribute), value, bytes_of(""), cell->binary};
         *bytes += value.size;
     }
     return attributes->items != NULL;
@@ -54,7 +54,7 @@ bool reader_add(const struct reader *reader, const struct row *row, uint64_t lin
     if (is_too_large(reader, row)) {
         weir_bytes defect = arena_format(
             arena, "its body of %s is larger than max-message-size, %s", size_text(row->size).text,
-            size_text(reader->request->settings->max_message_size).text);
+            size_text(reader->options->settings->max_message_size).text);
         message->defect = defect.data;
         if (!defect.data) {
             return false;
@@ -64,7 +64,7 @@ bool reader_add(const struct reader *reader, const struct row *row, uint64_t lin
     }
     *bytes += message->body.size;
     return message->id.data && message->body.data &&
-           add_attributes(reader->request, row, arena, &message->attributes, bytes);
+           add_attributes(reader->options, row, arena, &message->attributes, bytes);
 }
 
 weir_status reader_reissued(const struct reader *reader, int64_t at, const char *evidence,
@@ -73,12 +73,12 @@ weir_status reader_reissued(const struct reader *reader, int64_t at, const char 
     return error_set(error, WEIR_INVALID,
                      "table %s was read up to id %" PRId64 ", but %s. Rows that reuse an id would "
                      "be skipped: choose where to go on with weir reset --to",
-                     reader->request->settings->table, at, evidence);
+                     reader->options->settings->table, at, evidence);
 }
 
 void reader_suspect(struct reader *reader, int64_t at, const char *evidence)
 {
-    const struct settings *settings = reader->request->settings;
+    const struct settings *settings = reader->options->settings;
     if (!reader->warned) {
         log_warning(&settings->logger,
                     "table %s was read up to id %" PRId64 ", but %s. If its ids were reused, rows "
@@ -88,10 +88,10 @@ void reader_suspect(struct reader *reader, int64_t at, const char *evidence)
     reader->warned = true;
 }
 
-weir_status reader_no_column(const struct request *request, const char *option,
+weir_status reader_no_column(const struct table_options *options, const char *option,
                              const struct name *column, weir_error *error)
 {
     return error_set(error, WEIR_NOT_FOUND,
                      "table %s has no column \"%s\": name one of its columns in %s",
-                     request->settings->table, column->typed, option);
+                     options->settings->table, column->typed, option);
 }

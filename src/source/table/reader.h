@@ -9,7 +9,7 @@
 #define MOST_SELECTED 4 /* by key, tag, cost and filter */
 
 /* What the options ask for. */
-struct request {
+struct table_options {
     const struct settings *settings;
     struct table_name table;
     struct name id;
@@ -37,7 +37,7 @@ enum watched { WATCH_SUMMONED, WATCH_NEWS, WATCH_DISCONNECTED };
 
 struct reader {
     const struct reader_ops *ops;
-    const struct request *request;
+    const struct table_options *options;
     bool warned;
 };
 
@@ -54,11 +54,11 @@ struct reader_ops {
     void (*close)(struct reader *reader);
 };
 
-/* The request outlives the reader. Waits for the server end once `closing` can be read. */
-weir_status sqlite_reader_open(struct reader **reader, const struct request *request,
+/* The options outlive the reader. Waits for the server end once `closing` can be read. */
+weir_status sqlite_reader_open(struct reader **reader, const struct table_options *options,
                                weir_error *error);
-weir_status postgres_reader_open(struct reader **reader, const struct request *request, int closing,
-                                 weir_error *error);
+weir_status postgres_reader_open(struct reader **reader, const struct table_options *options,
+                                 int closing, weir_error *error);
 
 /* Borrowed from the database's client. The data of a NULL is NULL. */
 struct row {
@@ -84,7 +84,7 @@ weir_status reader_reissued(const struct reader *reader, int64_t at, const char 
 void reader_suspect(struct reader *reader, int64_t at, const char *evidence);
 
 /* `option` named a column that the table does not have. */
-weir_status reader_no_column(const struct request *request, const char *option,
+weir_status reader_no_column(const struct table_options *options, const char *option,
                              const struct name *column, weir_error *error);
 
 #endif

@@ -28,7 +28,7 @@ struct sqlite_reader {
 static weir_status fail(struct sqlite_reader *sqlite, weir_error *error)
 {
     return sqlite_error(error, sqlite->connection, "cannot read table %s",
-                        sqlite->reader.request->settings->table);
+                        sqlite->reader.options->settings->table);
 }
 
 static bool has_memory(const struct sqlite_reader *sqlite)
@@ -102,15 +102,15 @@ static weir_bytes write_row(struct sqlite_reader *sqlite, int first)
 
 static weir_status take_row(struct sqlite_reader *sqlite, struct row *row, weir_error *error)
 {
-    const struct request *request = sqlite->reader.request;
+    const struct table_options *options = sqlite->reader.options;
     if (sqlite3_column_type(sqlite->rows, 0) != SQLITE_INTEGER) {
         return error_set(error, WEIR_INVALID,
                          "table %s has a row whose id, \"%.*s\", is not an integer: mend that row",
-                         request->settings->table, BYTES_ARG(cell_of(sqlite->rows, 0).value));
+                         options->settings->table, BYTES_ARG(cell_of(sqlite->rows, 0).value));
     }
     row->id = sqlite3_column_int64(sqlite->rows, 0);
     int column = 1;
-    for (size_t i = 0; i < request->selected_count; i++) {
+    for (size_t i = 0; i < options->selected_count; i++) {
         row->selected[i] = cell_of(sqlite->rows, column++);
     }
     row->body = sqlite->whole_row ? write_row(sqlite, column) : cell_of(sqlite->rows, column).value;
@@ -231,26 +231,26 @@ struct column {
 static weir_status find_column(struct sqlite_reader *sqlite, const char *option,
                                const struct name *name, struct column *column, weir_error *error)
 {
-    const struct request *request = sqlite->reader.request;
-    int code = sqlite3_table_column_metadata(sqlite->connection, request->table.schema.typed,
-                                             request->table.table.typed, name ? name->typed : NULL,
+    const struct table_options *options = sqlite->reader.options;
+    int code = sqlite3_table_column_metadata(sqlite->connection, options->table.schema.typed,
+                                             options->table.table.typed, name ? name->typed : NULL,
                                              &column->type, NULL, NULL, &column->primary,
                                              &column->autoincrement);
     if (code != SQLITE_ERROR) {
         return code == SQLITE_OK ? WEIR_OK : fail(sqlite, error);
     }
     if (name) {
-        return reader_no_column(request, option, name, error);
+        return reader_no_column(options, option, name, error);
     }
     return error_set(error, WEIR_NOT_FOUND, "%s has no table %s: name one of its tables in table",
-                     request->settings->source, request->settings->table);
+                     options->settings->source, options->settings->table);
 }
 
 static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
 {
-    const struct request *request = sqlite->reader.request;
+    const struct table_options *options = sqlite->reader.options;
     struct column id;
-    weir_status status = find_column(sqlite, "id-column", &request->id, &id, error);
+    weir_status status = find_column(sqlite, "id-column", &options->id, &id, error);
     if (status != WEIR_OK) {
         return status;
     }
@@ -260,20 +260,20 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
                      "SELECT max(origin = 'pk'), max(\"unique\" AND NOT partial AND"
                      " (SELECT min(name IS %Q COLLATE NOCASE) FROM pragma_index_info(list.name)))"
                      " FROM pragma_index_list(%Q) AS list",
-                     request->id.typed, request->table.table.typed);
+                     options->id.typed, options->table.table.typed);
     if (status == WEIR_OK && sqlite3_step(indexes) != SQLITE_ROW) {
         status = fail(sqlite, error);
     }
     if (status == WEIR_OK) {
         /* A primary key that needs no index is the rowid. */
-        bool is_rowid = sqlite3_stricmp(request->id.typed, "rowid") == 0;
+        bool is_rowid = sqlite3_stricmp(options->id.typed, "rowid") == 0;
         sqlite->automatic = id.primary && (is_rowid || !sqlite3_column_int(indexes, 0));
         sqlite->autoincrement = id.autoincrement;
         if (!integer || !(sqlite->automatic || sqlite3_column_int(indexes, 1))) {
             status = error_set(error, WEIR_INVALID,
                                "column \"%s\" of table %s is not a unique integer: name one that "
                                "rises with each row in id-column, such as rowid",
-                               request->id.typed, request->settings->table);
+                               options->id.typed, options->settings->table);
         }
     }
     sqlite3_finalize(indexes);
@@ -284,10 +284,10 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
 static weir_status list_columns(struct sqlite_reader *sqlite, struct buffer *list,
                                 weir_error *error)
 {
-    const struct request *request = sqlite->reader.request;
+    const struct table_options *options = sqlite->reader.options;
     struct column column;
-    for (size_t i = 0; i < request->selected_count; i++) {
-        const struct selected *selected = &request->selected[i];
+    for (size_t i = 0; i < options->selected_count; i++) {
+        const struct selected *selected = &options->selected[i];
         weir_status status =
             find_column(sqlite, selected->option, &selected->column, &column, error);
         if (status != WEIR_OK) {
@@ -296,13 +296,13 @@ static weir_status list_columns(struct sqlite_reader *sqlite, struct buffer *lis
         buffer_add_text(list, ", t.");
         sql_quote(list, bytes_of(selected->column.typed));
     }
-    weir_status status = find_column(sqlite, "body-column", &request->body, &column, error);
-    sqlite->whole_row = status == WEIR_NOT_FOUND && !request->settings->body_column;
+    weir_status status = find_column(sqlite, "body-column", &options->body, &column, error);
+    sqlite->whole_row = status == WEIR_NOT_FOUND && !options->settings->body_column;
     if (sqlite->whole_row) {
         buffer_add_text(list, ", t.*");
     } else if (status == WEIR_OK) {
         buffer_add_text(list, ", t.");
-        sql_quote(list, bytes_of(request->body.typed));
+        sql_quote(list, bytes_of(options->body.typed));
     } else {
         return status;
     }
@@ -311,8 +311,8 @@ static weir_status list_columns(struct sqlite_reader *sqlite, struct buffer *lis
 
 static weir_status inspect(struct sqlite_reader *sqlite, weir_error *error)
 {
-    const char *table = sqlite->reader.request->table.table.typed;
-    const char *id = sqlite->reader.request->id.typed;
+    const char *table = sqlite->reader.options->table.table.typed;
+    const char *id = sqlite->reader.options->id.typed;
     struct buffer columns = {0};
     weir_status status = find_column(sqlite, NULL, NULL, &(struct column){0}, error);
     if (status == WEIR_OK) {
@@ -339,7 +339,7 @@ static weir_status inspect(struct sqlite_reader *sqlite, weir_error *error)
     return status;
 }
 
-weir_status sqlite_reader_open(struct reader **reader, const struct request *request,
+weir_status sqlite_reader_open(struct reader **reader, const struct table_options *options,
                                weir_error *error)
 {
     static const struct reader_ops ops = {
@@ -348,9 +348,9 @@ weir_status sqlite_reader_open(struct reader **reader, const struct request *req
     if (!sqlite) {
         return error_no_memory(error);
     }
-    *sqlite = (struct sqlite_reader){.reader = {.ops = &ops, .request = request}};
+    *sqlite = (struct sqlite_reader){.reader = {.ops = &ops, .options = options}};
     /* It writes nothing, but a read-only connection could not recover from a writer's crash. */
-    weir_status status = sqlite_open(&sqlite->connection, sqlite_path(request->settings->source),
+    weir_status status = sqlite_open(&sqlite->connection, sqlite_path(options->settings->source),
                                      DATABASE_WRITE, WEIR_SECONDS(5), error);
     if (status == WEIR_OK) {
         status = inspect(sqlite, error);

@@ -19,7 +19,7 @@ struct table {
     struct source source;
     struct loop *loop;
     struct arena arena;
-    struct request request;
+    struct table_options options;
     struct workers *worker;
     pthread_mutex_t turn; /* at the reader, which the blocking calls use from the loop's thread */
     struct reader *reader;
@@ -37,32 +37,33 @@ struct table {
     enum watched watched;
 };
 
-static weir_status select_column(struct request *request, struct arena *arena, const char *option,
-                                 const struct selector *selector, weir_error *error)
+static weir_status select_column(struct table_options *options, struct arena *arena,
+                                 const char *option, const struct selector *selector,
+                                 weir_error *error)
 {
     if (selector->kind != SELECT_COLUMN && selector->kind != SELECT_ATTRIBUTE) {
         return WEIR_OK;
     }
-    for (size_t i = 0; i < request->selected_count; i++) {
-        if (strcmp(request->selected[i].attribute, selector->name) == 0) {
+    for (size_t i = 0; i < options->selected_count; i++) {
+        if (strcmp(options->selected[i].attribute, selector->name) == 0) {
             return WEIR_OK;
         }
     }
-    struct selected *selected = &request->selected[request->selected_count++];
+    struct selected *selected = &options->selected[options->selected_count++];
     *selected = (struct selected){.option = option, .attribute = selector->name};
     return name_parse(arena, option, selector->name, &selected->column, error);
 }
 
-static weir_status make_request(struct request *request, const struct settings *settings,
+static weir_status make_request(struct table_options *options, const struct settings *settings,
                                 struct arena *arena, weir_error *error)
 {
     const struct {
         const char *option, *text;
         struct name *name;
     } names[] = {
-        {"id-column", settings->id_column ? settings->id_column : "id", &request->id},
-        {"body-column", settings->body_column ? settings->body_column : "body", &request->body},
-        {"notify-channel", settings->notify_channel, &request->channel},
+        {"id-column", settings->id_column ? settings->id_column : "id", &options->id},
+        {"body-column", settings->body_column ? settings->body_column : "body", &options->body},
+        {"notify-channel", settings->notify_channel, &options->channel},
     };
     const struct {
         const char *option;
@@ -71,19 +72,19 @@ static weir_status make_request(struct request *request, const struct settings *
                                   {"tag", &settings->tag},
                                   {"cost", &settings->cost.selector},
                                   {"filter", &settings->filter.selector}};
-    *request = (struct request){.settings = settings};
+    *options = (struct table_options){.settings = settings};
     if (!settings->table) {
         return error_set(error, WEIR_INVALID,
                          "source: a database needs the table to read, such as --table events");
     }
-    weir_status status = table_name_parse(arena, settings->table, &request->table, error);
+    weir_status status = table_name_parse(arena, settings->table, &options->table, error);
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(names); i++) {
         if (names[i].text) {
             status = name_parse(arena, names[i].option, names[i].text, names[i].name, error);
         }
     }
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(selectors); i++) {
-        status = select_column(request, arena, selectors[i].option, selectors[i].selector, error);
+        status = select_column(options, arena, selectors[i].option, selectors[i].selector, error);
     }
     return status;
 }
@@ -108,10 +109,10 @@ static weir_status name_database(const char *address, struct arena *arena, const
 
 /* A store in the table's own database moves with it, so there the name leaves the address out.
  * The usual spellings of one table give one name: another name would read it all again. */
-static weir_status derive_name(const struct request *request, struct arena *arena,
+static weir_status derive_name(const struct table_options *options, struct arena *arena,
                                const char **name, weir_error *error)
 {
-    const struct settings *settings = request->settings;
+    const struct settings *settings = options->settings;
     const char *source = "", *store = "";
     weir_status status = name_database(settings->source, arena, &source, error);
     if (status == WEIR_OK) {
@@ -121,13 +122,13 @@ static weir_status derive_name(const struct request *request, struct arena *aren
     if (status != WEIR_OK) {
         return status;
     }
-    const char *schema = request->table.schema.folded;
+    const char *schema = options->table.schema.folded;
     if (!schema || strcmp(schema, sqlite_path(source) ? "main" : "public") == 0) {
         schema = "";
     }
     bool apart = strcmp(source, store) != 0;
     *name = arena_format(arena, "%s%s%s%s%s", apart ? source : "", apart ? "/" : "table:", schema,
-                         *schema ? "." : "", request->table.table.folded)
+                         *schema ? "." : "", options->table.table.folded)
                 .data;
     return *name ? WEIR_OK : error_no_memory(error);
 }
@@ -142,10 +143,10 @@ static weir_status table_describe(const struct settings *settings, struct arena 
 {
     const char *path = sqlite_path(settings->source);
     const char *name = NULL;
-    struct request request;
-    weir_status status = make_request(&request, settings, arena, error);
+    struct table_options options;
+    weir_status status = make_request(&options, settings, arena, error);
     if (status == WEIR_OK) {
-        status = derive_name(&request, arena, &name, error);
+        status = derive_name(&options, arena, &name, error);
     }
     if (status != WEIR_OK) {
         return status;
@@ -318,11 +319,11 @@ static void table_close(struct source *source)
 static weir_status open_reader(struct table *table, weir_error *error)
 {
 #if WEIR_WITH_POSTGRES
-    if (postgres_matches(table->request.settings->source)) {
-        return postgres_reader_open(&table->reader, &table->request, table->closing, error);
+    if (postgres_matches(table->options.settings->source)) {
+        return postgres_reader_open(&table->reader, &table->options, table->closing, error);
     }
 #endif
-    return sqlite_reader_open(&table->reader, &table->request, error);
+    return sqlite_reader_open(&table->reader, &table->options, error);
 }
 
 static weir_status table_open(struct source **source, const struct host *host,
@@ -338,7 +339,7 @@ static weir_status table_open(struct source **source, const struct host *host,
     }
     *table = (struct table){.source = {.ops = &ops, .traits = *traits},
                             .loop = host->loop,
-                            .request.settings = host->settings,
+                            .options.settings = host->settings,
                             .turn = PTHREAD_MUTEX_INITIALIZER,
                             .summons = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .closing = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -346,7 +347,7 @@ static weir_status table_open(struct source **source, const struct host *host,
                             .watching = {.run = run_watch, .done = watch_done}};
     weir_status status = table->summons < 0 || table->closing < 0
                              ? error_system(error, errno, "cannot make an eventfd")
-                             : make_request(&table->request, host->settings, &table->arena, error);
+                             : make_request(&table->options, host->settings, &table->arena, error);
     if (status == WEIR_OK) {
         status = open_reader(table, error);
     }

@@ -11,7 +11,7 @@
 struct inspection {
     struct layout *layout;
     struct session *session;
-    const struct request *request;
+    const struct table_options *options;
     const char *typed; /* the table, as the user wrote it */
     int64_t table;     /* its oid */
     int64_t id_number;
@@ -64,7 +64,7 @@ static weir_status judge_table(struct inspection *in, const PGresult *found)
 
 static weir_status find_table(struct inspection *in)
 {
-    const struct table_name *name = &in->request->table;
+    const struct table_name *name = &in->options->table;
     PGresult *found;
     weir_status status = session_query(
         in->session, &found, in->error,
@@ -105,7 +105,7 @@ static weir_status find_column(struct inspection *in, const char *option, const 
         " ORDER BY attname = %s DESC",
         in->table, folded, literal(in, name->typed), folded);
     if (status == WEIR_OK && PQntuples(found) == 0) {
-        status = reader_no_column(in->request, option, name, in->error);
+        status = reader_no_column(in->options, option, name, in->error);
     } else if (status == WEIR_OK) {
         *column = (struct column){keep_cell(in, found, 0), result_integer(found, 1, 0),
                                   result_is_true(found, 2), result_is_true(found, 3)};
@@ -129,10 +129,10 @@ static weir_status find_value(struct inspection *in, const char *option, const s
 
 static weir_status find_columns(struct inspection *in)
 {
-    const struct request *request = in->request;
+    const struct table_options *options = in->options;
     struct layout *layout = in->layout;
     struct column id = {0};
-    weir_status status = find_column(in, "id-column", &request->id, &id);
+    weir_status status = find_column(in, "id-column", &options->id, &id);
     if (status != WEIR_OK) {
         return status;
     }
@@ -144,14 +144,14 @@ static weir_status find_columns(struct inspection *in)
     }
     layout->id = keep(in, arena_format(&layout->arena, "t.%s", id.name));
     in->id_number = id.number;
-    status = find_value(in, "body-column", &request->body, &layout->body);
-    if (status == WEIR_NOT_FOUND && !request->settings->body_column) {
+    status = find_value(in, "body-column", &options->body, &layout->body);
+    if (status == WEIR_NOT_FOUND && !options->settings->body_column) {
         layout->whole_row = true;
         layout->body.value = "row_to_json(t.*)::text";
         status = WEIR_OK;
     }
-    for (size_t i = 0; status == WEIR_OK && i < request->selected_count; i++) {
-        const struct selected *selected = &request->selected[i];
+    for (size_t i = 0; status == WEIR_OK && i < options->selected_count; i++) {
+        const struct selected *selected = &options->selected[i];
         status = find_value(in, selected->option, &selected->column, &layout->selected[i]);
     }
     return status;
@@ -165,7 +165,7 @@ static weir_status judge_sequence(struct inspection *in, const PGresult *found)
         return error_set(in->error, WEIR_INVALID,
                          CANNOT_SERVE "its column \"%s\" is not filled by a sequence. Name a "
                                       "bigserial or identity column in id-column",
-                         in->typed, in->request->id.typed);
+                         in->typed, in->options->id.typed);
     }
     const char *name = result_text(found, NAME).data;
     const char *fault = NULL, *remedy = NULL;
@@ -244,7 +244,7 @@ static weir_status find_lineage(struct inspection *in)
 }
 
 weir_status layout_inspect(struct layout *layout, struct session *session,
-                           const struct request *request, weir_error *error)
+                           const struct table_options *options, weir_error *error)
 {
     static weir_status (*const steps[])(struct inspection *) = {find_table, find_columns,
                                                                 find_sequence, find_lineage};
@@ -252,8 +252,8 @@ weir_status layout_inspect(struct layout *layout, struct session *session,
     *layout = (struct layout){0};
     struct inspection inspection = {.layout = layout,
                                     .session = session,
-                                    .request = request,
-                                    .typed = request->settings->table,
+                                    .options = options,
+                                    .typed = options->settings->table,
                                     .error = error};
     weir_status status = WEIR_OK;
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(steps); i++) {

@@ -31,7 +31,7 @@ struct layout {
 /* Replaces the layout, or refuses a table whose holes the fence could not judge. A standby gives
  * WEIR_UNSUPPORTED. */
 weir_status layout_inspect(struct layout *layout, struct session *session,
-                           const struct request *request, weir_error *error);
+                           const struct table_options *options, weir_error *error);
 
 #endif
 

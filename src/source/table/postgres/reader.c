@@ -14,7 +14,7 @@
 /* NOTIFY folds an unquoted name and pg_notify does not, so both spellings are heard. */
 static weir_status try_and_listen(struct postgres_reader *postgres, weir_error *error)
 {
-    const struct name *given = &postgres->reader.request->channel;
+    const struct name *given = &postgres->reader.options->channel;
     const char *channels[] = {given->typed ? given->typed : postgres->layout.channel,
                               given->folded};
     struct buffer listen = {0};
@@ -34,7 +34,7 @@ static weir_status try_and_listen(struct postgres_reader *postgres, weir_error *
 
 weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
 {
-    const struct request *request = postgres->reader.request;
+    const struct table_options *options = postgres->reader.options;
     if (postgres->session.connection) {
         return WEIR_OK;
     }
@@ -43,12 +43,12 @@ weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
     postgres->review_at = 0;
     postgres->blocker.holder.name[0] = '\0';
     weir_status status =
-        postgres_connect(&postgres->session.connection, request->settings->source, error);
+        postgres_connect(&postgres->session.connection, options->settings->source, error);
     if (status == WEIR_OK) {
-        status = layout_inspect(&postgres->layout, &postgres->session, request, error);
+        status = layout_inspect(&postgres->layout, &postgres->session, options, error);
     }
     if (status == WEIR_OK) {
-        status = rows_write_select(&postgres->select, &postgres->layout, request)
+        status = rows_write_select(&postgres->select, &postgres->layout, options)
                      ? try_and_listen(postgres, error)
                      : error_no_memory(error);
     }
@@ -179,20 +179,20 @@ static void postgres_close(struct reader *reader)
     free(postgres);
 }
 
-weir_status postgres_reader_open(struct reader **reader, const struct request *request, int closing,
-                                 weir_error *error)
+weir_status postgres_reader_open(struct reader **reader, const struct table_options *options,
+                                 int closing, weir_error *error)
 {
     static const struct reader_ops ops = {.read = postgres_read,
                                           .measure = postgres_measure,
                                           .find_blocker = hole_find_blocker,
                                           .watch = hole_watch,
                                           .close = postgres_close};
-    const struct settings *settings = request->settings;
+    const struct settings *settings = options->settings;
     struct postgres_reader *postgres = malloc(sizeof *postgres);
     if (!postgres) {
         return error_no_memory(error);
     }
-    *postgres = (struct postgres_reader){.reader = {.ops = &ops, .request = request},
+    *postgres = (struct postgres_reader){.reader = {.ops = &ops, .options = options},
                                          .session = {.closing = closing, .table = settings->table}};
     weir_status status = postgres_attach(postgres, error);
     if (status != WEIR_OK) {
@@ -203,7 +203,7 @@ weir_status postgres_reader_open(struct reader **reader, const struct request *r
         log_warning(&settings->logger,
                     "table %s has no index on column \"%s\", so each fetch reads all of it: "
                     "create one",
-                    settings->table, request->id.typed);
+                    settings->table, options->id.typed);
     }
     *reader = &postgres->reader;
     return WEIR_OK;

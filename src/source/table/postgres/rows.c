@@ -6,7 +6,7 @@ enum { COLUMN_ID, COLUMN_SIZE, COLUMN_BODY, COLUMN_SELECTED };
 
 /* A body past the limit stays on the server. */
 bool rows_write_select(struct buffer *out, const struct layout *layout,
-                       const struct request *request)
+                       const struct table_options *options)
 {
     buffer_clear(out);
     /* With stale statistics the planner would sort the whole backlog for each fetch. */
@@ -14,12 +14,12 @@ bool rows_write_select(struct buffer *out, const struct layout *layout,
     buffer_format(out,
                   "SELECT id, octet_length(body), CASE WHEN octet_length(body) <= %" PRIu64
                   " THEN body END",
-                  request->settings->max_message_size);
-    for (size_t i = 0; i < request->selected_count; i++) {
+                  options->settings->max_message_size);
+    for (size_t i = 0; i < options->selected_count; i++) {
         buffer_format(out, ", selected%zu", i);
     }
     buffer_format(out, " FROM (SELECT %s AS id, %s AS body", layout->id, layout->body.value);
-    for (size_t i = 0; i < request->selected_count; i++) {
+    for (size_t i = 0; i < options->selected_count; i++) {
         buffer_format(out, ", %s AS selected%zu", layout->selected[i].value, i);
     }
     buffer_format(out, " FROM %s t WHERE %s AND %s", layout->table, layout->unchanged, layout->id);

@@ -10,7 +10,7 @@
 
 /* Writes the query up to its condition on the id. False without memory. */
 bool rows_write_select(struct buffer *out, const struct layout *layout,
-                       const struct request *request);
+                       const struct table_options *options);
 
 /* The whole query, from that text, a comparison, an id and a limit. */
 #define SELECT_ROWS "%s %s %" PRId64 " ORDER BY 1 LIMIT %" PRIu64 ") AS r ORDER BY id"

@@ -82,13 +82,9 @@ static weir_status send_query(struct session *session, weir_error *error, const 
 static weir_status send_query(struct session *session, weir_error *error, const char *format,
                               va_list arguments)
 {
-    char *statements;
-    if (vasprintf(&statements, format, arguments) < 0) {
-        return error_no_memory(error);
-    }
     buffer_clear(&session->text);
-    buffer_format(&session->text, PREAMBLE "%s", statements);
-    free(statements);
+    buffer_add_text(&session->text, PREAMBLE);
+    buffer_format_list(&session->text, format, arguments);
     if (session->text.failed) {
         return error_no_memory(error);
     }

@@ -173,7 +173,7 @@ static weir_status check_access(struct sqs_queue *queue, const struct sqs_action
     return allowed ? WEIR_OK : error_copy(error, &answer.error);
 }
 
-weir_status sqs_survey(struct sqs_queue *queue, weir_error *error)
+weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error)
 {
     weir_status status = queue->address.url ? WEIR_OK : find_url(queue, error);
     if (status == WEIR_OK) {
