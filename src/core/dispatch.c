@@ -3,7 +3,7 @@
 
 #include "core/parts.h"
 
-#define LONGEST_RUN 256
+#define LONGEST_RUN 512
 #define QUICK_RUN 32
 
 void dispatch_init(struct engine *engine)

@@ -14,7 +14,7 @@
 #define LOADS_PER_SHARE 4
 /* A log costs nothing to read again, and no other process is waiting for its messages. */
 #define LOG_PREFETCH_BYTES (6 * MIB)
-/* What is fetched just in time: enough for two runs, and little enough to stay in the cache. */
+/* What is fetched just in time: enough for a full run, and little enough to stay in the cache. */
 #define TIMELY_FETCHES 2
 #define TIMELY_BYTES (256 * KIB)
 #define TIMELY_MESSAGES 512
