@@ -73,10 +73,10 @@ static void set_number(rd_kafka_conf_t *conf, const char *name, uint64_t number)
 }
 
 /* Each partition's queue is refilled while it holds under two replies, so it holds three at most.
- * Together they should come to about `max-bytes`. */
+ * Together they should come to about half of `max-bytes`. */
 static void limit_prefetch(rd_kafka_conf_t *conf, uint64_t max_bytes, int partition_count)
 {
-    uint64_t reply = MIN(MAX(max_bytes / 3 / (uint64_t)partition_count, 32 * KIB), MIB);
+    uint64_t reply = MIN(MAX(max_bytes / 6 / (uint64_t)partition_count, 32 * KIB), MIB);
     set_number(conf, "max.partition.fetch.bytes", reply);
     /* A reply for many partitions is kept whole until the last of its messages is taken, and a
      * small one is still in the cache by then. */
