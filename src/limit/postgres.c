@@ -71,9 +71,11 @@ static weir_status receive(PGconn *connection, PGresult **result, weir_error *er
     bool answered = true;
     bool synced = false;
     *result = NULL;
-    while (answered && !synced && PQstatus(connection) == CONNECTION_OK) {
-        PGresult *next = NULL; /* which also follows each statement's result */
+    /* A NULL follows each statement's result. A second says that nothing more will come. */
+    for (int nulls = 0; answered && !synced && nulls < 2;) {
+        PGresult *next = NULL;
         answered = next_result(connection, deadline, &next);
+        nulls = next ? 0 : nulls + 1;
         ExecStatusType status = next ? PQresultStatus(next) : PGRES_EMPTY_QUERY;
         bool kept = status == PGRES_TUPLES_OK || status == PGRES_FATAL_ERROR;
         synced = status == PGRES_PIPELINE_SYNC;

@@ -417,6 +417,52 @@ static void several_rotations_between_two_runs_lose_nothing(void **state)
     assert_string_equal(take(4), "2:b 1:c 1:d 1:e");
 }
 
+static void files_of_a_neighbour_whose_name_has_another_number_are_left_alone(void **state)
+{
+    (void)state;
+    rig.settings.source = "in.1";
+    rig.settings.follow = true;
+    leave_file("in.1", 3, "a\nb\n");
+    restart();
+    take(1);
+    close_source();
+    assert_int_equal(rename("in.1", "in.1.1"), 0);
+    leave_file("in.10.1", 2, "the tenth's\n");
+    leave_file("in.2.1", 1, "the second's\n");
+    leave_file("in.1", 0, "c\n");
+    restart();
+    assert_string_equal(take(2), "2:b 1:c");
+}
+
+static void the_file_that_a_link_leads_to_is_read_last_and_once(void **state)
+{
+    (void)state;
+    follow("a\nb\n");
+    take(1);
+    close_source();
+    assert_int_equal(rename(PATH, "in.log.3"), 0);
+    set_age("in.log.3", 3);
+    leave_file("in.log.1", 2, "d\n");
+    leave_file("in.log.2", 1, "c\n");
+    assert_int_equal(symlink("in.log.1", PATH), 0);
+    restart();
+    assert_string_equal(take(3), "2:b 1:c 1:d");
+    uv_sleep(600);
+    expect_nothing_yet();
+}
+
+static void a_longer_copy_in_place_of_the_file_is_not_read_again(void **state)
+{
+    (void)state;
+    follow("a\nb\n");
+    take(1);
+    close_source();
+    assert_int_equal(rename(PATH, "in.log.~1~"), 0);
+    put("a\nb\nc\n");
+    restart();
+    assert_string_equal(take(2), "2:b 3:c");
+}
+
 static void a_rotated_file_is_finished_though_the_new_one_has_the_same_header(void **state)
 {
     (void)state;
@@ -507,6 +553,9 @@ int main(void)
         TEST(a_reader_that_is_two_rotations_behind_misses_neither),
         TEST(rotations_are_noted_while_nothing_is_fetched),
         TEST(several_rotations_between_two_runs_lose_nothing),
+        TEST(files_of_a_neighbour_whose_name_has_another_number_are_left_alone),
+        TEST(the_file_that_a_link_leads_to_is_read_last_and_once),
+        TEST(a_longer_copy_in_place_of_the_file_is_not_read_again),
         TEST(a_rotated_file_is_finished_though_the_new_one_has_the_same_header),
         TEST(a_rotation_between_two_runs_loses_nothing),
         TEST(what_copytruncate_moved_is_read_from_the_copy),

@@ -218,3 +218,17 @@ bool place_walk(struct lines *lines, uint64_t last, bool growing, struct positio
     *count = cursor.detail[PLACE_LINE];
     return scan_end(&scan);
 }
+
+bool place_holds_all(struct lines *lines, int other, const struct position *place, bool *holds)
+{
+    struct lines others = {.fd = other, .longest = lines->longest};
+    struct position end = place_rewound(place);
+    struct position found;
+    enum likeness likeness = LIKE_ANOTHER;
+    uint64_t count;
+    bool read = place_walk(&others, UINT64_MAX, true, &end, &count) &&
+                place_find(lines, &end, false, &likeness, &found);
+    lines_free(&others);
+    *holds = likeness == LIKE_SAME;
+    return read;
+}

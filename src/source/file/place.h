@@ -51,4 +51,7 @@ bool place_find(struct lines *lines, const struct position *place, bool thorough
 bool place_walk(struct lines *lines, uint64_t last, bool growing, struct position *place,
                 uint64_t *count);
 
+/* Whether the file starts with all the lines that the file `other` has. `place` is one in that. */
+bool place_holds_all(struct lines *lines, int other, const struct position *place, bool *holds);
+
 #endif

@@ -1,9 +1,6 @@
 #include "source/file/reader.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,35 +17,6 @@
 #define ROTATION_GRACE WEIR_MILLIS(500)
 
 /* Within this file WEIR_TIMEOUT means "nothing more for now", and WEIR_CLOSED "nothing, ever". */
-
-static weir_status cannot_read(const struct reader *reader, weir_error *error)
-{
-    int code = errno;
-    weir_status status = error_system(error, code, "cannot read %s", reader->name);
-    return code == EAGAIN ? WEIR_TIMEOUT : status;
-}
-
-static void adopt(struct reader *reader, int fd)
-{
-    if (reader->path && reader->lines.fd >= 0) {
-        close(reader->lines.fd);
-    }
-    reader->lines.fd = fd;
-}
-
-/* Keeps the file that it has if the path names none just now. A followed FIFO is opened for writing
- * too, so that it does not end when a writer leaves. */
-static weir_status reopen(struct reader *reader, weir_error *error)
-{
-    int access = reader->lines.piped && reader->follow ? O_RDWR : O_RDONLY;
-    int fd = open(reader->path, access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd >= 0) {
-        adopt(reader, fd);
-    } else if (errno != ENOENT || reader->lines.fd < 0) {
-        return cannot_read(reader, error);
-    }
-    return WEIR_OK;
-}
 
 /* Whether nothing will be added to what has been read of this generation. */
 static bool is_complete(const struct reader *reader)
@@ -77,113 +45,6 @@ static weir_status vet(struct reader *reader, weir_error *error)
     return WEIR_OK;
 }
 
-static void begin(struct reader *reader, struct position start)
-{
-    lines_seek(&reader->lines, 0);
-    reader->cursor = start;
-    reader->placed = true;
-    reader->vetted = reader->follow && start.at > 0; /* a rotated file may start with anything */
-    reader->doubted_at = NEVER;
-}
-
-static weir_status refuse_changed(const struct reader *reader, enum likeness likeness,
-                                  weir_error *error)
-{
-    return error_set(error, WEIR_INVALID,
-                     "%s was %s after its first %" PRIu64 " lines were consumed, and reading it "
-                     "again could repeat their effects: restore it, or say where to go on with "
-                     "`weir reset --to` start, end, or the number of the last line that is done",
-                     reader->name, likeness == LIKE_SHORTER ? "truncated" : "edited or replaced",
-                     reader->given.detail[PLACE_LINE]);
-}
-
-/* Goes on after `given` if the open file has those lines. */
-static weir_status try_resume(struct reader *reader, enum likeness *likeness, weir_error *error)
-{
-    if (!place_find(&reader->lines, &reader->given, true, likeness, &reader->cursor)) {
-        return cannot_read(reader, error);
-    }
-    reader->placed = reader->vetted = *likeness == LIKE_SAME;
-    return WEIR_OK;
-}
-
-/* Rotation has renamed or copied the file that `given` is in: the rest of that comes first. */
-static weir_status try_rotated(struct reader *reader, weir_error *error)
-{
-    int fd;
-    if (!rotation_find(reader->path, &reader->given, !reader->placed, &fd, &reader->successors)) {
-        reader->placed = false;
-        return cannot_read(reader, error);
-    }
-    if (fd < 0) {
-        return WEIR_OK;
-    }
-    adopt(reader, fd);
-    enum likeness likeness;
-    weir_status status = try_resume(reader, &likeness, error);
-    return status == WEIR_OK && !reader->placed ? WEIR_TIMEOUT : status;
-}
-
-/* Finds `given` in the open file, or in a rotated one if `search` is set, or starts afresh. */
-static weir_status resume(struct reader *reader, bool search, weir_error *error)
-{
-    const struct position *given = &reader->given;
-    reader->placed = false;
-    if (reader->lines.piped || given->detail[PLACE_LINE] == 0) {
-        bool seeded = given->detail[PLACE_SEED] != 0 && !reader->lines.piped;
-        begin(reader, seeded ? *given : place_first(&reader->lines, given->at));
-        return WEIR_OK;
-    }
-    enum likeness likeness;
-    weir_status status = try_resume(reader, &likeness, error);
-    if (status == WEIR_OK && search && !(reader->placed && place_is_from(given, &reader->lines))) {
-        status = try_rotated(reader, error);
-    }
-    if (status != WEIR_OK || reader->placed) {
-        return status;
-    }
-    if (likeness != LIKE_ANOTHER) {
-        return refuse_changed(reader, likeness, error);
-    }
-    log_warning(reader->logger,
-                "%s was replaced or truncated after line %" PRIu64 ": reading it from its start",
-                reader->name, given->detail[PLACE_LINE]);
-    begin(reader, place_first(&reader->lines, given->at));
-    return WEIR_OK;
-}
-
-static weir_status go_to(struct reader *reader, const struct position *after, weir_error *error)
-{
-    if (reader->placed && after->at == reader->given.at) {
-        return WEIR_OK;
-    }
-    if (reader->placed && reader->lines.piped) {
-        return error_set(error, WEIR_UNSUPPORTED,
-                         "lines of %s have to be read again, which a pipe cannot do: "
-                         "save the input to a file, and consume that",
-                         reader->name);
-    }
-    reader->placed = false;
-    reader->given = *after;
-    successors_close(&reader->successors);
-    weir_status status = reader->path ? reopen(reader, error) : WEIR_OK;
-    return status == WEIR_OK ? resume(reader, reader->follow, error) : status;
-}
-
-/* A file that still has a name was rotated. One that has none may have been saved by an editor. */
-static weir_status move_on(struct reader *reader, weir_error *error)
-{
-    struct stat old;
-    bool rotated = fstat(reader->lines.fd, &old) == 0 && old.st_nlink > 0;
-    adopt(reader, successors_shift(&reader->successors));
-    if (!rotated) {
-        return resume(reader, false, error);
-    }
-    log_info(reader->logger, "%s was rotated: going on with the new file", reader->name);
-    begin(reader, place_first(&reader->lines, reader->given.at));
-    return WEIR_OK;
-}
-
 static weir_status fill(struct reader *reader, weir_duration wait, weir_error *error)
 {
     weir_status status = lines_fill(&reader->lines, wait);
@@ -192,7 +53,7 @@ static weir_status fill(struct reader *reader, weir_duration wait, weir_error *e
         return WEIR_TIMEOUT;
     }
     if (status != WEIR_OK && status != WEIR_TIMEOUT) {
-        return cannot_read(reader, error);
+        return reader_failed(reader, error);
     }
     if (!reader->lines.drained || !successors_begun(&reader->successors)) {
         reader->stirred_at = clock_now();
@@ -215,7 +76,7 @@ static weir_status peek(struct reader *reader, bool patient, weir_time deadline,
         }
         weir_duration left = deadline - clock_now();
         if (complete) {
-            status = move_on(reader, error);
+            status = reader_move_on(reader, error);
             reader->lines.drained = false;
         } else if ((fresh && reader->lines.drained) || (reader->lines.piped && left < 0)) {
             status = WEIR_TIMEOUT;
@@ -297,23 +158,9 @@ static weir_status gather(struct reader *reader, struct fetch *fetch)
     }
 }
 
-void reader_watch(struct reader *reader)
-{
-    if (!reader->placed || !reader->follow || reader->lines.piped) {
-        return;
-    }
-    successors_watch(&reader->successors, reader->path, reader->lines.fd);
-    bool full = reader->successors.count == MOST_SUCCESSORS;
-    if (full && !reader->told_behind) {
-        log_warning(reader->logger, "%s is %d rotations ahead, and further ones may be missed",
-                    reader->name, MOST_SUCCESSORS);
-    }
-    reader->told_behind = full;
-}
-
 enum outcome reader_fetch(struct reader *reader, struct fetch *fetch)
 {
-    weir_status status = go_to(reader, &fetch->after, &fetch->job.error);
+    weir_status status = reader_go_to(reader, &fetch->after, &fetch->job.error);
     if (status == WEIR_OK) {
         reader_watch(reader);
         status = gather(reader, fetch);
@@ -331,56 +178,9 @@ enum outcome reader_fetch(struct reader *reader, struct fetch *fetch)
     return status == WEIR_NO_MEMORY || status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
-/* A replay keeps its ids. A file that is not the one that was read gets new ones. */
-static bool find_start(struct reader *reader, const struct position *current, bool anew,
-                       struct position *start)
-{
-    enum likeness likeness = LIKE_SAME;
-    if (!current || current->detail[PLACE_SEED] == 0) {
-        likeness = LIKE_ANOTHER;
-    } else if (current->detail[PLACE_LINE] > 0 &&
-               !place_find(&reader->lines, current, true, &likeness, start)) {
-        return false;
-    }
-    *start = likeness == LIKE_SAME || (likeness != LIKE_ANOTHER && !anew)
-                 ? place_rewound(current)
-                 : place_first(&reader->lines, current ? current->at : 0);
-    return true;
-}
-
-weir_status reader_locate(struct reader *reader, const char *target, const struct position *current,
-                          struct position *found, weir_error *error)
-{
-    bool start = bytes_is_word(bytes_of(target), "start");
-    bool end = bytes_is_word(bytes_of(target), "end");
-    if (!start && !end && (!*target || target[strspn(target, "0123456789")] != '\0')) {
-        return error_set(error, WEIR_INVALID,
-                         "\"%s\" is no place in a file: give start, end or a line number", target);
-    }
-    if (reader->lines.piped) {
-        *found = (struct position){current ? current->at : 0, {0}};
-        return start ? WEIR_OK
-                     : error_set(error, WEIR_INVALID,
-                                 "%s can only be read from its start, as it is no regular file",
-                                 reader->name);
-    }
-    uint64_t last = end ? UINT64_MAX : strtoull(target, NULL, 10);
-    uint64_t count;
-    reader->placed = false;
-    if (!find_start(reader, current, last == 0, found) ||
-        !place_walk(&reader->lines, last, reader->follow, found, &count)) {
-        return cannot_read(reader, error);
-    }
-    if (!end && count < last) {
-        return error_set(error, WEIR_INVALID, "%s has no line %s: its last is %" PRIu64,
-                         reader->name, target, count);
-    }
-    return WEIR_OK;
-}
-
 static weir_status vet_file(struct reader *reader, weir_error *error)
 {
-    weir_status status = reopen(reader, error);
+    weir_status status = reader_reopen(reader, error);
     while (status == WEIR_OK && !reader->vetted && !reader->lines.drained) {
         status = fill(reader, 0, error);
         status = status == WEIR_OK ? vet(reader, error) : status;
@@ -400,7 +200,7 @@ weir_status reader_open(struct reader *reader, const struct host *host, const ch
         .doubted_at = NEVER};
     struct stat file;
     if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
-        return cannot_read(reader, error);
+        return reader_failed(reader, error);
     }
     if (S_ISDIR(file.st_mode)) {
         return error_set(error, WEIR_INVALID, "%s is a directory: name one file", reader->name);
@@ -412,12 +212,5 @@ weir_status reader_open(struct reader *reader, const struct host *host, const ch
         return vet_file(reader, error);
     }
     /* Opening a FIFO lets its writer start, so that is left to the first fetch. */
-    return !path || access(path, R_OK) == 0 ? WEIR_OK : cannot_read(reader, error);
-}
-
-void reader_close(struct reader *reader)
-{
-    adopt(reader, -1);
-    successors_close(&reader->successors);
-    lines_free(&reader->lines);
+    return !path || access(path, R_OK) == 0 ? WEIR_OK : reader_failed(reader, error);
 }

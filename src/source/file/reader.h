@@ -37,4 +37,14 @@ weir_status reader_locate(struct reader *reader, const char *target, const struc
                           struct position *found, weir_error *error);
 void reader_close(struct reader *reader);
 
+/* What reader.c asks of resume.c. */
+
+/* Explains errno. */
+weir_status reader_failed(const struct reader *reader, weir_error *error);
+weir_status reader_reopen(struct reader *reader, weir_error *error);
+/* Makes the next line the one after that position, in whichever file has it. */
+weir_status reader_go_to(struct reader *reader, const struct position *after, weir_error *error);
+/* Goes from a finished file to its successor. */
+weir_status reader_move_on(struct reader *reader, weir_error *error);
+
 #endif

@@ -12,14 +12,28 @@
 
 #define DIGITS "0123456789"
 
+static bool is_same_file(const struct stat *one, const struct stat *other)
+{
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+/* Whether the file is neither the one being read, `fd`, nor among its successors. */
+static bool is_new(const struct stat *file, int fd, const struct successors *successors)
+{
+    for (size_t i = successors->count + 1; i-- > 0;) {
+        struct stat known;
+        if (fstat(i > 0 ? successors->fds[i - 1] : fd, &known) != 0 || is_same_file(&known, file)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 void successors_watch(struct successors *successors, const char *path, int fd)
 {
-    struct stat known;
     struct stat named;
-    int newest = successors->count > 0 ? successors->fds[successors->count - 1] : fd;
-    if (successors->count == MOST_SUCCESSORS || fstat(newest, &known) != 0 ||
-        stat(path, &named) != 0 || !S_ISREG(named.st_mode) ||
-        (named.st_dev == known.st_dev && named.st_ino == known.st_ino)) {
+    if (successors->count == MOST_SUCCESSORS || stat(path, &named) != 0 ||
+        !S_ISREG(named.st_mode) || !is_new(&named, fd, successors)) {
         return;
     }
     int opened = open(path, O_RDONLY | O_CLOEXEC);
@@ -68,22 +82,24 @@ struct search {
     const char *original; /* the followed file's name */
     const struct position *place;
     bool copies;
+    struct stat live; /* what the path names now, which through a link may be a sibling */
 };
 
 /* A regular file in the folder. */
 struct sibling {
     char name[NAME_MAX + 1];
+    struct stat about;
     weir_time written;
 };
 
 static bool next_sibling(const struct search *search, struct sibling *sibling)
 {
     for (const struct dirent *entry; (entry = readdir(search->folder));) {
-        struct stat file;
+        struct stat *file = &sibling->about;
         if (is_rotated_name(entry->d_name, search->original) &&
-            fstatat(dirfd(search->folder), entry->d_name, &file, 0) == 0 && S_ISREG(file.st_mode)) {
+            fstatat(dirfd(search->folder), entry->d_name, file, 0) == 0 && S_ISREG(file->st_mode)) {
             snprintf(sibling->name, sizeof sibling->name, "%s", entry->d_name);
-            sibling->written = WEIR_SECONDS(file.st_mtim.tv_sec) + file.st_mtim.tv_nsec;
+            sibling->written = WEIR_SECONDS(file->st_mtim.tv_sec) + file->st_mtim.tv_nsec;
             return true;
         }
     }
@@ -133,30 +149,36 @@ static int find_place(const struct search *search, struct sibling *found, int *f
     return 0;
 }
 
-static bool differ_only_in_numbers(const char *one, const char *other)
+/* Whether two names differ only in numbers, and not in one that is part of the original's name. */
+static bool is_same_series(const char *one, const char *other, const char *original)
 {
-    while (*one && *other) {
+    for (bool in_original = true; *one && *other;) {
         size_t digits = strspn(one, DIGITS);
         size_t other_digits = strspn(other, DIGITS);
-        if (digits > 0 && other_digits > 0) {
-            one += digits;
-            other += other_digits;
-        } else if (*one++ != *other++) {
+        size_t size = MAX(digits, 1);
+        in_original = in_original && strncmp(one, original, size) == 0;
+        original += in_original ? size : 0;
+        bool may_differ = digits > 0 && other_digits > 0 && !in_original;
+        if (!may_differ && (digits != other_digits || strncmp(one, other, size) != 0)) {
             return false;
         }
+        one += size;
+        other += MAX(other_digits, 1);
     }
     return *one == *other;
 }
 
 /* Opens the files of the same series that were written after this one, oldest first. */
-static int find_later(const struct search *search, struct sibling last,
+static int find_later(const struct search *search, int fd, struct sibling last,
                       struct successors *successors)
 {
     while (successors->count < MOST_SUCCESSORS) {
         struct sibling next = {.written = NEVER};
         for (struct sibling sibling; next_sibling(search, &sibling);) {
             if (sibling.written > last.written && sibling.written < next.written &&
-                differ_only_in_numbers(sibling.name, last.name)) {
+                is_same_series(last.name, sibling.name, search->original) &&
+                is_new(&sibling.about, fd, successors) &&
+                !is_same_file(&sibling.about, &search->live)) {
                 next = sibling;
             }
         }
@@ -181,10 +203,11 @@ bool rotation_find(const char *path, const struct position *place, bool copies, 
     char parent[PATH_MAX];
     snprintf(parent, sizeof parent, "%.*s.", (int)(name - path), path);
     *fd = -1;
-    struct search search = {opendir(parent), name, place, false};
+    struct search search = {.folder = opendir(parent), .original = name, .place = place};
     if (!search.folder) {
         return !shortage(errno);
     }
+    stat(path, &search.live);
     struct sibling found;
     int code = find_place(&search, &found, fd);
     if (code == 0 && *fd < 0 && copies) {
@@ -192,7 +215,7 @@ bool rotation_find(const char *path, const struct position *place, bool copies, 
         code = find_place(&search, &found, fd);
     }
     if (code == 0 && *fd >= 0) {
-        code = find_later(&search, found, successors);
+        code = find_later(&search, *fd, found, successors);
     }
     closedir(search.folder);
     if (code != 0 && *fd >= 0) {
