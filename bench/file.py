@@ -1,9 +1,11 @@
 """A file: how well a rate is kept, a projection against a bare C loop, and a gigabyte."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 import subprocess
+from pathlib import Path
 
 from rig import Bench, Usage
 
@@ -53,26 +55,32 @@ def project(bench: Bench) -> None:
                 min(use.cpu for use in bare) / count * 1e6, "us")
 
 
-def read_megabytes(bench: Bench, megabytes: int) -> Usage:
+def write_megabytes(bench: Bench, megabytes: int) -> Path:
     block = orders(1000, "x" * 180).encode()
     path = bench.sandbox.path / f"{megabytes}.jsonl"
     with path.open("wb") as file:
         for _ in range(megabytes * 10**6 // len(block)):
             file.write(block)
-    usage = min((bench.measure("weir", "run", "--source", path, "--name", f"{megabytes}-{turn}",
-                               stdout=subprocess.DEVNULL) for turn in range(2)),
-                key=lambda use: use.wall)
-    path.unlink()
-    return usage
+    return path
 
 
 def scale(bench: Bench) -> None:
-    size = bench.size(1000)
-    small, large = read_megabytes(bench, size // 10), read_megabytes(bench, size)
-    bench.figure(f"{size} MB: peak memory", large.rss, "MiB", at_most=30,
-                 detail=f"{small.rss:.1f} for {size // 10} MB")
-    bench.ratio(f"{size} MB: time, over ten times that of {size // 10} MB", large.wall,
-                10 * small.wall, "s", at_most=1.1)
+    """The small file is read ten times over, so that both sides take equally long."""
+    size, names = bench.size(1000), itertools.count()
+    small_file, large_file = write_megabytes(bench, size // 10), write_megabytes(bench, size)
+
+    def read(path: Path, times: int) -> list[Usage]:
+        return [bench.measure("weir", "run", "--source", path, "--name", f"read-{next(names)}",
+                              stdout=subprocess.DEVNULL) for _ in range(times)]
+
+    def wall(uses: list[Usage]) -> float:
+        return sum(use.wall for use in uses)
+
+    small, large = bench.medians(3, wall, lambda: read(small_file, 10), lambda: read(large_file, 1))
+    bench.figure(f"{size} MB: peak memory", large[0].rss, "MiB", at_most=30,
+                 detail=f"{small[0].rss:.1f} for {size // 10} MB")
+    bench.ratio(f"{size} MB: time, over ten times that of {size // 10} MB", wall(large),
+                wall(small), "s", at_most=1.1)
 
 
 def run(bench: Bench) -> None:

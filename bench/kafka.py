@@ -1,13 +1,13 @@
 """Kafka into a handler that does nothing, against a bare librdkafka loop."""
 
 import contextlib
-from collections.abc import Iterable
+from functools import partial
 
 from rig import Bench, Usage
 from servers.kafka import Cluster, Topic
 
 PARTITIONS = 64  # the mock keeps only 5 MB of each
-ROUNDS = 9
+ROUNDS = 21
 
 
 def fill(cluster: Cluster, each: int, size: int) -> Topic:
@@ -22,19 +22,14 @@ def drain(bench: Bench, how: str, topic: Topic, count: int) -> Usage:
     return bench.measure("kafka_drain", how, topic.cluster.address, topic.name, count)
 
 
-def median(runs: Iterable[Usage]) -> Usage:
-    ordered = sorted(runs, key=lambda usage: usage.cpu)
-    return ordered[len(ordered) // 2]
-
-
 def run(bench: Bench) -> None:
     with contextlib.closing(Cluster(bench.sandbox)) as cluster:
         each = bench.size(4000)
         count = each * PARTITIONS
         topic = fill(cluster, each, 1024)
-        rounds = [[drain(bench, how, topic, count) for how in ("bare", "tuned", "handler")]
-                  for _ in range(bench.size(ROUNDS))]
-        bare, tuned, handler = map(median, zip(*rounds))
+        bare, tuned, handler = bench.medians(
+            ROUNDS, lambda usage: usage.cpu,
+            *(partial(drain, bench, how, topic, count) for how in ("bare", "tuned", "handler")))
         bench.ratio("CPU of a 1 KiB message, handler / bare loop", handler.cpu / count * 1e6,
                     bare.cpu / count * 1e6, "us", at_most=1.5)
         bench.ratio("the same, with Weir's size of reply in the bare loop too",

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from harness import Process, Sandbox, built
 
 LONGEST_RUN = 900.0
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -57,6 +60,12 @@ class Bench:
 
     def measure(self, *argv: object, status: int | None = 0, **options: Any) -> Usage:
         return self.start(*argv, **options).wait(status)
+
+    def medians(self, rounds: int, by: Callable[[Result], float],
+                *trials: Callable[[], Result]) -> list[Result]:
+        """Each trial's middle result. They take turns, so a slow spell falls on all alike."""
+        table = [[trial() for trial in trials] for _ in range(self.size(rounds))]
+        return [sorted(results, key=by)[len(results) // 2] for results in zip(*table)]
 
     def figure(self, what: str, value: float, unit: str = "", *, at_most: float | None = None,
                at_least: float | None = None, detail: str = "") -> None:

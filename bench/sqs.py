@@ -24,6 +24,7 @@ from servers.web import Authority
 
 PEERS = Path(__file__).resolve().parent / "peers"
 SLOTS = 50
+ROUNDS = 5
 
 # A receiver that costs next to nothing, and TLS in front of the queue.
 NGINX = """
@@ -128,34 +129,33 @@ def scraped() -> Iterator[int]:
     assert any(answers)
 
 
-def compare_costs(bench: Bench) -> None:
-    course, sdk = Course(bench), build_sdk_loop(bench)
-    node = bench.sandbox.node(PEERS / "sqs_consumer.mjs")
-    for tls in (False, True):
-        over = " over TLS" if tls else ""
-        weir = course.cost(lambda url: ["sqs_handler", f"sqs:{url}", 10], tls)
-        loop = course.cost(lambda url: [sdk, url, 8], tls)
-        bench.ratio(f"no-op handler{over}: CPU, to the C++ SDK", weir.micros, loop.micros, "us",
-                    at_most=0.5)
-        weir = course.cost(course.post_each, tls)
-        loop = course.cost(lambda url: [sdk, url, 8, course.receiver], tls)
-        consumer = course.cost(lambda url: [*node, url, 20, course.receiver], tls)
-        bench.ratio(f"a POST each{over}: CPU, to the C++ SDK", weir.micros, loop.micros, "us",
-                    at_most=0.7)
-        bench.ratio(f"a POST each{over}: CPU, to sqs-consumer", weir.micros, consumer.micros, "us",
+def compare_costs(bench: Bench, course: Course, tls: bool) -> None:
+    sdk, node = build_sdk_loop(bench), bench.sandbox.node(PEERS / "sqs_consumer.mjs")
+
+    def with_metrics() -> Cost:
+        with scraped() as port:
+            return course.cost(lambda url: [*course.post_each(url), "--listen", port], tls)
+
+    handler, bare_loop, plain, loop, consumer, *watched = bench.medians(
+        ROUNDS, lambda cost: cost.micros,
+        lambda: course.cost(lambda url: ["sqs_handler", f"sqs:{url}", 10], tls),
+        lambda: course.cost(lambda url: [sdk, url, 8], tls),
+        lambda: course.cost(course.post_each, tls),
+        lambda: course.cost(lambda url: [sdk, url, 8, course.receiver], tls),
+        lambda: course.cost(lambda url: [*node, url, 20, course.receiver], tls),
+        *([] if tls else [with_metrics]))
+
+    over = " over TLS" if tls else ""
+    bench.ratio(f"no-op handler{over}: CPU, to the C++ SDK", handler.micros, bare_loop.micros, "us",
+                at_most=0.5)
+    for what, weir in zip((f"a POST each{over}", "a POST each, metrics on"), (plain, *watched)):
+        bench.ratio(f"{what}: CPU, to the C++ SDK", weir.micros, loop.micros, "us", at_most=0.7)
+        bench.ratio(f"{what}: CPU, to sqs-consumer", weir.micros, consumer.micros, "us",
                     at_most=0.25)
-        bench.figure(f"a POST each{over}: peak memory", weir.large.rss, "MiB", at_most=20,
+        bench.figure(f"{what}: peak memory", weir.large.rss, "MiB", at_most=20,
                      detail=f"C++ SDK {loop.large.rss:.0f}, sqs-consumer {consumer.large.rss:.0f}")
-        bench.ratio(f"a POST each{over}: peak memory, to a tenth of the backlog", weir.large.rss,
+        bench.ratio(f"{what}: peak memory, to a tenth of the backlog", weir.large.rss,
                     weir.small.rss, "MiB", at_most=1.1)
-        if not tls:
-            with scraped() as port:
-                weir = course.cost(lambda url: [*course.post_each(url), "--listen", port])
-            bench.ratio("a POST each, metrics on: CPU, to the C++ SDK", weir.micros, loop.micros,
-                        "us", at_most=0.7)
-            bench.ratio("a POST each, metrics on: CPU, to sqs-consumer", weir.micros,
-                        consumer.micros, "us", at_most=0.25)
-            bench.figure("a POST each, metrics on: peak memory", weir.large.rss, "MiB", at_most=20)
 
 
 def slot_use(bench: Bench, command: Command) -> tuple[float, float]:
@@ -185,5 +185,7 @@ def compare_slot_use(bench: Bench) -> None:
 
 
 def run(bench: Bench) -> None:
-    compare_costs(bench)
+    course = Course(bench)
+    compare_costs(bench, course, tls=False)
+    compare_costs(bench, course, tls=True)
     compare_slot_use(bench)
