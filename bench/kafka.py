@@ -2,12 +2,13 @@
 
 import contextlib
 from functools import partial
+from statistics import median
 
 from rig import Bench, Usage
 from servers.kafka import Cluster, Topic
 
 PARTITIONS = 64  # the mock keeps only 5 MB of each
-ROUNDS = 21
+ROUNDS = 15
 
 
 def fill(cluster: Cluster, each: int, size: int) -> Topic:
@@ -26,17 +27,18 @@ def run(bench: Bench) -> None:
     with contextlib.closing(Cluster(bench.sandbox)) as cluster:
         each = bench.size(4000)
         count = each * PARTITIONS
-        topic = fill(cluster, each, 1024)
-        bare, tuned, handler = bench.medians(
-            ROUNDS, lambda usage: usage.cpu,
-            *(partial(drain, bench, how, topic, count) for how in ("bare", "tuned", "handler")))
-        bench.ratio("CPU of a 1 KiB message, handler / bare loop", handler.cpu / count * 1e6,
-                    bare.cpu / count * 1e6, "us", at_most=1.5)
-        bench.ratio("the same, with Weir's size of reply in the bare loop too",
-                    handler.cpu / count * 1e6, tuned.cpu / count * 1e6, "us")
-        bench.ratio("peak memory, handler / bare loop", handler.rss, bare.rss, "MiB")
+        whole, tenth = fill(cluster, each, 1024), fill(cluster, each // 10, 1024)
+        runs = bench.in_turn(
+            ROUNDS,
+            *(partial(drain, bench, how, whole, count) for how in ("bare", "tuned", "handler")),
+            partial(drain, bench, "handler", tenth, count // 10))
 
-        tenth = drain(bench, "handler", fill(cluster, each // 10, 1024), count // 10)
-        bench.ratio("CPU of a message, whole backlog / a tenth", handler.cpu / count * 1e6,
-                    tenth.cpu / (count // 10) * 1e6, "us", at_most=1.2)
-        bench.ratio("peak memory, whole backlog / a tenth", handler.rss, tenth.rss, "MiB")
+    bare, tuned, handler, small = (median(use.cpu for use in uses) / count * 1e6 for uses in runs)
+    bench.ratio("CPU of a 1 KiB message, handler / bare loop", handler, bare, "us", at_most=1.5)
+    bench.ratio("the same, with Weir's size of reply in the bare loop too", handler, tuned, "us")
+    bench.ratio("CPU of a message, whole backlog / a tenth", handler, 10 * small, "us", at_most=1.2)
+
+    bare_peaks, _, peaks, small_peaks = ([use.rss for use in uses] for uses in runs)
+    bench.ratio("peak memory, handler / bare loop", median(peaks), median(bare_peaks), "MiB")
+    bench.ratio("the same, in the worst round", max(peaks), max(bare_peaks), "MiB")
+    bench.ratio("peak memory, whole backlog / a tenth", median(peaks), median(small_peaks), "MiB")

@@ -61,11 +61,14 @@ class Bench:
     def measure(self, *argv: object, status: int | None = 0, **options: Any) -> Usage:
         return self.start(*argv, **options).wait(status)
 
+    def in_turn(self, rounds: int, *trials: Callable[[], Result]) -> list[tuple[Result, ...]]:
+        """The results of each trial. They take turns, so a slow spell falls on all alike."""
+        return list(zip(*([trial() for trial in trials] for _ in range(self.size(rounds)))))
+
     def medians(self, rounds: int, by: Callable[[Result], float],
                 *trials: Callable[[], Result]) -> list[Result]:
-        """Each trial's middle result. They take turns, so a slow spell falls on all alike."""
-        table = [[trial() for trial in trials] for _ in range(self.size(rounds))]
-        return [sorted(results, key=by)[len(results) // 2] for results in zip(*table)]
+        return [sorted(results, key=by)[len(results) // 2]
+                for results in self.in_turn(rounds, *trials)]
 
     def figure(self, what: str, value: float, unit: str = "", *, at_most: float | None = None,
                at_least: float | None = None, detail: str = "") -> None:

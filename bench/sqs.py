@@ -136,14 +136,15 @@ def compare_costs(bench: Bench, course: Course, tls: bool) -> None:
         with scraped() as port:
             return course.cost(lambda url: [*course.post_each(url), "--listen", port], tls)
 
-    handler, bare_loop, plain, loop, consumer, *watched = bench.medians(
-        ROUNDS, lambda cost: cost.micros,
+    trials: list[Callable[[], Cost]] = [
         lambda: course.cost(lambda url: ["sqs_handler", f"sqs:{url}", 10], tls),
         lambda: course.cost(lambda url: [sdk, url, 8], tls),
         lambda: course.cost(course.post_each, tls),
         lambda: course.cost(lambda url: [sdk, url, 8, course.receiver], tls),
         lambda: course.cost(lambda url: [*node, url, 20, course.receiver], tls),
-        *([] if tls else [with_metrics]))
+        *([] if tls else [with_metrics])]
+    handler, bare_loop, plain, loop, consumer, *watched = bench.medians(
+        ROUNDS, lambda cost: cost.micros, *trials)
 
     over = " over TLS" if tls else ""
     bench.ratio(f"no-op handler{over}: CPU, to the C++ SDK", handler.micros, bare_loop.micros, "us",
