@@ -143,8 +143,8 @@ def compare_costs(bench: Bench, course: Course, tls: bool) -> None:
         lambda: course.cost(lambda url: [sdk, url, 8, course.receiver], tls),
         lambda: course.cost(lambda url: [*node, url, 20, course.receiver], tls),
         *([] if tls else [with_metrics])]
-    handler, bare_loop, plain, loop, consumer, *watched = bench.medians(
-        ROUNDS, lambda cost: cost.micros, *trials)
+    costs: list[Cost] = bench.medians(ROUNDS, lambda cost: cost.micros, *trials)
+    handler, bare_loop, plain, loop, consumer, *watched = costs
 
     over = " over TLS" if tls else ""
     bench.ratio(f"no-op handler{over}: CPU, to the C++ SDK", handler.micros, bare_loop.micros, "us",
