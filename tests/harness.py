@@ -68,7 +68,7 @@ def built(name: str) -> Path:
 
 
 def tool(name: str) -> Path:
-    """A program that tools/fetch.sh brings: node or moto_server."""
+    """A program that tools/fetch.sh brings: node, or the python that has moto."""
     path = TOOLS / "conda/bin" / name
     assert path.exists(), f"{path} is missing: run tools/fetch.sh tests"
     return path

@@ -102,7 +102,7 @@ class Moto(Emulator):
     def __init__(self, sandbox):
         port = free_port()
         self.process = sandbox.start(
-            tool("moto_server"), "-H", "127.0.0.1", "-p", port,
+            tool("python"), Path(__file__).parents[1] / "programs/moto_in_turn.py", port,
             env={"INITIAL_NO_AUTH_ACTION_COUNT": 3},
         )
         self.process.wait_until(lambda: is_listening(port), "moto to listen")
