@@ -1,7 +1,7 @@
 #!/bin/bash
 # Tries the committed project as a newcomer would, on Debian 12 systems made by debootstrap: the
 # .deb on one that has nothing else, and `make demo` and CI on one that has only make and
-# micromamba. Needs root, and leaves both in FOLDER.
+# micromamba. Needs root and debootstrap, and leaves both in FOLDER.
 #   tools/try-fresh.sh FOLDER [MIRROR]
 set -euo pipefail
 
