@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that are missing for each purpose that is named:
-#   tools/packages.sh build|demo|test|lint|bench|package...
+#   tools/packages.sh build|demo|fetch|test|lint|bench|package...
 set -euo pipefail
 
 build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
@@ -12,6 +12,7 @@ package="dpkg-dev file"
 declare -A packages=(
     [build]=$build
     [demo]="$build sqlite3"
+    [fetch]=ca-certificates
     [package]="$build $package"
     [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
         abigail-tools sqlite3 jq curl pgbouncer libfaketime procps
