@@ -222,6 +222,24 @@ def test_ctrl_c_lets_running_commands_finish_and_the_next_run_repeats_nothing(sa
 
 
 @pytest.mark.asan
+def test_a_signal_to_weirs_process_group_spares_a_command_that_is_just_starting(sandbox):
+    """SIGHUP stands for Ctrl-C, since Weir runs on through any number of them."""
+    sandbox.write(INPUT, numbered(200))
+    weir = start(sandbox, "--sink", f"exec:{NOTE}", "--follow", "--attempts", "1")
+    weir.wait_until(lambda: seen(sandbox))
+
+    def all_ran_despite_signals():
+        for _ in range(100):
+            os.killpg(weir.pid, signal.SIGHUP)
+            time.sleep(0.0001)
+        assert "killed by signal" not in weir.stderr
+        return len(seen(sandbox)) == 200
+    weir.wait_until(all_ran_despite_signals)
+    weir.stop()
+    assert sorted(seen(sandbox)) == list(range(1, 201)) and dead_letters(sandbox) == []
+
+
+@pytest.mark.asan
 @pytest.mark.parametrize("scheme", ["exec", "pipe"])
 @pytest.mark.parametrize("timeout, signals", [("100ms", 1), ("1h", 2)])
 def test_the_deadline_or_a_second_signal_ends_commands_and_keeps_their_messages(

@@ -164,6 +164,14 @@ def test_a_command_that_cannot_run_makes_no_dead_letters(sandbox, scheme, comman
     assert run(sandbox, *KEPT).stdout == numbered(3)
 
 
+@pytest.mark.asan
+def test_a_shell_that_the_kernel_will_not_start_is_reported_with_the_reason(sandbox):
+    sandbox.write(INPUT, numbered(1))
+    sandbox.write("weir.yaml", f"source: {INPUT}\nsink: exec:true {'x' * 200000}")
+    weir = sandbox.run("weir", "run", "weir.yaml", status=1)
+    assert "cannot run /bin/sh: Argument list too long" in weir.stderr
+
+
 def test_a_command_that_goes_missing_for_a_while_is_an_outage(sandbox):
     sandbox.write(INPUT, numbered(4))
     script = sandbox.write("ship.sh", "#!/bin/sh\ncat; echo; [ -e back ] || mv ship.sh away\n",

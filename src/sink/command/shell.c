@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -10,6 +9,7 @@
 
 #include "base/error.h"
 #include "io/clock.h"
+#include "sink/command/spawn.h"
 
 #define GRACE WEIR_SECONDS(1)
 #define TICK_MILLIS 100
@@ -17,40 +17,12 @@
 #define NOT_FOUND 127
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./"
 
-static int prepare(posix_spawn_file_actions_t *actions, posix_spawnattr_t *attributes,
-                   const int fds[3])
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(attributes, &signals);
-    sigfillset(&signals);
-    posix_spawnattr_setsigdefault(attributes, &signals);
-    posix_spawnattr_setflags(attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    int code = 0;
-    for (int i = 0; i < 3 && code == 0; i++) {
-        code = fds[i] < 0 ? 0 : posix_spawn_file_actions_adddup2(actions, fds[i], i);
-    }
-    /* Not all that libcurl opens is close-on-exec, nor all that the host program does. */
-    return code == 0 ? posix_spawn_file_actions_addclosefrom_np(actions, 3) : code;
-}
-
 /* Runs sh -c with a script and its $0. A descriptor of -1 is inherited. Returns 0 or an errno. */
 static int spawn(pid_t *pid, const char *flags, const char *script, const char *name,
                  const int fds[3], char *const *environment)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawnattr_init(&attributes);
     char *arguments[] = {(char *)"sh", (char *)flags, (char *)script, (char *)name, NULL};
-    int code = prepare(&actions, &attributes, fds);
-    if (code == 0) {
-        code = posix_spawn(pid, "/bin/sh", &actions, &attributes, arguments, environment);
-    }
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return code;
+    return spawn_shell(pid, arguments, fds, environment);
 }
 
 /* Asks the shell a question that runs nothing. WEIR_INVALID, with what it said, if it says no. */
