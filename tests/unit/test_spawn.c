@@ -18,9 +18,9 @@ static void a_host_that_closed_its_input_can_still_give_the_shell_one(void **sta
     assert_int_equal(input, STDIN_FILENO);
     assert_int_equal(pwrite(input, "42\n", 3, 0), 3);
 
-    char *arguments[] = {(char *)"sh", (char *)"-c", (char *)"read -r n && exit \"$n\"", NULL};
+    const char *script = "read -r n && exit \"$n\"";
     pid_t pid;
-    assert_int_equal(spawn_shell(&pid, arguments, (int[]){input, -1, -1}, environ), 0);
+    assert_int_equal(spawn_shell(&pid, "-c", script, "sh", (int[]){input, -1, -1}, environ), 0);
     int status;
     assert_int_equal(waitpid(pid, &status, 0), pid);
     assert_int_equal(WEXITSTATUS(status), 42);

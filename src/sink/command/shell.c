@@ -17,14 +17,6 @@
 #define NOT_FOUND 127
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./"
 
-/* Runs sh -c with a script and its $0. A descriptor of -1 is inherited. Returns 0 or an errno. */
-static int spawn(pid_t *pid, const char *flags, const char *script, const char *name,
-                 const int fds[3], char *const *environment)
-{
-    char *arguments[] = {(char *)"sh", (char *)flags, (char *)script, (char *)name, NULL};
-    return spawn_shell(pid, arguments, fds, environment);
-}
-
 /* Asks the shell a question that runs nothing. WEIR_INVALID, with what it said, if it says no. */
 static weir_status ask(const char *flags, const char *script, const char *name, weir_error *error)
 {
@@ -33,7 +25,7 @@ static weir_status ask(const char *flags, const char *script, const char *name, 
         return error_system(error, errno, "cannot run /bin/sh");
     }
     pid_t pid;
-    int code = spawn(&pid, flags, script, name, (int[]){-1, ends[1], ends[1]}, environ);
+    int code = spawn_shell(&pid, flags, script, name, (int[]){-1, ends[1], ends[1]}, environ);
     close(ends[1]);
     int status = 0;
     char said[200] = "";
@@ -134,8 +126,8 @@ static void reap(struct task *task)
 int shell_start(struct shell *shell, struct child *child, int input, int output,
                 char *const *environment)
 {
-    int code =
-        spawn(&child->pid, "-c", shell->command, "sh", (int[]){input, output, -1}, environment);
+    int code = spawn_shell(&child->pid, "-c", shell->command, "sh", (int[]){input, output, -1},
+                           environment);
     if (code == 0) {
         child->shell = shell;
         child->task = (struct task){.run = wait_on_worker, .done = reap};

@@ -41,8 +41,11 @@ static int become_shell(char *const *arguments, const int fds[3], char *const *e
     return errno;
 }
 
-int spawn_shell(pid_t *pid, char *const *arguments, const int fds[3], char *const *environment)
+int spawn_shell(pid_t *pid, const char *flags, const char *script, const char *name,
+                const int fds[3], char *const *environment)
 {
+    char *arguments[] = {(char *)"sh", (char *)flags, (char *)script, (char *)name, NULL};
+
     /* No handler of the host program's may run in the child. */
     sigset_t all;
     sigset_t before;

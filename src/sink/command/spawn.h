@@ -7,8 +7,10 @@
 
 #include <sys/types.h>
 
-/* `fds` become its standard streams, where -1 means our own; it gets no other descriptor. Every
- * signal is unblocked and has its default action. Returns 0 or an errno. */
-int spawn_shell(pid_t *pid, char *const *arguments, const int fds[3], char *const *environment);
+/* Runs `sh FLAGS SCRIPT NAME`. `fds` become its standard streams, where -1 means our own; it gets
+ * no other descriptor. Every signal is unblocked and has its default action. Returns 0 or an
+ * errno. */
+int spawn_shell(pid_t *pid, const char *flags, const char *script, const char *name,
+                const int fds[3], char *const *environment);
 
 #endif
