@@ -51,7 +51,7 @@ if(CMOCKA_FOUND)
     add_library(test_support INTERFACE)
     target_link_libraries(test_support INTERFACE weir_inner PkgConfig::CMOCKA)
     weir_programs(tests tests/programs/*.c test_support)
-    weir_programs(tests tests/unit/*.c test_support)
+    weir_programs(tests tests/unit/*/*.c test_support)
     set(test_names ${programs})
     # The simulator has one thread, so TSan could find nothing in it.
     if(NOT WEIR_SANITIZE MATCHES thread)
