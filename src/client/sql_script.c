@@ -176,23 +176,50 @@ static bool ends_statement(struct nesting *nesting, weir_bytes token)
     return semicolon && !nesting->in_body && nesting->parentheses <= 0;
 }
 
+/* PARAMETER_COUNT if it names none. */
+static enum sql_parameter find_parameter(weir_bytes name)
+{
+    static const char *const names[PARAMETER_COUNT] = {":id", ":key", ":body", ":key_bytes",
+                                                       ":body_bytes"};
+    enum sql_parameter parameter = 0;
+    while (parameter < PARAMETER_COUNT && !bytes_is_word(name, names[parameter])) {
+        parameter++;
+    }
+    return parameter;
+}
+
+/* Whether `name`, which follows the text `before` in square brackets, is the end of an array's
+ * slice. Bytes cannot be a subscript, so data[1:key_bytes] names a column. */
+static bool ends_slice(weir_bytes before, weir_bytes name)
+{
+    enum sql_parameter parameter = find_parameter(name);
+    if (!sql_parameter_is_bytes(parameter)) {
+        return parameter == PARAMETER_COUNT && *name.data == ':';
+    }
+    before = bytes_trim(before);
+    char last = before.data[before.size - 1];
+    return last != '(' && last != ',';
+}
+
 static weir_status add_parameter(const struct scanner *scanner, weir_bytes name, struct buffer *out,
                                  struct sql_statement *statement, weir_error *error)
 {
-    static const char *const names[PARAMETER_COUNT] = {":id", ":key", ":body"};
-    for (int i = 0; i < PARAMETER_COUNT; i++) {
-        if (bytes_is_word(name, names[i])) {
-            statement->uses[i] = true;
-            buffer_format(out, " %c%d", scanner->postgres ? '$' : '?', i + 1);
-            return WEIR_OK;
-        }
+    if (out->failed) {
+        return error_no_memory(error);
     }
-    if (scanner->brackets > 0 && *name.data == ':') {
+    if (scanner->brackets > 0 && ends_slice(buffer_bytes(out), name)) {
         buffer_add(out, name);
         return WEIR_OK;
     }
-    return error_set(error, WEIR_INVALID, "%.*s is not a parameter: use :id, :key or :body",
-                     BYTES_ARG(name));
+    enum sql_parameter parameter = find_parameter(name);
+    if (parameter == PARAMETER_COUNT) {
+        return error_set(error, WEIR_INVALID,
+                         "%.*s is not a parameter: use :id, :key, :body, :key_bytes or :body_bytes",
+                         BYTES_ARG(name));
+    }
+    statement->uses[parameter] = true;
+    buffer_format(out, " %c%d", scanner->postgres ? '$' : '?', (int)parameter + 1);
+    return WEIR_OK;
 }
 
 /* Leaves `out` empty if there are only blanks before the next semicolon. */
@@ -220,8 +247,11 @@ static weir_status take_statement(struct scanner *scanner, bool parameters, stru
         }
         if (token.kind != TOKEN_PARAMETER || !parameters) {
             buffer_add(out, token.text);
-        } else if (add_parameter(scanner, token.text, out, statement, error) != WEIR_OK) {
-            return WEIR_INVALID;
+            continue;
+        }
+        weir_status status = add_parameter(scanner, token.text, out, statement, error);
+        if (status != WEIR_OK) {
+            return status;
         }
     }
     return out->failed ? error_no_memory(error) : WEIR_OK;

@@ -7,8 +7,21 @@
 
 enum sql_flavour { FLAVOUR_SQLITE, FLAVOUR_POSTGRES };
 
-/* :id, :key and :body become the database's parameters 1, 2 and 3. */
-enum sql_parameter { PARAMETER_ID, PARAMETER_KEY, PARAMETER_BODY, PARAMETER_COUNT };
+/* :id, :key and the rest become the database's parameters, numbered from 1 in this order. */
+enum sql_parameter {
+    PARAMETER_ID,
+    PARAMETER_KEY,
+    PARAMETER_BODY,
+    PARAMETER_KEY_BYTES,
+    PARAMETER_BODY_BYTES,
+    PARAMETER_COUNT
+};
+
+/* The others are text. */
+static inline bool sql_parameter_is_bytes(enum sql_parameter parameter)
+{
+    return parameter == PARAMETER_KEY_BYTES || parameter == PARAMETER_BODY_BYTES;
+}
 
 struct sql_statement {
     const char *text;

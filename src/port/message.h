@@ -37,6 +37,7 @@ struct weir_message {
     weir_bytes id;
     weir_bytes key; /* the source's own, which a `key` selector replaces; empty for none */
     weir_bytes body;
+    bool tombstone;               /* the body is null at the source, and empty here */
     struct attributes attributes; /* the sender's; or the columns that selectors name */
     struct attributes system;     /* the broker's, under its own names, for envelopes */
     weir_bytes receipt;           /* a queue's handle for this delivery */

@@ -1,6 +1,8 @@
 /* A letter keeps its message's attributes as JSON, so that a retry can put it in the same envelope:
  *
- *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]} */
+ *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
+ *
+ * A message with a null body also has "tombstone": true. */
 #include "base/error.h"
 #include "base/text.h"
 #include "store/parts.h"
@@ -26,6 +28,9 @@ void attributes_encode(struct buffer *out, const weir_message *message)
     buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
     encode_list(out, "attributes", &message->attributes);
     encode_list(out, "system", &message->system);
+    if (message->tombstone) {
+        buffer_add_text(out, ",\"tombstone\":true");
+    }
     buffer_add_char(out, '}');
 }
 
@@ -60,6 +65,7 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
     json *root = NULL;
     weir_status status = json_parse(parser, text, &root, NULL);
     message->sent_at = json_integer(json_member(root, "sent_at"), 0);
+    message->tombstone = json_is_true(json_member(root, "tombstone"));
     if (status == WEIR_OK) {
         status = decode_list(&message->attributes, json_member(root, "attributes"), arena);
     }

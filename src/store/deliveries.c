@@ -63,14 +63,20 @@ static void drop_repeats(struct sql_store *store, struct database *database, wei
 static void send_statements(const struct sql_script *script, struct database *database,
                             weir_message *message)
 {
-    const weir_bytes parts[PARAMETER_COUNT] = {weir_message_id(message), weir_message_key(message),
-                                               weir_message_body(message)};
+    const weir_bytes null = {0};
+    const weir_bytes parts[PARAMETER_COUNT] = {
+        [PARAMETER_ID] = weir_message_id(message),
+        [PARAMETER_KEY] = weir_message_key(message),
+        [PARAMETER_BODY] = weir_message_body(message),
+        [PARAMETER_KEY_BYTES] = message->key.size > 0 ? message->key : null,
+        [PARAMETER_BODY_BYTES] = message->tombstone ? null : weir_message_body(message),
+    };
     for (size_t i = 0; i < script->count; i++) {
         const struct sql_statement *statement = &script->statements[i];
         struct value values[PARAMETER_COUNT];
-        for (size_t k = 0; k < PARAMETER_COUNT; k++) {
-            values[k] =
-                (struct value){VALUE_TEXT, 0, statement->uses[k] ? parts[k] : bytes_of(NULL)};
+        for (enum sql_parameter k = 0; k < PARAMETER_COUNT; k++) {
+            values[k] = (struct value){.kind = sql_parameter_is_bytes(k) ? VALUE_BYTES : VALUE_TEXT,
+                                       .bytes = statement->uses[k] ? parts[k] : null};
         }
         database_send(database,
                       &(struct request){statement->text, values, PARAMETER_COUNT, true, message},

@@ -376,8 +376,11 @@ static PGconn *idle_connection(struct database *database)
  * may fail in other ways, which mean nothing. */
 static void verify(struct database *database, const char *sql)
 {
-    static const Oid types[PARAMETER_COUNT] = {TEXT_OID, TEXT_OID, TEXT_OID};
     static const char *const nulls[PARAMETER_COUNT];
+    Oid types[PARAMETER_COUNT];
+    for (enum sql_parameter i = 0; i < PARAMETER_COUNT; i++) {
+        types[i] = sql_parameter_is_bytes(i) ? BYTEA_OID : TEXT_OID;
+    }
     database_send(database, PLAIN_SQL("SAVEPOINT weir"), NULL);
     PGconn *postgres = idle_connection(database);
     weir_bytes explain = arena_format(&database->arena, "EXPLAIN (COSTS OFF) %s", sql);

@@ -49,6 +49,7 @@ bool reader_add(const struct reader *reader, const struct row *row, uint64_t lin
     }
     message->id = arena_format(arena, "%" PRId64, row->id);
     message->key = message->body = bytes_of("");
+    message->tombstone = !row->body.data && row->size == 0;
     message->position = (struct position){
         row->id, {[DETAIL_LINEAGE] = lineage, [DETAIL_PRINT] = reader_print(reader, row)}};
     if (is_too_large(reader, row)) {

@@ -64,6 +64,14 @@ static void the_three_parameters_are_numbered(void **state)
     expect(FLAVOUR_POSTGRES, true, "a(:body::key ? b[i:j])", "a( $3::key ? b[i:j])");
 }
 
+static void a_slice_may_end_at_a_column_named_like_a_parameter_of_bytes(void **state)
+{
+    (void)state;
+    expect(FLAVOUR_SQLITE, true, "a(:key_bytes,:body_bytes)", "a( ?4, ?5)");
+    expect(FLAVOUR_POSTGRES, true, "a[1:key_bytes], b[:body_bytes], c[length(:body_bytes)]",
+           "a[1:key_bytes], b[:body_bytes], c[length( $5)]");
+}
+
 static void any_other_parameter_is_refused(void **state)
 {
     (void)state;
@@ -98,6 +106,7 @@ int main(void)
         cmocka_unit_test(statements_end_at_semicolons_outside_quotes_and_comments),
         cmocka_unit_test(a_routine_s_body_is_part_of_its_statement),
         cmocka_unit_test(the_three_parameters_are_numbered),
+        cmocka_unit_test(a_slice_may_end_at_a_column_named_like_a_parameter_of_bytes),
         cmocka_unit_test(any_other_parameter_is_refused),
         cmocka_unit_test(no_statement_may_begin_or_end_a_transaction),
         cmocka_unit_test(what_is_never_closed_is_refused),
