@@ -13,18 +13,22 @@ ARROWS: dict[str, set[str]] = {
     "base": set(),
     "io": {"base"},
     "port": {"base"},
-    "core": {"port", "base"},
+    "flow": {"base"},
+    "core": {"flow", "port", "base"},
     "client": {"port", "io", "base"},
     "config": ADAPTER,
     "source": ADAPTER,
     "sink": ADAPTER,
     "store": ADAPTER,
     "limit": ADAPTER,
-    "runtime": ADAPTER | {"core", "config", "source", "sink", "store", "limit"},
+    "gate": {"flow", "io", "base"},
+    "ratelimit": ADAPTER | {"flow"},
+    "runtime": ADAPTER | {"core", "flow", "config", "source", "sink", "store", "limit", "gate",
+                          "ratelimit"},
 }
 
 # The core and all that it includes: time and events come in, actions go out.
-PURE = {"core", "port", "base"}
+PURE = {"core", "flow", "port", "base"}
 IMPURE_HEADERS = re.compile(
     r"(uv|time|pthread|threads|semaphore|sched|signal|unistd|fcntl|poll|dirent|netdb|spawn"
     r"|sqlite3|libpq-fe|(sys|netinet|arpa|curl|librdkafka|hiredis)/(?!param|types).*)\.h")

@@ -9,7 +9,7 @@
 #include <weir/stats.h>
 
 #include "base/buffer.h"
-#include "core/gate.h"
+#include "flow/gate.h"
 #include "port/pace.h"
 #include "port/sink.h"
 

@@ -13,10 +13,10 @@
 #include "base/json.h"
 #include "base/map.h"
 #include "core/engine.h"
-#include "core/learner.h"
-#include "core/receiver.h"
 #include "core/strategy.h"
-#include "core/tuner.h"
+#include "flow/learner.h"
+#include "flow/receiver.h"
+#include "flow/tuner.h"
 
 /* The first member of whatever holds a job: one allocation, which the engine can always find. */
 struct errand {

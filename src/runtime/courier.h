@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "base/list.h"
-#include "core/stock.h"
+#include "flow/stock.h"
 #include "limit/limit_store.h"
 #include "port/settings.h"
 

@@ -3,7 +3,7 @@
 #define WEIR_RUNTIME_GATE_H
 
 #include "base/list.h"
-#include "core/gate.h"
+#include "flow/gate.h"
 
 /* One recursive lock covers every public gate. Held around a whole chain_request, it keeps the
  * surplus from being seen by another chain, which is why handing that back need wake nobody. */

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "core/key_buckets.h"
+#include "flow/key_buckets.h"
 #include "io/clock.h"
 #include "io/loop.h"
 #include "runtime/courier.h"

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "core/allowance.h"
+#include "flow/allowance.h"
 #include "runtime/courier.h"
 #include "runtime/limiter.h"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/arena.h"
-#include "core/gcra.h"
+#include "flow/gcra.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 
 #include "base/buffer.h"
-#include "core/gcra.h"
+#include "flow/gcra.h"
 
 #include <cmocka.h>
 

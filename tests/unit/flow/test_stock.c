@@ -3,7 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "core/allowance.h"
+#include "flow/allowance.h"
 
 #include <cmocka.h>
 

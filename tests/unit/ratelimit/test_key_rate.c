@@ -3,7 +3,7 @@
 #include <stdarg.h>
 
 #include "base/random.h"
-#include "core/key_buckets.h"
+#include "flow/key_buckets.h"
 #include "runtime/limiter.h"
 
 #include <cmocka.h>

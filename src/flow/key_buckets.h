@@ -3,10 +3,10 @@
  * A full bucket is the same as none, and only those are forgotten: so a throttled key never gains
  * a fresh burst. Keys are known by a 64-bit hash; two that collide share a bucket. Zeroed, with
  * `gcra` set, it is ready. */
-#ifndef WEIR_CORE_KEY_BUCKETS_H
-#define WEIR_CORE_KEY_BUCKETS_H
+#ifndef WEIR_FLOW_KEY_BUCKETS_H
+#define WEIR_FLOW_KEY_BUCKETS_H
 
-#include "core/gcra.h"
+#include "flow/gcra.h"
 
 /* While this many are short of credits, a new key waits. */
 #define MOST_KEY_BUCKETS ((size_t)1 << 20)

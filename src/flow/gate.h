@@ -3,8 +3,8 @@
  * A fetch that was granted g and brought k reports fetched(k) and then releases g - k, even if that
  * is 0, as WEIR_PARTIAL_FETCH; or all g as WEIR_NONE_FETCHED or WEIR_FETCH_FAILED. Each of the k is
  * later released as WEIR_PROCESSED. A gate only ever lowers *retry_at, which starts as NEVER. */
-#ifndef WEIR_CORE_GATE_H
-#define WEIR_CORE_GATE_H
+#ifndef WEIR_FLOW_GATE_H
+#define WEIR_FLOW_GATE_H
 
 #include <weir/gate.h>
 

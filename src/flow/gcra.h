@@ -2,8 +2,8 @@
  *
  * A credit is `period` units, and each nanosecond earns `count` of them. So nothing is rounded,
  * whatever the rate. No limit is a period of 0: every credit is free. */
-#ifndef WEIR_CORE_GCRA_H
-#define WEIR_CORE_GCRA_H
+#ifndef WEIR_FLOW_GCRA_H
+#define WEIR_FLOW_GCRA_H
 
 #include "base/limit.h"
 

@@ -1,4 +1,4 @@
-#include "core/gate.h"
+#include "flow/gate.h"
 
 static uint32_t less(uint32_t from, uint32_t amount)
 {

@@ -2,8 +2,8 @@
  *
  * A refusal begins an episode: a pause, then one delivery, then one more for each that is answered.
  * Deliveries that were already running belong to the episode before, and cannot deepen this one. */
-#ifndef WEIR_CORE_RECEIVER_H
-#define WEIR_CORE_RECEIVER_H
+#ifndef WEIR_FLOW_RECEIVER_H
+#define WEIR_FLOW_RECEIVER_H
 
 #include "base/random.h"
 

@@ -3,11 +3,11 @@
  * Nobody passes the queue, and for its head credits gather past the burst, so a large request is
  * served in its turn. Credits are charged only when they are granted: leaving needs no undoing.
  * Under a shared limit a credit has to be both in the bucket and in the stock. */
-#ifndef WEIR_CORE_ALLOWANCE_H
-#define WEIR_CORE_ALLOWANCE_H
+#ifndef WEIR_FLOW_ALLOWANCE_H
+#define WEIR_FLOW_ALLOWANCE_H
 
 #include "base/list.h"
-#include "core/stock.h"
+#include "flow/stock.h"
 
 struct turn {
     struct link link;

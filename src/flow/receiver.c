@@ -1,4 +1,4 @@
-#include "core/receiver.h"
+#include "flow/receiver.h"
 
 #define FIRST_PAUSE WEIR_MILLIS(20)
 #define LONGEST_PAUSE WEIR_SECONDS(2)

@@ -4,8 +4,8 @@
  * the tuner measures the mean latency of a round of deliveries, and scales the limit to hold it a
  * little over the unloaded latency. That in turn is measured by halving the limit now and then.
  * The mean is geometric, so that a few very slow deliveries do not drown the rest. */
-#ifndef WEIR_CORE_TUNER_H
-#define WEIR_CORE_TUNER_H
+#ifndef WEIR_FLOW_TUNER_H
+#define WEIR_FLOW_TUNER_H
 
 #include "base/macros.h"
 

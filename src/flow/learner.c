@@ -1,4 +1,4 @@
-#include "core/learner.h"
+#include "flow/learner.h"
 
 #include <math.h>
 

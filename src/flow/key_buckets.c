@@ -1,4 +1,4 @@
-#include "core/key_buckets.h"
+#include "flow/key_buckets.h"
 
 #include <stdlib.h>
 

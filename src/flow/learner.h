@@ -4,8 +4,8 @@
  * At a refusal the receiver has no credit left. So what it let in between two refusals, a round,
  * measures its rate: the edge. The pace restarts just under the edge, creeps up to it, and past it
  * climbs ever faster, in case the limit has risen. */
-#ifndef WEIR_CORE_LEARNER_H
-#define WEIR_CORE_LEARNER_H
+#ifndef WEIR_FLOW_LEARNER_H
+#define WEIR_FLOW_LEARNER_H
 
 #include "base/macros.h"
 

@@ -1,4 +1,4 @@
-#include "core/allowance.h"
+#include "flow/allowance.h"
 
 #include <math.h>
 

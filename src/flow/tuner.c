@@ -1,4 +1,4 @@
-#include "core/tuner.h"
+#include "flow/tuner.h"
 
 #include <math.h>
 

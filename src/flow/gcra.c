@@ -1,4 +1,4 @@
-#include "core/gcra.h"
+#include "flow/gcra.h"
 
 #include <math.h>
 

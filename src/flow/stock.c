@@ -1,4 +1,4 @@
-#include "core/stock.h"
+#include "flow/stock.h"
 
 #include <math.h>
 

@@ -3,10 +3,10 @@
  * The store never refuses. It books a block behind those of other processes and says when its
  * credits are earned, so processes are served in order and nobody polls. A block is ordered only
  * when a caller is short, and grows and shrinks with use. A zeroed stock is empty. */
-#ifndef WEIR_CORE_STOCK_H
-#define WEIR_CORE_STOCK_H
+#ifndef WEIR_FLOW_STOCK_H
+#define WEIR_FLOW_STOCK_H
 
-#include "core/gcra.h"
+#include "flow/gcra.h"
 
 struct stock {
     uint64_t held;        /* earned */
