@@ -68,8 +68,8 @@ def built(name: str) -> Path:
 
 
 def tool(name: str) -> Path:
-    """A program that tools/fetch.sh brings: node, or the python that has moto."""
-    path = TOOLS / "conda/bin" / name
+    """A program of the virtual environment that tools/fetch.sh fills from PyPI."""
+    path = TOOLS / "python/bin" / name
     assert path.exists(), f"{path} is missing: run tools/fetch.sh tests"
     return path
 
@@ -257,7 +257,7 @@ class Sandbox:
             (folder.parent / "node_modules").symlink_to(TOOLS / "npm/node_modules")
         for module in script.parent.glob("*.*js"):
             shutil.copy(module, folder)
-        return [str(tool("node")), str(folder / script.name)]
+        return [shutil.which("node") or "node", str(folder / script.name)]
 
     def close(self) -> None:
         """Ends all that was started here, and fails if a sanitizer reported anything."""

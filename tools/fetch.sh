@@ -1,7 +1,9 @@
 #!/bin/bash
-# Fetches the tools that Debian 12 lacks into .tools/, or into $TOOLS_DIR. Needs micromamba.
-#   tools/fetch.sh tests    Node 20, moto, and the npm packages that tests run against
-#   tools/fetch.sh bench    those, and the peers that benchmarks compare with
+# Fetches the tools that Debian 12 lacks into .tools/, or into $TOOLS_DIR.
+#   tools/fetch.sh lint     the npm packages, of which ESLint is one
+#   tools/fetch.sh tests    those, moto from PyPI, and the Kafka broker from Maven
+#   tools/fetch.sh bench    those, and the peers that benchmarks compare with; needs micromamba
+#   tools/fetch.sh conda FOLDER PACKAGE...    packages of conda-forge; needs micromamba
 set -euo pipefail
 
 tools=${TOOLS_DIR:-$(dirname "$0")/../.tools}
@@ -35,22 +37,42 @@ from_npm() {
     is_current "$folder" "$@" && return
     echo "Fetching $*"
     mkdir -p "$folder"
-    PATH=$tools/conda/bin:$PATH npm install --prefix "$folder" --no-package-lock --no-audit \
-        --no-fund --ignore-scripts --loglevel error "$@"
+    npm install --prefix "$folder" --no-package-lock --no-audit --no-fund --ignore-scripts \
+        --loglevel error "$@"
     echo "$*" >"$folder/.made-from"
 }
 
+from_pypi() {
+    local folder=$tools/$1
+    shift
+    is_current "$folder" "$@" && return
+    echo "Fetching $*"
+    /usr/bin/python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@"
+    echo "$*" >"$folder/.made-from"
+}
+
+for_lint() {
+    from_npm npm fauxqs@1.9.2 cloudevents@10 @google-cloud/pubsub@5 eslint@9 @eslint/js@9 globals@16
+}
+
+for_tests() {
+    for_lint
+    from_pypi python 'moto[sqs,iam,sts]==5.1.*' 'flask==3.*' 'flask-cors==6.*'
+    "$(dirname "$0")/kafka/fetch.sh"
+}
+
+for_bench() {
+    for_tests
+    from_conda aws-sdk-cpp aws-sdk-cpp=1.11
+    from_npm npm/peers sqs-consumer@14 @aws-sdk/client-sqs@3 bottleneck@2
+}
+
 case ${1:-} in
-tests | bench) ;;
+lint | tests | bench) "for_$1" ;;
+conda) from_conda "${@:2}" ;;
 *)
-    echo "usage: $0 tests|bench" >&2
+    echo "usage: $0 lint|tests|bench, or $0 conda FOLDER PACKAGE..." >&2
     exit 2
     ;;
 esac
-
-from_conda conda nodejs=20 moto=5
-from_npm npm fauxqs@1.9.2 cloudevents@10 @google-cloud/pubsub@5 eslint@9 @eslint/js@9 globals@16
-if [[ $1 == bench ]]; then
-    from_conda aws-sdk-cpp aws-sdk-cpp=1.11
-    from_npm npm/peers sqs-consumer@14 @aws-sdk/client-sqs@3 bottleneck@2
-fi

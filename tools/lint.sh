@@ -1,5 +1,6 @@
 #!/bin/bash
 # Runs every linter, and fails at the end if any did: tools/lint.sh BUILD
+# The library's objects must have been compiled in BUILD.
 set -uo pipefail
 
 build=$(realpath "$1")
@@ -25,7 +26,7 @@ check() {
     check flake8 '*.py' flake8
     check mypy 'bench/*.py tools/*.py tests/harness.py' mypy --no-error-summary
     check shellcheck '*.sh *.bash .ci/run' shellcheck
-    check eslint '*.js *.mjs *.cjs' env NODE_PATH="$tools/npm/node_modules" "$tools/conda/bin/node" \
+    check eslint '*.js *.mjs *.cjs' env NODE_PATH="$tools/npm/node_modules" \
         "$tools/npm/node_modules/.bin/eslint" --config tools/eslint.config.cjs
     check gofmt '*.go' sh -c '! gofmt -d "$@" 2>&1 | grep .' gofmt
     check 'go vet' '*.go' -n 1 \

@@ -6,19 +6,20 @@ set -euo pipefail
 build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
     libjson-c-dev libyaml-dev libsqlite3-dev libxxhash-dev libpq-dev librdkafka-dev libhiredis-dev
     libmicrohttpd-dev"
-servers="postgresql redis-server kcat golang-go golang-google-cloud-dev ca-certificates openssl
+fetch="ca-certificates nodejs npm python3-venv maven default-jre-headless"
+servers="$fetch postgresql redis-server kcat golang-go golang-google-cloud-dev openssl
     python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
 package="dpkg-dev file"
 declare -A packages=(
     [build]=$build
     [demo]="$build sqlite3"
-    [fetch]=ca-certificates
+    [fetch]=$fetch
     [package]="$build $package"
     [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
         abigail-tools sqlite3 jq curl pgbouncer libfaketime procps
         chromium prometheus man-db systemd tmux"
-    [lint]="$build libcmocka-dev ca-certificates git clang-format clang-tidy flake8 mypy shellcheck golang-go
-        golang-google-cloud-dev"
+    [lint]="$build libcmocka-dev ca-certificates nodejs npm git clang-format clang-tidy flake8 mypy
+        shellcheck golang-go golang-google-cloud-dev"
     [bench]="$build $servers libcmocka-dev g++ sqlite3 nginx default-jdk-headless libguava-java"
 )
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Tries the committed project as a newcomer would, on Debian 12 systems made by debootstrap: the
-# .deb on one that has nothing else, and `make demo` and CI on one that has only make and
-# micromamba. Needs root and debootstrap, and leaves both in FOLDER.
+# .deb on one that has nothing else, and `make demo` and CI on one that has only make.
+# Needs root and debootstrap, and leaves both in FOLDER.
 #   tools/try-fresh.sh FOLDER [MIRROR]
 set -euo pipefail
 
@@ -21,7 +21,7 @@ inside() {
         mount --rbind /proc "$0/proc"
         mount --rbind /dev "$0/dev"
         exec chroot "$0" env -i HOME=/root LANG=C.UTF-8 PATH=/usr/local/bin:/usr/sbin:/usr/bin \
-            SSL_CERT_FILE="$2" NODE_EXTRA_CA_CERTS="$2" bash -euo pipefail -c "$1"' \
+            SSL_CERT_FILE="$2" NODE_EXTRA_CA_CERTS="$2" PIP_CERT="$2" bash -euo pipefail -c "$1"' \
         "$folder/$1" "$2" /etc/ssl/certs/ca-certificates.crt
 }
 
@@ -33,7 +33,6 @@ chmod +x "$folder/bare/usr/sbin/policy-rc.d"
 cp -a "$folder/bare" "$folder/developer"
 
 git clone --quiet "$project" "$folder/developer/weir"
-install "$(command -v micromamba)" "$folder/developer/usr/local/bin/"
 # Some networks reach package registries only with certificates of their own.
 mkdir -p "$folder/developer/usr/local/share"
 cp -rL /usr/local/share/ca-certificates "$folder/developer/usr/local/share/"
