@@ -13,6 +13,7 @@ set(WEIR_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, if anything")
 option(WEIR_PROGRAM "Build the program as well as the library" ${PROJECT_IS_TOP_LEVEL})
 option(WEIR_INSTALL "Make rules to install Weir" ${PROJECT_IS_TOP_LEVEL})
 option(WEIR_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(WEIR_ASSERT "Keep the assertions in an optimised build" OFF)
 option(WEIR_FUZZ "Link the fuzz targets with libFuzzer; needs clang" OFF)
 
 include(GNUInstallDirs)

@@ -10,16 +10,20 @@ configure = CMAKE_GENERATOR="$$(command -v ninja >/dev/null && echo Ninja || ech
 	cmake -S . --log-level=NOTICE $(CMAKE_FLAGS) -B
 compile = MAKEFLAGS= cmake --build $(1) --parallel $(JOBS) --target
 
-# Most of a test's time is spent waiting, so more of them run at once than there are cores.
-define run_tests
-	ctest --test-dir $(1) --parallel $(JOBS) --output-on-failure --no-tests=error
-	BUILD_DIR=$(1) $(PYTHON) -m pytest -q -n $$((3 * $(JOBS))) $(2) $(PYTEST_FLAGS)
-endef
+# The builds that tests run on, each in its folder of $(BUILD). All keep their assertions.
+flags.release = -DWEIR_ASSERT=ON
+flags.asan = -DCMAKE_BUILD_TYPE=Debug -DWEIR_SANITIZE=address,undefined
+flags.tsan = -DCMAKE_BUILD_TYPE=Debug -DWEIR_SANITIZE=thread
+flags.fuzz = $(flags.asan) -DCMAKE_C_COMPILER=clang -DWEIR_FUZZ=ON
+targets.release = all tests
+targets.asan = weir tests
+targets.tsan = weir tests
+targets.fuzz = fuzzers
 
 FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
-.PHONY: all demo test test-tools test-release test-asan test-tsan fuzz lint bench install package \
-	abi-baseline clean
+.PHONY: all demo test test-tools build-release build-asan build-tsan build-fuzz test-release \
+	test-asan test-tsan test-versions fuzz lint bench install package abi-baseline clean
 .NOTPARALLEL:
 
 all:
@@ -37,28 +41,29 @@ test-tools:
 	@tools/packages.sh test
 	@tools/fetch.sh tests
 
-test-release: test-tools all
-	@$(call compile,$(BUILD)) tests
-	$(call run_tests,$(BUILD))
+build-release build-asan build-tsan build-fuzz: build-%: test-tools
+	@$(configure) $(BUILD)/$* $(flags.$*)
+	@$(call compile,$(BUILD)/$*) $(targets.$*)
 
-test-asan: SANITIZE = address,undefined
-test-tsan: SANITIZE = thread
-test-asan test-tsan: test-%: test-tools
-	@$(configure) $(BUILD)/$* -DCMAKE_BUILD_TYPE=Debug -DWEIR_SANITIZE=$(SANITIZE)
-	@$(call compile,$(BUILD)/$*) weir tests
-	$(call run_tests,$(BUILD)/$*,-m $*)
+# Most of a test's time is spent waiting, so more of them run at once than there are cores.
+test-release test-asan test-tsan: test-%: build-%
+	ctest --test-dir $(BUILD)/$* --parallel $(JOBS) --output-on-failure --no-tests=error
+	BUILD_DIR=$(BUILD)/$* $(PYTHON) -m pytest -q -n $$((3 * $(JOBS))) \
+		$(if $(filter-out release,$*),-m $*) $(PYTEST_FLAGS)
 
-fuzz: test-tools
-	@$(configure) $(BUILD)/fuzz -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug -DWEIR_FUZZ=ON \
-		-DWEIR_SANITIZE=address,undefined
-	@$(call compile,$(BUILD)/fuzz) fuzzers
+test-versions: build-release
+	@BUILD_DIR=$(BUILD)/release PYTHON=$(PYTHON) PYTEST_FLAGS='-n $(JOBS) $(PYTEST_FLAGS)' \
+		tools/test-versions.sh $(VERSIONS)
+
+fuzz: build-fuzz
 	@printf '%s\n' $(FUZZERS) | xargs -P $(JOBS) -I NAME tools/fuzz.sh $(BUILD)/fuzz NAME $(FUZZ_SECONDS)
 
 lint:
 	@tools/packages.sh lint
-	@tools/fetch.sh tests
-	@$(configure) $(BUILD)
-	@tools/lint.sh $(BUILD)
+	@tools/fetch.sh lint
+	@$(configure) $(BUILD)/release $(flags.release)
+	@$(call compile,$(BUILD)/release) weir_objects
+	@tools/lint.sh $(BUILD)/release
 
 bench:
 	@tools/packages.sh bench

@@ -25,6 +25,9 @@ if(PROJECT_IS_TOP_LEVEL)
     add_link_options(LINKER:--as-needed,-z,relro,-z,now)
 endif()
 
+if(WEIR_ASSERT)
+    add_compile_options(-UNDEBUG)
+endif()
 if(WEIR_SANITIZE)
     add_compile_options(-fsanitize=${WEIR_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)

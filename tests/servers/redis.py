@@ -1,4 +1,9 @@
-"""A Redis server of a test's own. It saves nothing, so a restart loses all its data."""
+"""A Redis server of a test's own. It saves nothing, so a restart loses all its data.
+
+REDIS_SERVER names another program to start, such as valkey-server.
+"""
+
+import os
 
 import pytest
 
@@ -12,8 +17,9 @@ class Redis:
         self.start()
 
     def start(self):
-        self.process = self.sandbox.start("redis-server", "--bind", "127.0.0.1", "--port",
-                                          self.port, "--save", "", "--appendonly", "no")
+        program = os.environ.get("REDIS_SERVER", "redis-server")
+        self.process = self.sandbox.start(program, "--bind", "127.0.0.1", "--port", self.port,
+                                          "--save", "", "--appendonly", "no")
         self.process.wait_for_output("Ready to accept connections")
 
     def kill(self):
