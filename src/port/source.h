@@ -103,6 +103,9 @@ struct source {
     struct assignment assignment;
     weir_error failure; /* set it and wake the loop to end the run from outside any job */
     bool stirred;       /* likewise, when an idle log may have more; the engine clears it */
+    /* Set by the store as it opens, before the loop turns: it has a position for some segment, so
+     * `start` no longer applies. */
+    bool has_positions;
 };
 
 struct source_ops {
