@@ -8,8 +8,8 @@
 #include "config/config.h"
 #include "config/option.h"
 #include "io/thread.h"
+#include "ratelimit/limiter.h"
 #include "runtime/adapters.h"
-#include "runtime/limiter.h"
 #include "runtime/runner.h"
 
 #define DESCRIPTION_WAIT WEIR_SECONDS(1)

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "io/clock.h"
+#include "ratelimit/limiter.h"
 #include "runtime/checkpoint.h"
-#include "runtime/limiter.h"
 #include "store/store.h"
 
 weir_status runner_plan(struct runner *runner, const weir_config *config, enum purpose purpose,

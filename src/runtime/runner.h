@@ -6,8 +6,8 @@
 #include <pthread.h>
 
 #include "core/engine.h"
+#include "gate/gate.h"
 #include "io/loop.h"
-#include "runtime/gate.h"
 #include "runtime/plan.h"
 
 struct runner {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "config/config.h"
-#include "runtime/limiter.h"
+#include "ratelimit/limiter.h"
 
 #define EPOCH WEIR_SECONDS(1000)
 #define MOST_TURNS_AN_INSTANT 100000

@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "runtime/gate.h"
-#include "runtime/limiter.h"
+#include "gate/gate.h"
+#include "ratelimit/limiter.h"
 
 #include <cmocka.h>
 

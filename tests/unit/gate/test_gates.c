@@ -6,8 +6,8 @@
 
 #include "base/buffer.h"
 #include "base/random.h"
+#include "gate/gate.h"
 #include "io/thread.h"
-#include "runtime/gate.h"
 
 #include <cmocka.h>
 

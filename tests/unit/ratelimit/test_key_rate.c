@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "flow/key_buckets.h"
-#include "runtime/limiter.h"
+#include "ratelimit/limiter.h"
 
 #include <cmocka.h>
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "runtime/limiter.h"
+#include "ratelimit/limiter.h"
 
 #include <cmocka.h>
 

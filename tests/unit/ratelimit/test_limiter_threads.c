@@ -3,7 +3,7 @@
 #include <stdarg.h>
 
 #include "io/thread.h"
-#include "runtime/limiter_state.h"
+#include "ratelimit/limiter_state.h"
 
 #include <cmocka.h>
 

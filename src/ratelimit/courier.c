@@ -1,4 +1,4 @@
-#include "runtime/courier.h"
+#include "ratelimit/courier.h"
 
 #include <locale.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "runtime/gate_state.h"
+#include "gate/gate_state.h"
 
 weir_gate *weir_gate_ref(weir_gate *gate)
 {

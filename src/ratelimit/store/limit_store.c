@@ -1,4 +1,4 @@
-#include "limit/limit_store.h"
+#include "ratelimit/store/limit_store.h"
 
 #include "base/error.h"
 #include "client/postgres.h"

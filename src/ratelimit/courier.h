@@ -3,15 +3,15 @@
  * It works under its client's lock, and lets go of it only for I/O. An order that fails stays
  * posted, and trying it again is how the end of an outage is found. One that is paid twice that way
  * loses credits, and cannot overspend. */
-#ifndef WEIR_RUNTIME_COURIER_H
-#define WEIR_RUNTIME_COURIER_H
+#ifndef WEIR_RATELIMIT_COURIER_H
+#define WEIR_RATELIMIT_COURIER_H
 
 #include <pthread.h>
 
 #include "base/list.h"
 #include "flow/stock.h"
-#include "limit/limit_store.h"
 #include "port/settings.h"
+#include "ratelimit/store/limit_store.h"
 
 /* This process's dealings with one bucket of the store. The client sets `bucket` and, through
  * account_declare, `terms`. */

@@ -7,8 +7,8 @@
  *      credits nor in time.
  *   3. The credits are taken off, even below zero; but none are under terms that are out of date.
  *   4. A pause puts off all earning until it ends. */
-#ifndef WEIR_LIMIT_LIMIT_STORE_H
-#define WEIR_LIMIT_LIMIT_STORE_H
+#ifndef WEIR_RATELIMIT_STORE_LIMIT_STORE_H
+#define WEIR_RATELIMIT_STORE_LIMIT_STORE_H
 
 #include "base/macros.h"
 

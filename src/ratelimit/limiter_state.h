@@ -1,13 +1,13 @@
 /* The inside of a limiter, for the files that make it up: limiter.c holds its life and its limit,
  * acquire.c the calls that wait, and pace.c those of a consumer. */
-#ifndef WEIR_RUNTIME_LIMITER_STATE_H
-#define WEIR_RUNTIME_LIMITER_STATE_H
+#ifndef WEIR_RATELIMIT_LIMITER_STATE_H
+#define WEIR_RATELIMIT_LIMITER_STATE_H
 
 #include <stdatomic.h>
 
 #include "flow/allowance.h"
-#include "runtime/courier.h"
-#include "runtime/limiter.h"
+#include "ratelimit/courier.h"
+#include "ratelimit/limiter.h"
 
 struct tag_limit {
     struct allowance allowance;

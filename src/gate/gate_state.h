@@ -1,12 +1,12 @@
 /* The inside of a public gate: gate_new.c makes and frees one, and gate.c works it. */
-#ifndef WEIR_RUNTIME_GATE_STATE_H
-#define WEIR_RUNTIME_GATE_STATE_H
+#ifndef WEIR_GATE_GATE_STATE_H
+#define WEIR_GATE_GATE_STATE_H
 
 #include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/arena.h"
-#include "runtime/gate.h"
+#include "gate/gate.h"
 
 #define MOST_DEPTH 16
 

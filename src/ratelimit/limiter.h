@@ -3,8 +3,8 @@
  * Without a limit store a pace works from the `now` that it is given and reads no clock, and the
  * loop may be NULL. A refusal only ever lowers *retry_at, which starts as NEVER. Each close takes
  * NULL. */
-#ifndef WEIR_RUNTIME_LIMITER_H
-#define WEIR_RUNTIME_LIMITER_H
+#ifndef WEIR_RATELIMIT_LIMITER_H
+#define WEIR_RATELIMIT_LIMITER_H
 
 #include "port/pace.h"
 #include "port/settings.h"

@@ -1,9 +1,9 @@
 /* The SQL of a limit store, for a file that has defined its dialect's NOW (in microseconds), LEAST
  * and GREATEST. */
-#ifndef WEIR_LIMIT_STATEMENTS_H
-#define WEIR_LIMIT_STATEMENTS_H
+#ifndef WEIR_RATELIMIT_STORE_STATEMENTS_H
+#define WEIR_RATELIMIT_STORE_STATEMENTS_H
 
-#include "limit/limit_store.h"
+#include "ratelimit/store/limit_store.h"
 
 /* clang-format off */
 #define LIMITS_TABLE \

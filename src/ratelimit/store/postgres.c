@@ -14,7 +14,7 @@
 #define NOW "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS bigint)"
 #define LEAST "least"
 #define GREATEST "greatest"
-#include "limit/statements.h"
+#include "ratelimit/store/statements.h"
 
 static weir_status describe(const char *address, struct limit_store_name *name, weir_error *error)
 {

@@ -1,7 +1,7 @@
 /* The limiter's calls for threads: acquire, which waits, and try. */
 #include "base/error.h"
 #include "io/thread.h"
-#include "runtime/limiter_state.h"
+#include "ratelimit/limiter_state.h"
 
 /* How long past its time-out a call waits for a limit store to answer. */
 #define STORE_GRACE WEIR_SECONDS(1)

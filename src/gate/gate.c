@@ -4,8 +4,8 @@
  * lock. That is what lets weir_gate_wake be called from anywhere. */
 #include "base/error.h"
 #include "base/units.h"
+#include "gate/gate_state.h"
 #include "io/thread.h"
-#include "runtime/gate_state.h"
 
 static pthread_mutex_t state_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static pthread_mutex_t wake_lock = PTHREAD_MUTEX_INITIALIZER;

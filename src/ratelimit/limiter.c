@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "io/clock.h"
 #include "io/loop.h"
-#include "runtime/limiter_state.h"
+#include "ratelimit/limiter_state.h"
 
 static bool is_shared(const weir_limiter *limiter, const struct tag_limit *tag)
 {

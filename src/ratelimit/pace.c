@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "io/loop.h"
-#include "runtime/limiter_state.h"
+#include "ratelimit/limiter_state.h"
 
 struct place {
     struct pace pace;

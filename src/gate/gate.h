@@ -1,6 +1,6 @@
 /* Public gates, as a consumer puts them in its chain. */
-#ifndef WEIR_RUNTIME_GATE_H
-#define WEIR_RUNTIME_GATE_H
+#ifndef WEIR_GATE_GATE_H
+#define WEIR_GATE_GATE_H
 
 #include "base/list.h"
 #include "flow/gate.h"

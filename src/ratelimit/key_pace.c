@@ -12,8 +12,8 @@
 #include "flow/key_buckets.h"
 #include "io/clock.h"
 #include "io/loop.h"
-#include "runtime/courier.h"
-#include "runtime/limiter.h"
+#include "ratelimit/courier.h"
+#include "ratelimit/limiter.h"
 
 #define LONGEST_REFUSAL WEIR_SECONDS(1)
 #define SHORTEST_LOOK WEIR_MILLIS(1)

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "client/redis.h"
-#include "limit/limit_store.h"
+#include "ratelimit/store/limit_store.h"
 
 static weir_status describe(const char *address, struct limit_store_name *name, weir_error *error)
 {

@@ -9,7 +9,7 @@
 #define NOW "weir_now()"
 #define LEAST "min"
 #define GREATEST "max"
-#include "limit/statements.h"
+#include "ratelimit/store/statements.h"
 
 struct connection {
     sqlite3 *sqlite;
