@@ -132,14 +132,31 @@ enum exit_status command_dead_drop(struct roster *roster, const struct arguments
     return EXIT_DONE;
 }
 
+static bool parse_segment(const char *text, uint32_t *segment)
+{
+    size_t digits = strspn(text, "0123456789");
+    *segment = (uint32_t)strtoul(text, NULL, 10);
+    return digits > 0 && digits <= 9 && !text[digits];
+}
+
 enum exit_status command_reset(struct roster *roster, const struct arguments *arguments)
 {
+    const weir_config *config = roster->members[0].config;
     const char *target = arguments->flags[FLAG_TO] ? arguments->flags[FLAG_TO] : "start";
+    const char *only = arguments->flags[FLAG_SEGMENT];
+    uint32_t segment = 0;
     weir_error error;
-    if (weir_admin_reset(roster->members[0].config, target, &error) != WEIR_OK) {
+    if (only && !parse_segment(only, &segment)) {
+        fail(&error, WEIR_INVALID, "--segment: a segment is a number: `weir status` lists them");
+        return log_wrong_options(NULL, &error);
+    }
+    weir_status status = only ? weir_admin_reset_segment(config, segment, target, &error)
+                              : weir_admin_reset(config, target, &error);
+    if (status != WEIR_OK) {
         return log_failure(NULL, &error);
     }
-    log_say(WEIR_LOG_INFO, NULL, "moved to %s; what the sink has done stays done", target);
+    log_say(WEIR_LOG_INFO, NULL, "moved%s%s to %s; what the sink has done stays done",
+            only ? " segment " : "", only ? only : "", target);
     return EXIT_DONE;
 }
 
@@ -149,13 +166,13 @@ static enum exit_status change_segment(struct roster *roster, const char *text,
                                        segment_change *change, const char *done)
 {
     weir_error error;
-    size_t digits = strspn(text, "0123456789");
-    if (digits == 0 || digits > 9 || text[digits]) {
+    uint32_t segment;
+    if (!parse_segment(text, &segment)) {
         fail(&error, WEIR_INVALID,
              "a segment is a number, which comes before the file: `weir status` lists them");
         return log_wrong_options(NULL, &error);
     }
-    if (change(roster->members[0].config, (uint32_t)strtoul(text, NULL, 10), &error) != WEIR_OK) {
+    if (change(roster->members[0].config, segment, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
     log_say(WEIR_LOG_INFO, NULL, "%s segment %s", done, text);

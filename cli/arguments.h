@@ -7,7 +7,16 @@
 enum exit_status { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_REJECTED };
 
 /* Flags that belong to a command, and are no options. */
-enum flag { FLAG_OFFLINE, FLAG_JSON, FLAG_TO, FLAG_ID, FLAG_OF_KEY, FLAG_ALL, FLAG_COUNT };
+enum flag {
+    FLAG_OFFLINE,
+    FLAG_JSON,
+    FLAG_TO,
+    FLAG_SEGMENT,
+    FLAG_ID,
+    FLAG_OF_KEY,
+    FLAG_ALL,
+    FLAG_COUNT
+};
 
 struct roster;
 struct arguments;

@@ -52,7 +52,7 @@ _weir() {
         'dead list') words+=' --id --of-key' ;;
         'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;
-        'reset') words+=' --to' ;;
+        'reset') words+=' --to --segment' ;;
         esac
         ;;
     esac

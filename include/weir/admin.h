@@ -26,6 +26,11 @@ WEIR_API weir_status weir_admin_status(const weir_config *config, char **text, w
 WEIR_API weir_status weir_admin_reset(const weir_config *config, const char *target,
                                       weir_error *error);
 
+/* Likewise, for the one segment or Kafka partition that has this id. WEIR_NOT_FOUND if the store
+ * has no position for it. */
+WEIR_API weir_status weir_admin_reset_segment(const weir_config *config, uint32_t segment,
+                                              const char *target, weir_error *error);
+
 /* Halves the segment of a table that has this id, or joins it with its other half. Consumers may
  * be running: these wait up to twice `claim-timeout` plus `stop-timeout` for them to let go. */
 WEIR_API weir_status weir_admin_split(const weir_config *config, uint32_t segment,

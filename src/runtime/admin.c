@@ -181,7 +181,8 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     return admin_end(&admin, WEIR_OK);
 }
 
-weir_status weir_admin_reset(const weir_config *config, const char *target, weir_error *error)
+static weir_status reset(const weir_config *config, const uint32_t *only, const char *target,
+                         weir_error *error)
 {
     struct admin admin;
     weir_status status = admin_begin(&admin, config, error);
@@ -198,9 +199,20 @@ weir_status weir_admin_reset(const weir_config *config, const char *target, weir
         bool start = !target || bytes_is_word(bytes_of(target), "start") ||
                      bytes_is_word(bytes_of(target), "beginning");
         bool end = bytes_is_word(bytes_of(target), "end");
-        status = store_reset(admin.host.store, start ? "start" : end ? "end" : target, error);
+        status = store_reset(admin.host.store, only, start ? "start" : end ? "end" : target, error);
     }
     return admin_end(&admin, status);
+}
+
+weir_status weir_admin_reset(const weir_config *config, const char *target, weir_error *error)
+{
+    return reset(config, NULL, target, error);
+}
+
+weir_status weir_admin_reset_segment(const weir_config *config, uint32_t segment,
+                                     const char *target, weir_error *error)
+{
+    return reset(config, &segment, target, error);
 }
 
 static weir_status reshape(const weir_config *config, enum reshaping how, uint32_t segment,

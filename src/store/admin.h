@@ -33,8 +33,10 @@ weir_status store_list_letters(struct store *store, const char *id, const char *
 weir_status store_drop_letters(struct store *store, const char *id, const char *key,
                                uint64_t *dropped, weir_error *error);
 
-/* The store must have been attached with a source, which locates the target. */
-weir_status store_reset(struct store *store, const char *target, weir_error *error);
+/* Moves the segment whose id is *only, or all if that is NULL. The store must have been attached
+ * with a source, which locates the target. */
+weir_status store_reset(struct store *store, const uint32_t *only, const char *target,
+                        weir_error *error);
 
 enum reshaping { RESHAPE_SPLIT, RESHAPE_MERGE };
 weir_status store_reshape(struct store *store, enum reshaping how, uint32_t segment,

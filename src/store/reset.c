@@ -7,10 +7,25 @@
 struct reset {
     struct sql_store *store;
     enum source_shape shape;
+    const uint32_t *only;          /* the id of the one segment to move, or NULL for all */
     struct stored_segments before; /* in `arena` */
     struct position *targets;      /* one each, or one for a consumer that never ran */
     struct arena arena;
 };
+
+static bool is_chosen(const struct reset *reset, size_t index)
+{
+    return !reset->only || reset->before.items[index].range.id == *reset->only;
+}
+
+/* The keys whose segments move. */
+static struct segment_range chosen_keys(const struct reset *reset)
+{
+    if (reset->only && reset->shape == SHAPE_HASHED) {
+        return segments_find(reset->before, *reset->only)->range;
+    }
+    return (struct segment_range){.id = 0, .mask = 0};
+}
 
 static void refuse_while_running(struct sql_store *store, struct database *database,
                                  const char *owner)
@@ -46,6 +61,10 @@ static bool read_before(struct database *database, void *argument)
         database_refuse(database, WEIR_NOT_FOUND,
                         "\"%s\" has no positions in %s yet: `start` says where it begins",
                         reset->store->host.settings->name, reset->store->label);
+    } else if (reset->only && !segments_find(now, *reset->only)) {
+        database_refuse(database, WEIR_NOT_FOUND,
+                        "\"%s\" has no segment %u: `weir status` lists those that it has",
+                        reset->store->host.settings->name, *reset->only);
     }
     return true;
 }
@@ -61,19 +80,40 @@ static void move_segment(struct reset *reset, struct database *database,
     segments_write(reset->store, database, &segment);
 }
 
+/* A table's letter may be older than a split or a merge, so its key says whose it is. One without
+ * a key counts for every segment. */
+static int64_t count_letters_past(struct reset *reset, struct database *database, size_t index)
+{
+    struct value consumer = reset->store->consumer;
+    struct value target = as_integer(reset->targets[index].at);
+    struct segment_range keys = chosen_keys(reset);
+    struct reply found;
+    if (reset->shape == SHAPE_PARTITIONED) {
+        found = database_ask(
+            database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1 AND position > ?2"
+                          " AND segment = ?3",
+                          consumer, target, as_integer(reset->before.items[index].range.id)));
+    } else {
+        found = database_ask(
+            database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1 AND position > ?2"
+                          " AND (length(key) = 0 OR (key_hash & ?4) = ?3)",
+                          consumer, target, as_integer(keys.id), as_integer(keys.mask)));
+    }
+    return reply_integer(&found);
+}
+
 /* Such a letter would be delivered twice if its message came again, and would hold up its key's
  * earlier messages. Yet it may be the only copy that is left, so only the user may drop it. */
 static void refuse_to_pass_letters(struct reset *reset, struct database *database)
 {
     int64_t count = 0;
-    bool own_positions = reset->shape == SHAPE_PARTITIONED;
-    for (size_t i = 0; i < (own_positions ? reset->before.count : 1); i++) {
-        struct reply passed = database_ask(
-            database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1 AND position > ?2"
-                          " AND (segment = ?3 OR ?4 = 0)",
-                          reset->store->consumer, as_integer(reset->targets[i].at),
-                          as_integer(reset->before.items[i].range.id), as_integer(own_positions)));
-        count += reply_integer(&passed);
+    for (size_t i = 0; i < MAX(reset->before.count, 1); i++) {
+        if (is_chosen(reset, i)) {
+            count += count_letters_past(reset, database, i);
+            if (reset->shape != SHAPE_PARTITIONED) {
+                break; /* all have the same target */
+            }
+        }
     }
     if (count > 0) {
         database_refuse(database, WEIR_DENIED,
@@ -83,7 +123,28 @@ static void refuse_to_pass_letters(struct reset *reset, struct database *databas
     }
 }
 
-static bool move_all(struct database *database, void *argument)
+/* A head start that is wider than `keys` also serves other segments, so each gets a copy first. */
+static void drop_head_starts(struct sql_store *store, struct database *database,
+                             struct segment_range keys)
+{
+    database_send(
+        database,
+        SQL("INSERT INTO weir_head_starts SELECT s.consumer, s.segment, s.mask, max(h.position)"
+            " FROM weir_segments s JOIN weir_head_starts h ON h.consumer = s.consumer"
+            " AND h.mask < s.mask AND (s.segment & h.mask) = h.segment"
+            " WHERE s.consumer = ?1 GROUP BY s.consumer, s.segment, s.mask"
+            " ON CONFLICT (consumer, segment, mask) DO UPDATE SET position = excluded.position"
+            " WHERE weir_head_starts.position < excluded.position",
+            store->consumer),
+        NULL);
+    database_send(database,
+                  SQL("DELETE FROM weir_head_starts WHERE consumer = ?1"
+                      " AND (segment & mask & ?3) = (?2 & mask & ?3)",
+                      store->consumer, as_integer(keys.id), as_integer(keys.mask)),
+                  NULL);
+}
+
+static bool move_chosen(struct database *database, void *argument)
 {
     struct reset *reset = argument;
     struct sql_store *store = reset->store;
@@ -102,35 +163,57 @@ static bool move_all(struct database *database, void *argument)
     }
     refuse_to_pass_letters(reset, database);
     for (size_t i = 0; i < now.count; i++) {
-        move_segment(reset, database, now.items[i], &reset->targets[i]);
+        if (is_chosen(reset, i)) {
+            move_segment(reset, database, now.items[i], &reset->targets[i]);
+        }
     }
     if (now.count == 0) {
         segments_lay_out(store, database, reset->shape, reset->targets);
     }
-    database_send(database,
-                  SQL("DELETE FROM weir_head_starts WHERE consumer = ?1", store->consumer), NULL);
+    drop_head_starts(store, database, chosen_keys(reset));
     return true;
 }
 
 /* The source may take long to find its place, so no transaction is open meanwhile. */
-weir_status store_reset(struct store *base, const char *target, weir_error *error)
+static weir_status locate_targets(struct reset *reset, const char *target, weir_error *error)
 {
-    struct sql_store *store = sql_store_of(base);
-    struct source *source = store->host.source;
-    struct reset reset = {.store = store, .shape = source->traits.shape};
-    weir_status status = store_transact(store, INTENT_WRITE, read_before, &reset, error);
-    for (size_t i = 0; status == WEIR_OK && i < MAX(reset.before.count, 1); i++) {
-        const struct stored_segment *segment = &reset.before.items[i];
-        if (i > 0 && reset.shape == SHAPE_HASHED) {
-            reset.targets[i] = reset.targets[0];
+    struct source *source = reset->store->host.source;
+    if (reset->before.count == 0) {
+        return source->ops->locate(source, 0, target, NULL, reset->targets, error);
+    }
+    const struct position *shared = NULL; /* a table's segments have one order of positions */
+    for (size_t i = 0; i < reset->before.count; i++) {
+        const struct stored_segment *segment = &reset->before.items[i];
+        if (!is_chosen(reset, i)) {
             continue;
         }
-        status = source->ops->locate(source, segment->range.id, target,
-                                     reset.before.count ? &segment->position : NULL,
-                                     &reset.targets[i], error);
+        if (shared) {
+            reset->targets[i] = *shared;
+            continue;
+        }
+        weir_status status = source->ops->locate(source, segment->range.id, target,
+                                                 &segment->position, &reset->targets[i], error);
+        if (status != WEIR_OK) {
+            return status;
+        }
+        if (reset->shape == SHAPE_HASHED) {
+            shared = &reset->targets[i];
+        }
+    }
+    return WEIR_OK;
+}
+
+weir_status store_reset(struct store *base, const uint32_t *only, const char *target,
+                        weir_error *error)
+{
+    struct sql_store *store = sql_store_of(base);
+    struct reset reset = {.store = store, .shape = store->host.source->traits.shape, .only = only};
+    weir_status status = store_transact(store, INTENT_WRITE, read_before, &reset, error);
+    if (status == WEIR_OK) {
+        status = locate_targets(&reset, target, error);
     }
     if (status == WEIR_OK) {
-        status = store_transact(store, INTENT_WRITE, move_all, &reset, error);
+        status = store_transact(store, INTENT_WRITE, move_chosen, &reset, error);
     }
     arena_free(&reset.arena);
     return status;
