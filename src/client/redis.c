@@ -25,6 +25,9 @@ weir_status redis_describe(const char *url, struct redis_name *name, weir_error 
 
 #else
 
+/* All that the limit store asks of Redis. */
+#define ACL_RULE "~weir:limit:* +select +script|load +evalsha +time +hmget +hset +pexpire"
+
 /* Parts that the URL lacks are NULL. */
 struct parts {
     char *host, *port, *user, *password, *path, *query, *fragment;
@@ -44,9 +47,11 @@ static weir_status split(const char *url, struct parts *parts, weir_error *error
 {
     *parts = (struct parts){0};
     if (!after_prefix(url, "redis://")) {
-        return error_set(error, WEIR_UNSUPPORTED,
-                         "Weir does not speak TLS to Redis: use redis:// through a TLS proxy, or "
-                         "keep the limit in PostgreSQL");
+        return error_set(
+            error, WEIR_UNSUPPORTED,
+            "rediss:// is not supported, since Weir does not speak TLS to Redis: run a "
+            "TLS tunnel such as stunnel on this host and give its address, as in "
+            "redis://127.0.0.1:6379, or keep the limit in PostgreSQL");
     }
     const struct {
         CURLUPart part;
@@ -106,6 +111,21 @@ weir_status redis_describe(const char *url, struct redis_name *name, weir_error 
     return status;
 }
 
+/* Inside a script, Redis 7.0 and its successors each have words of their own for NOPERM. */
+static bool is_acl_denial(const char *reply)
+{
+    return after_prefix(reply, "NOPERM") ||
+           after_prefix(reply, "ERR The user executing the script") ||
+           after_prefix(reply, "ERR ACL failure in script");
+}
+
+/* Without the arguments that Redis quotes of a command that it does not know, which may be AUTH. */
+static weir_bytes cause_of(const redisReply *reply)
+{
+    const char *end = strstr(reply->str, ", with args");
+    return (weir_bytes){reply->str, end ? (size_t)(end - reply->str) : reply->len};
+}
+
 weir_status redis_check(const redisContext *connection, const redisReply *reply, const char *what,
                         weir_error *error)
 {
@@ -117,12 +137,17 @@ weir_status redis_check(const redisContext *connection, const redisReply *reply,
     if (reply->type != REDIS_REPLY_ERROR) {
         return WEIR_OK;
     }
-    bool denied = after_prefix(reply->str, "NOAUTH") || after_prefix(reply->str, "WRONGPASS") ||
-                  after_prefix(reply->str, "NOPERM");
-    /* Redis quotes the arguments of a command that it does not know, which may be AUTH. */
-    const char *echo = strstr(reply->str, ", with args");
-    weir_bytes words = {reply->str, echo ? (size_t)(echo - reply->str) : reply->len};
-    return error_set(error, denied ? WEIR_DENIED : WEIR_IO, "%s: %.*s", what, BYTES_ARG(words));
+    weir_bytes cause = cause_of(reply);
+    if (is_acl_denial(reply->str)) {
+        return error_set(error, WEIR_DENIED, "%s: %.*s; give this user the ACL rule " ACL_RULE,
+                         what, BYTES_ARG(cause));
+    }
+    if (after_prefix(reply->str, "NOAUTH") || after_prefix(reply->str, "WRONGPASS")) {
+        return error_set(error, WEIR_DENIED,
+                         "%s: %.*s (the login goes in the URL: redis://USER:PASSWORD@HOST)", what,
+                         BYTES_ARG(cause));
+    }
+    return error_set(error, WEIR_IO, "%s: %.*s", what, BYTES_ARG(cause));
 }
 
 static weir_status check_and_free(redisContext *connection, redisReply *reply, const char *what,

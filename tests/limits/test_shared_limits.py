@@ -6,6 +6,7 @@ Counts are tested at rates so low that nothing is earned meanwhile. Of speed, on
 import bisect
 import contextlib
 import itertools
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -15,7 +16,7 @@ import pytest
 
 from files import numbered
 from harness import BUILD, ROOT, free_port, wait_until
-from manual import run_examples
+from manual import examples, run_examples
 from servers.postgres import Postgres
 from servers.redis import Redis
 from servers.web import Reply
@@ -310,7 +311,7 @@ def test_a_store_that_cannot_be_used_is_refused_at_the_start_without_its_passwor
     nowhere = f"127.0.0.1:{free_port()}"
     assert f"redis://{nowhere}" in refusal(sandbox, f"redis://:hunter2@{nowhere}", IO)
     assert f"postgres://{nowhere}" in refusal(sandbox, f"postgres://a:hunter2@{nowhere}/b", IO)
-    assert "TLS" in refusal(sandbox, f"rediss://:hunter2@{nowhere}", UNSUPPORTED)
+    assert "TLS tunnel such as stunnel" in refusal(sandbox, f"rediss://:hunter2@{nowhere}", UNSUPPORTED)
     assert "%2F" in refusal(sandbox, f"redis://:a/hunter2@{nowhere}", INVALID)
     assert "sqlite:PATH" in refusal(sandbox, f"mysql://a:hunter2@{nowhere}", INVALID)
 
@@ -323,6 +324,35 @@ def test_a_store_that_cannot_be_used_is_refused_at_the_start_without_its_passwor
         assert sandbox.run("limiter_driver", "1/s", url, "n", input="acquire 1 60000\n"
                            ).stdout == "ready\n1\n"
     assert redis.command("--pass", "right", "-n", 3, "KEYS", "*rate") == ["weir:limit:{n}:rate"]
+
+
+def documented_acl_rule():
+    command = next(example.text for example in examples("docs/flow.md") if "ACL" in example.text)
+    return shlex.split(command.splitlines()[1])
+
+
+def log_in_with(redis, rule):
+    """The address of database 3, for a user who has that rule and no other."""
+    assert redis.command("ACL", "SETUSER", "weir", "reset", "on", ">hunter2", *rule) == ["OK"]
+    return redis.url.replace("//", "//weir:hunter2@") + "/3"
+
+
+def test_the_documented_acl_rule_is_enough_for_redis(sandbox, redis, receiver):
+    store = Store(log_in_with(redis, documented_acl_rule()), None)
+    receiver.script(Reply(429, headers={"Retry-After": 1}))
+    consume(sandbox, store, receiver, numbered(20), "--rate", "1000/s", "--key", "/n",
+            "--key-rate", "100/s").wait()
+    assert len(receiver.requests) == 21
+    assert redis.command("-n", 3, "KEYS", "*rate") == ["weir:limit:{orders}:rate"]
+    assert redis.command("ACL", "LOG") == []
+
+
+@pytest.mark.asan
+def test_each_part_of_the_acl_rule_is_needed_and_the_refusal_gives_the_rule(sandbox, redis):
+    rule = documented_acl_rule()
+    for missing in rule:
+        url = log_in_with(redis, [part for part in rule if part != missing])
+        assert f"give this user the ACL rule {' '.join(rule)}\n" in refusal(sandbox, url, DENIED)
 
 
 def test_a_role_that_cannot_create_tables_needs_only_rights_on_weir_limits(sandbox, database):
@@ -348,5 +378,5 @@ def test_check_tries_the_store_and_leaves_the_fleets_limit_alone(sandbox, redis)
 
 def test_the_examples_of_the_page_work(sandbox, redis):
     library = f"-I{ROOT}/include -L{BUILD} -Wl,-rpath,{BUILD} -lweir"
-    run_examples(sandbox, "docs/flow.md", replace={"redis://localhost:6379": redis.url,
+    run_examples(sandbox, "docs/flow.md", replace={"localhost:6379": f"127.0.0.1:{redis.port}",
                                                    "$(pkg-config --cflags --libs weir)": library})
