@@ -2,6 +2,7 @@
  * submitted, and a worker that leaves tasks behind it wakes the next before it starts its own. */
 #include "io/workers.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -25,7 +26,7 @@ struct workers {
     pthread_mutex_t mutex;
     pthread_cond_t work;
     struct list waiting, finished;
-    bool closing;
+    atomic_bool closing;
 };
 
 static void move_all(struct list *to, struct list *from)
@@ -141,6 +142,11 @@ void workers_collect(struct loop *loop)
         }
         call_done(workers, &finished);
     }
+}
+
+bool workers_closing(const struct workers *workers)
+{
+    return workers->closing;
 }
 
 void workers_free(struct workers *workers)

@@ -22,6 +22,9 @@ void workers_submit(struct workers *workers, struct task *task);
  * so that each task is freed in one place. Takes NULL. */
 void workers_free(struct workers *workers);
 
+/* Whether workers_free has begun. Any thread. */
+bool workers_closing(const struct workers *workers);
+
 /* For the loop: wakes workers for what was submitted, and calls `done` for what has run. */
 void workers_rouse(struct loop *loop);
 void workers_collect(struct loop *loop);

@@ -2,57 +2,37 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "io/workers.h"
+#include "client/worker_job.h"
 #include "port/sink.h"
 
 struct batch_sink {
     struct sink sink;
     const struct settings *settings;
     struct workers *workers;
-    bool closed;
 };
 
-struct call {
-    struct task task;
-    struct batch_sink *sink;
-    struct delivery *delivery;
-};
-
-static void run_call(struct task *task)
+static enum outcome call_handler(void *owner, struct job *job)
 {
-    struct call *call = CONTAINER_OF(task, struct call, task);
-    const struct settings *settings = call->sink->settings;
-    struct delivery *delivery = call->delivery;
-    weir_batch batch = {delivery, delivery->messages, delivery->count, NULL, NULL};
+    const struct settings *settings = ((struct batch_sink *)owner)->settings;
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, job);
+    weir_batch batch = {
+        .delivery = delivery, .messages = delivery->messages, .count = delivery->count};
     delivery_judge(delivery, settings->batch_handler(&batch, settings->handler_user), NULL);
-}
-
-static void finish_call(struct task *task)
-{
-    struct call *call = CONTAINER_OF(task, struct call, task);
-    if (!call->sink->closed) {
-        job_finish(&call->delivery->job, OUTCOME_DONE);
-    }
-    free(call);
+    return OUTCOME_DONE;
 }
 
 static void deliver(struct sink *base, struct delivery *delivery)
 {
     struct batch_sink *sink = CONTAINER_OF(base, struct batch_sink, sink);
-    struct call *call = malloc(sizeof *call);
-    if (!call) {
+    if (!workers_run_job(sink->workers, &delivery->job, call_handler, sink)) {
         delivery_judge(delivery, WEIR_BUSY, "out of memory");
         job_finish(&delivery->job, OUTCOME_DONE);
-        return;
     }
-    *call = (struct call){{.run = run_call, .done = finish_call}, sink, delivery};
-    workers_submit(sink->workers, &call->task);
 }
 
 static void close_sink(struct sink *base)
 {
     struct batch_sink *sink = CONTAINER_OF(base, struct batch_sink, sink);
-    sink->closed = true;
     workers_free(sink->workers);
     free(sink);
 }

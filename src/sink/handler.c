@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "client/worker_job.h"
 #include "io/clock.h"
-#include "io/workers.h"
 #include "port/sink.h"
 
 struct handler_sink {
@@ -12,45 +12,29 @@ struct handler_sink {
     struct workers *workers;
 };
 
-struct call {
-    struct task task;
-    const struct settings *settings;
-    struct delivery *delivery;
-};
-
-static void run(struct task *task)
+static enum outcome call_handler(void *owner, struct job *job)
 {
-    const struct call *call = CONTAINER_OF(task, struct call, task);
-    struct delivery *delivery = call->delivery;
+    const struct settings *settings = ((struct handler_sink *)owner)->settings;
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, job);
     weir_time began = clock_now();
     for (weir_message *message; (message = delivery_take(delivery));) {
-        weir_verdict verdict = call->settings->handler(message, call->settings->handler_user);
+        weir_verdict verdict = settings->handler(message, settings->handler_user);
         message->verdict = verdict ? verdict : WEIR_RETRY;
         delivery->took = clock_now() - began;
         if (verdict != WEIR_ACK || delivery->took > LONGEST_RUN_TIME) {
             break;
         }
     }
-}
-
-static void done(struct task *task)
-{
-    struct call *call = CONTAINER_OF(task, struct call, task);
-    job_finish(&call->delivery->job, OUTCOME_DONE);
-    free(call);
+    return OUTCOME_DONE;
 }
 
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct handler_sink *self = CONTAINER_OF(sink, struct handler_sink, sink);
-    struct call *call = malloc(sizeof *call);
-    if (!call) {
+    if (!workers_run_job(self->workers, &delivery->job, call_handler, self)) {
         error_no_memory(&delivery->job.error);
         job_finish(&delivery->job, OUTCOME_FATAL);
-        return;
     }
-    *call = (struct call){{.run = run, .done = done}, self->settings, delivery};
-    workers_submit(self->workers, &call->task);
 }
 
 static void close_sink(struct sink *sink)

@@ -9,7 +9,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "io/workers.h"
+#include "client/worker_job.h"
 #include "port/sink.h"
 
 #define GLANCE_MILLIS 50 /* between looks at whether to give up */
@@ -17,21 +17,12 @@
 struct output {
     struct sink sink;
     struct workers *workers;
-    atomic_bool closing;
     bool is_file;
 
     /* The worker's own. */
     struct buffer text;
     size_t torn;      /* how much of a line was written when its delivery was cancelled */
     uint64_t torn_id; /* a hash of that message's id */
-};
-
-struct writing {
-    struct task task;
-    struct output *output;
-    struct delivery *delivery;
-    enum outcome outcome;
-    atomic_bool cancelled;
 };
 
 /* A writable pipe takes PIPE_BUF bytes without blocking, and keeps them together. */
@@ -45,11 +36,10 @@ static size_t next_piece(const struct output *output, const char *text, size_t l
 }
 
 /* Writes the text from *written on. Returns 0 or an errno. */
-static int write_text(const struct writing *writing, size_t *written)
+static int write_text(const struct output *output, const struct delivery *delivery, size_t *written)
 {
-    const struct output *output = writing->output;
     while (*written < output->text.size) {
-        if (atomic_load(&writing->cancelled) || atomic_load(&output->closing)) {
+        if (weir_message_cancelled(delivery->messages[0]) || workers_closing(output->workers)) {
             return ECANCELED;
         }
         struct pollfd writable = {.fd = STDOUT_FILENO, .events = POLLOUT};
@@ -91,11 +81,10 @@ static uint32_t acknowledge(struct output *output, struct delivery *delivery, si
 }
 
 /* A torn line is completed if its message comes next, and otherwise only ended. */
-static void write_on_worker(struct task *task)
+static enum outcome write_lines(void *owner, struct job *job)
 {
-    struct writing *writing = CONTAINER_OF(task, struct writing, task);
-    struct output *output = writing->output;
-    struct delivery *delivery = writing->delivery;
+    struct output *output = owner;
+    struct delivery *delivery = CONTAINER_OF(job, struct delivery, job);
     buffer_clear(&output->text);
     buffer_add_char(&output->text, '\n');
     for (uint32_t i = 0; i < delivery->count; i++) {
@@ -104,7 +93,7 @@ static void write_on_worker(struct task *task)
     }
     bool stranger = output->torn > 0 && output->torn_id != bytes_hash(delivery->messages[0]->id, 0);
     size_t written = stranger ? 0 : 1 + output->torn;
-    int code = output->text.failed ? ENOMEM : write_text(writing, &written);
+    int code = output->text.failed ? ENOMEM : write_text(output, delivery, &written);
     uint32_t count = written > 0 ? acknowledge(output, delivery, written - 1) : 0;
     if (code == ECANCELED || code == ENOMEM) {
         delivery->messages[count]->verdict = WEIR_BUSY;
@@ -115,50 +104,23 @@ static void write_on_worker(struct task *task)
             output->torn = 0;
         }
         error_system(&delivery->job.error, code, "cannot write to standard output");
-        writing->outcome = OUTCOME_FATAL;
+        return OUTCOME_FATAL;
     }
-}
-
-static void finish_writing(struct task *task)
-{
-    struct writing *writing = CONTAINER_OF(task, struct writing, task);
-    if (!atomic_load(&writing->output->closing)) {
-        writing->delivery->job.state = NULL;
-        job_finish(&writing->delivery->job, writing->outcome);
-    }
-    free(writing);
+    return OUTCOME_DONE;
 }
 
 static void stdout_deliver(struct sink *sink, struct delivery *delivery)
 {
     struct output *output = CONTAINER_OF(sink, struct output, sink);
-    struct writing *writing = malloc(sizeof *writing);
-    if (!writing) {
+    if (!workers_run_job(output->workers, &delivery->job, write_lines, output)) {
         delivery_judge(delivery, WEIR_BUSY, "out of memory");
         job_finish(&delivery->job, OUTCOME_DONE);
-        return;
-    }
-    *writing = (struct writing){.task = {.run = write_on_worker, .done = finish_writing},
-                                .output = output,
-                                .delivery = delivery,
-                                .outcome = OUTCOME_DONE};
-    delivery->job.state = writing;
-    workers_submit(output->workers, &writing->task);
-}
-
-static void stdout_cancel(struct sink *sink, struct delivery *delivery)
-{
-    (void)sink;
-    struct writing *writing = delivery->job.state;
-    if (writing) {
-        atomic_store(&writing->cancelled, true);
     }
 }
 
 static void stdout_close(struct sink *sink)
 {
     struct output *output = CONTAINER_OF(sink, struct output, sink);
-    atomic_store(&output->closing, true);
     workers_free(output->workers);
     buffer_free(&output->text);
     free(output);
@@ -181,7 +143,7 @@ static weir_status stdout_describe(const struct settings *settings, struct sink_
 static weir_status stdout_open(struct sink **sink, const struct host *host,
                                const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {stdout_deliver, stdout_cancel, stdout_close};
+    static const struct sink_ops ops = {.deliver = stdout_deliver, .close = stdout_close};
     struct stat file;
     if (fstat(STDOUT_FILENO, &file) != 0) {
         return error_system(error, errno, "cannot write to standard output");
