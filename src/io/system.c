@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -36,4 +37,12 @@ weir_status system_read_file(const char *path, size_t most, struct buffer *text,
     }
     fclose(file);
     return status;
+}
+
+void system_close(int *fd)
+{
+    if (*fd >= 0) {
+        close(*fd);
+        *fd = -1;
+    }
 }

@@ -1,4 +1,4 @@
-/* What a process is configured by: its environment, and small files. */
+/* The process's environment, small files and descriptors. */
 #ifndef WEIR_IO_SYSTEM_H
 #define WEIR_IO_SYSTEM_H
 
@@ -9,5 +9,8 @@ const char *system_variable(const char *name);
 
 /* Fills an empty buffer. WEIR_INVALID only for a file of more than `most` bytes. */
 weir_status system_read_file(const char *path, size_t most, struct buffer *text, weir_error *error);
+
+/* Closes it unless it is -1, and makes it -1. */
+void system_close(int *fd);
 
 #endif

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "io/system.h"
 #include "sink/command/protocol.h"
 #include "sink/command/shell.h"
 
@@ -32,9 +33,8 @@ struct worker {
     struct pipe *pipe;
     struct link link; /* in neither list once it is dismissed */
     int input[2], output[2];
-    uv_poll_t writable, readable;
-    unsigned handles; /* of those two, how many are open */
-    bool seasoned;    /* it has answered before */
+    struct watch *writable, *readable;
+    bool seasoned; /* it has answered before */
 
     struct delivery *delivery; /* NULL while it is idle */
     struct buffer request;
@@ -43,51 +43,26 @@ struct worker {
     size_t answer_size;
 };
 
-static void close_end(int *fd)
-{
-    if (*fd >= 0) {
-        close(*fd);
-        *fd = -1;
-    }
-}
-
 static void free_worker(struct worker *worker)
 {
+    watch_free(worker->readable);
+    watch_free(worker->writable);
     for (int end = READ_END; end <= WRITE_END; end++) {
-        close_end(&worker->input[end]);
-        close_end(&worker->output[end]);
+        system_close(&worker->input[end]);
+        system_close(&worker->output[end]);
     }
     buffer_free(&worker->request);
     free(worker);
-}
-
-static void on_closed(uv_handle_t *handle)
-{
-    struct worker *worker = handle->data;
-    if (--worker->handles == 0) {
-        free_worker(worker);
-    }
-}
-
-static void discard(struct worker *worker)
-{
-    if (worker->handles == 0) {
-        free_worker(worker);
-        return;
-    }
-    uv_close((uv_handle_t *)&worker->readable, on_closed);
-    if (worker->handles == 2) {
-        uv_close((uv_handle_t *)&worker->writable, on_closed);
-    }
 }
 
 /* Ends its input, and hears no more from it. */
 static void dismiss(struct worker *worker)
 {
     list_remove(&worker->link);
-    uv_poll_stop(&worker->readable);
-    uv_poll_stop(&worker->writable);
-    close_end(&worker->input[WRITE_END]);
+    watch_free(worker->readable);
+    watch_free(worker->writable);
+    worker->readable = worker->writable = NULL;
+    system_close(&worker->input[WRITE_END]);
 }
 
 static size_t unread(const struct worker *worker)
@@ -139,8 +114,9 @@ static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
     list_prepend(&worker->pipe->idle, &worker->link);
 }
 
-static void listen_to(struct worker *worker)
+static void on_readable(void *user)
 {
+    struct worker *worker = user;
     ssize_t size = read(worker->output[READ_END], worker->answer + worker->answer_size,
                         sizeof worker->answer - worker->answer_size);
     if (size <= 0) {
@@ -167,25 +143,13 @@ static void listen_to(struct worker *worker)
     }
 }
 
-static void on_readable(uv_poll_t *poll, int status, int events)
+static void on_writable(void *user)
 {
-    (void)status;
-    (void)events;
-    listen_to(poll->data);
-}
-
-static void on_writable(uv_poll_t *poll, int status, int events)
-{
-    (void)status;
-    (void)events;
-    struct worker *worker = poll->data;
+    struct worker *worker = user;
     ssize_t size = write(worker->input[WRITE_END], worker->request.data + worker->sent,
                          worker->request.size - worker->sent);
     worker->sent += (size_t)MAX(size, 0);
-    bool more = worker->sent < worker->request.size;
-    if (more != (uv_is_active((uv_handle_t *)poll) != 0)) {
-        uv_poll_start(poll, more ? UV_WRITABLE : 0, on_writable);
-    }
+    watch_for(worker->writable, worker->sent < worker->request.size ? UV_WRITABLE : 0);
 }
 
 /* A message that the worker never read is not to blame, nor was it tried if the worker had simply
@@ -210,21 +174,13 @@ static void on_exit_of(struct child *child)
 {
     struct worker *worker = CONTAINER_OF(child, struct worker, child);
     if (worker->link.list) {
-        listen_to(worker); /* it may have answered, and then left */
+        on_readable(worker); /* it may have answered, and then left */
     }
     dismiss(worker);
     if (worker->delivery && !child->shell->closing) {
         finish(worker, judge_unanswered(worker));
     }
-    discard(worker);
-}
-
-static int watch(struct worker *worker, uv_poll_t *poll, int fd)
-{
-    int code = -uv_poll_init(worker->pipe->shell.timer->loop, poll, fd);
-    poll->data = worker;
-    worker->handles += code == 0;
-    return code;
+    free_worker(worker);
 }
 
 /* Adds an idle worker. Returns 0 or an errno. */
@@ -236,21 +192,24 @@ static int hire(struct pipe *pipe)
     }
     *worker = (struct worker){
         .child = {.exited = on_exit_of}, .pipe = pipe, .input = {-1, -1}, .output = {-1, -1}};
+    struct loop *loop = pipe->shell.loop;
     bool piped = pipe2(worker->input, O_CLOEXEC) == 0 && pipe2(worker->output, O_CLOEXEC) == 0;
-    int code = piped ? watch(worker, &worker->readable, worker->output[READ_END]) : errno;
+    int code =
+        piped ? watch_new(&worker->readable, loop, worker->output[READ_END], on_readable, worker)
+              : errno;
     if (code == 0) {
-        code = watch(worker, &worker->writable, worker->input[WRITE_END]);
+        code = watch_new(&worker->writable, loop, worker->input[WRITE_END], on_writable, worker);
     }
     if (code == 0) {
         code = shell_start(&pipe->shell, &worker->child, worker->input[READ_END],
                            worker->output[WRITE_END], environ);
     }
     if (code != 0) {
-        discard(worker);
+        free_worker(worker);
         return code;
     }
-    close_end(&worker->output[WRITE_END]);
-    uv_poll_start(&worker->readable, UV_READABLE, on_readable);
+    system_close(&worker->output[WRITE_END]);
+    watch_for(worker->readable, UV_READABLE);
     list_append(&pipe->idle, &worker->link);
     return 0;
 }
@@ -274,7 +233,7 @@ static void pipe_deliver(struct sink *sink, struct delivery *delivery)
     worker->delivery = delivery;
     worker->sent = 0;
     delivery->job.state = worker;
-    on_writable(&worker->writable, 0, UV_WRITABLE);
+    on_writable(worker);
 }
 
 static void pipe_cancel(struct sink *sink, struct delivery *delivery)

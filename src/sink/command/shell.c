@@ -1,15 +1,18 @@
 #include "sink/command/shell.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "io/clock.h"
-#include "sink/command/spawn.h"
+#include "io/spawn.h"
+#include "io/system.h"
 
 #define GRACE WEIR_SECONDS(1)
 #define TICK_MILLIS 100
@@ -25,7 +28,15 @@ static weir_status ask(const char *flags, const char *script, const char *name, 
         return error_system(error, errno, "cannot run /bin/sh");
     }
     pid_t pid;
-    int code = spawn_shell(&pid, flags, script, name, (int[]){-1, ends[1], ends[1]}, environ);
+    struct spawn spawn = {.flags = flags,
+                          .script = script,
+                          .name = name,
+                          .input = -1,
+                          .output = ends[1],
+                          .errors = ends[1],
+                          .environment = environ,
+                          .own_session = true};
+    int code = spawn_shell(&pid, &spawn);
     close(ends[1]);
     int status = 0;
     char said[200] = "";
@@ -82,59 +93,96 @@ weir_status shell_describe(const struct settings *settings, const char *scheme,
     return WEIR_OK;
 }
 
+static int open_pidfd(pid_t pid)
+{
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+static weir_status check_kernel(weir_error *error)
+{
+    int pidfd = open_pidfd(getpid());
+    if (pidfd < 0) {
+        return error_system(error, errno, "sink: commands need pidfd_open, from Linux 5.3 on");
+    }
+    close(pidfd);
+    return WEIR_OK;
+}
+
 weir_status shell_open(struct shell *shell, struct loop *loop, const char *command,
                        weir_error *error)
 {
-    *shell = (struct shell){.command = command, .timer = malloc(sizeof *shell->timer)};
+    *shell =
+        (struct shell){.command = command, .loop = loop, .timer = malloc(sizeof *shell->timer)};
     if (!shell->timer) {
         return error_no_memory(error);
     }
     uv_timer_init(&loop->uv, shell->timer);
     shell->timer->data = shell;
     weir_status status = check_command(command, error);
-    return status == WEIR_OK ? workers_new(&shell->workers, loop, SIZE_MAX, error) : status;
+    return status == WEIR_OK ? check_kernel(error) : status;
 }
 
-/* Leaves it a zombie, so that its id is not given to another while we may still signal it. */
-static bool has_exited(const struct child *child, int flags)
+static bool has_exited(const struct child *child)
 {
-    siginfo_t info = {0};
-    int result = waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOWAIT | flags);
-    return result == 0 ? info.si_pid != 0 : errno != EINTR;
+    return poll(&(struct pollfd){.fd = child->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
-static void wait_on_worker(struct task *task)
+/* Waits for the exit, and frees what the child took. */
+static void reap(struct child *child)
 {
-    while (!has_exited(CONTAINER_OF(task, struct child, task), 0)) {
-    }
-}
-
-static void reap(struct task *task)
-{
-    struct child *child = CONTAINER_OF(task, struct child, task);
-    if (child->link.list == &child->shell->ending) {
-        kill(-child->pid, SIGKILL);
-    }
-    list_remove(&child->link);
     int status;
     bool known = TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) > 0;
     child->code = known && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
     child->signal = known && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    watch_free(child->exit_watch);
+    system_close(&child->pidfd);
+}
+
+static void on_exit_of(void *user)
+{
+    struct child *child = user;
+    if (child->link.list == &child->shell->ending) {
+        kill(-child->pid, SIGKILL);
+    }
+    list_remove(&child->link);
+    reap(child);
     child->exited(child);
+}
+
+static int watch_exit(struct child *child)
+{
+    child->pidfd = open_pidfd(child->pid);
+    if (child->pidfd < 0) {
+        return errno;
+    }
+    return watch_new(&child->exit_watch, child->shell->loop, child->pidfd, on_exit_of, child);
 }
 
 int shell_start(struct shell *shell, struct child *child, int input, int output,
                 char *const *environment)
 {
-    int code = spawn_shell(&child->pid, "-c", shell->command, "sh", (int[]){input, output, -1},
-                           environment);
-    if (code == 0) {
-        child->shell = shell;
-        child->task = (struct task){.run = wait_on_worker, .done = reap};
-        list_append(&shell->running, &child->link);
-        workers_submit(shell->workers, &child->task);
+    struct spawn spawn = {.flags = "-c",
+                          .script = shell->command,
+                          .name = "sh",
+                          .input = input,
+                          .output = output,
+                          .errors = -1,
+                          .environment = environment,
+                          .own_session = true};
+    int code = spawn_shell(&child->pid, &spawn);
+    if (code != 0) {
+        return code;
     }
-    return code;
+    child->shell = shell;
+    code = watch_exit(child);
+    if (code != 0) {
+        kill(-child->pid, SIGKILL);
+        reap(child);
+        return code;
+    }
+    watch_for(child->exit_watch, UV_READABLE);
+    list_append(&shell->running, &child->link);
+    return 0;
 }
 
 static void on_tick(uv_timer_t *timer)
@@ -179,12 +227,11 @@ void shell_close(struct shell *shell, weir_duration patience)
         list_move(&shell->ending, &child->link);
     }
     LIST_EACH (child, &shell->ending, struct child, link) {
-        while (!has_exited(child, WNOHANG) && clock_now() < MIN(child->kill_at, deadline)) {
+        while (!has_exited(child) && clock_now() < MIN(child->kill_at, deadline)) {
             uv_sleep(1);
         }
-        kill(-child->pid, SIGKILL);
+        on_exit_of(child);
     }
-    workers_free(shell->workers);
     if (shell->timer) {
         uv_close((uv_handle_t *)shell->timer, free_timer);
     }

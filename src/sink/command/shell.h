@@ -1,17 +1,16 @@
 /* Runs the user's command as child processes, each the leader of a session of its own: Ctrl-C does
  * not reach them, and all that one starts can be ended with it. Loop thread only.
  *
- * A thread waits for each child. libuv would do that with a SIGCHLD handler, in place of any that
- * the host program has. */
+ * A pidfd tells the loop of each child's exit, so the host program keeps SIGCHLD for itself. */
 #ifndef WEIR_SINK_COMMAND_SHELL_H
 #define WEIR_SINK_COMMAND_SHELL_H
 
-#include "io/workers.h"
+#include "io/watch.h"
 #include "port/sink.h"
 
 struct shell {
     const char *command;
-    struct workers *workers;
+    struct loop *loop;
     uv_timer_t *timer; /* ticks while any child is being ended */
     struct list running, ending;
     bool proven; /* the command has been seen to work */
@@ -26,9 +25,10 @@ struct child {
     int signal; /* that ended it, or 0 */
 
     struct shell *shell;
-    struct task task;
     struct link link;
-    pid_t pid;
+    pid_t pid; /* not reaped until `exited`, so no other process can have it */
+    int pidfd;
+    struct watch *exit_watch;
     weir_time kill_at;
 };
 

@@ -1,4 +1,4 @@
-#include "sink/command/spawn.h"
+#include "io/spawn.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,9 +23,11 @@ static void reset_signals(void)
 }
 
 /* Runs in the child, on the parent's memory, so it makes system calls only. Returns an errno. */
-static int become_shell(char *const *arguments, const int fds[3], char *const *environment)
+static int become_shell(const struct spawn *spawn)
 {
-    if (setsid() < 0) {
+    const char *arguments[] = {"sh", spawn->flags, spawn->script, spawn->name, NULL};
+    const int fds[] = {spawn->input, spawn->output, spawn->errors};
+    if (spawn->own_session && setsid() < 0) {
         return errno;
     }
     for (int i = 0; i < 3; i++) {
@@ -37,15 +39,12 @@ static int become_shell(char *const *arguments, const int fds[3], char *const *e
     /* Not all that libcurl opens is close-on-exec, nor all that the host program does. */
     closefrom(3);
     reset_signals();
-    execve("/bin/sh", arguments, environment);
+    execve("/bin/sh", (char *const *)arguments, spawn->environment);
     return errno;
 }
 
-int spawn_shell(pid_t *pid, const char *flags, const char *script, const char *name,
-                const int fds[3], char *const *environment)
+int spawn_shell(pid_t *pid, const struct spawn *spawn)
 {
-    char *arguments[] = {(char *)"sh", (char *)flags, (char *)script, (char *)name, NULL};
-
     /* No handler of the host program's may run in the child. */
     sigset_t all;
     sigset_t before;
@@ -57,7 +56,7 @@ int spawn_shell(pid_t *pid, const char *flags, const char *script, const char *n
     /* NOLINTBEGIN(*.vfork, *.Vfork): as in glibc's posix_spawn, the child makes system calls */
     pid_t child = vfork();
     if (child == 0) {
-        code = become_shell(arguments, fds, environment);
+        code = become_shell(spawn);
         _exit(EXIT_FAILURE);
     }
     /* NOLINTEND(*.vfork, *.Vfork) */

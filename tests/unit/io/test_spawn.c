@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sink/command/spawn.h"
+#include "io/spawn.h"
 
 static void a_host_that_closed_its_input_can_still_give_the_shell_one(void **state)
 {
@@ -18,9 +18,15 @@ static void a_host_that_closed_its_input_can_still_give_the_shell_one(void **sta
     assert_int_equal(input, STDIN_FILENO);
     assert_int_equal(pwrite(input, "42\n", 3, 0), 3);
 
-    const char *script = "read -r n && exit \"$n\"";
+    struct spawn spawn = {.flags = "-c",
+                          .script = "read -r n && exit \"$n\"",
+                          .name = "sh",
+                          .input = input,
+                          .output = -1,
+                          .errors = -1,
+                          .environment = environ};
     pid_t pid;
-    assert_int_equal(spawn_shell(&pid, "-c", script, "sh", (int[]){input, -1, -1}, environ), 0);
+    assert_int_equal(spawn_shell(&pid, &spawn), 0);
     int status;
     assert_int_equal(waitpid(pid, &status, 0), pid);
     assert_int_equal(WEXITSTATUS(status), 42);
