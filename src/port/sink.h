@@ -18,6 +18,7 @@ struct sink_traits {
     uint32_t most_messages;    /* in a batch, if the sink has a limit of its own */
     size_t most_bytes;         /* of bodies in a batch of more than one, likewise */
     uint32_t most_concurrency; /* likewise */
+    uint32_t descriptors;      /* that each running delivery takes */
     bool keeps_order;          /* a log's segment has one delivery at a time, in order */
     bool transactional;        /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
