@@ -97,6 +97,7 @@ static void fetch_messages(struct source *source, struct fetch *fetch)
 static void cancel(struct source *source, struct fetch *fetch)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
+    trace_call(process, "cancel", fetch->most, 0);
     if (fetch->job.link.list == &process->polls) {
         error_format(&fetch->job.error, WEIR_CLOSED, "cancelled");
         end_poll(process, fetch, OUTCOME_AGAIN);
@@ -147,6 +148,10 @@ static void settle(struct source *source, struct settlement *settlement)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
     check(process->world, settlement->count >= 1 && settlement->count <= 10);
+    trace_call(process, "settle", settlement->kind, 0);
+    for (size_t i = 0; i < settlement->count; i++) {
+        trace_message(process, settlement->entries[i].message, settlement->entries[i].duration);
+    }
     process->world->settlements++;
     later(process, latency(process->world), settlement_arrives, settlement);
 }

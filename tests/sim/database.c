@@ -263,15 +263,20 @@ static void screening_arrives(struct process *process, void *job)
     answer(process, &screening->job, OUTCOME_DONE);
 }
 
+static struct process *process_of(struct store *store)
+{
+    return CONTAINER_OF(store, struct process, store);
+}
+
 static void send(struct store *store, step *arrives, void *job)
 {
-    struct process *process = CONTAINER_OF(store, struct process, store);
+    struct process *process = process_of(store);
     later(process, latency(process->world), arrives, job);
 }
 
 static void send_in_turn(struct store *store, weir_duration takes, step *arrives, void *job)
 {
-    struct process *process = CONTAINER_OF(store, struct process, store);
+    struct process *process = process_of(store);
     struct world *world = process->world;
     process->claiming_until = MAX(process->claiming_until, world->now) + takes;
     later(process, process->claiming_until - world->now + latency(world), arrives, job);
@@ -279,22 +284,31 @@ static void send_in_turn(struct store *store, weir_duration takes, step *arrives
 
 static void send_survey(struct store *store, struct survey *survey)
 {
+    trace_call(process_of(store), "survey", (int64_t)survey->renewal_count, 0);
     send_in_turn(store, 0, survey_arrives, survey);
 }
 
 static void send_claim(struct store *store, struct claim *claim)
 {
-    const struct world *world = CONTAINER_OF(store, struct process, store)->world;
-    send_in_turn(store, world->claim_takes, claim_arrives, claim);
+    struct process *process = process_of(store);
+    trace_call(process, "claim", claim->range.id, claim->position.at);
+    send_in_turn(store, process->world->claim_takes, claim_arrives, claim);
 }
 
 static void send_record(struct store *store, struct record *record)
 {
+    trace_call(process_of(store), "write", record->progress.to.at, record->release);
+    for (size_t i = 0; i < record->letter_count; i++) {
+        trace_message(process_of(store), record->letters[i].message, record->letters[i].follower);
+    }
     send(store, record_arrives, record);
 }
 
 static void send_screening(struct store *store, struct screening *screening)
 {
+    for (size_t i = 0; i < screening->count; i++) {
+        trace_message(process_of(store), screening->messages[i], 0);
+    }
     send(store, screening_arrives, screening);
 }
 

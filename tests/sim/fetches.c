@@ -9,6 +9,8 @@ void fetch_began(struct process *process, struct fetch *fetch, step *arrives)
     if (world->fetches < COUNT_OF(world->asked)) {
         world->asked[world->fetches] = fetch->most;
     }
+    trace_call(process, "fetch", fetch->most, (int64_t)fetch->most_bytes);
+    trace_call(process, "from", fetch->segment, fetch->after.at + fetch->wait);
     world->fetches++;
     process->asking += fetch->most;
     process->open_fetches++;

@@ -97,6 +97,7 @@ void journal_rebalance(struct world *world)
 static void assigned(struct source *source, uint64_t generation)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
+    trace_call(process, "assigned", (int64_t)generation, 0);
     process->carried_out = generation;
     if (process->world->rebalancing) {
         deal_if_all_have_let_go(process->world);
@@ -122,6 +123,7 @@ static void bookmark_arrives(struct process *process, void *job)
 static void keep_bookmark(struct source *source, struct bookmark *bookmark)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
+    trace_call(process, "commit", bookmark->segment, bookmark->position.at);
     later(process, latency(process->world), bookmark_arrives, bookmark);
 }
 

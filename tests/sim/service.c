@@ -153,6 +153,11 @@ static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct process *process = CONTAINER_OF(sink, struct process, sink);
     struct world *world = process->world;
+    trace_call(process, "deliver", delivery->progress.present ? delivery->progress.to.at : -1,
+               delivery->rehearsal);
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        trace_message(process, delivery->messages[i], delivery->messages[i]->replay);
+    }
     world->deliveries++;
     process->running++;
     process->most_running = MAX(process->most_running, process->running);

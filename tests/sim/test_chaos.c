@@ -73,6 +73,7 @@ static struct world *invent(uint64_t seed, struct plot *plot)
     description.names_culprit = random_below(&random, 2);
     description.visibility = WEIR_SECONDS(2 + random_below(&random, 8));
     description.faults = (unsigned)random_below(&random, 8);
+    description.shares_gates = random_below(&random, 6) == 0;
     struct world *world = world_new(description);
 
     plot->poison = world->has_store ? (unsigned)pick(world, 3) : 0;
@@ -82,9 +83,11 @@ static struct world *invent(uint64_t seed, struct plot *plot)
     add_one_of(world, plot,
                "||batch=1|batch=7|batch=5; max-in-flight=5|batch=10; max-in-flight=40");
     add_one_of(world, plot, "||mode=always-poll-max-messages|mode=fixed-high-throughput");
-    add_one_of(world, plot, "||rate=200/s|rate=50/s burst 20");
-    add_one_of(world, plot, "|||key-rate=30/s");
-    add_one_of(world, plot, "|||order=none");
+    add_one_of(world, plot,
+               "|||rate=200/s|rate=50/s burst 20|rate=400/s; cost=/cost|"
+               "rate=small=200/s, large=30/s; tag=/size");
+    add_one_of(world, plot, "|||||key-rate=30/s|key-rate=30/s; overflow=defer");
+    add_one_of(world, plot, "|||||order=none|order=none|order=all");
     add_one_of(world, plot, "||max-bytes=32KiB");
     add_one_of(world, plot, "||timeout=1s");
     add_one_of(world, plot, "||filter=/do=ship; unmatched=ack");
@@ -96,11 +99,13 @@ static struct world *invent(uint64_t seed, struct plot *plot)
 
 static void publish_some(struct world *world, const struct plot *plot)
 {
+    static const char *const bodies[] = {"{\"do\":\"ship\",\"size\":\"small\",\"cost\":1}",
+                                         "{\"do\":\"ship\",\"size\":\"large\",\"cost\":4}"};
     bool filtered = strstr(plot->options.data, "filter");
     for (uint64_t count = pick(world, 20); count > 0; count--) {
         bool skipped = filtered && chance(world, 30);
         struct entry *entry = publish(world, 1, skipped ? NO_KEY : (int)pick(world, 13) - 1);
-        entry->body = skipped ? "{\"do\":\"skip\"}" : "{\"do\":\"ship\"}";
+        entry->body = skipped ? "{\"do\":\"skip\"}" : bodies[pick(world, COUNT_OF(bodies))];
         if (!skipped && chance(world, plot->poison)) {
             entry->defect = "it is damaged";
         }

@@ -48,6 +48,7 @@ struct world *world_new(struct world description)
         world->last_of_key[i] = -1;
     }
     database_create(world);
+    trace_begin(world);
     return world;
 }
 
@@ -59,6 +60,7 @@ void world_free(struct world *world)
     for (struct heap_node *node; (node = heap_take(&world->events, NEVER));) {
         free(CONTAINER_OF(node, struct event, node));
     }
+    trace_end(world);
     buffer_free(&world->log);
     free(world->starts);
     free(world->entries);
@@ -180,6 +182,7 @@ static void tell_reader(void *user, const weir_error *error)
 {
     struct process *process = user;
     check(process->world, error->status != WEIR_OK);
+    trace_call(process, "tell", error->status, 0);
     process->errors_told++;
 }
 
@@ -187,7 +190,7 @@ static void write_log(weir_log_level level, const char *line, void *user)
 {
     struct process *process = user;
     struct world *world = process->world;
-    (void)level;
+    trace_call(process, line, level, 0);
     buffer_format(&world->log, "%.6f [%d] %s\n", to_seconds(world->now - EPOCH),
                   (int)(process - world->processes), line);
 }
@@ -202,6 +205,7 @@ static uint32_t gate_request(void *self, uint32_t amount, weir_time now, weir_ti
     struct process *process = self;
     (void)now;
     (void)retry_at;
+    trace_call(process, "request", amount, 0);
     amount = MIN(amount, process->gate_limit - MIN(process->gate_limit, process->permits));
     process->permits += amount;
     return amount;
@@ -210,7 +214,7 @@ static uint32_t gate_request(void *self, uint32_t amount, weir_time now, weir_ti
 static void gate_release(void *self, uint32_t amount, weir_release_reason reason)
 {
     struct process *process = self;
-    (void)reason;
+    trace_call(process, "release", amount, reason);
     check(process->world, amount <= process->permits);
     process->permits -= amount;
 }
@@ -316,10 +320,13 @@ static void turn(struct process *process)
     struct world *world = process->world;
     process->next_turn = engine_turn(process->engine, world->now);
     process->stats = *engine_stats(process->engine);
+    trace_call(process, "turn", process->next_turn, 0);
+    trace_bytes(process, &process->stats, sizeof process->stats);
     world->most_bytes = MAX(world->most_bytes, process->stats.held_bytes);
     /* A permit is in a message or in an open fetch, or else it has leaked. */
     check(world, process->permits <= process->stats.held + process->asking);
     if (engine_done(process->engine, &process->result)) {
+        trace_call(process, process->result.message, process->result.status, 0);
         process->ended = world->now;
         kill_process(process);
     }

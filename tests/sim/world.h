@@ -144,6 +144,8 @@ struct world {
     uint32_t asked[16]; /* by the first fetches */
     uint64_t most_bytes;
     struct buffer log;
+    bool traced;
+    uint64_t trace;
 };
 
 /* world.c */
@@ -197,6 +199,14 @@ bool is_safe(const struct process *process, const struct entry *entry);
         }                                                                                          \
     } while (0)
 _Noreturn void world_fail(const struct world *world, const char *what, const char *file, int line);
+
+/* trace.c */
+
+void trace_begin(struct world *world);
+void trace_end(const struct world *world);
+void trace_bytes(struct process *process, const void *data, size_t size);
+void trace_call(struct process *process, const char *call, int64_t first, int64_t second);
+void trace_message(struct process *process, const weir_message *message, int64_t detail);
 
 /* fetches.c, broker.c, journal.c, database.c and service.c: the models */
 
