@@ -100,7 +100,7 @@ static void rest_if_spinning(struct engine *engine, const struct load *load)
     struct admission *admission = &engine->admission;
     bool quick = load->fetch.parcel.count == 0 && engine->now - load->started < QUICK_ANSWER;
     admission->quick_empties = quick ? admission->quick_empties + 1 : 0;
-    if (engine->demand == WEIR_UNLIMITED) {
+    if (admission->unlimited) {
         return;
     }
     admission->rest_until = 0;
@@ -299,6 +299,8 @@ static void note_stirring(struct engine *engine)
 
 void admission_turn(struct engine *engine)
 {
+    engine->admission.slots = dispatch_limit(engine);
+    engine->admission.unlimited = engine->demand == WEIR_UNLIMITED;
     release_processed(engine);
     note_stirring(engine);
     engine->admission.hold = WEIR_HOLD_EMPTY;

@@ -72,14 +72,19 @@ static void set_time(struct engine *engine, weir_time now)
 static void fire_timers(struct engine *engine)
 {
     for (struct heap_node *node; (node = heap_take(&engine->timers, engine->now));) {
-        struct held *held = CONTAINER_OF(node, struct held, timer);
-        if (held->stage == STAGE_WAITING) {
-            lanes_await(engine, held, AWAITS_TIMER, false);
-        } else {
-            lease_settle(engine, held, true);
-        }
+        lanes_await(engine, CONTAINER_OF(node, struct held, timer), AWAITS_TIMER, false);
     }
     lanes_wake(engine);
+}
+
+static void cancel_lost_segments(struct engine *engine)
+{
+    LIST_EACH (segment, &engine->segments, struct segment, link) {
+        if (segment->newly_lost) {
+            segment->newly_lost = false;
+            flights_cut(engine, segment);
+        }
+    }
 }
 
 weir_time engine_turn(struct engine *engine, weir_time now)
@@ -90,12 +95,14 @@ weir_time engine_turn(struct engine *engine, weir_time now)
     set_time(engine, now);
     for (struct job *job; (job = LIST_SHIFT(&engine->inbox.jobs, struct job, link));) {
         job->errand->finished(engine, job->errand);
+        cancel_lost_segments(engine);
     }
     fire_timers(engine);
     flights_watch(engine);
     stop_begin(engine);
     /* Before anything starts: a process that was frozen must notice what has lapsed. */
     claims_turn(engine);
+    cancel_lost_segments(engine);
     leases_turn(engine);
     do {
         letters_turn(engine);
@@ -110,6 +117,7 @@ weir_time engine_turn(struct engine *engine, weir_time now)
     /* These may have been fed after their own part of the turn. */
     bool again = engine->inbox.jobs.first || engine->leases.returns.first;
     again |= engine_due(engine, engine->leases.ack_at);
+    again |= engine_due(engine, heap_lowest(&engine->leases.retries));
     again |= engine_due(engine, heap_lowest(&engine->timers));
     again |= engine_due(engine, heap_lowest(&engine->lanes.paced));
     return again ? now : engine->next;

@@ -71,7 +71,7 @@ void troubles_lapse(struct engine *engine)
 const struct trouble *trouble_oldest(const struct engine *engine)
 {
     const struct trouble *all[] = {&engine->admission.trouble, &engine->leases.trouble,
-                                   &engine->store_trouble, &engine->claims.trouble};
+                                   &engine->claims.trouble, &engine->store_trouble};
     const struct trouble *oldest = NULL;
     for (size_t i = 0; i < COUNT_OF(all); i++) {
         if (all[i]->count > 0 && (!oldest || all[i]->since < oldest->since)) {

@@ -130,7 +130,7 @@ static void settled(struct engine *engine, const struct call *call,
     bool hopeless = lease->lost || lease->expires <= engine->now ||
                     call->settlement.job.outcome == OUTCOME_FATAL;
     if (entry->outcome == OUTCOME_AGAIN && !hopeless) {
-        heap_put(&engine->timers, &held->timer, engine->now + retry_delay(engine, lease));
+        heap_put(&engine->leases.retries, &held->timer, engine->now + retry_delay(engine, lease));
         return;
     }
     if (held->stage == STAGE_RETURNING) {
@@ -272,6 +272,9 @@ void leases_turn(struct engine *engine)
     struct leases *leases = &engine->leases;
     if (!engine->queue) {
         return;
+    }
+    for (struct heap_node *node; (node = heap_take(&leases->retries, engine->now));) {
+        lease_settle(engine, CONTAINER_OF(node, struct held, timer), true);
     }
     bool now = engine->deadline != NEVER || leases->ack_at <= engine->now;
     size_t waiting = leases->acks.count;

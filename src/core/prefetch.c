@@ -34,10 +34,9 @@ static uint32_t less(uint32_t amount, uint32_t used)
     return amount > used ? amount - used : 0;
 }
 
-static void fade(struct admission *admission, weir_time now)
+static double faded(const struct admission *admission, weir_time now)
 {
-    admission->finished /= 1 + to_seconds(now - admission->faded_at) / MEMORY_OF_PACE;
-    admission->faded_at = now;
+    return admission->finished * exp(-to_seconds(now - admission->faded_at) / MEMORY_OF_PACE);
 }
 
 void prefetch_note_fetch(struct engine *engine, const struct load *load)
@@ -55,8 +54,8 @@ void prefetch_note_fetch(struct engine *engine, const struct load *load)
 void prefetch_note_delivery(struct engine *engine, uint32_t messages, weir_duration took)
 {
     struct admission *admission = &engine->admission;
-    fade(admission, engine->now);
-    admission->finished += messages;
+    admission->finished = faded(admission, engine->now) + messages;
+    admission->faded_at = engine->now;
     admission->service_time = blend(admission->service_time, to_seconds(took) / messages);
 }
 
@@ -64,9 +63,8 @@ void prefetch_note_delivery(struct engine *engine, uint32_t messages, weir_durat
 static double pace_of(struct engine *engine)
 {
     struct admission *admission = &engine->admission;
-    fade(admission, engine->now);
     double capacity = dispatch_limit(engine) / MAX(admission->service_time, 1e-9);
-    return MIN(admission->finished / MEMORY_OF_PACE, capacity);
+    return MIN(faded(admission, engine->now) / MEMORY_OF_PACE, capacity);
 }
 
 static double look_ahead(const struct engine *engine)
@@ -124,7 +122,7 @@ bool prefetch_wants(struct engine *engine, const struct segment *segment, bool r
     bool serial = engine->in_order || engine->settings->order == ORDER_ALL;
     size_t active = serial ? segment->unfinished.count : segment->permits;
     size_t among = engine->traits->shape == SHAPE_PARTITIONED ? engine->segments.count : 1;
-    size_t slots = serial ? 1 : (dispatch_limit(engine) + among - 1) / among;
+    size_t slots = serial ? 1 : (engine->admission.slots + among - 1) / among;
     size_t slack = rider ? 2 : 1;
     return active <= slots || (active < (engine->settings->batch + slots) * slack &&
                                segment->bytes < LOG_PREFETCH_BYTES * slack / among);

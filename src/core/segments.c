@@ -90,7 +90,7 @@ void segment_lose(struct engine *engine, struct segment *segment, const char *wh
     strategy->ops->abort(strategy);
     segment->state = SEGMENT_LOST;
     segment->bookmarked = INT64_MAX;
-    flights_cut(engine, segment);
+    segment->newly_lost = true;
     hand_back_waiting(engine, segment, INT64_MIN);
 }
 

@@ -126,6 +126,7 @@ struct segment {
     struct link link;
     struct segment_range range;
     enum segment_state state;
+    bool newly_lost; /* its deliveries have yet to be cancelled */
     uint64_t tenure; /* tells this claim from an earlier one */
     int64_t epoch;
     weir_time renewed_at;
@@ -197,6 +198,8 @@ struct admission {
     weir_time linger_until; /* NEVER unless lingering */
     weir_time rest_until;   /* after empty answers that came at once; a stream's next poll */
     uint32_t quick_empties;
+    uint32_t slots; /* as of its last turn, like the next */
+    bool unlimited;
     uint64_t stirs;
     bool sharing;   /* a queue whose gates are also another consumer's */
     bool plentiful; /* the last fetch was full */
@@ -243,8 +246,9 @@ struct dispatch {
 };
 
 struct leases {
-    struct heap due;   /* renewals, which may be sent early */
-    struct heap later; /* retries and last moments, which may not */
+    struct heap due;     /* renewals, which may be sent early */
+    struct heap later;   /* retries and last moments, which may not */
+    struct heap retries; /* settlements that failed */
     struct trouble trouble;
     struct list acks, returns;
     weir_time ack_at;
