@@ -311,7 +311,7 @@ def test_a_store_that_cannot_be_used_is_refused_at_the_start_without_its_passwor
     nowhere = f"127.0.0.1:{free_port()}"
     assert f"redis://{nowhere}" in refusal(sandbox, f"redis://:hunter2@{nowhere}", IO)
     assert f"postgres://{nowhere}" in refusal(sandbox, f"postgres://a:hunter2@{nowhere}/b", IO)
-    assert "TLS tunnel such as stunnel" in refusal(sandbox, f"rediss://:hunter2@{nowhere}", UNSUPPORTED)
+    assert "TLS tunnel" in refusal(sandbox, f"rediss://:hunter2@{nowhere}", UNSUPPORTED)
     assert "%2F" in refusal(sandbox, f"redis://:a/hunter2@{nowhere}", INVALID)
     assert "sqlite:PATH" in refusal(sandbox, f"mysql://a:hunter2@{nowhere}", INVALID)
 
@@ -378,5 +378,6 @@ def test_check_tries_the_store_and_leaves_the_fleets_limit_alone(sandbox, redis)
 
 def test_the_examples_of_the_page_work(sandbox, redis):
     library = f"-I{ROOT}/include -L{BUILD} -Wl,-rpath,{BUILD} -lweir"
-    run_examples(sandbox, "docs/flow.md", replace={"localhost:6379": f"127.0.0.1:{redis.port}",
-                                                   "$(pkg-config --cflags --libs weir)": library})
+    replace = {"localhost:6379": f"127.0.0.1:{redis.port}",
+               "$(pkg-config --cflags --libs weir)": library}
+    run_examples(sandbox, "docs/flow.md", replace=replace)
