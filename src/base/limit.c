@@ -40,11 +40,11 @@ static bool read_amount(weir_bytes text, double *amount, bool *bytes)
 /* Makes a count such as 0.25 whole, by lengthening the period. */
 static bool make_fraction(double count, double nanoseconds, struct rate *rate)
 {
-    if (count >= (double)RATE_MOST || nanoseconds >= (double)RATE_MOST) {
+    if (count >= (double)RATE_MAX || nanoseconds >= (double)RATE_MAX) {
         return false;
     }
     weir_duration period = llround(nanoseconds);
-    while (fabs(count - round(count)) > count * 1e-12 && period < RATE_MOST / 10) {
+    while (fabs(count - round(count)) > count * 1e-12 && period < RATE_MAX / 10) {
         count *= 10;
         period *= 10;
     }
@@ -89,7 +89,7 @@ static weir_status read_rate(weir_bytes text, struct rate *rate, bool *bytes, we
     if (!bytes_is_word(word_take(&rest), "burst") || !read_amount(rest, &rate->burst, bytes)) {
         return invalid(text, "can only end in a burst, such as 50/s burst 10", error);
     }
-    if (rate->burst < 1 || rate->burst >= (double)RATE_MOST) {
+    if (rate->burst < 1 || rate->burst >= (double)RATE_MAX) {
         return invalid(text, "needs a burst of at least 1, and below 2^62", error);
     }
     return WEIR_OK;
@@ -101,9 +101,9 @@ static weir_status check_tag(const struct limit *limit, weir_bytes tag, weir_byt
     if (tag.size == 0) {
         return invalid(text, "needs a tag before each rate, such as read=100/s, write=5/s", error);
     }
-    if (tag.size > LIMIT_LONGEST_TAG || !text_is_utf8(tag)) {
+    if (tag.size > LIMIT_MAX_TAG_SIZE || !text_is_utf8(tag)) {
         return error_set(error, WEIR_INVALID, "the tag \"%.*s\" must be UTF-8 of at most %d bytes",
-                         BYTES_ARG(tag), LIMIT_LONGEST_TAG);
+                         BYTES_ARG(tag), LIMIT_MAX_TAG_SIZE);
     }
     for (size_t i = 0; i < limit->count; i++) {
         if (bytes_equal(limit->parts[i].tag, tag)) {
@@ -111,8 +111,8 @@ static weir_status check_tag(const struct limit *limit, weir_bytes tag, weir_byt
                              BYTES_ARG(tag));
         }
     }
-    if (limit->count == LIMIT_MOST_TAGS) {
-        return error_set(error, WEIR_INVALID, "a limit can have at most %d tags", LIMIT_MOST_TAGS);
+    if (limit->count == LIMIT_MAX_TAGS) {
+        return error_set(error, WEIR_INVALID, "a limit can have at most %d tags", LIMIT_MAX_TAGS);
     }
     return WEIR_OK;
 }

@@ -4,9 +4,9 @@
 
 #include "base/bytes.h"
 
-#define LIMIT_MOST_TAGS 64
-#define LIMIT_LONGEST_TAG 100
-#define RATE_MOST 0x4000000000000000 /* for a count, a period and a burst */
+#define LIMIT_MAX_TAGS 64
+#define LIMIT_MAX_TAG_SIZE 100
+#define RATE_MAX 0x4000000000000000 /* for a count, a period and a burst */
 
 /* `count` credits each `period`, kept as a fraction so that nothing is rounded. */
 struct rate {
@@ -33,7 +33,7 @@ struct limit {
     struct limit_part {
         weir_bytes tag; /* points into the text */
         struct rate rate;
-    } parts[LIMIT_MOST_TAGS];
+    } parts[LIMIT_MAX_TAGS];
 };
 
 /* An error quotes the text and shows a right one. */

@@ -29,11 +29,11 @@ weir_status redis_describe(const char *url, struct redis_name *name, weir_error 
 #define ACL_RULE "~weir:limit:* +select +script|load +evalsha +time +hmget +hset +pexpire"
 
 /* Parts that the URL lacks are NULL. */
-struct parts {
+struct redis_url {
     char *host, *port, *user, *password, *path, *query, *fragment;
 };
 
-static void parts_free(struct parts *parts)
+static void parts_free(struct redis_url *parts)
 {
     char *all[] = {parts->host, parts->port,  parts->user,    parts->password,
                    parts->path, parts->query, parts->fragment};
@@ -43,9 +43,9 @@ static void parts_free(struct parts *parts)
 }
 
 /* The parts must be freed whatever this returns. */
-static weir_status split(const char *url, struct parts *parts, weir_error *error)
+static weir_status split(const char *url, struct redis_url *parts, weir_error *error)
 {
-    *parts = (struct parts){0};
+    *parts = (struct redis_url){0};
     if (!after_prefix(url, "redis://")) {
         return error_set(
             error, WEIR_UNSUPPORTED,
@@ -84,17 +84,17 @@ static weir_status split(const char *url, struct parts *parts, weir_error *error
     return WEIR_OK;
 }
 
-static const char *port_of(const struct parts *parts)
+static const char *port_of(const struct redis_url *parts)
 {
     return parts->port ? parts->port : "6379";
 }
 
-static const char *database_of(const struct parts *parts)
+static const char *database_of(const struct redis_url *parts)
 {
     return parts->path[1] ? parts->path + 1 : "0";
 }
 
-static void name_of(const struct parts *parts, struct redis_name *name)
+static void name_of(const struct redis_url *parts, struct redis_name *name)
 {
     snprintf(name->text, sizeof name->text, "redis://%s:%s/%s", parts->host, port_of(parts),
              database_of(parts));
@@ -102,7 +102,7 @@ static void name_of(const struct parts *parts, struct redis_name *name)
 
 weir_status redis_describe(const char *url, struct redis_name *name, weir_error *error)
 {
-    struct parts parts;
+    struct redis_url parts;
     weir_status status = split(url, &parts, error);
     if (status == WEIR_OK) {
         name_of(&parts, name);
@@ -158,7 +158,7 @@ static weir_status check_and_free(redisContext *connection, redisReply *reply, c
     return status;
 }
 
-static weir_status log_in(redisContext *connection, const struct parts *parts, const char *what,
+static weir_status log_in(redisContext *connection, const struct redis_url *parts, const char *what,
                           weir_error *error)
 {
     weir_status status = WEIR_OK;
@@ -176,7 +176,7 @@ static weir_status log_in(redisContext *connection, const struct parts *parts, c
     return status;
 }
 
-static weir_status dial(redisContext **connection, struct parts *parts, weir_duration patience,
+static weir_status dial(redisContext **connection, struct redis_url *parts, weir_duration timeout,
                         weir_error *error)
 {
     struct redis_name name;
@@ -187,25 +187,25 @@ static weir_status dial(redisContext **connection, struct parts *parts, weir_dur
     if (*host == '[') {
         *strchrnul(++host, ']') = '\0';
     }
-    struct timeval timeout = {patience / WEIR_SECONDS(1), patience % WEIR_SECONDS(1) / 1000};
+    struct timeval limit = {timeout / WEIR_SECONDS(1), timeout % WEIR_SECONDS(1) / 1000};
     redisContext *made =
-        redisConnectWithTimeout(host, (int)strtol(port_of(parts), NULL, 10), timeout);
+        redisConnectWithTimeout(host, (int)strtol(port_of(parts), NULL, 10), limit);
     *connection = made;
-    if (!made || made->err || redisSetTimeout(made, timeout) != REDIS_OK) {
+    if (!made || made->err || redisSetTimeout(made, limit) != REDIS_OK) {
         return redis_check(made, NULL, what, error);
     }
     fcntl(made->fd, F_SETFD, FD_CLOEXEC);
     return log_in(made, parts, what, error);
 }
 
-weir_status redis_connect(redisContext **connection, const char *url, weir_duration patience,
+weir_status redis_connect(redisContext **connection, const char *url, weir_duration timeout,
                           weir_error *error)
 {
     *connection = NULL;
-    struct parts parts;
+    struct redis_url parts;
     weir_status status = split(url, &parts, error);
     if (status == WEIR_OK) {
-        status = dial(connection, &parts, patience, error);
+        status = dial(connection, &parts, timeout, error);
     }
     parts_free(&parts);
     if (status != WEIR_OK) {

@@ -19,9 +19,9 @@ weir_status redis_describe(const char *url, struct redis_name *name, weir_error 
 #if WEIR_WITH_REDIS
 #include <hiredis.h>
 
-/* Blocks, as does each later call, for at most `patience`. Use it on a thread that blocks SIGPIPE,
+/* Blocks, as does each later call, for at most `timeout`. Use it on a thread that blocks SIGPIPE,
  * and close it with redisFree. */
-weir_status redis_connect(redisContext **connection, const char *url, weir_duration patience,
+weir_status redis_connect(redisContext **connection, const char *url, weir_duration timeout,
                           weir_error *error);
 
 /* WEIR_OK unless the reply is NULL or an error; then it writes "WHAT: the cause". */

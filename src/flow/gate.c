@@ -1,6 +1,7 @@
 #include "flow/gate.h"
 
-static uint32_t less(uint32_t from, uint32_t amount)
+/* Stops at zero. */
+static uint32_t minus(uint32_t from, uint32_t amount)
 {
     return from - MIN(from, amount);
 }
@@ -51,7 +52,7 @@ static uint32_t concurrency_request(void *self, uint32_t amount, weir_time now, 
 {
     struct concurrency_gate *gate = self;
     (void)now, (void)retry_at;
-    uint32_t granted = MIN(amount, less(gate->limit, gate->taken));
+    uint32_t granted = MIN(amount, minus(gate->limit, gate->taken));
     gate->taken += granted;
     return granted;
 }
@@ -60,13 +61,13 @@ static void concurrency_release(void *self, uint32_t amount, weir_release_reason
 {
     struct concurrency_gate *gate = self;
     (void)reason;
-    gate->taken = less(gate->taken, amount);
+    gate->taken = minus(gate->taken, amount);
 }
 
-static uint32_t most_polls(const struct throughput_gate *gate)
+static uint32_t max_polls(const struct throughput_gate *gate)
 {
     if (gate->fixed) {
-        return gate->fixed->limit / gate->batch + (gate->fixed->limit % gate->batch > 0);
+        return (uint32_t)(((uint64_t)gate->fixed->limit + gate->batch - 1) / gate->batch);
     }
     return gate->high ? UINT32_MAX : 1;
 }
@@ -75,16 +76,18 @@ static uint32_t throughput_request(void *self, uint32_t amount, weir_time now, w
 {
     struct throughput_gate *gate = self;
     (void)now, (void)retry_at;
-    uint32_t granted = gate->polls < most_polls(gate) ? MIN(amount, gate->batch) : 0;
+    uint32_t granted = gate->polls < max_polls(gate) ? MIN(amount, gate->batch) : 0;
     granted = MIN(granted, UINT32_MAX - gate->asked);
-    gate->polls += granted > 0;
+    if (granted > 0) {
+        gate->polls++;
+    }
     gate->asked += granted;
     gate->newest = granted;
     return granted;
 }
 
-/* No poll is open without a permit in it, and no permit is asked for without a poll. So whichever
- * count reaches zero first is right, and a call that the user leaves out cannot wedge the gate. */
+/* An open poll has at least one permit, so `polls` and `asked` are zero together. If a user has
+ * left out a call they disagree; trusting the zero keeps the gate from refusing for ever. */
 static void reconcile(struct throughput_gate *gate)
 {
     if (gate->polls == 0 || gate->asked == 0) {
@@ -97,8 +100,10 @@ static void throughput_fetched(void *self, uint32_t count)
 {
     struct throughput_gate *gate = self;
     gate->in_flight += MIN(count, UINT32_MAX - gate->in_flight);
-    gate->asked = less(gate->asked, count);
-    gate->high |= count > 0;
+    gate->asked = minus(gate->asked, count);
+    if (count > 0) {
+        gate->high = true;
+    }
     reconcile(gate);
 }
 
@@ -106,15 +111,18 @@ static void throughput_release(void *self, uint32_t amount, weir_release_reason 
 {
     struct throughput_gate *gate = self;
     if (reason == WEIR_PROCESSED) {
-        gate->asked = less(gate->asked, less(amount, gate->in_flight)); /* never reported */
-        gate->in_flight = less(gate->in_flight, amount);
+        uint32_t never_reported = minus(amount, gate->in_flight);
+        gate->asked = minus(gate->asked, never_reported);
+        gate->in_flight = minus(gate->in_flight, amount);
     } else if (reason == WEIR_LIMITED) {
-        gate->polls = less(gate->polls, gate->newest > 0 && amount >= gate->newest);
-        gate->newest = less(gate->newest, amount);
-        gate->asked = less(gate->asked, amount);
+        if (gate->newest > 0 && amount >= gate->newest) {
+            gate->polls = minus(gate->polls, 1); /* the last grant came back whole */
+        }
+        gate->newest = minus(gate->newest, amount);
+        gate->asked = minus(gate->asked, amount);
     } else {
-        gate->polls = less(gate->polls, 1);
-        gate->asked = less(gate->asked, amount);
+        gate->polls = minus(gate->polls, 1);
+        gate->asked = minus(gate->asked, amount);
     }
     if (reason == WEIR_PARTIAL_FETCH) {
         gate->high = true;
@@ -168,11 +176,14 @@ size_t mode_gates_init(struct mode_gates *state, struct gate gates[MOST_MODE_GAT
     if (mode == WEIR_MODE_FIXED_HIGH_THROUGHPUT) {
         state->throughput.fixed = &state->concurrency;
     }
-    gates[0] = (struct gate){&concurrency_gate_ops, &state->concurrency, "concurrency", 0};
-    gates[1] = (struct gate){&throughput_gate_ops, &state->throughput, "throughput", 0};
+    gates[0] = (struct gate){
+        .ops = &concurrency_gate_ops, .self = &state->concurrency, .id = "concurrency"};
+    gates[1] =
+        (struct gate){.ops = &throughput_gate_ops, .self = &state->throughput, .id = "throughput"};
     if (mode != WEIR_MODE_ALWAYS_POLL_MAX_MESSAGES) {
         return 2;
     }
-    gates[2] = (struct gate){&full_batch_gate_ops, &state->full_batch, "full-batch", 0};
+    gates[2] =
+        (struct gate){.ops = &full_batch_gate_ops, .self = &state->full_batch, .id = "full-batch"};
     return 3;
 }

@@ -38,8 +38,8 @@ struct concurrency_gate {
 struct throughput_gate {
     uint32_t batch;
     bool high;
-    const struct concurrency_gate
-        *fixed;      /* if set: always high, with a poll for each batch in it */
+    /* If set, throughput is always high, with a poll for each batch that this gate allows. */
+    const struct concurrency_gate *fixed;
     uint32_t polls;  /* open */
     uint32_t asked;  /* permits in them */
     uint32_t newest; /* what is left of the last grant */

@@ -1,5 +1,6 @@
 #include "flow/gcra.h"
 
+#include <assert.h>
 #include <math.h>
 
 /* Timers are late by about this much, which a burst of one would turn into lost rate. */
@@ -7,13 +8,14 @@
 
 struct gcra gcra_of(struct rate rate, uint32_t tasks)
 {
+    assert(tasks > 0);
     if (rate_is_unlimited(rate)) {
         return (struct gcra){.count = 1};
     }
     wide period = (wide)rate.period * tasks;
-    struct gcra gcra = {.count = (int64_t)rate.count, .period = (int64_t)MIN(period, RATE_MOST)};
-    if (period > RATE_MOST) {
-        gcra.count = (int64_t)((wide)rate.count * RATE_MOST / period);
+    struct gcra gcra = {.count = (int64_t)rate.count, .period = (int64_t)MIN(period, RATE_MAX)};
+    if (period > RATE_MAX) {
+        gcra.count = (int64_t)((wide)rate.count * RATE_MAX / period);
     }
     if (rate.burst == 0) {
         gcra.burst = gcra.period + (wide)gcra.count * DEFAULT_BURST_SPAN;
@@ -37,14 +39,14 @@ double gcra_burst(const struct gcra *gcra)
 
 struct rate rate_near(double per_second, double burst)
 {
-    double most = (double)RATE_MOST / 2;
-    double count = fmin(fmax(per_second, 0), most);
+    double max = (double)RATE_MAX / 2;
+    double count = fmin(fmax(per_second, 0), max);
     weir_duration period = WEIR_SECONDS(1);
-    while (count != floor(count) && count < 1e12 && period < RATE_MOST / 10) {
+    while (count != floor(count) && count < 1e12 && period < RATE_MAX / 10) {
         count *= 10;
         period *= 10;
     }
-    return (struct rate){(uint64_t)llround(count), period, fmin(fmax(burst, 1), most)};
+    return (struct rate){(uint64_t)llround(count), period, fmin(fmax(burst, 1), max)};
 }
 
 weir_time bucket_due(const struct bucket *bucket, const struct gcra *gcra, wide units)
@@ -74,6 +76,6 @@ void bucket_convert(struct bucket *bucket, const struct gcra *from, const struct
         wide whole = MIN(bucket->level / from->period, UINT64_MAX);
         level = whole * to->period + bucket->level % from->period * to->period / from->period;
     }
-    wide brim = MAX(to->burst, gcra_units(to, gather));
-    bucket->level = MIN(level, brim);
+    wide capacity = MAX(to->burst, gcra_units(to, gather));
+    bucket->level = MIN(level, capacity);
 }

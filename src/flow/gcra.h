@@ -46,8 +46,8 @@ static inline void bucket_fill(struct bucket *bucket, const struct gcra *gcra, u
         bucket->level += (wide)((uint64_t)now - (uint64_t)bucket->at) * gcra->count;
         bucket->at = now;
     }
-    wide brim = MAX(gcra->burst, gcra_units(gcra, gather));
-    bucket->level = MIN(bucket->level, brim);
+    wide capacity = MAX(gcra->burst, gcra_units(gcra, gather));
+    bucket->level = MIN(bucket->level, capacity);
 }
 
 /* The rest take a bucket that is filled up to now. */

@@ -1,9 +1,10 @@
 #include "flow/key_buckets.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
-#define FEWEST_SLOTS 64
-#define CROWDED_SWEEP_PERIOD WEIR_SECONDS(1)
+#define MIN_SLOTS 64
+#define FULL_SWEEP_PERIOD WEIR_SECONDS(1)
 
 /* Open addressing, at most half full. Slots are freed only by a sweep, which builds a new table. */
 struct key_slot {
@@ -14,6 +15,7 @@ struct key_slot {
 
 static struct key_slot *slot_for(const struct key_buckets *keys, uint64_t hash)
 {
+    assert(keys->count < keys->capacity); /* or the search might not end */
     size_t at = hash & (keys->capacity - 1);
     while (keys->slots[at].hash != 0 && keys->slots[at].hash != hash) {
         at = (at + 1) & (keys->capacity - 1);
@@ -39,11 +41,14 @@ static struct bucket bucket_in(const struct key_buckets *keys, const struct key_
 static void keep(struct key_buckets *keys, uint64_t hash, struct bucket bucket)
 {
     struct key_slot *slot = slot_for(keys, MAX(hash, 1));
-    keys->count += slot->hash == 0;
+    if (slot->hash == 0) {
+        keys->count++;
+    }
     *slot = (struct key_slot){bucket.level, bucket.at, MAX(hash, 1)};
 }
 
-static bool matters(const struct key_buckets *keys, const struct key_slot *slot, weir_time now)
+/* Whether forgetting the slot would give its key anything. */
+static bool is_live(const struct key_buckets *keys, const struct key_slot *slot, weir_time now)
 {
     return slot->hash != 0 &&
            (slot->at > now || bucket_in(keys, slot, now).level < keys->gcra.burst);
@@ -53,20 +58,22 @@ static void sweep(struct key_buckets *keys, weir_time now)
 {
     size_t live = 0;
     for (size_t i = 0; i < keys->capacity; i++) {
-        live += matters(keys, &keys->slots[i], now);
+        if (is_live(keys, &keys->slots[i], now)) {
+            live++;
+        }
     }
-    struct key_buckets swept = {.gcra = keys->gcra, .capacity = FEWEST_SLOTS, .swept_at = now};
-    while (swept.capacity < 3 * live && swept.capacity < 2 * MOST_KEY_BUCKETS) {
+    struct key_buckets swept = {.gcra = keys->gcra, .capacity = MIN_SLOTS, .swept_at = now};
+    while (swept.capacity < 3 * live && swept.capacity < 2 * MAX_KEY_BUCKETS) {
         swept.capacity *= 2;
     }
     keys->swept_at = now;
-    swept.slots = live < MOST_KEY_BUCKETS ? calloc(swept.capacity, sizeof *swept.slots) : NULL;
+    swept.slots = live < MAX_KEY_BUCKETS ? calloc(swept.capacity, sizeof *swept.slots) : NULL;
     if (!swept.slots) {
         return;
     }
     for (size_t i = 0; i < keys->capacity; i++) {
         const struct key_slot *slot = &keys->slots[i];
-        if (matters(keys, slot, now)) {
+        if (is_live(keys, slot, now)) {
             keep(&swept, slot->hash, (struct bucket){slot->level, slot->at});
         }
     }
@@ -76,8 +83,8 @@ static void sweep(struct key_buckets *keys, weir_time now)
 
 static bool make_room(struct key_buckets *keys, weir_time now)
 {
-    bool crowded = keys->count == MOST_KEY_BUCKETS && now - keys->swept_at < CROWDED_SWEEP_PERIOD;
-    if (keys->count == keys->capacity / 2 && !crowded) {
+    bool swept_in_vain = keys->count == MAX_KEY_BUCKETS && now - keys->swept_at < FULL_SWEEP_PERIOD;
+    if (keys->count == keys->capacity / 2 && !swept_in_vain) {
         sweep(keys, now);
     }
     return keys->count < keys->capacity / 2;
@@ -95,7 +102,7 @@ bool key_buckets_allow(struct key_buckets *keys, uint64_t hash, uint64_t cost, w
     } else if (slot || make_room(keys, now)) {
         return true;
     } else {
-        due = keys->swept_at + CROWDED_SWEEP_PERIOD;
+        due = keys->swept_at + FULL_SWEEP_PERIOD;
     }
     *retry_at = MIN(*retry_at, due);
     return false;

@@ -9,7 +9,7 @@
 #include "flow/gcra.h"
 
 /* While this many are short of credits, a new key waits. */
-#define MOST_KEY_BUCKETS ((size_t)1 << 20)
+#define MAX_KEY_BUCKETS ((size_t)1 << 20)
 
 struct key_buckets {
     struct gcra gcra;

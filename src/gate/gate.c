@@ -1,7 +1,9 @@
-/* The public gates: the core's bare ones, with a lock, a clock and waiting.
+/* The public gates: the bare ones of flow/gate.h, with a lock, a clock and waiting.
  *
  * The state lock is taken before the wake lock, never after, and no user code runs under the wake
  * lock. That is what lets weir_gate_wake be called from anywhere. */
+#include <assert.h>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "gate/gate_state.h"
@@ -19,6 +21,7 @@ void gates_lock(void)
 
 void gates_unlock(void)
 {
+    assert(lock_depth > 0);
     lock_depth--;
     pthread_mutex_unlock(&state_lock);
 }
@@ -34,7 +37,7 @@ static void wake_locked(weir_gate *gate)
 
 void gate_wake_composite(struct gate_listener *member)
 {
-    wake_locked(CONTAINER_OF(member, struct member, listener)->composite);
+    wake_locked(CONTAINER_OF(member, struct gate_member, listener)->composite);
 }
 
 void weir_gate_wake(weir_gate *gate)
@@ -58,7 +61,7 @@ void gate_unlisten(struct gate_listener *listener)
     pthread_mutex_unlock(&wake_lock);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH */
+/* NOLINTNEXTLINE(misc-no-recursion): to MAX_DEPTH */
 bool gate_is_shared(weir_gate *gate)
 {
     pthread_mutex_lock(&wake_lock);
@@ -90,6 +93,7 @@ static void await_wake(weir_gate *gate, uint64_t seen, weir_time deadline)
 static uint32_t view_request(void *self, uint32_t amount, weir_time now, weir_time *retry_at)
 {
     weir_gate *gate = self;
+    assert(lock_depth > 0);
     uint32_t granted = gate->ops.request(gate->self, amount, now, retry_at);
     gate->out += granted;
     return granted;
@@ -98,6 +102,7 @@ static uint32_t view_request(void *self, uint32_t amount, weir_time now, weir_ti
 static void view_release(void *self, uint32_t amount, weir_release_reason reason)
 {
     weir_gate *gate = self;
+    assert(lock_depth > 0);
     gate->out -= MIN(gate->out, amount);
     gate->ops.release(gate->self, amount, reason);
     if (reason != WEIR_LIMITED) {
@@ -116,7 +121,12 @@ static void view_fetched(void *self, uint32_t count)
 
 struct gate gate_view(weir_gate *gate)
 {
-    static const weir_gate_ops ops = {sizeof ops, view_request, view_release, view_fetched, NULL};
+    static const weir_gate_ops ops = {
+        .size = sizeof ops,
+        .request = view_request,
+        .release = view_release,
+        .fetched = view_fetched,
+    };
     return (struct gate){.ops = &ops, .self = gate, .id = gate->id};
 }
 
@@ -146,7 +156,7 @@ uint32_t weir_gate_request(weir_gate *gate, uint32_t amount, weir_duration wait)
 uint32_t weir_gate_request_batch(weir_gate *gate, weir_duration wait)
 {
     gates_lock();
-    uint32_t batch = gate->batch > 0 ? gate->batch : MAX(gate->stock.concurrency.limit, 1);
+    uint32_t batch = gate->batch > 0 ? gate->batch : MAX(gate->builtin.concurrency.limit, 1);
     gates_unlock();
     return weir_gate_request(gate, batch, wait);
 }
@@ -158,7 +168,7 @@ void weir_gate_fetched(weir_gate *gate, uint32_t count)
     gates_unlock();
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH */
+/* NOLINTNEXTLINE(misc-no-recursion): to MAX_DEPTH */
 static void wake_with_members(weir_gate *gate)
 {
     weir_gate_wake(gate);
@@ -178,15 +188,15 @@ void weir_gate_release(weir_gate *gate, uint32_t amount, weir_release_reason rea
     gates_unlock();
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH */
+/* NOLINTNEXTLINE(misc-no-recursion): to MAX_DEPTH */
 static uint64_t permits_out(const weir_gate *gate)
 {
-    uint64_t most = gate->out;
+    uint64_t max = gate->out;
     for (size_t i = 0; i < gate->member_count; i++) {
         uint64_t out = permits_out(gate->members[i].gate);
-        most = MAX(most, out);
+        max = MAX(max, out);
     }
-    return most;
+    return max;
 }
 
 weir_status weir_gate_drain(weir_gate *gate, weir_duration timeout, weir_error *error)
@@ -236,7 +246,7 @@ weir_status weir_gate_set_limit(weir_gate *gate, uint32_t limit, weir_error *err
                          weir_gate_id(gate));
     }
     gates_lock();
-    gate->stock.concurrency.limit = limit;
+    gate->builtin.concurrency.limit = limit;
     gates_unlock();
     weir_gate_wake(gate);
     return WEIR_OK;

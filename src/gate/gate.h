@@ -5,8 +5,8 @@
 #include "base/list.h"
 #include "flow/gate.h"
 
-/* One recursive lock covers every public gate. Held around a whole chain_request, it keeps the
- * surplus from being seen by another chain, which is why handing that back need wake nobody. */
+/* One recursive lock covers every public gate. Hold it around a whole chain_request: then no
+ * other chain is refused because of a surplus, and releasing that surplus need wake nobody. */
 void gates_lock(void);
 void gates_unlock(void);
 

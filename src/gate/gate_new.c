@@ -10,7 +10,7 @@ weir_gate *weir_gate_ref(weir_gate *gate)
     return gate;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): to MOST_DEPTH */
+/* NOLINTNEXTLINE(misc-no-recursion): to MAX_DEPTH */
 void weir_gate_unref(weir_gate *gate)
 {
     if (!gate || atomic_fetch_sub(&gate->references, 1) > 1) {
@@ -72,8 +72,8 @@ weir_status weir_gate_new_concurrency(weir_gate **gate, uint32_t limit, weir_err
     if (!*gate) {
         return error_no_memory(error);
     }
-    (*gate)->self = &(*gate)->stock.concurrency;
-    (*gate)->stock.concurrency.limit = limit;
+    (*gate)->self = &(*gate)->builtin.concurrency;
+    (*gate)->builtin.concurrency.limit = limit;
     (*gate)->has_limit = true;
     return WEIR_OK;
 }
@@ -89,7 +89,9 @@ static weir_status batch_gate_new(weir_gate **gate, const char *id, const weir_g
     if (!*gate) {
         return error_no_memory(error);
     }
-    (*gate)->batch = (*gate)->stock.throughput.batch = (*gate)->stock.full_batch.batch = batch;
+    (*gate)->batch = batch;
+    (*gate)->builtin.throughput.batch = batch;
+    (*gate)->builtin.full_batch.batch = batch;
     return WEIR_OK;
 }
 
@@ -97,7 +99,7 @@ weir_status weir_gate_new_throughput(weir_gate **gate, uint32_t batch, weir_erro
 {
     weir_status status = batch_gate_new(gate, "throughput", &throughput_gate_ops, batch, error);
     if (status == WEIR_OK) {
-        (*gate)->self = &(*gate)->stock.throughput;
+        (*gate)->self = &(*gate)->builtin.throughput;
     }
     return status;
 }
@@ -106,7 +108,7 @@ weir_status weir_gate_new_full_batch(weir_gate **gate, uint32_t batch, weir_erro
 {
     weir_status status = batch_gate_new(gate, "full-batch", &full_batch_gate_ops, batch, error);
     if (status == WEIR_OK) {
-        (*gate)->self = &(*gate)->stock.full_batch;
+        (*gate)->self = &(*gate)->builtin.full_batch;
     }
     return status;
 }
@@ -129,15 +131,19 @@ static void composite_fetched(void *self, uint32_t count)
 /* With room for that many gates in its chain. */
 static weir_gate *composite_new(const char *id, size_t count)
 {
-    static const weir_gate_ops ops = {sizeof ops, composite_request, composite_release,
-                                      composite_fetched, NULL};
+    static const weir_gate_ops ops = {
+        .size = sizeof ops,
+        .request = composite_request,
+        .release = composite_release,
+        .fetched = composite_fetched,
+    };
     weir_gate *gate = gate_new(id, &ops);
     if (!gate) {
         return NULL;
     }
     gate->self = &gate->chain;
     gate->chain.gates = calloc(count, sizeof(struct gate));
-    gate->members = calloc(count, sizeof(struct member));
+    gate->members = calloc(count, sizeof(struct gate_member));
     if (!gate->chain.gates || !gate->members) {
         weir_gate_unref(gate);
         return NULL;
@@ -147,8 +153,12 @@ static weir_gate *composite_new(const char *id, size_t count)
 
 static void add_member(weir_gate *composite, weir_gate *gate)
 {
-    struct member *member = &composite->members[composite->member_count++];
-    *member = (struct member){{.wake = gate_wake_composite}, weir_gate_ref(gate), composite};
+    struct gate_member *member = &composite->members[composite->member_count++];
+    *member = (struct gate_member){
+        .listener = {.wake = gate_wake_composite},
+        .gate = weir_gate_ref(gate),
+        .composite = composite,
+    };
     composite->chain.gates[composite->chain.count++] = gate_view(gate);
     composite->depth = MAX(composite->depth, gate->depth + 1);
     if (gate->batch > 0 && (composite->batch == 0 || gate->batch < composite->batch)) {
@@ -168,8 +178,8 @@ weir_status weir_gate_new_composite(weir_gate **gate, weir_gate *const *gates, s
         if (!gates[i]) {
             return error_set(error, WEIR_INVALID, "gate %zu of a composite is NULL", i);
         }
-        if (gates[i]->depth == MOST_DEPTH) {
-            return error_set(error, WEIR_INVALID, "composites nest at most %d deep", MOST_DEPTH);
+        if (gates[i]->depth == MAX_DEPTH) {
+            return error_set(error, WEIR_INVALID, "composites nest at most %d deep", MAX_DEPTH);
         }
     }
     *gate = composite_new("composite", count);
@@ -199,7 +209,7 @@ weir_status weir_gate_new_mode(weir_gate **gate, weir_mode mode, uint32_t max_in
         return error_no_memory(error);
     }
     made->chain.count =
-        mode_gates_init(&made->stock, made->chain.gates, mode, max_in_flight, batch);
+        mode_gates_init(&made->builtin, made->chain.gates, mode, max_in_flight, batch);
     made->batch = batch;
     made->has_limit = true;
     *gate = made;

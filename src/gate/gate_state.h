@@ -1,4 +1,4 @@
-/* The inside of a public gate: gate_new.c makes and frees one, and gate.c works it. */
+/* The inside of a public gate: gate_new.c makes and frees one, and gate.c runs it. */
 #ifndef WEIR_GATE_GATE_STATE_H
 #define WEIR_GATE_GATE_STATE_H
 
@@ -8,9 +8,9 @@
 #include "base/arena.h"
 #include "gate/gate.h"
 
-#define MOST_DEPTH 16
+#define MAX_DEPTH 16
 
-struct member {
+struct gate_member {
     struct gate_listener listener;
     weir_gate *gate, *composite;
 };
@@ -22,13 +22,13 @@ struct weir_gate {
     void *self;
     uint32_t batch; /* 0 if it has none */
     uint32_t depth;
-    struct member *members;
+    struct gate_member *members;
     size_t member_count;
 
     /* Under the state lock. */
     struct arena arena;
-    struct mode_gates stock;
-    bool has_limit; /* which is stock.concurrency's */
+    struct mode_gates builtin;
+    bool has_limit; /* which is builtin.concurrency's */
     struct chain chain;
     uint64_t out; /* granted, and not yet back */
 

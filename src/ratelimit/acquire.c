@@ -1,16 +1,18 @@
 /* The limiter's calls for threads: acquire, which waits, and try. */
+#include <assert.h>
+
 #include "base/error.h"
 #include "io/thread.h"
 #include "ratelimit/limiter_state.h"
 
 /* How long past its time-out a call waits for a limit store to answer. */
 #define STORE_GRACE WEIR_SECONDS(1)
-#define TRAY_LOWEST_RATE 1e5
-#define TRAY_SPAN (WEIR_MILLIS(1) / 10)
+#define FAST_PATH_MIN_RATE 1e5
+#define FAST_PATH_SPAN (WEIR_MILLIS(1) / 10)
 
-/* A request joins all its queues in one step, so any two requests stand in the same order wherever
- * they meet, and none waits for another in a circle. */
-struct request {
+/* One call for credits. It joins the queues of all its tags in one step, so any two calls stand in
+ * the same order in every queue, and cannot deadlock. */
+struct acquisition {
     weir_limiter *limiter;
     weir_time now;
     pthread_cond_t woken;
@@ -18,13 +20,15 @@ struct request {
     struct need {
         struct tag_limit *tag;
         weir_credit *credit;
-        struct turn turn;
-    } needs[LIMIT_MOST_TAGS];
+        struct waiter waiter;
+    } needs[LIMIT_MAX_TAGS];
 };
 
-static void wake(void *waiter)
+static_assert(LIMIT_MAX_TAGS <= 64, "prepare keeps a bit for each tag");
+
+static void wake(void *context)
 {
-    pthread_cond_signal(waiter);
+    pthread_cond_signal(context);
 }
 
 static weir_status find_tag(weir_limiter *limiter, const char *name, size_t *index,
@@ -45,7 +49,7 @@ static weir_status find_tag(weir_limiter *limiter, const char *name, size_t *ind
 }
 
 /* Leaves out the tags of which nothing is wanted. */
-static weir_status prepare(struct request *request, weir_limiter *limiter, weir_credit *credits,
+static weir_status prepare(struct acquisition *request, weir_limiter *limiter, weir_credit *credits,
                            size_t count, weir_error *error)
 {
     for (size_t i = 0; i < count; i++) {
@@ -60,15 +64,19 @@ static weir_status prepare(struct request *request, weir_limiter *limiter, weir_
         if (status != WEIR_OK) {
             return status;
         }
-        if (seen >> index & 1) {
+        uint64_t bit = (uint64_t)1 << index;
+        if (seen & bit) {
             return error_set(error, WEIR_INVALID,
                              "the tag \"%.*s\" is asked for twice; add them up",
                              BYTES_ARG(bytes_of(credits[i].tag)));
         }
-        seen |= (uint64_t)1 << index;
+        seen |= bit;
         if (credits[i].wanted > 0) {
             request->needs[request->count++] = (struct need){
-                &limiter->tags[index], &credits[i], {.wake = wake, .waiter = &request->woken}};
+                .tag = &limiter->tags[index],
+                .credit = &credits[i],
+                .waiter = {.wake = wake, .context = &request->woken},
+            };
         }
     }
     return WEIR_OK;
@@ -76,54 +84,59 @@ static weir_status prepare(struct request *request, weir_limiter *limiter, weir_
 
 static bool is_met(const struct need *need, weir_time now)
 {
-    return allowance_serves(&need->tag->allowance, &need->turn) &&
-           allowance_holds(&need->tag->allowance, need->credit->wanted, now);
+    return token_bucket_serves(&need->tag->tokens, &need->waiter) &&
+           token_bucket_holds(&need->tag->tokens, need->credit->wanted, now);
 }
 
-static bool all_met(struct request *request)
+static bool all_met(struct acquisition *request)
 {
     bool met = true;
     for (size_t i = 0; i < request->count; i++) {
-        allowance_fill(&request->needs[i].tag->allowance, request->now);
+        token_bucket_fill(&request->needs[i].tag->tokens, request->now);
         met = met && is_met(&request->needs[i], request->now);
     }
     return met;
 }
 
-/* Each tag gives what it has, if it is this request's turn there. */
-static void take(struct request *request)
+/* Each tag gives what it has, unless another waiter is ahead there. */
+static void take(struct acquisition *request)
 {
     for (size_t i = 0; i < request->count; i++) {
         struct need *need = &request->needs[i];
-        struct allowance *allowance = &need->tag->allowance;
+        struct token_bucket *tokens = &need->tag->tokens;
         if (is_met(need, request->now)) {
             need->credit->granted = need->credit->wanted;
-        } else if (allowance_serves(allowance, &need->turn)) {
-            need->credit->granted = allowance_credits(allowance, request->now);
+        } else if (token_bucket_serves(tokens, &need->waiter)) {
+            need->credit->granted = token_bucket_credits(tokens, request->now);
         }
-        allowance_take(allowance, need->credit->granted);
+        token_bucket_take(tokens, need->credit->granted);
     }
 }
 
 /* Returns when to look again. */
-static weir_time queue(struct request *request, bool *awaits_store)
+static weir_time queue(struct acquisition *request, bool *awaits_store)
 {
     weir_time soonest = NEVER;
     *awaits_store = false;
     for (size_t i = 0; i < request->count; i++) {
         struct need *need = &request->needs[i];
         bool met = is_met(need, request->now);
-        weir_time due = limiter_queue(request->limiter, need->tag, &need->turn,
+        weir_time due = limiter_queue(request->limiter, need->tag, &need->waiter,
                                       need->credit->wanted, request->now);
-        soonest = met ? soonest : MIN(soonest, due);
-        const struct stock *stock = need->tag->allowance.stock;
-        *awaits_store |= stock && stock->order > 0 && !request->limiter->down;
+        if (!met) {
+            soonest = MIN(soonest, due);
+        }
+        const struct reservation *reservation = need->tag->tokens.reservation;
+        bool requested = reservation && reservation->requested > 0;
+        if (requested && !limiter_is_cut_off(request->limiter, need->tag)) {
+            *awaits_store = true;
+        }
     }
     return soonest;
 }
 
 /* Whether all is met. It returns still in the queues, with what has gathered there. */
-static bool await(struct request *request, weir_time deadline)
+static bool await(struct acquisition *request, weir_time deadline)
 {
     weir_limiter *limiter = request->limiter;
     while (!limiter->closed && !all_met(request)) {
@@ -135,21 +148,22 @@ static bool await(struct request *request, weir_time deadline)
         }
         thread_wait(&request->woken, &limiter->lock, MIN(due, end));
         weir_time now = clock_now();
-        request->now = limiter->latest = MAX(limiter->latest, now);
+        limiter->latest = MAX(limiter->latest, now);
+        request->now = limiter->latest;
     }
     return !limiter->closed;
 }
 
-static void begin(struct request *request, weir_time now)
+static void begin(struct acquisition *request, weir_time now)
 {
     request->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     request->now = limiter_lock(request->limiter, now);
 }
 
-static weir_status finish(struct request *request, bool met, weir_error *error)
+static weir_status finish(struct acquisition *request, bool met, weir_error *error)
 {
     for (size_t i = 0; i < request->count; i++) {
-        allowance_leave(&request->needs[i].tag->allowance, &request->needs[i].turn);
+        token_bucket_leave(&request->needs[i].tag->tokens, &request->needs[i].waiter);
     }
     bool closed = request->limiter->closed;
     limiter_unlock(request->limiter);
@@ -164,7 +178,7 @@ static weir_status finish(struct request *request, bool met, weir_error *error)
 weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_credit *credits, size_t count,
                                         weir_duration timeout, weir_error *error)
 {
-    struct request request;
+    struct acquisition request;
     weir_status status = prepare(&request, limiter, credits, count, error);
     if (status != WEIR_OK) {
         return status;
@@ -177,33 +191,34 @@ weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_credit *cred
     return finish(&request, met, error);
 }
 
-void limiter_put_tray_away(weir_limiter *limiter)
+void limiter_close_fast_path(weir_limiter *limiter)
 {
-    struct tray *tray = &limiter->tray;
-    uint64_t taken = tray->laid - atomic_exchange(&tray->left, 0);
+    struct fast_path *fast_path = &limiter->fast_path;
+    uint64_t left = atomic_exchange(&fast_path->left, 0);
+    assert(left <= fast_path->offered);
     weir_time now = clock_now();
-    weir_time until = tray->until;
+    weir_time until = fast_path->until;
     limiter->latest = MAX(limiter->latest, MIN(now, until));
-    allowance_fill(&limiter->tags[0].allowance, limiter->latest);
-    allowance_take(&limiter->tags[0].allowance, taken);
-    tray->laid = 0;
+    token_bucket_fill(&limiter->tags[0].tokens, limiter->latest);
+    token_bucket_take(&limiter->tags[0].tokens, fast_path->offered - left);
+    fast_path->offered = 0;
 }
 
-static void lay_tray(weir_limiter *limiter, weir_time now)
+static void open_fast_path(weir_limiter *limiter, weir_time now)
 {
     double rate = limiter->rate;
-    if (!limiter->courier && (rate < 0 || rate >= TRAY_LOWEST_RATE)) {
-        limiter->tray.laid = allowance_credits(&limiter->tags[0].allowance, now);
-        limiter->tray.until = now + TRAY_SPAN;
-        limiter->tray.left = limiter->tray.laid;
+    if (!limiter->sync && (rate < 0 || rate >= FAST_PATH_MIN_RATE)) {
+        limiter->fast_path.offered = token_bucket_credits(&limiter->tags[0].tokens, now);
+        limiter->fast_path.until = now + FAST_PATH_SPAN;
+        limiter->fast_path.left = limiter->fast_path.offered;
     }
 }
 
-static bool take_from_tray(struct tray *tray, uint64_t wanted, weir_time now)
+static bool take_from_fast_path(struct fast_path *fast_path, uint64_t wanted, weir_time now)
 {
-    uint64_t left = atomic_load(&tray->left);
-    while (wanted > 0 && left >= wanted && now < atomic_load(&tray->until)) {
-        if (atomic_compare_exchange_weak(&tray->left, &left, left - wanted)) {
+    uint64_t left = atomic_load(&fast_path->left);
+    while (wanted > 0 && left >= wanted && now < atomic_load(&fast_path->until)) {
+        if (atomic_compare_exchange_weak(&fast_path->left, &left, left - wanted)) {
             return true;
         }
     }
@@ -214,17 +229,17 @@ static bool take_from_tray(struct tray *tray, uint64_t wanted, weir_time now)
 static bool take_at_once(weir_limiter *limiter, uint64_t wanted)
 {
     weir_time now = clock_now();
-    if (take_from_tray(&limiter->tray, wanted, now)) {
+    if (take_from_fast_path(&limiter->fast_path, wanted, now)) {
         return true;
     }
-    struct allowance *allowance = &limiter->tags[0].allowance;
+    struct token_bucket *tokens = &limiter->tags[0].tokens;
     now = limiter_lock(limiter, now);
-    allowance_fill(allowance, now);
-    bool met = !limiter->names[0] && allowance_serves(allowance, NULL) &&
-               allowance_holds(allowance, wanted, now);
+    token_bucket_fill(tokens, now);
+    bool met = !limiter->names[0] && token_bucket_serves(tokens, NULL) &&
+               token_bucket_holds(tokens, wanted, now);
     if (met) {
-        allowance_take(allowance, wanted);
-        lay_tray(limiter, now);
+        token_bucket_take(tokens, wanted);
+        open_fast_path(limiter, now);
     }
     limiter_unlock(limiter);
     return met;
@@ -233,7 +248,7 @@ static bool take_at_once(weir_limiter *limiter, uint64_t wanted)
 weir_status weir_limiter_acquire(weir_limiter *limiter, uint64_t wanted, weir_duration timeout,
                                  uint64_t *granted, weir_error *error)
 {
-    weir_credit credit = {NULL, wanted, wanted};
+    weir_credit credit = {.wanted = wanted, .granted = wanted};
     weir_status status = take_at_once(limiter, wanted)
                              ? WEIR_OK
                              : weir_limiter_acquire_tagged(limiter, &credit, 1, timeout, error);
@@ -243,10 +258,10 @@ weir_status weir_limiter_acquire(weir_limiter *limiter, uint64_t wanted, weir_du
     return status;
 }
 
-static bool fits_bursts(const struct request *request)
+static bool fits_bursts(const struct acquisition *request)
 {
     for (size_t i = 0; i < request->count; i++) {
-        const struct gcra *gcra = &request->needs[i].tag->allowance.gcra;
+        const struct gcra *gcra = &request->needs[i].tag->tokens.gcra;
         if (gcra_units(gcra, request->needs[i].credit->wanted) > gcra->burst) {
             return false;
         }
@@ -255,19 +270,19 @@ static bool fits_bursts(const struct request *request)
 }
 
 /* How long until this request, which is in its queues, and all ahead of it can have been served. */
-static weir_duration expected_wait(const struct request *request)
+static weir_duration expected_wait(const struct acquisition *request)
 {
     weir_time latest = request->now;
     for (size_t i = 0; i < request->count; i++) {
         const struct need *need = &request->needs[i];
-        const struct allowance *allowance = &need->tag->allowance;
+        const struct token_bucket *tokens = &need->tag->tokens;
         uint64_t total = 0;
-        for (struct link *link = (struct link *)&need->turn.link; link; link = link->previous) {
-            uint64_t cost = CONTAINER_OF(link, struct turn, link)->cost;
+        for (struct link *link = (struct link *)&need->waiter.link; link; link = link->previous) {
+            uint64_t cost = CONTAINER_OF(link, struct waiter, link)->cost;
             total += MIN(cost, UINT64_MAX - total);
         }
-        weir_time due = allowance_due(allowance, total, request->now);
-        if (due == NEVER && allowance->stock) {
+        weir_time due = token_bucket_due(tokens, total, request->now);
+        if (due == NEVER && tokens->reservation) {
             due = request->now + STORE_GRACE;
         }
         latest = MAX(latest, due);
@@ -278,7 +293,7 @@ static weir_duration expected_wait(const struct request *request)
 weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit *credits, size_t count,
                                     weir_duration *retry_after, weir_error *error)
 {
-    struct request request;
+    struct acquisition request;
     weir_duration wait = WEIR_FOREVER;
     weir_status status = prepare(&request, limiter, credits, count, error);
     if (status == WEIR_OK) {
@@ -302,6 +317,6 @@ weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit *credits,
 weir_status weir_limiter_try(weir_limiter *limiter, uint64_t wanted, weir_duration *retry_after,
                              weir_error *error)
 {
-    weir_credit credit = {NULL, wanted, 0};
+    weir_credit credit = {.wanted = wanted};
     return weir_limiter_try_tagged(limiter, &credit, 1, retry_after, error);
 }

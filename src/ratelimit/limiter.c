@@ -7,25 +7,23 @@
 #include "io/loop.h"
 #include "ratelimit/limiter_state.h"
 
-static bool is_shared(const weir_limiter *limiter, const struct tag_limit *tag)
-{
-    return limiter->courier && !rate_is_unlimited(tag->rate);
-}
-
 /* Puts into effect whatever has changed: the rates, `tasks`, an outage or closing. */
 static void apply(weir_limiter *limiter, weir_time now)
 {
-    bool alone = !limiter->courier || (limiter->down && limiter->outage != LIMIT_OUTAGE_PAUSE);
-    bool divided = !limiter->courier || (limiter->down && limiter->outage == LIMIT_OUTAGE_SHARE);
+    enum limit_source source = limiter->sync ? limit_sync_source(limiter->sync) : LIMIT_OWN_SHARE;
+    uint32_t shares = source == LIMIT_OWN_SHARE ? limiter->tasks : 1;
     double total = -1;
     for (size_t i = 0; i < limiter->tag_count; i++) {
         struct tag_limit *tag = &limiter->tags[i];
         struct rate rate = limiter->closed ? (struct rate){.period = 1} : tag->rate;
-        allowance_fill(&tag->allowance, now);
-        allowance_change(&tag->allowance, gcra_of(rate, divided ? limiter->tasks : 1));
-        tag->allowance.stock = is_shared(limiter, tag) && !alone ? &tag->account.stock : NULL;
-        double part = gcra_rate(&tag->allowance.gcra);
-        total = part < 0 ? total : MAX(total, 0) + part;
+        token_bucket_fill(&tag->tokens, now);
+        token_bucket_change(&tag->tokens, gcra_of(rate, shares));
+        bool uses_store = source == LIMIT_FROM_STORE && limiter_shares(limiter, tag);
+        tag->tokens.reservation = uses_store ? &tag->remote.reservation : NULL;
+        double part = gcra_rate(&tag->tokens.gcra);
+        if (part >= 0) {
+            total = MAX(total, 0) + part;
+        }
     }
     limiter->rate = total;
     LIST_EACH (watcher, &limiter->watchers, struct watcher, link) {
@@ -39,74 +37,75 @@ void limiter_declare(weir_limiter *limiter)
 {
     for (size_t i = 0; !limiter->declared && i < limiter->tag_count; i++) {
         struct tag_limit *tag = &limiter->tags[i];
-        if (is_shared(limiter, tag)) {
-            struct gcra whole = gcra_of(tag->rate, 1);
-            account_declare(&tag->account, &whole);
-            courier_post(limiter->courier, &tag->account);
+        if (limiter_shares(limiter, tag)) {
+            struct gcra undivided = gcra_of(tag->rate, 1);
+            limit_sync_declare(limiter->sync, &tag->remote, &undivided);
         }
     }
     limiter->declared = true;
 }
 
-weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct turn *turn,
+weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct waiter *waiter,
                         uint64_t cost, weir_time now)
 {
-    struct allowance *allowance = &tag->allowance;
-    allowance_join(allowance, turn, cost);
-    if (!allowance_serves(allowance, turn)) {
+    struct token_bucket *tokens = &tag->tokens;
+    token_bucket_join(tokens, waiter, cost);
+    if (!token_bucket_serves(tokens, waiter)) {
         return NEVER;
     }
-    if (allowance->stock && allowance->bucket.at > now) {
-        return allowance->bucket.at;
+    if (tokens->reservation && tokens->bucket.at > now) {
+        return tokens->bucket.at;
     }
-    if (allowance->stock && stock_reorder(allowance->stock, &allowance->gcra, cost, now)) {
+    if (tokens->reservation && reservation_request(tokens->reservation, &tokens->gcra, cost, now)) {
         limiter_declare(limiter);
-        courier_post(limiter->courier, &tag->account);
+        limit_sync_post(limiter->sync, &tag->remote);
     }
-    return allowance_due(allowance, cost, now);
+    return token_bucket_due(tokens, cost, now);
 }
 
-static weir_limiter *limiter_of(struct courier_client *client, weir_time *now)
+/* Also keeps *now from going back, as limiter_lock does. */
+static weir_limiter *limiter_of(struct limit_sync_client *client, weir_time *now)
 {
     weir_limiter *limiter = CONTAINER_OF(client, weir_limiter, client);
-    *now = limiter->latest = MAX(limiter->latest, *now);
+    limiter->latest = MAX(limiter->latest, *now);
+    *now = limiter->latest;
     return limiter;
 }
 
-static void on_answer(struct courier_client *client, struct account *account, bool new_terms,
-                      weir_time now)
+static void on_answer(struct limit_sync_client *client, struct remote_bucket *remote,
+                      bool new_terms, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
-    struct tag_limit *tag = CONTAINER_OF(account, struct tag_limit, account);
-    if (!is_shared(limiter, tag)) {
+    struct tag_limit *tag = CONTAINER_OF(remote, struct tag_limit, remote);
+    if (!limiter_shares(limiter, tag)) {
         return;
     }
     if (new_terms) {
-        tag->rate = rate_near(account->terms.rate, account->terms.burst);
+        tag->rate = rate_near(remote->terms.rate, remote->terms.burst);
         apply(limiter, now);
     }
-    allowance_fill(&tag->allowance, now);
-    allowance_pause(&tag->allowance, account->stock.not_before);
-    allowance_wake(&tag->allowance);
+    token_bucket_fill(&tag->tokens, now);
+    token_bucket_pause(&tag->tokens, remote->reservation.not_before);
+    token_bucket_wake(&tag->tokens);
 }
 
-static void on_turn(struct courier_client *client, bool down, weir_time now)
+static void on_outage(struct limit_sync_client *client, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
-    limiter->down = down;
     apply(limiter, now);
 }
 
-/* Without an order to send, one who waits long would not hear of a new rate or a pause. */
-static void on_tick(struct courier_client *client, weir_time now)
+/* A process that is paused, or waits long for credits that it has paid for, sends no request. So it
+ * asks anyway, to hear of a new rate or a pause. */
+static void on_tick(struct limit_sync_client *client, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
     for (size_t i = 0; limiter->declared && i < limiter->tag_count; i++) {
         struct tag_limit *tag = &limiter->tags[i];
-        const struct stock *stock = &tag->account.stock;
-        if (is_shared(limiter, tag) &&
-            (tag->rate.count == 0 || (stock->coming > 0 && stock->ripe_at > now))) {
-            courier_post(limiter->courier, &tag->account);
+        const struct reservation *reservation = &tag->remote.reservation;
+        bool waiting = reservation->accruing > 0 && reservation->accrued_at > now;
+        if (limiter_shares(limiter, tag) && (tag->rate.count == 0 || waiting)) {
+            limit_sync_post(limiter->sync, &tag->remote);
         }
     }
 }
@@ -122,25 +121,25 @@ static bool add_tags(weir_limiter *limiter, const struct limit *limit, uint32_t 
         struct tag_limit *tag = &limiter->tags[i];
         weir_bytes name = limit->parts[i].tag;
         tag->rate = limit->parts[i].rate;
-        tag->allowance.gcra = gcra_of(tag->rate, tasks);
-        tag->allowance.bucket = bucket_full(&tag->allowance.gcra);
-        tag->account.bucket = "rate";
+        tag->tokens.gcra = gcra_of(tag->rate, tasks);
+        tag->tokens.bucket = bucket_full(&tag->tokens.gcra);
+        tag->remote.bucket = "rate";
         if (name.data) {
-            tag->account.bucket = arena_format(&limiter->arena, "tag:%.*s", BYTES_ARG(name)).data;
-            if (!tag->account.bucket) {
+            tag->remote.bucket = arena_format(&limiter->arena, "tag:%.*s", BYTES_ARG(name)).data;
+            if (!tag->remote.bucket) {
                 return false;
             }
-            limiter->names[i] = tag->account.bucket + strlen("tag:");
+            limiter->names[i] = tag->remote.bucket + strlen("tag:");
         }
     }
     limiter->tag_count = limit->count;
     return true;
 }
 
-weir_status limiter_open(weir_limiter **limiter, const struct settings *settings, weir_error *error)
+static weir_status limiter_new(weir_limiter **limiter, const char *text, uint32_t tasks,
+                               const struct limit_sharing *sharing, weir_error *error)
 {
     *limiter = NULL;
-    const char *text = settings->rate ? settings->rate : "unlimited";
     struct limit limit;
     weir_status status = limit_parse(text, &limit, error);
     if (status != WEIR_OK) {
@@ -153,35 +152,42 @@ weir_status limiter_open(weir_limiter **limiter, const struct settings *settings
     *made = (weir_limiter){
         .latest = INT64_MIN,
         .references = 1,
-        .tasks = MAX(settings->tasks, 1),
+        .tasks = tasks,
         .text = strdup(text),
-        .client = {&made->lock, false, on_answer, on_turn, on_tick},
-        .outage = settings->limit_outage,
+        .client = {.lock = &made->lock,
+                   .answered = on_answer,
+                   .outage_changed = on_outage,
+                   .tick = on_tick},
     };
     pthread_mutex_init(&made->lock, NULL);
-    struct courier *courier = NULL;
-    if (!made->text || !add_tags(made, &limit, settings->limit_store ? 1 : made->tasks)) {
+    struct limit_sync *sync = NULL;
+    if (!made->text || !add_tags(made, &limit, sharing->store ? 1 : tasks)) {
         status = error_no_memory(error);
-    } else if (settings->limit_store) {
-        status = courier_open(&courier, settings, &made->client, error);
+    } else {
+        status = limit_sync_open(&sync, sharing, &made->client, error);
     }
     if (status != WEIR_OK) {
         weir_limiter_unref(made);
         return status;
     }
     weir_time now = limiter_lock(made, INT64_MIN);
-    made->courier = courier;
+    made->sync = sync;
     apply(made, now);
     limiter_unlock(made);
     *limiter = made;
     return WEIR_OK;
 }
 
+weir_status limiter_open(weir_limiter **limiter, const struct settings *settings, weir_error *error)
+{
+    struct limit_sharing sharing = limit_sharing_of(settings);
+    const char *text = settings->rate ? settings->rate : "unlimited";
+    return limiter_new(limiter, text, MAX(settings->tasks, 1), &sharing, error);
+}
+
 weir_status weir_limiter_new(weir_limiter **limiter, const char *limit, weir_error *error)
 {
-    *limiter = NULL;
-    return limit ? limiter_open(limiter, &(struct settings){.rate = limit}, error)
-                 : limit_check(limit, NULL, error);
+    return limiter_new(limiter, limit, 1, &(struct limit_sharing){0}, error);
 }
 
 weir_status weir_limiter_new_shared(weir_limiter **limiter, const char *limit, const char *store,
@@ -191,12 +197,12 @@ weir_status weir_limiter_new_shared(weir_limiter **limiter, const char *limit, c
     if (!limit || !store) {
         return error_set(error, WEIR_INVALID, "a shared limiter needs a limit and a store");
     }
-    struct settings settings = {.rate = limit, .limit_store = store, .limit_name = name};
-    weir_status status = limiter_open(limiter, &settings, error);
+    struct limit_sharing sharing = {.store = store, .name = name};
+    weir_status status = limiter_new(limiter, limit, 1, &sharing, error);
     if (status == WEIR_OK) {
         limiter_lock(*limiter, clock_now());
         limiter_declare(*limiter);
-        courier_flush((*limiter)->courier);
+        limit_sync_flush((*limiter)->sync);
         limiter_unlock(*limiter);
     }
     return status;
@@ -213,7 +219,7 @@ void weir_limiter_unref(weir_limiter *limiter)
     if (!limiter || atomic_fetch_sub(&limiter->references, 1) > 1) {
         return;
     }
-    courier_close(limiter->courier);
+    limit_sync_close(limiter->sync);
     pthread_mutex_destroy(&limiter->lock);
     arena_free(&limiter->arena);
     free(limiter->tags);
@@ -260,7 +266,7 @@ weir_status limiter_set_at(weir_limiter *limiter, const char *limit, weir_time n
                            weir_error *error)
 {
     struct limit parsed;
-    struct rate rates[LIMIT_MOST_TAGS] = {0};
+    struct rate rates[LIMIT_MAX_TAGS] = {0};
     weir_status status = limit_parse(limit, &parsed, error);
     if (status != WEIR_OK) {
         return status;

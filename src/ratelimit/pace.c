@@ -1,20 +1,21 @@
-/* A consumer's place at a limiter: the same queues as acquire's, with a loop to wake. */
+/* A consumer's use of a limiter: it waits in the same queues as acquire, with a loop to wake. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "io/loop.h"
 #include "ratelimit/limiter_state.h"
 
-struct place {
+struct limiter_pace {
     struct pace pace;
     weir_limiter *limiter;
     struct watcher watcher;
-    struct turn turns[]; /* one a tag */
+    struct waiter waiters[]; /* one a tag */
 };
 
-static struct place *place_of(struct pace *pace)
+static struct limiter_pace *limiter_pace_of(struct pace *pace)
 {
-    return CONTAINER_OF(pace, struct place, pace);
+    return CONTAINER_OF(pace, struct limiter_pace, pace);
 }
 
 static void wake(void *loop)
@@ -26,19 +27,20 @@ static void wake(void *loop)
 
 static bool take(struct pace *pace, size_t index, uint64_t cost, weir_time now, weir_time *retry_at)
 {
-    weir_limiter *limiter = place_of(pace)->limiter;
-    struct turn *turn = &place_of(pace)->turns[index];
-    struct allowance *allowance = &limiter->tags[index].allowance;
+    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
+    assert(index < limiter->tag_count);
+    struct waiter *waiter = &limiter_pace_of(pace)->waiters[index];
+    struct token_bucket *tokens = &limiter->tags[index].tokens;
     now = limiter_lock(limiter, now);
-    turn->cost = MIN(turn->cost, cost); /* what gathered for a larger cost spills */
-    allowance_fill(allowance, now);
+    waiter->cost = MIN(waiter->cost, cost); /* what gathered for a larger cost spills */
+    token_bucket_fill(tokens, now);
     bool met =
-        cost == 0 || (allowance_serves(allowance, turn) && allowance_holds(allowance, cost, now));
+        cost == 0 || (token_bucket_serves(tokens, waiter) && token_bucket_holds(tokens, cost, now));
     if (met) {
-        allowance_take(allowance, cost);
-        allowance_leave(allowance, turn);
+        token_bucket_take(tokens, cost);
+        token_bucket_leave(tokens, waiter);
     } else {
-        weir_time due = limiter_queue(limiter, &limiter->tags[index], turn, cost, now);
+        weir_time due = limiter_queue(limiter, &limiter->tags[index], waiter, cost, now);
         *retry_at = MIN(*retry_at, due);
     }
     limiter_unlock(limiter);
@@ -47,23 +49,23 @@ static bool take(struct pace *pace, size_t index, uint64_t cost, weir_time now, 
 
 static void leave(struct pace *pace, size_t index)
 {
-    weir_limiter *limiter = place_of(pace)->limiter;
+    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
     pthread_mutex_lock(&limiter->lock);
-    allowance_leave(&limiter->tags[index].allowance, &place_of(pace)->turns[index]);
+    token_bucket_leave(&limiter->tags[index].tokens, &limiter_pace_of(pace)->waiters[index]);
     pthread_mutex_unlock(&limiter->lock);
 }
 
 static double afford(struct pace *pace, weir_time now, weir_time until)
 {
-    weir_limiter *limiter = place_of(pace)->limiter;
+    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
     now = limiter_lock(limiter, now);
     limiter_declare(limiter);
     double total = 0;
     for (size_t i = 0; i < limiter->tag_count; i++) {
-        struct allowance *allowance = &limiter->tags[i].allowance;
-        allowance_fill(allowance, now);
-        if (!allowance->stock || !limiter->down) {
-            total += allowance_afford(allowance, MAX(until, now));
+        struct token_bucket *tokens = &limiter->tags[i].tokens;
+        token_bucket_fill(tokens, now);
+        if (!limiter_is_cut_off(limiter, &limiter->tags[i])) {
+            total += token_bucket_afford(tokens, MAX(until, now));
         }
     }
     limiter_unlock(limiter);
@@ -72,22 +74,20 @@ static double afford(struct pace *pace, weir_time now, weir_time until)
 
 static double rate(struct pace *pace)
 {
-    return atomic_load_explicit(&place_of(pace)->limiter->rate, memory_order_relaxed);
+    return atomic_load_explicit(&limiter_pace_of(pace)->limiter->rate, memory_order_relaxed);
 }
 
 static void pause_all(struct pace *pace, weir_time now, weir_time until)
 {
-    weir_limiter *limiter = place_of(pace)->limiter;
+    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
     now = limiter_lock(limiter, now);
     limiter_declare(limiter);
     for (size_t i = 0; i < limiter->tag_count; i++) {
         struct tag_limit *tag = &limiter->tags[i];
-        allowance_fill(&tag->allowance, now);
-        allowance_pause(&tag->allowance, until);
-        if (limiter->courier && !rate_is_unlimited(tag->rate) &&
-            until > tag->account.paused_until) {
-            tag->account.paused_until = until;
-            courier_post(limiter->courier, &tag->account);
+        token_bucket_fill(&tag->tokens, now);
+        token_bucket_pause(&tag->tokens, until);
+        if (limiter_shares(limiter, tag)) {
+            limit_sync_pause(limiter->sync, &tag->remote, until);
         }
     }
     limiter_unlock(limiter);
@@ -98,21 +98,22 @@ weir_status pace_open(struct pace **pace, weir_limiter *limiter, struct loop *lo
 {
     static const struct pace_ops ops = {
         .take = take, .leave = leave, .afford = afford, .rate = rate, .pause = pause_all};
-    struct place *place = malloc(sizeof *place + limiter->tag_count * sizeof(struct turn));
-    if (!place) {
+    struct limiter_pace *self = malloc(sizeof *self + limiter->tag_count * sizeof(struct waiter));
+    if (!self) {
         *pace = NULL;
         return error_no_memory(error);
     }
-    place->pace = (struct pace){&ops, limiter->names, limiter->tag_count};
-    place->limiter = weir_limiter_ref(limiter);
-    place->watcher.loop = loop;
+    self->pace =
+        (struct pace){.ops = &ops, .tags = limiter->names, .tag_count = limiter->tag_count};
+    self->limiter = weir_limiter_ref(limiter);
+    self->watcher.loop = loop;
     for (size_t i = 0; i < limiter->tag_count; i++) {
-        place->turns[i] = (struct turn){.wake = wake, .waiter = loop};
+        self->waiters[i] = (struct waiter){.wake = wake, .context = loop};
     }
     pthread_mutex_lock(&limiter->lock);
-    list_append(&limiter->watchers, &place->watcher.link);
+    list_append(&limiter->watchers, &self->watcher.link);
     pthread_mutex_unlock(&limiter->lock);
-    *pace = &place->pace;
+    *pace = &self->pace;
     return WEIR_OK;
 }
 
@@ -121,13 +122,13 @@ void pace_close(struct pace *pace)
     if (!pace) {
         return;
     }
-    struct place *place = place_of(pace);
+    struct limiter_pace *self = limiter_pace_of(pace);
     for (size_t i = 0; i < pace->tag_count; i++) {
         leave(pace, i);
     }
-    pthread_mutex_lock(&place->limiter->lock);
-    list_remove(&place->watcher.link);
-    pthread_mutex_unlock(&place->limiter->lock);
-    weir_limiter_unref(place->limiter);
-    free(place);
+    pthread_mutex_lock(&self->limiter->lock);
+    list_remove(&self->watcher.link);
+    pthread_mutex_unlock(&self->limiter->lock);
+    weir_limiter_unref(self->limiter);
+    free(self);
 }

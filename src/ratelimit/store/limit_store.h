@@ -13,7 +13,7 @@
 #include "base/macros.h"
 
 #define LIMIT_STORE_PATIENCE WEIR_SECONDS(2)
-#define LIMIT_STORE_MOST_DRAWS 64
+#define LIMIT_STORE_MAX_BATCH 64
 /* A bucket whose name starts so is forgotten once it is full. */
 #define KEY_BUCKET_PREFIX "key:"
 

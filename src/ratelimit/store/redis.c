@@ -55,14 +55,14 @@ static const char script[] =
 
 #define ANSWER_FIELDS 5
 
-struct connection {
+struct redis_connection {
     redisContext *redis;
     char script_id[41];
 };
 
 static void close_connection(void *self)
 {
-    struct connection *connection = self;
+    struct redis_connection *connection = self;
     redisFree(connection->redis);
     free(connection);
 }
@@ -72,7 +72,7 @@ static weir_status unexpected(weir_error *error)
     return error_set(error, WEIR_IO, "the limit store does not answer as Redis does");
 }
 
-static weir_status load_script(struct connection *connection, weir_error *error)
+static weir_status load_script(struct redis_connection *connection, weir_error *error)
 {
     redisReply *reply = redisCommand(connection->redis, "SCRIPT LOAD %s", script);
     weir_status status = redis_check(connection->redis, reply, "Redis took no script", error);
@@ -88,7 +88,7 @@ static weir_status load_script(struct connection *connection, weir_error *error)
 
 static weir_status open_connection(void **self, const char *address, weir_error *error)
 {
-    struct connection *connection = calloc(1, sizeof *connection);
+    struct redis_connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         return error_no_memory(error);
     }
@@ -104,7 +104,8 @@ static weir_status open_connection(void **self, const char *address, weir_error 
     return WEIR_OK;
 }
 
-static bool send_draw(struct connection *connection, const char *name, const struct draw *draw)
+static bool send_draw(struct redis_connection *connection, const char *name,
+                      const struct draw *draw)
 {
     bool forgettable = strncmp(draw->bucket, KEY_BUCKET_PREFIX, strlen(KEY_BUCKET_PREFIX)) == 0;
     return redisAppendCommand(connection->redis,
@@ -136,11 +137,13 @@ static bool read_answer(const redisReply *reply, struct draw *draw)
 static weir_status draw(void *self, const char *name, struct draw *draws, size_t count,
                         weir_error *error)
 {
-    struct connection *connection = self;
-    weir_status status = WEIR_OK;
-    for (size_t i = 0; status == WEIR_OK && i < count; i++) {
-        status = send_draw(connection, name, &draws[i]) ? WEIR_OK : error_no_memory(error);
+    struct redis_connection *connection = self;
+    for (size_t i = 0; i < count; i++) {
+        if (!send_draw(connection, name, &draws[i])) {
+            return error_no_memory(error);
+        }
     }
+    weir_status status = WEIR_OK;
     for (size_t i = 0; status == WEIR_OK && i < count; i++) {
         void *reply = NULL;
         redisGetReply(connection->redis, &reply);
@@ -153,7 +156,11 @@ static weir_status draw(void *self, const char *name, struct draw *draws, size_t
     return status;
 }
 
-const struct limit_store_kind redis_limit_store = {describe, open_connection, draw, NULL,
-                                                   close_connection};
+const struct limit_store_kind redis_limit_store = {
+    .describe = describe,
+    .connect = open_connection,
+    .draw = draw,
+    .close = close_connection,
+};
 
 #endif

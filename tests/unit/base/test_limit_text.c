@@ -89,10 +89,10 @@ static void a_limit_has_at_most_64_tags(void **state)
 {
     (void)state;
     struct buffer text = {0};
-    for (int i = 0; i <= LIMIT_MOST_TAGS; i++) {
+    for (int i = 0; i <= LIMIT_MAX_TAGS; i++) {
         buffer_format(&text, "t%d=1/s,", i);
         assert_int_equal(limit_check(text.data, NULL, NULL),
-                         i < LIMIT_MOST_TAGS ? WEIR_OK : WEIR_INVALID);
+                         i < LIMIT_MAX_TAGS ? WEIR_OK : WEIR_INVALID);
     }
     buffer_free(&text);
 }

@@ -127,7 +127,7 @@ static void when_too_many_keys_are_throttled_a_new_one_waits_and_none_is_forgott
 {
     (void)state;
     struct key_buckets keys = {.gcra = gcra_of((struct rate){1, WEIR_SECONDS(60), 1}, 1)};
-    for (uint64_t hash = 1; hash <= MOST_KEY_BUCKETS; hash++) {
+    for (uint64_t hash = 1; hash <= MAX_KEY_BUCKETS; hash++) {
         assert_true(take(&keys, hash));
     }
     now += WEIR_SECONDS(59);

@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-struct waiter {
+struct caller {
     pthread_t thread;
     weir_limiter *limiter;
     weir_credit credits[2];
@@ -18,7 +18,7 @@ struct waiter {
 
 static void *acquire(void *argument)
 {
-    struct waiter *waiter = argument;
+    struct caller *waiter = argument;
     for (int i = 0; i < MAX(waiter->times, 1) && waiter->status == WEIR_OK; i++) {
         waiter->status = weir_limiter_acquire_tagged(waiter->limiter, waiter->credits,
                                                      waiter->count, WEIR_FOREVER, NULL);
@@ -29,22 +29,22 @@ static void *acquire(void *argument)
 static size_t queued(weir_limiter *limiter)
 {
     pthread_mutex_lock(&limiter->lock);
-    size_t count = limiter->tags[0].allowance.turns.count;
+    size_t count = limiter->tags[0].tokens.waiters.count;
     pthread_mutex_unlock(&limiter->lock);
     return count;
 }
 
-static void queue_up(struct waiter *waiter, weir_limiter *limiter, uint64_t wanted)
+static void queue_up(struct caller *waiter, weir_limiter *limiter, uint64_t wanted)
 {
     size_t before = queued(limiter);
-    *waiter = (struct waiter){.limiter = limiter, .credits = {{NULL, wanted, 0}}, .count = 1};
+    *waiter = (struct caller){.limiter = limiter, .credits = {{NULL, wanted, 0}}, .count = 1};
     assert_int_equal(thread_start(&waiter->thread, acquire, waiter, NULL), WEIR_OK);
     while (queued(limiter) == before) {
         sched_yield();
     }
 }
 
-static weir_status result_of(struct waiter *waiter)
+static weir_status result_of(struct caller *waiter)
 {
     pthread_join(waiter->thread, NULL);
     return waiter->status;
@@ -55,7 +55,7 @@ static void waiters_are_served_in_order_at_a_changed_rate_until_a_close_ends_all
     (void)state;
     weir_limiter *limiter;
     assert_int_equal(weir_limiter_new(&limiter, "0/s", NULL), WEIR_OK);
-    struct waiter waiters[4];
+    struct caller waiters[4];
     queue_up(&waiters[0], limiter, 100);
     queue_up(&waiters[1], limiter, 1);
     queue_up(&waiters[2], limiter, UINT64_MAX);
@@ -84,9 +84,9 @@ static void threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_al
     assert_int_equal(
         weir_limiter_new(&limiter, "a=20000/s burst 1, b=20000/s burst 5, c=unlimited", NULL),
         WEIR_OK);
-    struct waiter waiters[COUNT_OF(pairs)];
+    struct caller waiters[COUNT_OF(pairs)];
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        waiters[i] = (struct waiter){.limiter = limiter,
+        waiters[i] = (struct caller){.limiter = limiter,
                                      .credits = {{pairs[i][0], 4, 0}, {pairs[i][1], 4, 0}},
                                      .count = 2,
                                      .times = 100};
@@ -101,7 +101,7 @@ static void threads_that_want_tags_in_any_order_all_finish_and_no_sooner_than_al
 
 static void *grab(void *argument)
 {
-    struct waiter *waiter = argument;
+    struct caller *waiter = argument;
     for (int i = 0; i < 20000; i++) {
         waiter->times += weir_limiter_acquire(waiter->limiter, 7, 0, NULL, NULL) == WEIR_OK;
     }
@@ -114,7 +114,7 @@ static void threads_that_race_at_a_high_rate_get_no_more_than_it(void **state)
     weir_limiter *limiter;
     weir_time began = clock_now();
     assert_int_equal(weir_limiter_new(&limiter, "200000/s burst 70000", NULL), WEIR_OK);
-    struct waiter waiters[3] = {{.limiter = limiter}, {.limiter = limiter}, {.limiter = limiter}};
+    struct caller waiters[3] = {{.limiter = limiter}, {.limiter = limiter}, {.limiter = limiter}};
     for (size_t i = 0; i < COUNT_OF(waiters); i++) {
         assert_int_equal(thread_start(&waiters[i].thread, grab, &waiters[i], NULL), WEIR_OK);
     }

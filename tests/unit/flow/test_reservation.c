@@ -3,7 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "flow/allowance.h"
+#include "flow/token_bucket.h"
 
 #include <cmocka.h>
 
@@ -12,12 +12,12 @@
 struct buyer {
     weir_duration gap; /* between its messages; 0 for a backlog, NEVER if it has none */
     uint64_t cost;
-    struct allowance allowance;
-    struct stock stock;
-    struct turn turn;
-    struct receipt receipt;
+    struct token_bucket tokens;
+    struct reservation reservation;
+    struct waiter waiter;
+    struct grant grant;
     weir_time next_message, look_at, answer_at;
-    double taken, paid, orders;
+    double taken, paid, requests;
 };
 
 struct fleet {
@@ -29,37 +29,37 @@ struct fleet {
     double level, taken;
 };
 
-static void ignore(void *waiter)
+static void ignore(void *context)
 {
-    (void)waiter;
+    (void)context;
 }
 
 static void step(struct fleet *fleet, struct buyer *buyer, weir_time now)
 {
-    struct allowance *allowance = &buyer->allowance;
-    if (buyer->stock.order > 0 && now >= buyer->answer_at) {
-        stock_receive(&buyer->stock, buyer->receipt, now);
+    struct token_bucket *tokens = &buyer->tokens;
+    if (buyer->reservation.requested > 0 && now >= buyer->answer_at) {
+        reservation_receive(&buyer->reservation, buyer->grant, now);
         buyer->look_at = now;
     }
     while (now >= buyer->next_message && now >= buyer->look_at) {
-        allowance_fill(allowance, now);
-        if (allowance_holds(allowance, buyer->cost, now)) {
-            allowance_take(allowance, buyer->cost);
-            allowance_leave(allowance, &buyer->turn);
+        token_bucket_fill(tokens, now);
+        if (token_bucket_holds(tokens, buyer->cost, now)) {
+            token_bucket_take(tokens, buyer->cost);
+            token_bucket_leave(tokens, &buyer->waiter);
             buyer->taken += (double)buyer->cost;
             fleet->taken += (double)buyer->cost;
             buyer->next_message += buyer->gap;
             continue;
         }
-        allowance_join(allowance, &buyer->turn, buyer->cost);
-        if (stock_reorder(&buyer->stock, &fleet->gcra, buyer->cost, now)) {
-            fleet->level -= (double)buyer->stock.order;
-            buyer->paid += (double)buyer->stock.order;
-            buyer->orders++;
-            buyer->receipt = (struct receipt){fleet->level, fleet->rate, 0, fleet->round_trip};
+        token_bucket_join(tokens, &buyer->waiter, buyer->cost);
+        if (reservation_request(&buyer->reservation, &fleet->gcra, buyer->cost, now)) {
+            fleet->level -= (double)buyer->reservation.requested;
+            buyer->paid += (double)buyer->reservation.requested;
+            buyer->requests++;
+            buyer->grant = (struct grant){fleet->level, fleet->rate, 0, fleet->round_trip};
             buyer->answer_at = now + fleet->round_trip;
         }
-        buyer->look_at = allowance_due(allowance, buyer->cost, now);
+        buyer->look_at = token_bucket_due(tokens, buyer->cost, now);
         assert_true(buyer->look_at > now);
     }
 }
@@ -72,9 +72,9 @@ static double run(struct fleet *fleet, int seconds)
     double burst = gcra_burst(&fleet->gcra);
     fleet->level = burst;
     for (struct buyer *buyer = fleet->buyers; buyer < fleet->buyers + fleet->count; buyer++) {
-        buyer->allowance =
-            (struct allowance){fleet->gcra, bucket_full(&fleet->gcra), .stock = &buyer->stock};
-        buyer->turn.wake = ignore;
+        buyer->tokens = (struct token_bucket){fleet->gcra, bucket_full(&fleet->gcra),
+                                              .reservation = &buyer->reservation};
+        buyer->waiter.wake = ignore;
         buyer->cost = MAX(buyer->cost, 1);
         buyer->next_message = time_after(began, buyer->gap);
     }
@@ -97,7 +97,7 @@ static void l3_a_lone_busy_task_of_16_gets_it_all_and_the_idle_take_nothing(void
     }
     run(&fleet, 16);
     assert_in_range(fleet.buyers[0].taken, 160, 161);
-    assert_int_equal(fleet.buyers[1].orders, 0);
+    assert_int_equal(fleet.buyers[1].requests, 0);
 }
 
 static void busy_processes_share_evenly_in_about_20_orders_a_second(void **state)
@@ -108,7 +108,7 @@ static void busy_processes_share_evenly_in_about_20_orders_a_second(void **state
         assert_true(run(&fleet, 10) > 0.99);
         for (size_t i = 0; i < fleet.count; i++) {
             assert_true(fabs(fleet.buyers[i].taken / fleet.taken - 0.25) < 0.02);
-            assert_in_range(fleet.buyers[i].orders, 45, 65);
+            assert_in_range(fleet.buyers[i].requests, 45, 65);
         }
     }
 }
@@ -144,12 +144,12 @@ static void a_large_cost_is_gathered_without_shutting_others_out(void **state)
 static void credits_that_lie_unused_expire(void **state)
 {
     (void)state;
-    struct stock stock = {.order = 10};
-    stock_receive(&stock, (struct receipt){.level = 0, .rate = 100}, WEIR_SECONDS(1));
-    stock_ripen(&stock, 0, WEIR_MILLIS(1200));
-    assert_int_equal(stock.held, 10);
-    stock_ripen(&stock, 2, WEIR_MILLIS(1300));
-    assert_int_equal(stock.held, 2);
+    struct reservation reservation = {.requested = 10};
+    reservation_receive(&reservation, (struct grant){.level = 0, .rate = 100}, WEIR_SECONDS(1));
+    reservation_accrue(&reservation, 0, WEIR_MILLIS(1200));
+    assert_int_equal(reservation.available, 10);
+    reservation_accrue(&reservation, 2, WEIR_MILLIS(1300));
+    assert_int_equal(reservation.available, 2);
 }
 
 int main(void)
