@@ -88,12 +88,4 @@ const char *http_reply_header(struct http_call *call, const char *name);
 weir_status http_exchange(const struct http_options *options, struct http_request *request,
                           const atomic_bool *closing, struct http_reply *reply);
 
-struct http_origin {
-    char text[300]; /* "https://host:port": all of a URL that is safe to show */
-    bool loopback;
-};
-
-/* Checks an http:// or https:// URL. The error does not quote it. */
-weir_status http_origin_of(const char *url, struct http_origin *origin, weir_error *error);
-
 #endif

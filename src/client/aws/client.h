@@ -6,13 +6,13 @@
 
 #include "base/log.h"
 #include "client/aws/fault.h"
-#include "client/aws/url.h"
+#include "client/url.h"
 
 /* All that it points to must outlive the client. */
 struct aws_service {
     const char *name; /* as it is signed: "sqs" */
     const char *region;
-    struct aws_url endpoint;
+    struct url endpoint;
     const char *ca_file; /* may be NULL */
     size_t most_reply;
 };

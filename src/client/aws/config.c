@@ -141,7 +141,7 @@ static const char *usual_endpoint(struct aws_config *config, const char *service
 }
 
 weir_status aws_endpoint(struct aws_config *config, const char *service, const char *region,
-                         const char *otherwise, struct aws_url *url, weir_error *error)
+                         const char *otherwise, struct url *url, weir_error *error)
 {
     if (!aws_is_region(bytes_of(region))) {
         return error_set(error, WEIR_INVALID, "\"%s\" is not an AWS region, such as eu-west-1",
@@ -151,7 +151,7 @@ weir_status aws_endpoint(struct aws_config *config, const char *service, const c
     if (!text) {
         text = otherwise ? otherwise : usual_endpoint(config, service, region);
     }
-    weir_status status = text ? aws_url_parse(url, &config->arena, text) : WEIR_NO_MEMORY;
+    weir_status status = text ? url_parse_http(url, &config->arena, text, NULL) : WEIR_NO_MEMORY;
     if (status == WEIR_INVALID) {
         return error_set(error, status,
                          "the endpoint for %s, from AWS_ENDPOINT_URL or a profile's endpoint_url, "

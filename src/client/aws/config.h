@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "client/aws/profiles.h"
-#include "client/aws/url.h"
+#include "client/url.h"
 
 #define AWS_LARGEST_FILE (16 * MIB)
 
@@ -28,7 +28,7 @@ const char *aws_config_ca_file(const struct aws_config *config);
 /* Where a service, such as "sqs", is reached: at the URL that the user has set for it, or else at
  * `otherwise`, or if that is NULL at AWS's own in the region. */
 weir_status aws_endpoint(struct aws_config *config, const char *service, const char *region,
-                         const char *otherwise, struct aws_url *url, weir_error *error);
+                         const char *otherwise, struct url *url, weir_error *error);
 
 bool aws_is_region(weir_bytes text);
 /* As in an ARN: "aws", "aws-cn", ... */

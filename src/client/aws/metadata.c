@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "client/aws/providers.h"
-#include "client/aws/url.h"
 #include "client/http.h"
+#include "client/url.h"
 #include "io/system.h"
 
 #define ECS_HOST "169.254.170.2"
@@ -69,17 +69,14 @@ static weir_status ask(struct aws_lookup *lookup, struct question *question)
 /* The token and the credentials travel in the clear only to the host's own agent. */
 static weir_status check_container_url(struct aws_lookup *lookup, const char *text)
 {
-    struct aws_url url;
-    struct http_origin origin;
-    weir_status status = text ? aws_url_parse(&url, &lookup->config.arena, text) : WEIR_NO_MEMORY;
-    if (status == WEIR_OK) {
-        status = http_origin_of(text, &origin, NULL);
-    }
+    struct url url;
+    weir_status status =
+        text ? url_parse_http(&url, &lookup->config.arena, text, NULL) : WEIR_NO_MEMORY;
     if (status == WEIR_NO_MEMORY) {
         return error_no_memory(lookup->error);
     }
     if (status == WEIR_OK &&
-        (url.secure || origin.loopback || strcmp(url.host, ECS_HOST) == 0 ||
+        (url.secure || url.loopback || strcmp(url.host, ECS_HOST) == 0 ||
          strcmp(url.host, "169.254.170.23") == 0 || strcmp(url.host, "[fd00:ec2::23]") == 0)) {
         return WEIR_OK;
     }

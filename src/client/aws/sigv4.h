@@ -5,8 +5,8 @@
 #include <openssl/types.h>
 
 #include "client/aws/credentials.h"
-#include "client/aws/url.h"
 #include "client/http.h"
+#include "client/url.h"
 
 /* Fill in the first two members and zero the rest. One thread at a time. */
 struct aws_signer {
@@ -22,7 +22,7 @@ struct aws_signer {
 };
 
 struct aws_request {
-    const struct aws_url *url;
+    const struct url *url;
     const char *content_type;
     const char *target; /* X-Amz-Target, or NULL */
     weir_bytes body;

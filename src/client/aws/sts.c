@@ -14,7 +14,7 @@
 struct exchange {
     const struct aws_role *role;
     const char *action;
-    struct aws_url url;
+    struct url url;
     struct aws_signer signer;
     struct buffer form;
     struct http_reply reply;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "client/url.h"
 #include "io/system.h"
 
 #define MOST_FILE (64 * KIB)
@@ -99,16 +100,16 @@ static weir_status take_addresses(struct google_credentials *credentials, json *
         return error_set(error, WEIR_UNSUPPORTED, "the universe %.*s is not supported",
                          BYTES_ARG(universe));
     }
-    struct http_origin origin;
-    status = http_origin_of(url.data, &origin, error);
+    struct url parts;
+    status = url_parse_http(&parts, &credentials->arena, url.data, error);
     if (status == WEIR_NO_MEMORY) {
         return status;
     }
-    if (status != WEIR_OK || !(origin.loopback || after_prefix(url.data, "https:"))) {
+    if (status != WEIR_OK || !(parts.loopback || parts.secure)) {
         return error_set(error, WEIR_INVALID, "\"token_uri\" is not an https:// URL");
     }
     credentials->token_url = url.data;
-    credentials->direct = origin.loopback;
+    credentials->direct = parts.loopback;
     credentials->quota_project = project.data;
     return WEIR_OK;
 }

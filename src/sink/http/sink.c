@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "client/url.h"
 #include "io/clock.h"
 #include "sink/http/envelope.h"
 #include "sink/http/excerpt.h"
@@ -30,7 +31,8 @@ struct poster {
     struct sink sink;
     const struct settings *settings;
     const struct envelope_form *form;
-    struct http_origin origin;
+    struct arena arena;
+    struct url url;
     struct http_client *client;
     struct statuses statuses;
     struct wrapper wrapper;
@@ -53,7 +55,7 @@ static void judge_busy(struct delivery *delivery, bool down, weir_duration delay
 
 static const char *receiver_of(const struct poster *poster)
 {
-    return poster->settings->unix_socket ? poster->settings->unix_socket : poster->origin.text;
+    return poster->settings->unix_socket ? poster->settings->unix_socket : poster->url.origin;
 }
 
 static weir_status explain_fault(const struct poster *poster, const struct http_reply *reply,
@@ -229,6 +231,7 @@ static void close_sink(struct sink *sink)
     http_client_free(poster->client);
     wrapper_free(&poster->wrapper);
     json_parser_free(&poster->parser);
+    arena_free(&poster->arena);
     free(poster);
 }
 
@@ -269,7 +272,7 @@ static weir_status read_settings(struct poster *poster, const struct settings *s
     poster->settings = settings;
     poster->form = forms[settings->envelope];
     weir_error cause;
-    if (http_origin_of(settings->sink, &poster->origin, &cause) != WEIR_OK) {
+    if (url_parse_http(&poster->url, &poster->arena, settings->sink, &cause) != WEIR_OK) {
         return error_set(error, cause.status, "sink: %s", cause.message);
     }
     weir_status status = statuses_make(&poster->statuses, &poster->form->statuses, settings, error);
@@ -285,8 +288,10 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
                                        .most_messages = settings->batch ? MOST_BATCH : USUAL_BATCH,
                                        .most_bytes = MOST_BATCH_BYTES};
     }
-    struct poster trial;
-    return read_settings(&trial, settings, error);
+    struct poster trial = {0};
+    weir_status status = read_settings(&trial, settings, error);
+    arena_free(&trial.arena);
+    return status;
 }
 
 static weir_status probe(const struct poster *poster, struct http_options options,
@@ -309,7 +314,7 @@ static weir_status start_client(struct poster *poster, const struct host *host, 
     struct http_options options = {
         .ca_file = settings->ca_file,
         .unix_socket = settings->unix_socket,
-        .direct = poster->origin.loopback,
+        .direct = poster->url.loopback,
         .connect_timeout = settings->connect_timeout,
         .most_reply = poster->form->read ? MOST_BATCH_REPLY : MOST_REPLY,
     };

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "client/google/credentials.h"
+#include "client/url.h"
 #include "io/system.h"
 #include "source/pubsub/pubsub.h"
 
@@ -127,16 +127,16 @@ static weir_status connect_to(struct subscription *subscription, const struct ho
     } else if (!endpoint) {
         endpoint = "https://pubsub.googleapis.com";
     }
-    struct http_origin origin;
+    struct url url;
     weir_error cause;
     if (!endpoint) {
         return error_no_memory(error);
     }
-    if (http_origin_of(endpoint, &origin, &cause) != WEIR_OK) {
+    if (url_parse_http(&url, &subscription->arena, endpoint, &cause) != WEIR_OK) {
         return error_set(error, cause.status, "%s: %s",
                          emulator ? EMULATOR_VARIABLE : ENDPOINT_VARIABLE, cause.message);
     }
-    if (!emulator && !origin.loopback && !after_prefix(endpoint, "https:")) {
+    if (!emulator && !url.loopback && !url.secure) {
         return error_set(error, WEIR_INVALID,
                          ENDPOINT_VARIABLE ": a token must not travel in the clear; use https://, "
                                            "or set " EMULATOR_VARIABLE " for an emulator");
@@ -144,7 +144,7 @@ static weir_status connect_to(struct subscription *subscription, const struct ho
     subscription->emulated = emulator != NULL;
     struct google_options options = {
         .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
-        .http = {.direct = emulator || origin.loopback,
+        .http = {.direct = emulator || url.loopback,
                  .large_replies = true,
                  .most_reply = MOST_REPLY},
         .logger = host->logger,

@@ -36,7 +36,7 @@ static bool looks_like_region(weir_bytes label)
 
 /* The public names are sqs.REGION.DOMAIN and the older [REGION.]queue.DOMAIN. A VPC endpoint, a
  * FIPS one or an emulator has the region in the same place, but must be called by its own name. */
-static void read_host(struct parts *parts, const struct aws_url *url)
+static void read_host(struct parts *parts, const struct url *url)
 {
     weir_bytes rest = bytes_of(url->host);
     bool owned = aws_owns_host(rest);
@@ -59,8 +59,8 @@ static void read_host(struct parts *parts, const struct aws_url *url)
 
 static weir_status read_url(struct parts *parts, struct arena *arena, const char *text)
 {
-    struct aws_url url;
-    weir_status status = aws_url_parse(&url, arena, text);
+    struct url url;
+    weir_status status = url_parse_http(&url, arena, text, NULL);
     if (status != WEIR_OK) {
         return status;
     }

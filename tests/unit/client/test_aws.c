@@ -41,9 +41,10 @@ static const char *signature(struct aws_signer *signer, const char *secret, cons
                              int64_t now)
 {
     static char hex[65];
-    struct aws_url url;
-    assert_int_equal(aws_url_parse(&url, &config.arena, "https://sqs.us-east-1.amazonaws.com:443"),
-                     WEIR_OK);
+    struct url url;
+    assert_int_equal(
+        url_parse_http(&url, &config.arena, "https://sqs.us-east-1.amazonaws.com:443", NULL),
+        WEIR_OK);
     struct aws_credentials credentials = {.id = "AKIDTEST", .secret = secret, .token = token};
     struct aws_request request = {
         &url, "application/x-amz-json-1.0", "AmazonSQS.ReceiveMessage",
@@ -121,7 +122,7 @@ static void a_broken_line_is_named_and_not_quoted(void **state)
 
 static void assert_endpoint(const char *region, const char *expected)
 {
-    struct aws_url url;
+    struct url url;
     assert_int_equal(aws_endpoint(&config, "sqs", region, NULL, &url, &error), WEIR_OK);
     assert_string_equal(url.text, expected);
 }
@@ -136,7 +137,7 @@ static void each_region_has_its_own_endpoint(void **state)
     assert_endpoint("us-gov-west-1", "https://sqs.us-gov-west-1.amazonaws.com/");
     parse("[default]\nuse_dualstack_endpoint = true\n");
     assert_endpoint("us-east-2", "https://sqs-fips.us-east-2.api.aws/");
-    struct aws_url url;
+    struct url url;
     assert_int_equal(aws_endpoint(&config, "sqs", "example.com/", NULL, &url, &error),
                      WEIR_INVALID);
 }
