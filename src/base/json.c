@@ -238,3 +238,16 @@ void json_write_string(struct buffer *out, weir_bytes text)
     }
     buffer_add_char(out, '"');
 }
+
+void json_write_base64(struct buffer *out, weir_bytes bytes)
+{
+    buffer_add_char(out, '"');
+    text_base64_encode(out, bytes);
+    buffer_add_char(out, '"');
+}
+
+void json_write_member(struct buffer *out, const char *name, weir_bytes text)
+{
+    buffer_format(out, ",\"%s\":", name);
+    json_write_string(out, text);
+}

@@ -50,5 +50,9 @@ bool json_is_true(json *value);
 
 /* Appends a quoted string. Bytes that are not UTF-8 become U+FFFD. */
 void json_write_string(struct buffer *out, weir_bytes text);
+/* Appends the bytes in base64, quoted. */
+void json_write_base64(struct buffer *out, weir_bytes bytes);
+/* Appends a further member to an open object: ,"name":"text". The name must need no escape. */
+void json_write_member(struct buffer *out, const char *name, weir_bytes text);
 
 #endif

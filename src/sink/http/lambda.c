@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "port/message_json.h"
 #include "sink/http/envelope.h"
 
 static const char *refuse(const weir_message *message)
@@ -13,12 +14,6 @@ static const char *refuse(const weir_message *message)
     return text_is_utf8(message->body)
                ? NULL
                : "the body is not UTF-8, which the lambda envelope needs: use another envelope";
-}
-
-static void write_member(struct buffer *out, const char *name, weir_bytes value)
-{
-    buffer_format(out, ",\"%s\":", name);
-    json_write_string(out, value);
 }
 
 static void write_system(struct buffer *out, const weir_message *message)
@@ -31,33 +26,33 @@ static void write_system(struct buffer *out, const weir_message *message)
                   "\",\"ApproximateFirstReceiveTimestamp\":\"%" PRId64 "\"",
                   message->attempt, message_sent_at(message),
                   message_time(message, "ApproximateFirstReceiveTimestamp"));
-    write_member(out, "SenderId", attributes_find(&message->system, "SenderId"));
+    json_write_member(out, "SenderId", attributes_find(&message->system, "SenderId"));
     for (size_t i = 0; i < COUNT_OF(optional); i++) {
         weir_bytes value = attributes_find(&message->system, optional[i]);
         if (value.data) {
-            write_member(out, optional[i], value);
+            json_write_member(out, optional[i], value);
         }
     }
     if (message->key.size > 0 && !attributes_find(&message->system, "QueueArn").data) {
-        write_member(out, "MessageGroupId", message->key);
+        json_write_member(out, "MessageGroupId", message->key);
     }
     buffer_add_char(out, '}');
 }
 
 static void write_attribute(struct buffer *out, const struct attribute *attribute)
 {
-    bool binary = attribute->binary || !text_is_utf8(attribute->value);
+    bool binary = !attribute_is_text(attribute);
     json_write_string(out, attribute->name);
     if (binary) {
-        buffer_add_text(out, ":{\"binaryValue\":\"");
-        text_base64_encode(out, attribute->value);
-        buffer_add_char(out, '"');
+        buffer_add_text(out, ":{\"binaryValue\":");
+        json_write_base64(out, attribute->value);
     } else {
         buffer_add_text(out, ":{\"stringValue\":");
         json_write_string(out, attribute->value);
     }
     weir_bytes type = attribute->type;
-    write_member(out, "dataType", type.size > 0 ? type : bytes_of(binary ? "Binary" : "String"));
+    json_write_member(out, "dataType",
+                      type.size > 0 ? type : bytes_of(binary ? "Binary" : "String"));
     buffer_add_text(out, ",\"stringListValues\":[],\"binaryListValues\":[]}");
 }
 
@@ -73,10 +68,10 @@ static void write_digests(struct buffer *out, const weir_message *message)
         }
         of_body = bytes_of(hex);
     }
-    write_member(out, "md5OfBody", of_body);
+    json_write_member(out, "md5OfBody", of_body);
     weir_bytes of_attributes = attributes_find(&message->system, "MD5OfMessageAttributes");
     if (of_attributes.data) {
-        write_member(out, "md5OfMessageAttributes", of_attributes);
+        json_write_member(out, "md5OfMessageAttributes", of_attributes);
     }
 }
 
@@ -87,13 +82,13 @@ static void write_origin(struct buffer *out, const weir_message *message, const 
     weir_bytes region = attributes_find(&message->system, "Region");
     buffer_add_text(out, ",\"eventSource\":\"aws:sqs\"");
     if (arn.size > 0) {
-        write_member(out, "eventSourceARN", arn);
+        json_write_member(out, "eventSourceARN", arn);
     } else {
         buffer_add_text(out, ",\"eventSourceARN\":\"arn:aws:sqs:local:000000000000:");
         text_percent_encode(out, bytes_of(name), text_is_unreserved);
         buffer_add_char(out, '"');
     }
-    write_member(out, "awsRegion", region.size > 0 ? region : bytes_of("local"));
+    json_write_member(out, "awsRegion", region.size > 0 ? region : bytes_of("local"));
 }
 
 static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
@@ -104,15 +99,12 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
         const weir_message *message = delivery->messages[i];
         buffer_add_text(out, i > 0 ? ",{\"messageId\":" : "{\"messageId\":");
         json_write_string(out, message->id);
-        write_member(out, "receiptHandle", message->receipt.size ? message->receipt : message->id);
-        write_member(out, "body", message->body);
+        json_write_member(out, "receiptHandle",
+                          message->receipt.size ? message->receipt : message->id);
+        json_write_member(out, "body", message->body);
         write_system(out, message);
-        buffer_add_text(out, ",\"messageAttributes\":{");
-        for (size_t j = 0; j < message->attributes.count; j++) {
-            buffer_add_text(out, j > 0 ? "," : "");
-            write_attribute(out, &message->attributes.items[j]);
-        }
-        buffer_add_char(out, '}');
+        buffer_add_text(out, ",\"messageAttributes\":");
+        attributes_write_json(out, &message->attributes, write_attribute);
         write_digests(out, message);
         write_origin(out, message, wrapper->settings->name);
         buffer_add_char(out, '}');

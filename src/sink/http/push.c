@@ -1,30 +1,7 @@
 /* What a Pub/Sub push subscription sends. */
 #include "base/text.h"
+#include "port/message_json.h"
 #include "sink/http/envelope.h"
-
-static void write_member(struct buffer *out, const char *name, weir_bytes value)
-{
-    buffer_format(out, ",\"%s\":", name);
-    json_write_string(out, value);
-}
-
-static void write_attributes(struct buffer *out, const struct attributes *attributes)
-{
-    for (size_t i = 0; i < attributes->count; i++) {
-        const struct attribute *attribute = &attributes->items[i];
-        buffer_add_text(out, i == 0 ? ",\"attributes\":{" : ",");
-        json_write_string(out, attribute->name);
-        if (attribute->binary || !text_is_utf8(attribute->value)) {
-            buffer_add_text(out, ":\"");
-            text_base64_encode(out, attribute->value);
-            buffer_add_char(out, '"');
-        } else {
-            buffer_add_char(out, ':');
-            json_write_string(out, attribute->value);
-        }
-    }
-    buffer_add_text(out, attributes->count > 0 ? "}" : "");
-}
 
 static void write_message(struct buffer *out, const weir_message *message)
 {
@@ -37,16 +14,18 @@ static void write_message(struct buffer *out, const weir_message *message)
     weir_bytes key = attributes_find(&message->system, "orderingKey");
     key = key.data ? key : message->key;
 
-    buffer_add_text(out, "{\"data\":\"");
-    text_base64_encode(out, weir_message_body(message));
-    buffer_add_char(out, '"');
-    write_attributes(out, &message->attributes);
-    write_member(out, "messageId", message->id);
-    write_member(out, "message_id", message->id);
-    write_member(out, "publishTime", published);
-    write_member(out, "publish_time", published);
+    buffer_add_text(out, "{\"data\":");
+    json_write_base64(out, weir_message_body(message));
+    if (message->attributes.count > 0) {
+        buffer_add_text(out, ",\"attributes\":");
+        attributes_write_json(out, &message->attributes, attribute_write_string);
+    }
+    json_write_member(out, "messageId", message->id);
+    json_write_member(out, "message_id", message->id);
+    json_write_member(out, "publishTime", published);
+    json_write_member(out, "publish_time", published);
     if (key.size > 0) {
-        write_member(out, "orderingKey", key);
+        json_write_member(out, "orderingKey", key);
     }
     buffer_add_char(out, '}');
 }
@@ -59,7 +38,7 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
     write_message(out, message);
     weir_bytes subscription = attributes_find(&message->system, "subscription");
     if (subscription.size > 0) {
-        write_member(out, "subscription", subscription);
+        json_write_member(out, "subscription", subscription);
     } else {
         buffer_add_text(out, ",\"subscription\":\"projects/weir/subscriptions/");
         text_percent_encode(out, bytes_of(wrapper->settings->name), text_is_unreserved);
