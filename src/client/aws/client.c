@@ -4,16 +4,26 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "client/aws/keeper.h"
+#include "client/aws/chain.h"
 #include "client/aws/sigv4.h"
+#include "client/credential_cache.h"
 
 struct aws_client {
     struct aws_service service;
     struct http_client *http;
-    struct aws_keeper keeper;
+    const struct logger *logger;
     struct aws_signer signer;
     struct list idle, sent;
-    struct list refused; /* waiting to hear if there are other credentials */
+    struct list refused;  /* waiting to hear if there are other credentials */
+    _Atomic int64_t skew; /* as in aws_now; a fetch reads it */
+
+    struct credential_cache *cache;
+    struct aws_credentials credentials;
+    uint64_t generation; /* counts their changes */
+    bool replaceable;    /* they come from anywhere but the environment, which cannot change */
+    /* The fetch's, while it runs. */
+    struct aws_search search;
+    struct aws_credentials found;
 };
 
 struct inquiry {
@@ -63,31 +73,61 @@ static void finish_unsent(struct inquiry *inquiry, weir_status status, const cha
     finish(inquiry, bytes_of(""));
 }
 
-/* Only the environment cannot change: anywhere else, expired credentials may yet be replaced. */
 static void finish_refused(struct inquiry *inquiry)
 {
-    const struct aws_keeper *keeper = &inquiry->client->keeper;
+    const struct aws_client *client = inquiry->client;
     struct aws_fault *fault = &inquiry->reply.fault;
     bool expired = fault->kind == AWS_EXPIRED;
     error_format(&fault->error, WEIR_DENIED, "the AWS credentials from %s %s (%s)",
-                 keeper->credentials.origin,
+                 client->credentials.origin,
                  expired ? "have expired; renew them"
                          : "were refused; check the key, its secret and any session token",
                  fault->error.message);
-    if (expired && keeper->provider != AWS_ENVIRONMENT) {
+    if (expired && client->replaceable) {
         fault->kind = AWS_PASSING;
     }
     finish(inquiry, bytes_of(""));
 }
 
-static void on_refreshed(struct aws_keeper *keeper, const weir_error *failure)
+static weir_status fetch_credentials(void *user, const atomic_bool *closing, weir_error *error)
 {
-    struct list *refused = &CONTAINER_OF(keeper, struct aws_client, keeper)->refused;
+    struct aws_client *client = user;
+    client->search.closing = closing;
+    client->search.skew = client->skew;
+    return aws_find_credentials(&client->search, &client->found, error);
+}
+
+/* Credentials stay in use until new ones come, even past their time: AWS is the judge. */
+static struct credential_life adopt_credentials(void *user)
+{
+    struct aws_client *client = user;
+    bool first = client->generation == 0;
+    if (!aws_credentials_equal(&client->credentials, &client->found)) {
+        log_debug(client->logger, "took AWS credentials from %s", client->found.origin);
+        client->generation++;
+    }
+    aws_credentials_free(&client->credentials);
+    client->credentials = client->found;
+    client->found = (struct aws_credentials){0};
+    client->replaceable = client->search.provider != AWS_ENVIRONMENT;
+    if (first) {
+        client->skew = client->search.skew; /* STS may have corrected it */
+    }
+    return (struct credential_life){
+        .fresh_for = aws_credentials_fresh_for(&client->credentials, aws_now(client->skew)),
+        .usable_for = WEIR_FOREVER,
+    };
+}
+
+static void on_refreshed(void *user, const weir_error *failure)
+{
+    struct aws_client *client = user;
+    struct list *refused = &client->refused;
     while (refused->first) {
         struct inquiry *inquiry = LIST_SHIFT(refused, struct inquiry, link);
         if (failure) {
             finish_unsent(inquiry, failure->status, failure->message);
-        } else if (inquiry->generation != keeper->generation) {
+        } else if (inquiry->generation != client->generation) {
             aws_send(&inquiry->call);
         } else {
             finish_refused(inquiry);
@@ -97,15 +137,16 @@ static void on_refreshed(struct aws_keeper *keeper, const weir_error *failure)
 
 static bool retime(struct inquiry *inquiry, const char *date)
 {
-    struct aws_keeper *keeper = &inquiry->client->keeper;
-    int64_t before = keeper->skew;
-    if (inquiry->retimed || !aws_correct_skew(&keeper->skew, inquiry->signed_at, date)) {
+    struct aws_client *client = inquiry->client;
+    int64_t skew = client->skew;
+    if (inquiry->retimed || !aws_correct_skew(&skew, inquiry->signed_at, date)) {
         return false;
     }
-    if (llabs(keeper->skew - before) > 60) {
-        log_warning(keeper->logger, "this machine's clock is %lld s %s AWS's; signing by AWS's",
-                    llabs(keeper->skew), keeper->skew > 0 ? "behind" : "ahead of");
+    if (llabs(skew - client->skew) > 60) {
+        log_warning(client->logger, "this machine's clock is %lld s %s AWS's; signing by AWS's",
+                    llabs(skew), skew > 0 ? "behind" : "ahead of");
     }
+    client->skew = skew;
     inquiry->retimed = true;
     return true;
 }
@@ -121,14 +162,14 @@ static void on_reply(struct http_call *http)
     if (fault->kind != AWS_BAD_KEY && fault->kind != AWS_EXPIRED) {
         finish(inquiry, buffer_bytes(&http->reply.body));
     } else if (retime(inquiry, http_reply_header(http, "Date")) ||
-               inquiry->generation != client->keeper.generation) {
+               inquiry->generation != client->generation) {
         aws_send(&inquiry->call);
-    } else if (inquiry->rekeyed || client->keeper.provider == AWS_ENVIRONMENT) {
+    } else if (inquiry->rekeyed || !client->replaceable) {
         finish_refused(inquiry);
     } else {
         inquiry->rekeyed = true;
         list_move(&client->refused, &inquiry->link);
-        aws_keeper_refresh(&client->keeper);
+        credential_cache_refresh(client->cache);
     }
 }
 
@@ -142,12 +183,11 @@ void aws_send(struct aws_call *call)
         return;
     }
     inquiry->http = http;
-    inquiry->signed_at = aws_now(client->keeper.skew);
-    inquiry->generation = client->keeper.generation;
+    inquiry->signed_at = aws_now(client->skew);
+    inquiry->generation = client->generation;
     struct aws_request request = {&client->service.endpoint, "application/x-amz-json-1.0",
                                   call->target, buffer_bytes(&call->body)};
-    aws_sign(&client->signer, &client->keeper.credentials, &request, inquiry->signed_at,
-             &http->request);
+    aws_sign(&client->signer, &client->credentials, &request, inquiry->signed_at, &http->request);
     http->request.timeout = call->timeout;
     http->done = on_reply;
     http->user = inquiry;
@@ -165,6 +205,21 @@ void aws_cancel(struct aws_call *call)
     }
 }
 
+static weir_status load_credentials(struct aws_client *client, struct loop *loop, weir_error *error)
+{
+    static const struct credential_provider provider = {
+        .name = "the AWS credentials",
+        .fetch = fetch_credentials,
+        .adopt = adopt_credentials,
+        .refreshed = on_refreshed,
+    };
+    client->cache = credential_cache_new(loop, client->logger, &provider, client);
+    if (!client->cache) {
+        return error_no_memory(error);
+    }
+    return credential_cache_load(client->cache, error);
+}
+
 weir_status aws_client_new(struct aws_client **out, struct loop *loop, const struct logger *logger,
                            const struct aws_service *service, weir_error *error)
 {
@@ -174,16 +229,14 @@ weir_status aws_client_new(struct aws_client **out, struct loop *loop, const str
     }
     *client = (struct aws_client){
         .service = *service,
-        .keeper = {.loop = loop,
-                   .logger = logger,
-                   .region = service->region,
-                   .refreshed = on_refreshed},
+        .logger = logger,
+        .search = {.region = service->region},
         .signer = {.region = service->region, .service = service->name},
     };
     struct http_options options = {.ca_file = service->ca_file, .most_reply = service->most_reply};
     weir_status status = http_client_new(&client->http, loop, &options, error);
     if (status == WEIR_OK) {
-        status = aws_keeper_start(&client->keeper, error);
+        status = load_credentials(client, loop, error);
     }
     if (status != WEIR_OK) {
         aws_client_free(client);
@@ -206,7 +259,9 @@ void aws_client_free(struct aws_client *client)
     if (!client) {
         return;
     }
-    aws_keeper_stop(&client->keeper);
+    credential_cache_free(client->cache);
+    aws_credentials_free(&client->credentials);
+    aws_credentials_free(&client->found);
     aws_signer_free(&client->signer);
     http_client_free(client->http);
     free_inquiries(&client->idle);

@@ -5,17 +5,25 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "client/credential_cache.h"
 #include "client/google/token.h"
-#include "io/clock.h"
 
 #define MOST_REFUSALS 2 /* of a call's token, each followed by a new one */
+#define RENEW_AHEAD WEIR_SECONDS(225)
+#define LAST_USE_AHEAD WEIR_SECONDS(10)
 
 struct google_client {
     struct http_client *http;
-    bool anonymous;
-    struct google_token token;
     struct list calls;   /* all but those... */
     struct list waiting; /* ...that wait for a token */
+
+    const char *scope;
+    struct credential_cache *cache; /* NULL if the calls are anonymous */
+    struct google_token token;
+    uint64_t generation; /* counts the tokens */
+    /* The fetch's, while it runs. */
+    struct google_credentials credentials;
+    struct google_token fetched;
 };
 
 static void fail(struct google_call *call, enum google_result result, const weir_error *error)
@@ -68,8 +76,10 @@ static void on_reply(struct http_call *http)
     call->http = NULL;
     struct google_client *client = call->client;
     int status = http->reply.status;
-    if (status == 401 && !client->anonymous && call->refusals++ < MOST_REFUSALS) {
-        google_token_refused(&client->token, call->generation);
+    if (status == 401 && client->cache && call->refusals++ < MOST_REFUSALS) {
+        if (call->generation == client->generation) {
+            credential_cache_invalidate(client->cache);
+        }
         submit(call);
         return;
     }
@@ -111,23 +121,55 @@ static void transmit(struct google_call *call)
                  (call->server_timeout - 1) / WEIR_SECONDS(1) + 1);
         http_add_header(request, "X-Server-Timeout", bytes_of(seconds));
     }
-    if (!client->anonymous) {
-        http_add_header(request, "Authorization", buffer_bytes(&client->token.header));
+    if (client->cache) {
+        http_add_header(request, "Authorization", client->token.header);
     }
-    if (client->token.credentials.quota_project) {
-        http_add_header(request, "X-Goog-User-Project",
-                        bytes_of(client->token.credentials.quota_project));
+    if (client->token.quota_project) {
+        http_add_header(request, "X-Goog-User-Project", bytes_of(client->token.quota_project));
     }
-    call->generation = client->token.generation;
+    call->generation = client->generation;
     call->http = http;
     http->done = on_reply;
     http->user = call;
     http_send(http);
 }
 
-static void on_renewed(struct google_token *token, const weir_error *failure)
+static weir_status fetch_token(void *user, const atomic_bool *closing, weir_error *error)
 {
-    struct google_client *client = CONTAINER_OF(token, struct google_client, token);
+    struct google_client *client = user;
+    const struct google_credentials *credentials = &client->credentials;
+    google_token_free(&client->fetched);
+    weir_status status =
+        google_token_fetch(&client->fetched, credentials, client->scope, closing, error);
+    if (status == WEIR_OK) {
+        return WEIR_OK;
+    }
+    /* Off Google Cloud, the search for credentials ends at a metadata server that is not there. */
+    bool none_found = credentials->identity == GOOGLE_METADATA && client->generation == 0;
+    bool advise = status == WEIR_DENIED || none_found;
+    return error_set(error, status, "cannot get a Google access token %s %.150s: %s%s%s",
+                     credentials->identity == GOOGLE_METADATA ? "from" : "with",
+                     credentials->origin, error->message, advise ? "; " : "",
+                     advise ? google_credentials_remedy(credentials) : "");
+}
+
+static struct credential_life adopt_token(void *user)
+{
+    struct google_client *client = user;
+    google_token_free(&client->token);
+    client->token = client->fetched;
+    client->fetched = (struct google_token){0};
+    client->generation++;
+    weir_duration life = client->token.life;
+    return (struct credential_life){
+        .fresh_for = life - MIN(RENEW_AHEAD, life / 2),
+        .usable_for = life - MIN(LAST_USE_AHEAD, life / 4),
+    };
+}
+
+static void on_refreshed(void *user, const weir_error *failure)
+{
+    struct google_client *client = user;
     /* Only those that wait now: a `done` may send its call again. */
     for (size_t left = client->waiting.count; left > 0 && client->waiting.first; left--) {
         struct google_call *call = LIST_FIRST_OF(&client->waiting, struct google_call, link);
@@ -144,17 +186,12 @@ static void on_renewed(struct google_token *token, const weir_error *failure)
 static void submit(struct google_call *call)
 {
     struct google_client *client = call->client;
-    if (client->anonymous) {
+    if (!client->cache || credential_cache_is_usable(client->cache)) {
         transmit(call);
         return;
     }
-    weir_time now = clock_now();
-    if (google_token_usable(&client->token, now)) {
-        transmit(call);
-    } else {
-        list_move(&client->waiting, &call->link);
-    }
-    google_token_tend(&client->token, now);
+    list_move(&client->waiting, &call->link);
+    credential_cache_refresh(client->cache);
 }
 
 void google_send(struct google_call *call)
@@ -184,6 +221,22 @@ void google_call_free(struct google_call *call)
     free(call);
 }
 
+static weir_status find_credentials(struct google_client *client, struct loop *loop,
+                                    const struct logger *logger, weir_error *error)
+{
+    static const struct credential_provider provider = {
+        .name = "the Google credentials",
+        .fetch = fetch_token,
+        .adopt = adopt_token,
+        .refreshed = on_refreshed,
+    };
+    client->cache = credential_cache_new(loop, logger, &provider, client);
+    if (!client->cache) {
+        return error_no_memory(error);
+    }
+    return google_credentials_find(&client->credentials, error);
+}
+
 weir_status google_client_new(struct google_client **out, struct loop *loop,
                               const struct google_options *options, weir_error *error)
 {
@@ -191,12 +244,9 @@ weir_status google_client_new(struct google_client **out, struct loop *loop,
     if (!client) {
         return error_no_memory(error);
     }
-    *client = (struct google_client){
-        .anonymous = !options->scope,
-        .token = {.logger = options->logger, .scope = options->scope, .renewed = on_renewed},
-    };
+    *client = (struct google_client){.scope = options->scope};
     weir_status status =
-        client->anonymous ? WEIR_OK : google_token_open(&client->token, loop, error);
+        client->scope ? find_credentials(client, loop, options->logger, error) : WEIR_OK;
     if (status == WEIR_OK) {
         status = http_client_new(&client->http, loop, &options->http, error);
     }
@@ -220,19 +270,14 @@ void google_client_free(struct google_client *client)
         google_call_free(call);
     }
     http_client_free(client->http);
-    google_token_close(&client->token);
+    credential_cache_free(client->cache);
+    google_credentials_free(&client->credentials);
+    google_token_free(&client->token);
+    google_token_free(&client->fetched);
     free(client);
 }
 
 const char *google_client_identity(const struct google_client *client)
 {
-    const struct google_credentials *credentials = &client->token.credentials;
-    if (client->anonymous) {
-        return "the caller";
-    }
-    if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
-        return credentials->email.data;
-    }
-    return credentials->identity == GOOGLE_USER ? "your gcloud user"
-                                                : "the attached service account";
+    return client->token.identity ? client->token.identity : "the caller";
 }

@@ -59,6 +59,7 @@ static weir_status take_service_account(struct google_credentials *credentials, 
     if (status != WEIR_OK) {
         return status;
     }
+    credentials->name = credentials->email.data;
     BIO *input = BIO_new_mem_buf(pem.data, (int)pem.size);
     if (!input) {
         return error_no_memory(error);
@@ -77,6 +78,7 @@ static weir_status take_service_account(struct google_credentials *credentials, 
 static weir_status take_user(struct google_credentials *credentials, json *root, weir_error *error)
 {
     credentials->identity = GOOGLE_USER;
+    credentials->name = "your gcloud user";
     const struct member members[] = {{"client_id", &credentials->client_id, false},
                                      {"client_secret", &credentials->client_secret, false},
                                      {"refresh_token", &credentials->refresh_token, false}};
@@ -176,6 +178,7 @@ static weir_status use_metadata(struct google_credentials *credentials, weir_err
                          ", or run `" LOG_IN "`; for an emulator, set PUBSUB_EMULATOR_HOST");
     }
     credentials->identity = GOOGLE_METADATA;
+    credentials->name = "the attached service account";
     credentials->origin = "the metadata server";
     credentials->direct = true;
     credentials->token_url =

@@ -10,6 +10,7 @@ enum google_identity { GOOGLE_SERVICE_ACCOUNT, GOOGLE_USER, GOOGLE_METADATA };
 struct google_credentials {
     struct arena arena;
     enum google_identity identity;
+    const char *name;   /* for errors: whose they are */
     const char *origin; /* for errors: a file's path, or the metadata server */
     const char *token_url;
     bool direct;               /* the token's URL is never behind a proxy */
@@ -26,10 +27,10 @@ struct google_credentials {
 weir_status google_credentials_find(struct google_credentials *credentials, weir_error *error);
 void google_credentials_free(struct google_credentials *credentials);
 
-/* Fills in a call that asks for a token. */
+/* Fills in a request for a token. Its body is written to `form`. */
 void google_credentials_ask(const struct google_credentials *credentials, const char *scope,
-                            struct http_call *call);
-/* What to do when such a call is refused. */
+                            struct http_request *request, struct buffer *form);
+/* What to do when such a request is refused. */
 const char *google_credentials_remedy(const struct google_credentials *credentials);
 
 #endif

@@ -77,9 +77,8 @@ static void add_field(struct buffer *form, const char *name, weir_bytes value)
 }
 
 void google_credentials_ask(const struct google_credentials *credentials, const char *scope,
-                            struct http_call *call)
+                            struct http_request *request, struct buffer *form)
 {
-    struct http_request *request = &call->request;
     request->url = credentials->token_url;
     request->timeout = WEIR_SECONDS(10);
     if (credentials->identity == GOOGLE_METADATA) {
@@ -88,7 +87,6 @@ void google_credentials_ask(const struct google_credentials *credentials, const 
         http_add_header(request, "Metadata-Flavor", bytes_of("Google"));
         return;
     }
-    struct buffer *form = &call->scratch;
     if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
         add_field(form, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:jwt-bearer"));
         buffer_add_text(form, "&assertion=");

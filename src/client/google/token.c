@@ -2,10 +2,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "io/clock.h"
 
-#define RENEW_AHEAD WEIR_SECONDS(225)
-#define LAST_USE_AHEAD WEIR_SECONDS(10)
 #define USUAL_LIFE 3600
 #define LONGEST_LIFE 86400
 
@@ -25,20 +22,10 @@ static weir_status take_token(struct google_token *token, json *root, weir_error
     if (!is_token(text)) {
         return error_set(error, WEIR_IO, "the reply holds no token");
     }
-    struct buffer header = {0};
-    buffer_format(&header, "Bearer %s", text.data);
-    if (header.failed) {
-        buffer_free(&header);
-        return error_no_memory(error);
-    }
-    buffer_free(&token->header);
-    token->header = header;
-    token->generation++;
     int64_t seconds = json_integer(json_member(root, "expires_in"), USUAL_LIFE);
-    weir_duration life = WEIR_SECONDS(MIN(MAX(seconds, 1), LONGEST_LIFE));
-    token->renew_at = token->asked_at + life - MIN(RENEW_AHEAD, life / 2);
-    token->expires_at = token->asked_at + life - MIN(LAST_USE_AHEAD, life / 4);
-    return WEIR_OK;
+    token->life = WEIR_SECONDS(MIN(MAX(seconds, 1), LONGEST_LIFE));
+    token->header = arena_format(&token->arena, "Bearer %s", text.data);
+    return token->header.data ? WEIR_OK : error_no_memory(error);
 }
 
 static weir_status read_reply(struct google_token *token, const struct http_reply *reply,
@@ -65,81 +52,36 @@ static weir_status read_reply(struct google_token *token, const struct http_repl
     return status;
 }
 
-static void fail(struct google_token *token, weir_error *error)
+static weir_status name_owner(struct google_token *token,
+                              const struct google_credentials *credentials, weir_error *error)
 {
-    const struct google_credentials *credentials = &token->credentials;
-    /* Off Google Cloud, the search for credentials ends at a metadata server that is not there. */
-    bool none_found = credentials->identity == GOOGLE_METADATA && token->generation == 0;
-    bool advise = error->status == WEIR_DENIED || none_found;
-    error_format(error, error->status, "cannot get a Google access token %s %.150s: %s%s%s",
-                 credentials->identity == GOOGLE_METADATA ? "from" : "with", credentials->origin,
-                 error->message, advise ? "; " : "",
-                 advise ? google_credentials_remedy(credentials) : "");
-    weir_time now = clock_now();
-    if (google_token_usable(token, now)) {
-        log_warning(token->logger, "%s; using the old one while it lasts", error->message);
-        token->renew_at = now + MAX((token->expires_at - now) / 4, WEIR_SECONDS(1));
+    token->identity = arena_copy(&token->arena, bytes_of(credentials->name)).data;
+    if (credentials->quota_project) {
+        token->quota_project = arena_copy(&token->arena, bytes_of(credentials->quota_project)).data;
     }
-    token->renewed(token, error);
+    bool copied = token->identity && (token->quota_project || !credentials->quota_project);
+    return copied ? WEIR_OK : error_no_memory(error);
 }
 
-static void on_reply(struct http_call *call)
+weir_status google_token_fetch(struct google_token *token,
+                               const struct google_credentials *credentials, const char *scope,
+                               const atomic_bool *closing, weir_error *error)
 {
-    struct google_token *token = call->owner;
-    weir_error error;
-    token->renewing = false;
-    if (read_reply(token, &call->reply, &error) == WEIR_OK) {
-        token->renewed(token, NULL);
-    } else {
-        fail(token, &error);
-    }
+    struct http_options options = {.direct = credentials->direct, .most_reply = 64 * KIB};
+    struct http_request request = {0};
+    struct buffer form = {0};
+    struct http_reply reply;
+    google_credentials_ask(credentials, scope, &request, &form);
+    request.headers.failed |= form.failed;
+    http_exchange(&options, &request, closing, &reply);
+    weir_status status = read_reply(token, &reply, error);
+    buffer_free(&form);
+    buffer_free(&reply.body);
+    return status == WEIR_OK ? name_owner(token, credentials, error) : status;
 }
 
-bool google_token_usable(const struct google_token *token, weir_time now)
+void google_token_free(struct google_token *token)
 {
-    return now < token->expires_at;
-}
-
-void google_token_tend(struct google_token *token, weir_time now)
-{
-    if (token->renewing || now < MIN(token->renew_at, token->expires_at)) {
-        return;
-    }
-    struct http_call *call = http_call_new(token->http);
-    if (!call) {
-        weir_error error;
-        error_no_memory(&error);
-        fail(token, &error);
-        return;
-    }
-    token->renewing = true;
-    token->asked_at = now;
-    google_credentials_ask(&token->credentials, token->scope, call);
-    call->done = on_reply;
-    call->owner = token;
-    http_send(call);
-}
-
-void google_token_refused(struct google_token *token, uint64_t generation)
-{
-    if (generation == token->generation) {
-        token->expires_at = 0;
-    }
-}
-
-weir_status google_token_open(struct google_token *token, struct loop *loop, weir_error *error)
-{
-    weir_status status = google_credentials_find(&token->credentials, error);
-    if (status != WEIR_OK) {
-        return status;
-    }
-    struct http_options options = {.direct = token->credentials.direct, .most_reply = 64 * KIB};
-    return http_client_new(&token->http, loop, &options, error);
-}
-
-void google_token_close(struct google_token *token)
-{
-    http_client_free(token->http);
-    google_credentials_free(&token->credentials);
-    buffer_free(&token->header);
+    arena_free(&token->arena);
+    *token = (struct google_token){0};
 }
