@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("manual", "servers")
+pytest.register_assert_rewrite("limiters", "manual", "servers")
 
 from harness import Sandbox  # noqa: E402
 

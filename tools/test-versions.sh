@@ -26,11 +26,11 @@ try() {
         ;;
     postgresql-*)
         setting=POSTGRES_BIN=$prefix/bin
-        uses=(tests/{sources/table,store,limits} -k 'not sqlite and not redis')
+        uses=(tests/{sources/table,store,limits,contract} -k 'not sqlite and not redis')
         ;;
     valkey)
         setting=REDIS_SERVER=$prefix/bin/valkey-server
-        uses=(tests/limits -k 'not sqlite and not postgres')
+        uses=(tests/limits tests/contract/test_limit_store_contract.py -k 'not sqlite and not postgres')
         ;;
     esac
     echo "Testing on $1"
