@@ -1,12 +1,13 @@
 #include "client/redis.h"
 
-#include <curl/curl.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "client/url.h"
 
 bool redis_matches(const char *address)
 {
@@ -28,73 +29,43 @@ weir_status redis_describe(const char *url, struct redis_name *name, weir_error 
 /* All that the limit store asks of Redis. */
 #define ACL_RULE "~weir:limit:* +select +script|load +evalsha +time +hmget +hset +pexpire"
 
-/* Parts that the URL lacks are NULL. */
-struct redis_url {
-    char *host, *port, *user, *password, *path, *query, *fragment;
-};
-
-static void parts_free(struct redis_url *parts)
+static bool is_valid(const struct url *url)
 {
-    char *all[] = {parts->host, parts->port,  parts->user,    parts->password,
-                   parts->path, parts->query, parts->fragment};
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
-        curl_free(all[i]);
-    }
+    const char *database = url->path + 1;
+    bool numbered = database[strspn(database, "0123456789")] == '\0';
+    return numbered && !url->query && !url->fragment && (url->password || !url->user);
 }
 
-/* The parts must be freed whatever this returns. */
-static weir_status split(const char *url, struct redis_url *parts, weir_error *error)
+static weir_status split(const char *text, struct url *url, struct arena *arena, weir_error *error)
 {
-    *parts = (struct redis_url){0};
-    if (!after_prefix(url, "redis://")) {
+    if (!after_prefix(text, "redis://")) {
         return error_set(
             error, WEIR_UNSUPPORTED,
             "rediss:// is not supported, since Weir does not speak TLS to Redis: run a "
             "TLS tunnel such as stunnel on this host and give its address, as in "
             "redis://127.0.0.1:6379, or keep the limit in PostgreSQL");
     }
-    const struct {
-        CURLUPart part;
-        char **text;
-    } wanted[] = {
-        {CURLUPART_HOST, &parts->host},         {CURLUPART_PORT, &parts->port},
-        {CURLUPART_USER, &parts->user},         {CURLUPART_PASSWORD, &parts->password},
-        {CURLUPART_PATH, &parts->path},         {CURLUPART_QUERY, &parts->query},
-        {CURLUPART_FRAGMENT, &parts->fragment},
-    };
-    CURLU *parsed = curl_url();
-    CURLUcode code = parsed ? curl_url_set(parsed, CURLUPART_URL, url, CURLU_NON_SUPPORT_SCHEME)
-                            : CURLUE_OUT_OF_MEMORY;
-    for (size_t i = 0; code == CURLUE_OK && i < COUNT_OF(wanted); i++) {
-        CURLUcode got = curl_url_get(parsed, wanted[i].part, wanted[i].text, CURLU_URLDECODE);
-        code = got == CURLUE_OUT_OF_MEMORY || got == CURLUE_URLDECODE ? got : CURLUE_OK;
-    }
-    curl_url_cleanup(parsed);
-    if (code == CURLUE_OUT_OF_MEMORY) {
-        return error_no_memory(error);
-    }
-    if (code != CURLUE_OK || !parts->host || !parts->path || parts->query || parts->fragment ||
-        parts->path[1 + strspn(parts->path + 1, "0123456789")] ||
-        (parts->user && !parts->password)) {
+    weir_status status = url_parse(url, arena, text, error);
+    if (status == WEIR_INVALID || (status == WEIR_OK && !is_valid(url))) {
         return error_set(error, WEIR_INVALID,
                          "the Redis URL is not valid: write redis://HOST:PORT/DATABASE, with "
                          ":PASSWORD@ or USER:PASSWORD@ before the host, and @ / # ? %% in a "
                          "password as %%40 %%2F %%23 %%3F %%25");
     }
-    return WEIR_OK;
+    return status;
 }
 
-static const char *port_of(const struct redis_url *parts)
+static const char *port_of(const struct url *parts)
 {
     return parts->port ? parts->port : "6379";
 }
 
-static const char *database_of(const struct redis_url *parts)
+static const char *database_of(const struct url *parts)
 {
     return parts->path[1] ? parts->path + 1 : "0";
 }
 
-static void name_of(const struct redis_url *parts, struct redis_name *name)
+static void name_of(const struct url *parts, struct redis_name *name)
 {
     snprintf(name->text, sizeof name->text, "redis://%s:%s/%s", parts->host, port_of(parts),
              database_of(parts));
@@ -102,12 +73,13 @@ static void name_of(const struct redis_url *parts, struct redis_name *name)
 
 weir_status redis_describe(const char *url, struct redis_name *name, weir_error *error)
 {
-    struct redis_url parts;
-    weir_status status = split(url, &parts, error);
+    struct arena arena = {0};
+    struct url parts;
+    weir_status status = split(url, &parts, &arena, error);
     if (status == WEIR_OK) {
         name_of(&parts, name);
     }
-    parts_free(&parts);
+    arena_free(&arena);
     return status;
 }
 
@@ -158,7 +130,7 @@ static weir_status check_and_free(redisContext *connection, redisReply *reply, c
     return status;
 }
 
-static weir_status log_in(redisContext *connection, const struct redis_url *parts, const char *what,
+static weir_status log_in(redisContext *connection, const struct url *parts, const char *what,
                           weir_error *error)
 {
     weir_status status = WEIR_OK;
@@ -176,17 +148,16 @@ static weir_status log_in(redisContext *connection, const struct redis_url *part
     return status;
 }
 
-static weir_status dial(redisContext **connection, struct redis_url *parts, weir_duration timeout,
+static weir_status dial(redisContext **connection, const struct url *parts, weir_duration timeout,
                         weir_error *error)
 {
     struct redis_name name;
     name_of(parts, &name);
     char what[sizeof name.text + 20];
     snprintf(what, sizeof what, "cannot connect to %s", name.text);
-    char *host = parts->host;
-    if (*host == '[') {
-        *strchrnul(++host, ']') = '\0';
-    }
+    char host[NI_MAXHOST];
+    const char *bare = parts->host + strspn(parts->host, "["); /* an IPv6 address has brackets */
+    snprintf(host, sizeof host, "%.*s", (int)strcspn(bare, "]"), bare);
     struct timeval limit = {timeout / WEIR_SECONDS(1), timeout % WEIR_SECONDS(1) / 1000};
     redisContext *made =
         redisConnectWithTimeout(host, (int)strtol(port_of(parts), NULL, 10), limit);
@@ -202,12 +173,13 @@ weir_status redis_connect(redisContext **connection, const char *url, weir_durat
                           weir_error *error)
 {
     *connection = NULL;
-    struct redis_url parts;
-    weir_status status = split(url, &parts, error);
+    struct arena arena = {0};
+    struct url parts;
+    weir_status status = split(url, &parts, &arena, error);
     if (status == WEIR_OK) {
         status = dial(connection, &parts, timeout, error);
     }
-    parts_free(&parts);
+    arena_free(&arena);
     if (status != WEIR_OK) {
         redisFree(*connection);
         *connection = NULL;
