@@ -124,6 +124,9 @@ struct source_ops {
      * hides rows after that position. *blocker is NULL if there is none. */
     weir_status (*find_blocker)(struct source *source, const struct position *after,
                                 struct arena *arena, const char **blocker, weir_error *error);
+    /* A hashed log; may be NULL. Tells it, before the first fetch, the highest position that any
+     * segment has stored, which a fetch for another segment may pass. */
+    void (*note_furthest)(struct source *source, const struct position *position);
     /* How far into fetch.size a position is. May be NULL. */
     uint64_t (*measure)(const struct position *position);
 
