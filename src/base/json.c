@@ -2,28 +2,17 @@
 
 #include <errno.h>
 #include <json-c/json.h>
+#include <json-c/json_visit.h>
 #include <limits.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "base/json_scan.h"
 
-static weir_status refuse(weir_error *error, const char *cause, size_t at)
+static weir_status build_tree(struct json_parser *parser, weir_bytes text, weir_error *error)
 {
-    return error_set(error, WEIR_INVALID, "not JSON: %s at byte %zu", cause, at + 1);
-}
-
-static weir_status too_deep(weir_error *error)
-{
-    return error_set(error, WEIR_INVALID, "JSON nested more than %d deep", JSON_MOST_DEPTH);
-}
-
-weir_status json_parse(struct json_parser *parser, weir_bytes text, json **root, weir_error *error)
-{
-    json_parser_clear(parser);
-    *root = NULL;
     if (text.size == 0 || text.size >= INT_MAX) {
-        return refuse(error, text.size ? "too much text" : "no text", 0);
+        return json_scan_refuse(error, text.size ? "too much text" : "no text", 0);
     }
     if (!parser->tokener) {
         parser->tokener = json_tokener_new_ex(JSON_MOST_DEPTH + 1);
@@ -45,64 +34,67 @@ weir_status json_parse(struct json_parser *parser, weir_bytes text, json **root,
     }
     enum json_tokener_error fault = json_tokener_get_error(tokener);
     if (fault == json_tokener_error_depth) {
-        return too_deep(error);
+        return error_set(error, WEIR_INVALID, "JSON nested more than %d deep", JSON_MOST_DEPTH);
     }
     if (fault != json_tokener_success || end < text.size) {
-        return refuse(error, fault ? json_tokener_error_desc(fault) : "unexpected character", end);
+        return json_scan_refuse(
+            error, fault ? json_tokener_error_desc(fault) : "unexpected character", end);
     }
-    *root = parser->root;
     return WEIR_OK;
 }
 
-static bool is_digit(weir_bytes text, size_t at)
+static int restore_number(json *value, int flags, json *parent, const char *name, size_t *index,
+                          void *user)
 {
-    return at < text.size && text.data[at] >= '0' && text.data[at] <= '9';
+    (void)flags;
+    (void)parent;
+    (void)name;
+    (void)index;
+    (void)user;
+    if (json_object_is_type(value, json_type_double) && json_object_get_userdata(value)) {
+        json_scan_restore_number(json_object_get_userdata(value));
+    }
+    return JSON_C_VISIT_RETURN_CONTINUE;
 }
 
-/* Whether json-c would take this byte, outside a string, though it is not JSON. */
-static bool is_lax(weir_bytes text, size_t at)
+static weir_status build_rewritten_tree(struct json_parser *parser, weir_bytes text,
+                                        weir_bytes rewritten, weir_error *error)
 {
-    switch (text.data[at]) {
-    case '\'':
-    case 'N':
-    case 'I':
-        return true;
-    case '.':
-        return !is_digit(text, at - 1) || !is_digit(text, at + 1);
-    case '0':
-        at -= at > 0 && text.data[at - 1] == '-';
-        return is_digit(text, at + 1 + (text.data[at] == '-')) && !is_digit(text, at - 1) &&
-               (at == 0 || !strchr(".eE+", text.data[at - 1]));
-    default:
-        return false;
+    weir_status status = build_tree(parser, rewritten, error);
+    if (status == WEIR_OK) {
+        json_c_visit(parser->root, 0, restore_number, NULL);
+    } else if (status == WEIR_INVALID) { /* for the offset of the fault in the text as it came */
+        json_parser_clear(parser);
+        build_tree(parser, text, error);
     }
+    return status;
+}
+
+static weir_status parse(struct json_parser *parser, weir_bytes text, bool strict, json **root,
+                         weir_error *error)
+{
+    json_parser_clear(parser);
+    struct buffer rewritten = {0};
+    weir_status status = json_scan(text, strict, &rewritten, error);
+    if (status == WEIR_OK && rewritten.size > 0) {
+        status = build_rewritten_tree(parser, text, buffer_bytes(&rewritten), error);
+    } else if (status == WEIR_OK) {
+        status = build_tree(parser, text, error);
+    }
+    buffer_free(&rewritten);
+    *root = status == WEIR_OK ? parser->root : NULL;
+    return status;
+}
+
+weir_status json_parse(struct json_parser *parser, weir_bytes text, json **root, weir_error *error)
+{
+    return parse(parser, text, false, root, error);
 }
 
 weir_status json_parse_strictly(struct json_parser *parser, weir_bytes text, json **root,
                                 weir_error *error)
 {
-    size_t values = 1;
-    unsigned char all_bits = 0;
-    bool quoted = false;
-    *root = NULL;
-    for (size_t at = 0; at < text.size; at++) {
-        unsigned char c = (unsigned char)text.data[at];
-        all_bits |= c;
-        if (quoted ? c < 0x20 : is_lax(text, at)) {
-            return refuse(error, "unexpected character", at);
-        }
-        if (c == '"') {
-            quoted = !quoted;
-        } else if (quoted) {
-            at += c == '\\';
-        } else if ((c == ',' || c == '[' || c == '{') && ++values > JSON_MOST_VALUES) {
-            return error_set(error, WEIR_INVALID, "JSON of more than %d values", JSON_MOST_VALUES);
-        }
-    }
-    if (all_bits >= 0x80 && !text_is_utf8(text)) {
-        return error_set(error, WEIR_INVALID, "not JSON: the text is not UTF-8");
-    }
-    return json_parse(parser, text, root, error);
+    return parse(parser, text, true, root, error);
 }
 
 void json_parser_clear(struct json_parser *parser)
@@ -180,9 +172,14 @@ weir_bytes json_string(json *value)
 weir_bytes json_text(json *value)
 {
     weir_bytes text = json_string(value);
-    if (value && !text.data) {
-        int flags = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
-        text.data = json_object_to_json_string_length(value, flags, &text.size);
+    if (!value || text.data) {
+        return text;
+    }
+    int flags = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
+    text.data = json_object_to_json_string_length(value, flags, &text.size);
+    for (char *mark = text.data ? strchr(text.data, JSON_NUL_MARK) : NULL; mark;
+         mark = strchr(mark, JSON_NUL_MARK)) {
+        *mark = '\\';
     }
     return text;
 }
@@ -192,7 +189,8 @@ int64_t json_integer(json *value, int64_t otherwise)
     if (json_object_is_type(value, json_type_int)) {
         return json_object_get_int64(value);
     }
-    weir_bytes text = json_string(value);
+    bool is_long = json_object_is_type(value, json_type_double);
+    weir_bytes text = is_long ? json_text(value) : json_string(value);
     if (text.size == 0) {
         return otherwise;
     }
@@ -212,42 +210,4 @@ bool json_is_clamped(json *value)
 bool json_is_true(json *value)
 {
     return json_object_is_type(value, json_type_boolean) && json_object_get_boolean(value);
-}
-
-void json_write_string(struct buffer *out, weir_bytes text)
-{
-    buffer_add_char(out, '"');
-    size_t plain = 0; /* where the run that needs no escape began */
-    for (size_t at = 0; at < text.size;) {
-        unsigned char c = (unsigned char)text.data[at];
-        size_t size = c < 0x80 ? 1 : text_character_size(text, at);
-        if (size > 0 && c >= 0x20 && c != '"' && c != '\\') {
-            at += size;
-            continue;
-        }
-        buffer_add(out, (weir_bytes){text.data + plain, at - plain});
-        if (c == '"' || c == '\\' || c == '\n') {
-            buffer_add_text(out, c == '"' ? "\\\"" : c == '\\' ? "\\\\" : "\\n");
-        } else {
-            buffer_format(out, "\\u%04x", size > 0 ? c : 0xFFFDU);
-        }
-        plain = ++at;
-    }
-    if (plain < text.size) {
-        buffer_add(out, (weir_bytes){text.data + plain, text.size - plain});
-    }
-    buffer_add_char(out, '"');
-}
-
-void json_write_base64(struct buffer *out, weir_bytes bytes)
-{
-    buffer_add_char(out, '"');
-    text_base64_encode(out, bytes);
-    buffer_add_char(out, '"');
-}
-
-void json_write_member(struct buffer *out, const char *name, weir_bytes text)
-{
-    buffer_format(out, ",\"%s\":", name);
-    json_write_string(out, text);
 }

@@ -5,7 +5,9 @@
 #include "base/buffer.h"
 
 #define JSON_MOST_DEPTH 256
-#define JSON_MOST_VALUES 500000 /* a parsed value takes up to a hundred times its text */
+/* These bound a tree's memory: a value takes about 100 bytes there, and an object 800. */
+#define JSON_MOST_VALUES 500000
+#define JSON_MAX_OBJECTS 100000
 
 /* A value, borrowed from its parser until the next parse. NULL is both null and "not there", and
  * every reader below takes it. */
@@ -17,10 +19,12 @@ struct json_parser {
     json *root;
 };
 
-/* For a service's reply. WEIR_INVALID with the cause, or WEIR_NO_MEMORY. */
+/* For a service's reply. Names and strings keep their characters, and numbers their digits; half a
+ * surrogate pair is no character, and becomes U+FFFD. WEIR_INVALID with the cause, also past the
+ * limits above, or WEIR_NO_MEMORY. */
 weir_status json_parse(struct json_parser *parser, weir_bytes text, json **root, weir_error *error);
 /* For a message's body: also refuses what RFC 8259 does and json-c does not (NaN, single quotes,
- * raw control characters, bad UTF-8), and text past JSON_MOST_VALUES. */
+ * raw control characters, bad UTF-8). */
 weir_status json_parse_strictly(struct json_parser *parser, weir_bytes text, json **root,
                                 weir_error *error);
 /* Frees the last parse's values. The parser can be used again after either. */
@@ -35,7 +39,8 @@ json *json_at_pointer(json *root, const char *pointer);
 /* 0 unless it is an array. */
 size_t json_length(json *array);
 json *json_element(json *array, size_t index);
-/* Walks an object: start with *cursor NULL, and stop at false. */
+/* Walks an object: start with *cursor NULL, and stop at false. A NUL in a name comes as bytes
+ * that are not UTF-8. */
 bool json_next_member(json *object, void **cursor, const char **name, json **value);
 
 /* NUL-terminated. The data is NULL unless the value is a string. */

@@ -64,12 +64,15 @@ enum outcome sqs_read_reply(struct sqs_queue *queue, const struct sqs_action *ac
         return fault->kind == AWS_UNANSWERED || fault->kind == AWS_PASSING ? OUTCOME_AGAIN
                                                                            : OUTCOME_FATAL;
     }
-    weir_status status = json_parse(&queue->parser, reply->body, root, NULL);
+    weir_error cause;
+    weir_status status = json_parse(&queue->parser, reply->body, root, &cause);
     if (status == WEIR_NO_MEMORY) {
         error_no_memory(error);
     } else if (!json_is_object(*root)) {
-        error_format(error, WEIR_IO, "cannot %s queue %s at %s: the reply is not a JSON object",
-                     action->doing, queue->address.name, queue->service.endpoint.origin);
+        error_format(
+            error, WEIR_IO, "cannot %s queue %s at %s: the reply is not a JSON object%s%s",
+            action->doing, queue->address.name, queue->service.endpoint.origin,
+            status == WEIR_OK ? "" : " that can be read: ", status == WEIR_OK ? "" : cause.message);
     }
     return json_is_object(*root) ? OUTCOME_DONE : OUTCOME_AGAIN;
 }

@@ -1,0 +1,41 @@
+/* Writing JSON, which needs no library. */
+#include "base/json.h"
+#include "base/text.h"
+
+void json_write_string(struct buffer *out, weir_bytes text)
+{
+    buffer_add_char(out, '"');
+    size_t plain = 0; /* where the run that needs no escape began */
+    for (size_t at = 0; at < text.size;) {
+        unsigned char c = (unsigned char)text.data[at];
+        size_t size = c < 0x80 ? 1 : text_character_size(text, at);
+        if (size > 0 && c >= 0x20 && c != '"' && c != '\\') {
+            at += size;
+            continue;
+        }
+        buffer_add(out, (weir_bytes){text.data + plain, at - plain});
+        if (c == '"' || c == '\\' || c == '\n') {
+            buffer_add_text(out, c == '"' ? "\\\"" : c == '\\' ? "\\\\" : "\\n");
+        } else {
+            buffer_format(out, "\\u%04x", size > 0 ? c : 0xFFFDU);
+        }
+        plain = ++at;
+    }
+    if (plain < text.size) {
+        buffer_add(out, (weir_bytes){text.data + plain, text.size - plain});
+    }
+    buffer_add_char(out, '"');
+}
+
+void json_write_base64(struct buffer *out, weir_bytes bytes)
+{
+    buffer_add_char(out, '"');
+    text_base64_encode(out, bytes);
+    buffer_add_char(out, '"');
+}
+
+void json_write_member(struct buffer *out, const char *name, weir_bytes text)
+{
+    buffer_format(out, ",\"%s\":", name);
+    json_write_string(out, text);
+}
