@@ -282,11 +282,11 @@ static weir_status read_settings(struct poster *poster, const struct settings *s
 static weir_status describe(const struct settings *settings, struct sink_traits *traits,
                             weir_error *error)
 {
-    *traits = (struct sink_traits){.grouping = GROUP_SINGLE};
+    *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = 1};
     if (settings->envelope == ENVELOPE_LAMBDA) {
-        *traits = (struct sink_traits){.grouping = GROUP_BATCH,
-                                       .most_messages = settings->batch ? MOST_BATCH : USUAL_BATCH,
-                                       .most_bytes = MOST_BATCH_BYTES};
+        traits->grouping = GROUP_BATCH;
+        traits->most_messages = settings->batch ? MOST_BATCH : USUAL_BATCH;
+        traits->most_bytes = MOST_BATCH_BYTES;
     }
     struct poster trial = {0};
     weir_status status = read_settings(&trial, settings, error);
