@@ -9,6 +9,7 @@
 void wrapper_begin(struct wrapper *wrapper, struct http_call *call)
 {
     wrapper->call = call;
+    wrapper->refusal = NULL;
     const struct texts *headers = &wrapper->settings->headers;
     for (size_t i = 0; i < headers->count; i++) {
         weir_bytes value = bytes_of(headers->items[i]);

@@ -14,6 +14,9 @@ struct wrapper {
     const char *content_type; /* of a body that goes as it is */
     struct http_call *call;
     struct buffer name, value; /* of the header that is being written */
+    /* Set by `wrap` if the delivery cannot be sent. That rejects a single message, and makes the
+     * engine halve a batch, at no cost in attempts. */
+    const char *refusal;
 };
 
 struct envelope_form {
@@ -32,6 +35,7 @@ struct envelope_form {
 extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
     cloudevents_envelope, lambda_envelope;
 
+#define MOST_ATTRIBUTES 1000
 #define BUSY_STATUSES "429,502-504"
 #define UNUSABLE_STATUSES "400,413,415,422"
 

@@ -9,6 +9,8 @@
 #include "port/message_json.h"
 #include "sink/http/envelope.h"
 
+#define MAX_EVENT_SIZE 6000000
+
 static const char *refuse(const weir_message *message)
 {
     return text_is_utf8(message->body)
@@ -110,6 +112,9 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
         buffer_add_char(out, '}');
     }
     buffer_add_text(out, "]}");
+    if (out->size > MAX_EVENT_SIZE && delivery->count > 1) {
+        wrapper->refusal = "the batch makes an event of more than 6 MB";
+    }
     wrapper_json_body(wrapper);
 }
 

@@ -11,11 +11,11 @@
 #include "sink/http/envelope.h"
 #include "sink/http/excerpt.h"
 
-#define MOST_ATTRIBUTES 1000
 #define MOST_HEADER_BYTES (512 * KIB)
 #define MOST_REPLY (64 * KIB)
 
-/* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB. */
+/* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
+ * bodies fit unless they need many escapes. */
 #define USUAL_BATCH 10
 #define MOST_BATCH 10000
 #define MOST_BATCH_BYTES (4 * MIB)
@@ -192,9 +192,12 @@ static struct http_call *prepare(struct poster *poster, struct delivery *deliver
     }
     wrapper_begin(&poster->wrapper, call);
     poster->form->wrap(&poster->wrapper, delivery);
+    const char *refusal = poster->wrapper.refusal;
     if (call->request.headers.size > MOST_HEADER_BYTES) {
-        delivery_judge(delivery, WEIR_REJECT,
-                       "its key and attributes need more than 512 KiB of headers");
+        refusal = "its key and attributes need more than 512 KiB of headers";
+    }
+    if (refusal) {
+        delivery_judge(delivery, WEIR_REJECT, refusal);
         http_call_discard(call);
         return NULL;
     }
