@@ -151,6 +151,52 @@ def test_the_cloudevents_sdk_parses_what_every_source_sends(sandbox, receiver, p
     assert (second["blob"], second["countx"], third["data"]) == ("AAE=", "3", {"n": 3})
 
 
+EVENT = {"specversion": "1.0", "id": "e-1", "source": "/shop", "type": "com.example.paid",
+         "time": "2020-01-02T03:04:05Z", "subject": "42", "tenant": "acme"}
+
+
+def event_of(request):
+    context = {name[3:]: value for name, value in request.headers.items() if name[:3] == "ce-"}
+    assert len(request.headers) == len(request.lines)
+    return context, request.headers["content-type"], request.body
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("prefix, type_name", [
+    ("ce-", "Content-Type"), ("ce_", "content-type"), ("ce-", "ce-datacontenttype")])
+def test_a_cloudevent_in_binary_mode_stays_itself(sandbox, receiver, pubsub, prefix, type_name):
+    orders = pubsub.subscription()
+    own = {prefix + name: value for name, value in EVENT.items()}
+    orders.send("<paid/>", attributes=own | {type_name: "text/xml; charset=utf-8", "Tenant": "b"})
+    (request,) = drain(sandbox, orders, receiver, "cloudevents")
+    assert event_of(request) == (EVENT | {"tenant9": "b"}, "text/xml; charset=utf-8", b"<paid/>")
+
+
+@pytest.mark.asan
+def test_a_cloudevent_in_json_stays_itself_and_a_header_still_wins(sandbox, receiver):
+    cases = {
+        "object": ({"data": {"cents": 10**30}}, "application/json", b'{"cents":%d}' % 10**30),
+        "string": ({"data": "a", "datacontenttype": "a/b+json; v=1"}, "a/b+json; v=1", b'"a"'),
+        "text": ({"data": "a", "datacontenttype": "text/plain"}, "text/plain", b"a"),
+        "bytes": ({"data_base64": "AP8="}, "application/octet-stream", b"\0\xff"),
+        "forged": ({"datacontenttype": "a\r\nX: 1", "gone": None}, "a%0D%0AX: 1", b""),
+    }
+    events = [EVENT | {"id": name} | members for name, (members, _, _) in cases.items()]
+    events += [EVENT | {"data_base64": "?"}, EVENT | {f"a{n}": n for n in range(1000)}]
+    requests = read_file(sandbox, receiver, "cloudevents", "\n".join(map(json.dumps, events)),
+                         "--header", "ce-source: /mine", status=3)
+    assert {request.headers["ce-id"]: event_of(request) for request in requests} == {
+        name: (EVENT | {"id": name, "source": "/mine"}, content_type, body)
+        for name, (_, content_type, body) in cases.items()}
+
+
+def test_a_cloudevent_in_another_format_goes_as_it_is(sandbox, receiver, pubsub):
+    orders = pubsub.subscription()
+    orders.send(b"\0avro", attributes={"content-type": "application/cloudevents+avro"})
+    (request,) = drain(sandbox, orders, receiver, "cloudevents")
+    assert event_of(request)[1:] == ("application/cloudevents+avro", b"\0avro")
+
+
 def test_a_cloudevents_receiver_that_is_gone_ends_the_run_and_loses_nothing(sandbox, receiver):
     receiver.script(410)
     read_file(sandbox, receiver, "cloudevents", "1\n", status=1)

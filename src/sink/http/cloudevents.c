@@ -1,4 +1,5 @@
-/* CloudEvents 1.0, in the binary mode of its HTTP binding. */
+/* CloudEvents 1.0, in the binary mode of its HTTP binding. A message that is an event already, in
+ * either mode, is sent as that event. Any other becomes the data of a new one. */
 #include "base/text.h"
 #include "sink/http/envelope.h"
 
@@ -75,28 +76,213 @@ static void add_extension(struct wrapper *wrapper, const struct attribute *attri
     buffer_free(&encoded);
 }
 
-static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+static bool is_printable(unsigned char c)
 {
-    const weir_message *message = delivery->messages[0];
-    struct buffer *source = &wrapper->call->scratch;
-    buffer_add_text(source, "weir:");
-    text_percent_encode(source, bytes_of(wrapper->source_name), is_safe_in_path);
+    return c >= ' ' && c <= '~';
+}
 
-    wrapper->call->request.body = message->body;
-    wrapper_header(wrapper, "Content-Type", bytes_of(wrapper->content_type));
-    wrapper_header(wrapper, "ce-specversion", bytes_of("1.0"));
-    wrapper_header(wrapper, "ce-type", bytes_of("weir.message"));
-    wrapper_encoded(wrapper, "ce-source", buffer_bytes(source), is_safe);
-    wrapper_encoded(wrapper, "ce-id", message->id, is_safe);
+/* The option comes first, then the event's own. */
+static void add_content_type(struct wrapper *wrapper, weir_bytes own)
+{
+    if (wrapper->settings->content_type || own.size == 0) {
+        own = bytes_of(wrapper->content_type);
+    }
+    wrapper_encoded(wrapper, "Content-Type", own, is_printable);
+}
+
+static void add_unless_present(struct wrapper *wrapper, const char *header, weir_bytes value)
+{
+    if (value.data && !http_has_header(&wrapper->call->request, header)) {
+        wrapper_encoded(wrapper, header, value, is_safe);
+    }
+}
+
+/* One of an event's own attributes. */
+static void add_context(struct wrapper *wrapper, weir_bytes name, weir_bytes value)
+{
+    write_name(&wrapper->name, PREFIX, name);
+    wrapper->call->request.headers.failed |= wrapper->name.failed;
+    weir_bytes header = buffer_bytes(&wrapper->name);
+    if (!bytes_is(header, PREFIX) && !bytes_is(header, PREFIX "datacontenttype")) {
+        add_unless_present(wrapper, header.data, value);
+    }
+}
+
+/* What follows Pub/Sub's ce- or Kafka's ce_ in the attribute's name, or NULL. */
+static const char *context_name(const struct attribute *attribute)
+{
+    const char *name = after_prefix(attribute->name.data, "ce-");
+    return name ? name : after_prefix(attribute->name.data, "ce_");
+}
+
+static weir_bytes find_context(const weir_message *message, const char *name)
+{
+    for (size_t i = 0; i < message->attributes.count; i++) {
+        const struct attribute *attribute = &message->attributes.items[i];
+        if (bytes_is_word(bytes_of(context_name(attribute)), name)) {
+            return attribute->value;
+        }
+    }
+    return (weir_bytes){0};
+}
+
+static bool is_content_type(const struct attribute *attribute)
+{
+    return bytes_is_word(attribute->name, "content-type");
+}
+
+static weir_bytes content_type_of(const weir_message *message)
+{
+    for (size_t i = 0; i < message->attributes.count; i++) {
+        if (is_content_type(&message->attributes.items[i])) {
+            return message->attributes.items[i].value;
+        }
+    }
+    return find_context(message, "datacontenttype");
+}
+
+static void write_binary_event(struct wrapper *wrapper, const weir_message *message)
+{
+    add_content_type(wrapper, content_type_of(message));
+    for (size_t i = 0; i < message->attributes.count; i++) {
+        const struct attribute *attribute = &message->attributes.items[i];
+        if (context_name(attribute)) {
+            add_context(wrapper, bytes_of(context_name(attribute)), attribute->value);
+        }
+    }
+}
+
+/* The body, if it is an event in the JSON format. Else NULL. */
+static json *parse_event(struct wrapper *wrapper, weir_bytes body, struct json_parser *parser)
+{
+    static const char *const required[] = {"specversion", "id", "source", "type"};
+    if (!memmem(body.data, body.size, required[0], strlen(required[0]))) {
+        return NULL;
+    }
+    json *event;
+    if (json_parse_strictly(parser, body, &event, NULL) == WEIR_NO_MEMORY) {
+        wrapper->call->scratch.failed = true;
+    }
+    for (size_t i = 0; i < COUNT_OF(required); i++) {
+        if (json_string(json_member(event, required[i])).size == 0) {
+            return NULL;
+        }
+    }
+    return event;
+}
+
+static bool is_json_type(weir_bytes type)
+{
+    type = bytes_trim(bytes_cut(&type, ';'));
+    weir_bytes end = {type.data + type.size - MIN(type.size, 5), MIN(type.size, 5)};
+    return bytes_is_word(end, "/json") || bytes_is_word(end, "+json");
+}
+
+static void write_base64_data(struct wrapper *wrapper, weir_bytes encoded)
+{
+    struct arena arena = {0};
+    weir_bytes data;
+    weir_status status = text_base64_decode(&arena, encoded, &data);
+    if (status == WEIR_OK) {
+        buffer_add(&wrapper->call->scratch, data);
+    } else if (status == WEIR_INVALID) {
+        wrapper->refusal = "it is a CloudEvent whose data_base64 is not base64";
+    } else {
+        wrapper->call->scratch.failed = true;
+    }
+    arena_free(&arena);
+}
+
+static void write_data(struct wrapper *wrapper, json *event, weir_bytes type)
+{
+    struct buffer *out = &wrapper->call->scratch;
+    json *data = json_member(event, "data");
+    weir_bytes encoded = json_string(json_member(event, "data_base64"));
+    if (encoded.data) {
+        write_base64_data(wrapper, encoded);
+    } else if (json_string(data).data && is_json_type(type)) {
+        json_write_string(out, json_string(data));
+    } else if (data) {
+        weir_bytes text = json_text(data);
+        out->failed |= !text.data;
+        buffer_add(out, text);
+    }
+    wrapper->call->request.body = buffer_bytes(out);
+}
+
+static void write_structured_event(struct wrapper *wrapper, json *event)
+{
+    weir_bytes type = json_string(json_member(event, "datacontenttype"));
+    if (type.size == 0) {
+        bool is_binary = json_member(event, "data_base64");
+        type = bytes_of(is_binary ? "application/octet-stream" : "application/json");
+    }
+    add_content_type(wrapper, type);
+    write_data(wrapper, event, type);
+    size_t count = 0;
+    const char *name;
+    json *value;
+    for (void *cursor = NULL; json_next_member(event, &cursor, &name, &value);) {
+        if (++count > MOST_ATTRIBUTES) {
+            wrapper->refusal = "it is a CloudEvent with more than 1,000 attributes";
+            return;
+        }
+        if (strcmp(name, "data") != 0 && strcmp(name, "data_base64") != 0) {
+            add_context(wrapper, bytes_of(name), json_text(value));
+        }
+    }
+}
+
+static void write_new_event(struct wrapper *wrapper, const weir_message *message)
+{
+    add_content_type(wrapper, (weir_bytes){0});
     if (message->sent_at > 0) {
         wrapper_header(wrapper, "ce-time", bytes_of(stamp_of(message->sent_at, true).text));
     }
+}
+
+/* Weir's own values, for what the event lacks. */
+static void add_defaults(struct wrapper *wrapper, const weir_message *message)
+{
+    struct buffer source = {0};
+    buffer_add_text(&source, "weir:");
+    text_percent_encode(&source, bytes_of(wrapper->source_name), is_safe_in_path);
+    wrapper->call->request.headers.failed |= source.failed;
+    add_unless_present(wrapper, "ce-specversion", bytes_of("1.0"));
+    add_unless_present(wrapper, "ce-type", bytes_of("weir.message"));
+    add_unless_present(wrapper, "ce-source", buffer_bytes(&source));
+    add_unless_present(wrapper, "ce-id", message->id);
     if (message->key.size > 0) {
-        wrapper_encoded(wrapper, "ce-partitionkey", message->key, is_safe);
+        add_unless_present(wrapper, "ce-partitionkey", message->key);
     }
+    buffer_free(&source);
+}
+
+static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+{
+    const weir_message *message = delivery->messages[0];
+    wrapper->call->request.body = message->body;
+    struct json_parser parser = {0};
+    bool binary = find_context(message, "specversion").size > 0;
+    json *event = parse_event(wrapper, weir_message_body(message), &parser);
+    weir_bytes type = content_type_of(message);
+    bool says_structured = type.data && after_prefix(type.data, "application/cloudevents");
+    if (event && (says_structured || !binary)) {
+        write_structured_event(wrapper, event);
+    } else if (binary || says_structured) { /* a format that Weir cannot read goes as it is */
+        write_binary_event(wrapper, message);
+    } else {
+        write_new_event(wrapper, message);
+    }
+    add_defaults(wrapper, message);
+    bool was_event = event || binary || says_structured;
     for (size_t i = 0; i < message->attributes.count; i++) {
-        add_extension(wrapper, &message->attributes.items[i], i + 1);
+        const struct attribute *attribute = &message->attributes.items[i];
+        if (!was_event || !(context_name(attribute) || is_content_type(attribute))) {
+            add_extension(wrapper, attribute, i + 1);
+        }
     }
+    json_parser_free(&parser);
 }
 
 const struct envelope_form cloudevents_envelope = {
