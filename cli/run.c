@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <weir/admin.h>
 
@@ -205,6 +206,14 @@ static void show_progress(struct run *run)
     notify("WATCHDOG=1\nSTATUS=%s", all.text);
 }
 
+/* A container's first process inherits whatever outlives the command that started it. The kernel
+ * gives those to the main thread, while each command is the child of its consumer's. */
+static void reap_orphans(void)
+{
+    while (waitpid(-1, NULL, WNOHANG | __WNOTHREAD) > 0) {
+    }
+}
+
 static void supervise(struct run *run)
 {
     weir_duration frame_time = run->relay >= 0 ? FRAME_TIME : QUIET_FRAME_TIME;
@@ -220,6 +229,7 @@ static void supervise(struct run *run)
         if (clock_now() >= next_frame) {
             next_frame = clock_now() + frame_time;
             log_flush(false);
+            reap_orphans();
             if (run->relay >= 0 || notify_is_open()) {
                 show_progress(run);
             }

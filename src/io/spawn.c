@@ -30,6 +30,9 @@ static int become_shell(const struct spawn *spawn)
     if (spawn->own_session && setsid() < 0) {
         return errno;
     }
+    if (spawn->lifeline && lifeline_attach(spawn->lifeline, getpid()) != 0) {
+        return errno;
+    }
     for (int i = 0; i < 3; i++) {
         /* dup2 would leave one that is already in its place close-on-exec. */
         if (fds[i] >= 0 && (fds[i] == i ? fcntl(i, F_SETFD, 0) : dup2(fds[i], i)) < 0) {

@@ -7,7 +7,8 @@
 #define WEIR_IO_SPAWN_H
 
 #include <stdbool.h>
-#include <sys/types.h>
+
+#include "io/lifeline.h"
 
 /* `sh FLAGS SCRIPT NAME` */
 struct spawn {
@@ -15,6 +16,7 @@ struct spawn {
     int input, output, errors; /* its standard streams, where -1 means our own */
     char *const *environment;
     bool own_session; /* no terminal, and out of reach of signals to our process group */
+    const struct lifeline *lifeline; /* for the group of that session, or NULL */
 };
 
 /* The shell gets no other descriptor. Every signal is unblocked and has its default action. Returns

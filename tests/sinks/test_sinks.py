@@ -125,10 +125,10 @@ def test_a_command_inherits_no_descriptor_and_no_signal_setting(sandbox, pubsub)
     assert descriptors == ["0", "1", "2"]
 
 
-def test_a_command_gets_its_whole_body_though_weir_is_killed(sandbox):
+def test_a_command_that_leaves_its_group_gets_its_whole_body_though_weir_is_killed(sandbox):
     sandbox.write(INPUT, json.dumps("x" * 3000000))
-    weir = start(sandbox, "--sink",
-                 "exec:echo up; until [ -e go ]; do sleep 0.02; done; wc -c >size")
+    survivor = "echo up; until [ -e go ]; do sleep 0.02; done; wc -c >size"
+    weir = start(sandbox, "--sink", f"exec:setsid -w sh -c '{survivor}'")
     weir.wait_for_output("^up")
     weir.kill()
     sandbox.write("go", "")

@@ -136,6 +136,7 @@ static void reap(struct child *child)
     child->signal = known && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     watch_free(child->exit_watch);
     system_close(&child->pidfd);
+    lifeline_close(&child->lifeline);
 }
 
 static void on_exit_of(void *user)
@@ -168,9 +169,15 @@ int shell_start(struct shell *shell, struct child *child, int input, int output,
                           .output = output,
                           .errors = -1,
                           .environment = environment,
-                          .own_session = true};
-    int code = spawn_shell(&child->pid, &spawn);
+                          .own_session = true,
+                          .lifeline = &child->lifeline};
+    int code = lifeline_open(&child->lifeline);
     if (code != 0) {
+        return code;
+    }
+    code = spawn_shell(&child->pid, &spawn);
+    if (code != 0) {
+        lifeline_close(&child->lifeline);
         return code;
     }
     child->shell = shell;

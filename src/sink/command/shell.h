@@ -1,10 +1,12 @@
 /* Runs the user's command as child processes, each the leader of a session of its own: Ctrl-C does
- * not reach them, and all that one starts can be ended with it. Loop thread only.
+ * not reach them, and all that one starts can be ended with it, or with this process. Loop thread
+ * only.
  *
  * A pidfd tells the loop of each child's exit, so the host program keeps SIGCHLD for itself. */
 #ifndef WEIR_SINK_COMMAND_SHELL_H
 #define WEIR_SINK_COMMAND_SHELL_H
 
+#include "io/lifeline.h"
 #include "io/watch.h"
 #include "port/sink.h"
 
@@ -27,6 +29,7 @@ struct child {
     struct shell *shell;
     struct link link;
     pid_t pid; /* not reaped until `exited`, so no other process can have it */
+    struct lifeline lifeline;
     int pidfd;
     struct watch *exit_watch;
     weir_time kill_at;
