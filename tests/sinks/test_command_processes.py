@@ -49,3 +49,30 @@ def test_the_orphans_that_come_to_weir_are_reaped(sandbox):
     weir.wait_until(lambda: len(sandbox.lines("pids")) == 20)
     weir.wait_until(lambda: not any(os.path.exists(f"/proc/{p}") for p in sandbox.lines("pids")))
     assert "20 acked" in weir.stop().stderr
+
+
+@pytest.mark.asan
+@both_schemes
+def test_a_dead_letter_ends_with_what_its_command_last_wrote_to_standard_error(sandbox, scheme):
+    sandbox.write(INPUT, numbered(1))
+    command = r"read -r m; seq 50000 >&2; printf 'no such\033 user\n\n' >&2; exit 1"
+    weir = run(sandbox, "--sink", f"{scheme}:{command}", *ONCE, status=3)
+    error = dead_letters(sandbox)[0]["error"]
+    assert "exit status 1: 49" in error and error.endswith(r"\n50000\nno such\x1B user")
+    assert weir.stderr.startswith("".join(f"{n}\n" for n in range(1, 50001)))
+
+
+def test_a_worker_s_words_about_one_message_are_not_charged_to_the_next(sandbox):
+    sandbox.write(INPUT, numbered(2))
+    command = "read -r m; echo first >&2; echo ack; read -r m; echo second >&2; exit 1"
+    run(sandbox, "--sink", f"pipe:{command}", "--concurrency", "1", *ONCE, status=3)
+    assert dead_letters(sandbox)[0]["error"].endswith("exit status 1: second")
+
+
+@pytest.mark.tsan
+def test_a_pipe_that_is_read_gets_all_that_workers_write_even_as_they_leave(sandbox):
+    sandbox.write(INPUT, numbered(1))
+    command = "read -r m; seq 50000 >&2; echo ack; read -r m; seq 50000 >&2"
+    weir = start(sandbox, "--sink", f"pipe:{command}", stderr=subprocess.PIPE)
+    lines = weir.popen.stderr.read().decode().splitlines()
+    assert lines[:-1] == 2 * [str(n) for n in range(1, 50001)] and "1 acked" in lines[-1]

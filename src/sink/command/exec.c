@@ -144,7 +144,7 @@ static weir_status exec_open(struct sink **sink, const struct host *host,
     }
     *exec = (struct exec){.sink = {&ops, *traits}, .logger = host->logger};
     const char *command = after_prefix(host->settings->sink, SCHEME);
-    weir_status status = shell_open(&exec->shell, host->loop, command, error);
+    weir_status status = shell_open(&exec->shell, host, command, error);
     if (status != WEIR_OK) {
         exec_close(&exec->sink);
         return status;

@@ -109,6 +109,8 @@ static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
         return;
     }
     worker->seasoned = worker->pipe->shell.proven = true;
+    stderr_pipe_flush(worker->child.errors);
+    stderr_pipe_forget(worker->child.errors);
     finish(worker, OUTCOME_DONE);
     list_remove(&worker->link);
     list_prepend(&worker->pipe->idle, &worker->link);
@@ -278,7 +280,7 @@ static weir_status pipe_open(struct sink **sink, const struct host *host,
     }
     *pipe = (struct pipe){.sink = {&ops, *traits}, .logger = host->logger};
     const char *command = after_prefix(host->settings->sink, SCHEME);
-    weir_status status = shell_open(&pipe->shell, host->loop, command, error);
+    weir_status status = shell_open(&pipe->shell, host, command, error);
     if (status != WEIR_OK) {
         pipe_close(&pipe->sink);
         return status;

@@ -108,15 +108,16 @@ static weir_status check_kernel(weir_error *error)
     return WEIR_OK;
 }
 
-weir_status shell_open(struct shell *shell, struct loop *loop, const char *command,
+weir_status shell_open(struct shell *shell, const struct host *host, const char *command,
                        weir_error *error)
 {
-    *shell =
-        (struct shell){.command = command, .loop = loop, .timer = malloc(sizeof *shell->timer)};
+    *shell = (struct shell){
+        .command = command, .loop = host->loop, .timer = malloc(sizeof *shell->timer)};
+    stderr_relay_open(&shell->relay, host->loop, host->logger);
     if (!shell->timer) {
         return error_no_memory(error);
     }
-    uv_timer_init(&loop->uv, shell->timer);
+    uv_timer_init(&host->loop->uv, shell->timer);
     shell->timer->data = shell;
     weir_status status = check_command(command, error);
     return status == WEIR_OK ? check_kernel(error) : status;
@@ -147,16 +148,40 @@ static void on_exit_of(void *user)
     }
     list_remove(&child->link);
     reap(child);
-    child->exited(child);
+    struct stderr_pipe *errors = child->errors;
+    stderr_pipe_flush(errors);
+    child->exited(child); /* which frees the child */
+    stderr_pipe_release(errors);
 }
 
+/* A child that cannot be watched is killed. */
 static int watch_exit(struct child *child)
 {
     child->pidfd = open_pidfd(child->pid);
-    if (child->pidfd < 0) {
-        return errno;
+    int code = child->pidfd < 0 ? errno : 0;
+    if (code == 0) {
+        code = watch_new(&child->exit_watch, child->shell->loop, child->pidfd, on_exit_of, child);
     }
-    return watch_new(&child->exit_watch, child->shell->loop, child->pidfd, on_exit_of, child);
+    if (code != 0) {
+        kill(-child->pid, SIGKILL);
+        reap(child);
+        return code;
+    }
+    watch_for(child->exit_watch, UV_READABLE);
+    return 0;
+}
+
+static int start_process(struct child *child, const struct spawn *spawn)
+{
+    int code = lifeline_open(&child->lifeline);
+    if (code != 0) {
+        return code;
+    }
+    code = spawn_shell(&child->pid, spawn);
+    if (code != 0) {
+        lifeline_close(&child->lifeline);
+    }
+    return code;
 }
 
 int shell_start(struct shell *shell, struct child *child, int input, int output,
@@ -167,27 +192,23 @@ int shell_start(struct shell *shell, struct child *child, int input, int output,
                           .name = "sh",
                           .input = input,
                           .output = output,
-                          .errors = -1,
                           .environment = environment,
                           .own_session = true,
                           .lifeline = &child->lifeline};
-    int code = lifeline_open(&child->lifeline);
-    if (code != 0) {
-        return code;
-    }
-    code = spawn_shell(&child->pid, &spawn);
-    if (code != 0) {
-        lifeline_close(&child->lifeline);
-        return code;
-    }
     child->shell = shell;
-    code = watch_exit(child);
+    int code = stderr_pipe_open(&child->errors, &shell->relay, &spawn.errors);
     if (code != 0) {
-        kill(-child->pid, SIGKILL);
-        reap(child);
         return code;
     }
-    watch_for(child->exit_watch, UV_READABLE);
+    code = start_process(child, &spawn);
+    close(spawn.errors); /* first, so that there is a descriptor to spare for the pidfd */
+    if (code == 0) {
+        code = watch_exit(child);
+    }
+    if (code != 0) {
+        stderr_pipe_release(child->errors);
+        return code;
+    }
     list_append(&shell->running, &child->link);
     return 0;
 }
@@ -225,6 +246,14 @@ static void free_timer(uv_handle_t *timer)
     free(timer);
 }
 
+/* The loop does not turn while the shell closes, and a child may be waiting to write. */
+static void flush_errors(struct shell *shell)
+{
+    LIST_EACH (child, &shell->ending, struct child, link) {
+        stderr_pipe_flush(child->errors);
+    }
+}
+
 void shell_close(struct shell *shell, weir_duration patience)
 {
     shell->closing = true;
@@ -235,12 +264,22 @@ void shell_close(struct shell *shell, weir_duration patience)
     }
     LIST_EACH (child, &shell->ending, struct child, link) {
         while (!has_exited(child) && clock_now() < MIN(child->kill_at, deadline)) {
+            flush_errors(shell);
             uv_sleep(1);
         }
         on_exit_of(child);
     }
+    stderr_relay_close(&shell->relay);
     if (shell->timer) {
         uv_close((uv_handle_t *)shell->timer, free_timer);
+    }
+}
+
+static void add_stderr(const struct child *child, weir_message *message)
+{
+    weir_bytes tail = stderr_pipe_tail(child->errors);
+    if (tail.size > 0 && message->reason) {
+        message_set_reason(message, "%s: %.*s", message->reason, (int)tail.size, tail.data);
     }
 }
 
@@ -267,6 +306,7 @@ enum outcome child_blame(const struct child *child, struct delivery *delivery, w
     } else {
         message_set_reason(message, "the command ended with exit status %d", child->code);
     }
+    add_stderr(child, message);
     return OUTCOME_DONE;
 }
 

@@ -9,10 +9,12 @@
 #include "io/lifeline.h"
 #include "io/watch.h"
 #include "port/sink.h"
+#include "sink/command/stderr.h"
 
 struct shell {
     const char *command;
     struct loop *loop;
+    struct stderr_relay relay;
     uv_timer_t *timer; /* ticks while any child is being ended */
     struct list running, ending;
     bool proven; /* the command has been seen to work */
@@ -30,6 +32,7 @@ struct child {
     struct link link;
     pid_t pid; /* not reaped until `exited`, so no other process can have it */
     struct lifeline lifeline;
+    struct stderr_pipe *errors;
     int pidfd;
     struct watch *exit_watch;
     weir_time kill_at;
@@ -40,7 +43,7 @@ weir_status shell_describe(const struct settings *settings, const char *scheme,
                            struct sink_traits *traits, weir_error *error);
 
 /* Refuses a command that plainly cannot run. The shell must be closed whatever this returns. */
-weir_status shell_open(struct shell *shell, struct loop *loop, const char *command,
+weir_status shell_open(struct shell *shell, const struct host *host, const char *command,
                        weir_error *error);
 
 /* An `output` of -1 is this process's own. Returns 0 or an errno. */
