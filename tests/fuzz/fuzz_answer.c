@@ -23,7 +23,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct buffer request = {0};
     struct json_parser parser = {0};
     json *root;
-    protocol_write_request(&request, &message);
+    struct pipe_request pieces = {0};
+    if (!protocol_begin_request(&pieces, &message)) {
+        abort();
+    }
+    buffer_add(&request, buffer_bytes(&pieces.text));
+    while (pieces.rest.size > 0) {
+        protocol_continue_request(&pieces);
+        buffer_add(&request, buffer_bytes(&pieces.text));
+    }
+    buffer_free(&pieces.text);
     weir_bytes line = {request.data, request.size - 1};
     if (memchr(line.data, '\n', line.size) ||
         json_parse_strictly(&parser, line, &root, NULL) != WEIR_OK) {

@@ -37,8 +37,8 @@ struct worker {
     bool seasoned; /* it has answered before */
 
     struct delivery *delivery; /* NULL while it is idle */
-    struct buffer request;
-    size_t sent;
+    struct pipe_request request;
+    size_t sent; /* bytes of it */
     char answer[LONGEST_ANSWER];
     size_t answer_size;
 };
@@ -51,7 +51,7 @@ static void free_worker(struct worker *worker)
         system_close(&worker->input[end]);
         system_close(&worker->output[end]);
     }
-    buffer_free(&worker->request);
+    buffer_free(&worker->request.text);
     free(worker);
 }
 
@@ -65,11 +65,23 @@ static void dismiss(struct worker *worker)
     system_close(&worker->input[WRITE_END]);
 }
 
-static size_t unread(const struct worker *worker)
+static size_t bytes_in_input(const struct worker *worker)
 {
     int size = 0;
     ioctl(worker->input[READ_END], FIONREAD, &size);
-    return worker->request.size - worker->sent + (size_t)size;
+    return (size_t)size;
+}
+
+static bool has_read_any(const struct worker *worker)
+{
+    return bytes_in_input(worker) < worker->sent;
+}
+
+/* A streaming parser may leave the line feed for later. */
+static bool has_read_all(const struct worker *worker)
+{
+    size_t unsent = worker->request.text.size + worker->request.rest.size;
+    return unsent + bytes_in_input(worker) <= 1;
 }
 
 static void finish(struct worker *worker, enum outcome outcome)
@@ -77,8 +89,8 @@ static void finish(struct worker *worker, enum outcome outcome)
     worker->delivery->job.state = NULL;
     job_finish(&worker->delivery->job, outcome);
     worker->delivery = NULL;
-    if (worker->request.capacity > LARGEST_KEPT_REQUEST) {
-        buffer_free(&worker->request);
+    if (worker->request.text.capacity > LARGEST_KEPT_REQUEST) {
+        buffer_free(&worker->request.text);
     }
 }
 
@@ -92,8 +104,7 @@ static void distrust(struct worker *worker)
 static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
 {
     weir_message *message = worker->delivery ? worker->delivery->messages[0] : NULL;
-    /* A streaming parser may leave the line feed for later. */
-    if (!message || unread(worker) > 1) {
+    if (!message || !has_read_all(worker)) {
         log_warning(worker->pipe->logger, OUT_OF_TURN ", and wrote \"%.*s\"", BYTES_ARG(line));
         distrust(worker);
         return;
@@ -148,10 +159,16 @@ static void on_readable(void *user)
 static void on_writable(void *user)
 {
     struct worker *worker = user;
-    ssize_t size = write(worker->input[WRITE_END], worker->request.data + worker->sent,
-                         worker->request.size - worker->sent);
-    worker->sent += (size_t)MAX(size, 0);
-    watch_for(worker->writable, worker->sent < worker->request.size ? UV_WRITABLE : 0);
+    struct pipe_request *request = &worker->request;
+    ssize_t size = write(worker->input[WRITE_END], request->text.data, request->text.size);
+    if (size > 0) {
+        worker->sent += (size_t)size;
+        buffer_consume(&request->text, (size_t)size);
+    }
+    if (request->text.size == 0 && request->rest.size > 0) {
+        protocol_continue_request(request);
+    }
+    watch_for(worker->writable, request->text.size > 0 ? UV_WRITABLE : 0);
 }
 
 /* A message that the worker never read is not to blame, nor was it tried if the worker had simply
@@ -162,7 +179,7 @@ static enum outcome judge_unanswered(const struct worker *worker)
     if (message->verdict != 0) {
         return OUTCOME_DONE;
     }
-    if (unread(worker) < worker->request.size || weir_message_cancelled(message)) {
+    if (has_read_any(worker) || weir_message_cancelled(message)) {
         return child_blame(&worker->child, worker->delivery, WEIR_RETRY);
     }
     if (worker->seasoned) {
@@ -225,9 +242,7 @@ static void pipe_deliver(struct sink *sink, struct delivery *delivery)
         shell_postpone(delivery, code);
         return;
     }
-    buffer_clear(&worker->request);
-    protocol_write_request(&worker->request, delivery->messages[0]);
-    if (worker->request.failed) {
+    if (!protocol_begin_request(&worker->request, delivery->messages[0])) {
         shell_postpone(delivery, ENOMEM);
         return;
     }

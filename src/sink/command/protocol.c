@@ -1,8 +1,14 @@
 #include "sink/command/protocol.h"
 
+#include <assert.h>
+
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+
+#define BODY_PIECE (24 * KIB) /* a multiple of 3 */
+#define MAX_ESCAPE_SIZE 6     /* \u0001 */
+#define SPARE_ROOM 64         /* for the end of the line, and what the encoders reserve */
 
 /* Bytes that are not text get a name that says so. */
 static void write_member(struct buffer *out, weir_bytes name, weir_bytes value)
@@ -19,7 +25,7 @@ static void write_member(struct buffer *out, weir_bytes name, weir_bytes value)
     }
 }
 
-void protocol_write_request(struct buffer *out, const weir_message *message)
+static void write_head(struct buffer *out, const weir_message *message)
 {
     buffer_add_char(out, '{');
     write_member(out, bytes_of("id"), message->id);
@@ -33,8 +39,66 @@ void protocol_write_request(struct buffer *out, const weir_message *message)
         write_member(out, attribute->name, attribute->value);
     }
     buffer_add_text(out, "},");
-    write_member(out, bytes_of("body"), message->body);
-    buffer_add_text(out, "}\n");
+}
+
+/* A piece ends between two characters, or between two groups of base64. */
+static size_t next_piece_size(const struct pipe_request *request)
+{
+    if (request->rest.size <= BODY_PIECE) {
+        return request->rest.size;
+    }
+    size_t size = BODY_PIECE;
+    while (!request->base64 && text_character_size(request->rest, size) == 0) {
+        size--;
+    }
+    return size;
+}
+
+static void write_unquoted(struct buffer *out, weir_bytes text)
+{
+    size_t quote = out->size;
+    json_write_string(out, text);
+    out->size -= 2;
+    memmove(out->data + quote, out->data + quote + 1, out->size - quote);
+}
+
+static void write_piece(struct pipe_request *request)
+{
+    weir_bytes piece = {request->rest.data, next_piece_size(request)};
+    request->rest.data += piece.size;
+    request->rest.size -= piece.size;
+    if (request->base64) {
+        text_base64_encode(&request->text, piece);
+    } else {
+        write_unquoted(&request->text, piece);
+    }
+    if (request->rest.size == 0) {
+        buffer_add_text(&request->text, "\"}\n");
+    }
+    assert(!request->text.failed);
+}
+
+bool protocol_begin_request(struct pipe_request *request, const weir_message *message)
+{
+    struct buffer *text = &request->text;
+    request->rest = weir_message_body(message);
+    request->base64 = !text_is_utf8(request->rest);
+    buffer_clear(text);
+    write_head(text, message);
+    buffer_add_text(text, request->base64 ? "\"body_base64\":\"" : "\"body\":\"");
+    size_t max_piece = MIN(request->rest.size, BODY_PIECE);
+    if (!buffer_reserve(text, max_piece * MAX_ESCAPE_SIZE + SPARE_ROOM)) {
+        return false;
+    }
+    write_piece(request);
+    return true;
+}
+
+void protocol_continue_request(struct pipe_request *request)
+{
+    assert(request->rest.size > 0);
+    buffer_clear(&request->text);
+    write_piece(request);
 }
 
 /* A bare number is seconds, as in Retry-After. One that cannot be read leaves the back-off. */

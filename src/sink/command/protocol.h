@@ -7,7 +7,18 @@
 
 #define LONGEST_ANSWER (4 * KIB)
 
-void protocol_write_request(struct buffer *out, const weir_message *message);
+/* A message as one line of JSON. Escapes can make a body six times its size, so the line is made a
+ * piece at a time. Zero it at first, and free `text` at last. */
+struct pipe_request {
+    struct buffer text; /* the current piece */
+    weir_bytes rest;    /* of the body, for later pieces; borrowed from the message */
+    bool base64;
+};
+
+/* Makes the first piece. False without memory. */
+bool protocol_begin_request(struct pipe_request *request, const weir_message *message);
+/* Replaces it with the next, while there is a `rest`. Needs no more memory. */
+void protocol_continue_request(struct pipe_request *request);
 
 /* Gives the message its verdict, with any reason or delay. A line that is no answer to this
  * message is a retry, and returns false: the worker may be out of step. */
