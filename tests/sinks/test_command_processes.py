@@ -58,7 +58,7 @@ def test_a_dead_letter_ends_with_what_its_command_last_wrote_to_standard_error(s
     command = r"read -r m; seq 50000 >&2; printf 'no such\033 user\n\n' >&2; exit 1"
     weir = run(sandbox, "--sink", f"{scheme}:{command}", *ONCE, status=3)
     error = dead_letters(sandbox)[0]["error"]
-    assert "exit status 1: 49" in error and error.endswith(r"\n50000\nno such\x1B user")
+    assert "exit status 1: 49" in error and error.endswith(r"\n50000\nno such\x1b user")
     assert weir.stderr.startswith("".join(f"{n}\n" for n in range(1, 50001)))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from files import INPUT, python, run, start
+from files import INPUT, numbered, python, run, start
 
 DIGESTS = """import base64, hashlib
 for line in sys.stdin.buffer:
@@ -35,3 +35,17 @@ def test_escapes_do_not_multiply_the_memory_that_a_body_takes(sandbox):
     weir.wait_until(lambda: (sandbox.path / "read").read_text() == "{{{{")
     status = Path(f"/proc/{weir.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 2 * 64 * 1024  # twice max-bytes
+
+
+UNFLUSHED = "pipe:sed s/.*/ack/"
+
+
+def test_a_worker_that_does_not_flush_draws_a_hint_long_before_the_timeout(sandbox):
+    sandbox.write(INPUT, numbered(3))
+    start(sandbox, "--sink", UNFLUSHED).wait_for_output("warning: no worker has answered.* flush")
+
+
+def test_so_does_one_that_times_out_sooner(sandbox):
+    sandbox.write(INPUT, numbered(1))
+    weir = run(sandbox, "--sink", UNFLUSHED, "--timeout", "2s", "--attempts", "1", status=3)
+    assert weir.stderr.count("must flush") == 1

@@ -18,6 +18,7 @@
 #define TIME_TO_LEAVE WEIR_SECONDS(5) /* for a worker whose input has ended */
 #define LARGEST_KEPT_REQUEST (256 * KIB)
 #define OUT_OF_TURN "a worker wrote out of turn: it must answer each message with one line"
+#define HINT_AFTER_MILLIS 5000
 
 enum { READ_END, WRITE_END };
 
@@ -26,6 +27,8 @@ struct pipe {
     struct shell shell;
     const struct logger *logger;
     struct list idle, engaged;
+    uv_timer_t hint_timer; /* runs from the first delivery to the first answer */
+    bool has_delivered;
 };
 
 struct worker {
@@ -120,6 +123,7 @@ static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
         return;
     }
     worker->seasoned = worker->pipe->shell.proven = true;
+    uv_timer_stop(&worker->pipe->hint_timer);
     stderr_pipe_flush(worker->child.errors);
     stderr_pipe_forget(worker->child.errors);
     finish(worker, OUTCOME_DONE);
@@ -233,6 +237,18 @@ static int hire(struct pipe *pipe)
     return 0;
 }
 
+/* An answer that waits in a worker's buffer looks like slow work, until `timeout`. */
+static void hint_at_flushing(uv_timer_t *timer)
+{
+    struct pipe *pipe = CONTAINER_OF(timer, struct pipe, hint_timer);
+    struct worker *oldest = LIST_FIRST_OF(&pipe->engaged, struct worker, link);
+    if (oldest && has_read_all(oldest)) {
+        log_warning(pipe->logger,
+                    "no worker has answered yet: unless it is still at work, it must flush each " "answer, as with print(\"ack\", flush=True) or fflush(stdout)");
+        uv_timer_stop(timer);
+    }
+}
+
 static void pipe_deliver(struct sink *sink, struct delivery *delivery)
 {
     struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
@@ -251,14 +267,26 @@ static void pipe_deliver(struct sink *sink, struct delivery *delivery)
     worker->sent = 0;
     delivery->job.state = worker;
     on_writable(worker);
+    if (!pipe->has_delivered) {
+        pipe->has_delivered = true;
+        uv_timer_start(&pipe->hint_timer, hint_at_flushing, HINT_AFTER_MILLIS, HINT_AFTER_MILLIS);
+    }
 }
 
 static void pipe_cancel(struct sink *sink, struct delivery *delivery)
 {
-    (void)sink;
+    struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
+    if (uv_is_active((uv_handle_t *)&pipe->hint_timer)) {
+        hint_at_flushing(&pipe->hint_timer);
+    }
     if (delivery->job.state) {
         distrust(delivery->job.state);
     }
+}
+
+static void free_pipe(uv_handle_t *timer)
+{
+    free(CONTAINER_OF((uv_timer_t *)timer, struct pipe, hint_timer));
 }
 
 static void pipe_close(struct sink *sink)
@@ -271,7 +299,7 @@ static void pipe_close(struct sink *sink)
         dismiss(worker);
     }
     shell_close(&pipe->shell, TIME_TO_LEAVE);
-    free(pipe);
+    uv_close((uv_handle_t *)&pipe->hint_timer, free_pipe);
 }
 
 static bool pipe_matches(const struct settings *settings)
@@ -294,6 +322,7 @@ static weir_status pipe_open(struct sink **sink, const struct host *host,
         return error_no_memory(error);
     }
     *pipe = (struct pipe){.sink = {&ops, *traits}, .logger = host->logger};
+    uv_timer_init(&host->loop->uv, &pipe->hint_timer);
     const char *command = after_prefix(host->settings->sink, SCHEME);
     weir_status status = shell_open(&pipe->shell, host, command, error);
     if (status != WEIR_OK) {
