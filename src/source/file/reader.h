@@ -15,7 +15,7 @@ struct reader {
     bool follow;
     struct lines lines;
     struct successors successors;
-    bool told_behind; /* the log has heard that there is no room for more of those */
+    bool told_behind; /* the log has heard that more of those cannot be opened */
 
     bool placed;            /* the next line of `lines` is the one after `cursor` */
     struct position cursor; /* `given`, but for blank lines, a resumption or a new generation */

@@ -79,7 +79,8 @@ static weir_status try_rotated(struct reader *reader, weir_error *error)
     bool alike = reader->placed;
     int fd;
     reader->placed = false;
-    if (!rotation_find(reader->path, &reader->given, !alike, &fd, &reader->successors)) {
+    errno = rotation_find(reader->path, &reader->given, !alike, &fd, &reader->successors);
+    if (errno != 0) {
         return reader_failed(reader, error);
     }
     if (fd < 0) {
@@ -102,15 +103,34 @@ static weir_status try_rotated(struct reader *reader, weir_error *error)
     return status == WEIR_OK && !reader->placed ? WEIR_TIMEOUT : status;
 }
 
+/* Nothing of its file was consumed, but that file may have been filled and rotated since. */
+static weir_status resume_at_start(struct reader *reader, bool search, weir_error *error)
+{
+    if (search && !place_is_from(&reader->given, &reader->lines)) {
+        int fd;
+        errno = rotation_find(reader->path, &reader->given, false, &fd, &reader->successors);
+        if (errno != 0) {
+            return reader_failed(reader, error);
+        }
+        if (fd >= 0) {
+            adopt(reader, fd);
+        }
+    }
+    begin(reader, reader->given);
+    return WEIR_OK;
+}
+
 /* Finds `given` in the open file, or in a rotated one if `search` is set, or starts afresh. */
 static weir_status resume(struct reader *reader, bool search, weir_error *error)
 {
     const struct position *given = &reader->given;
     reader->placed = false;
-    if (reader->lines.piped || given->detail[PLACE_LINE] == 0) {
-        bool seeded = given->detail[PLACE_SEED] != 0 && !reader->lines.piped;
-        begin(reader, seeded ? *given : place_first(&reader->lines, given->at));
+    if (reader->lines.piped || given->detail[PLACE_SEED] == 0) {
+        begin(reader, place_first(&reader->lines, given->at));
         return WEIR_OK;
+    }
+    if (given->detail[PLACE_LINE] == 0) {
+        return resume_at_start(reader, search, error);
     }
     enum likeness likeness;
     weir_status status = try_resume(reader, &likeness, error);
@@ -167,13 +187,20 @@ void reader_watch(struct reader *reader)
     if (!reader->placed || !reader->follow || reader->lines.piped) {
         return;
     }
-    successors_watch(&reader->successors, reader->path, reader->lines.fd);
-    bool full = reader->successors.count == MOST_SUCCESSORS;
-    if (full && !reader->told_behind) {
-        log_warning(reader->logger, "%s is %d rotations ahead, and further ones may be missed",
-                    reader->name, MOST_SUCCESSORS);
+    int code = rotation_watch(reader->path, reader->lines.fd, &reader->successors);
+    bool failed = code != 0 && code != EAGAIN;
+    bool full = reader->successors.count == MAX_SUCCESSORS;
+    if (failed && !reader->told_behind) {
+        weir_error error;
+        error_system(&error, code, "waiting to open a rotated file of %s", reader->name);
+        log_warning(reader->logger, "%s", error.message);
+    } else if (full && !reader->told_behind) {
+        log_warning(reader->logger,
+                    "%s is %d rotations ahead: further ones are missed if they are compressed or "
+                    "deleted before their turn",
+                    reader->name, MAX_SUCCESSORS);
     }
-    reader->told_behind = full;
+    reader->told_behind = failed || full;
 }
 
 /* A replay keeps its ids. A file that is not the one that was read gets new ones. */
