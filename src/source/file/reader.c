@@ -13,6 +13,8 @@
 #define FULL_PARCEL MIB
 #define LONGEST_WAIT WEIR_MILLIS(100) /* for a pipe */
 #define LONGEST_DOUBT WEIR_SECONDS(1)
+/* A pipe may never end. No `max-message-size` is above this. */
+#define MAX_PIPED_LINE (1024 * (uint64_t)MIB)
 /* Several writers do not all move to a new file at the same moment. */
 #define ROTATION_GRACE WEIR_MILLIS(500)
 
@@ -47,6 +49,11 @@ static weir_status vet(struct reader *reader, weir_error *error)
 
 static weir_status fill(struct reader *reader, weir_duration wait, weir_error *error)
 {
+    if (reader->lines.piped && reader->lines.dropped > MAX_PIPED_LINE) {
+        return error_set(error, WEIR_INVALID,
+                         "%s has gone on for %s with no line feed: each message must be one line",
+                         reader->name, size_text(MAX_PIPED_LINE).text);
+    }
     weir_status status = lines_fill(&reader->lines, wait);
     if (status == WEIR_CLOSED) {
         reader->placed = false;

@@ -196,3 +196,9 @@ def test_following_takes_each_line_once_through_rotations_and_a_kill(sandbox, ro
     again = start(sandbox, "--follow", *KEPT)
     again.wait_for_output('"n": 50')
     assert numbers((weir.stdout + again.stop().stdout).splitlines()) == list(range(1, 51))
+
+
+@pytest.mark.parametrize("form", ["jsonl", "lines"])
+def test_a_device_that_never_ends_its_line_is_refused(sandbox, form):
+    weir = sandbox.run("weir", "run", "--source", "/dev/zero", "--format", form, status=1)
+    assert "/dev/zero has gone on for 1GiB with no line feed" in weir.stderr
