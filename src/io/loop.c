@@ -1,9 +1,12 @@
 #include "io/loop.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/error.h"
 #include "io/workers.h"
+
+#define MAX_CATCH_UP_TURNS 32 /* since a peer may never fall silent */
 
 static void on_wake(uv_async_t *waker)
 {
@@ -45,6 +48,14 @@ void loop_turn(struct loop *loop, weir_duration wait)
     uv_run(&loop->uv, wait > 0 ? UV_RUN_ONCE : UV_RUN_NOWAIT);
     loop->turning = false;
     uv_timer_stop(&loop->alarm);
+}
+
+void loop_catch_up(struct loop *loop)
+{
+    struct pollfd events = {.fd = uv_backend_fd(&loop->uv), .events = POLLIN};
+    for (int turns = 0; turns < MAX_CATCH_UP_TURNS && poll(&events, 1, 0) > 0; turns++) {
+        loop_turn(loop, 0);
+    }
 }
 
 void loop_hurry(struct loop *loop)

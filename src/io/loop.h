@@ -19,6 +19,9 @@ weir_status loop_open(struct loop *loop, weir_error *error);
 /* Handles whatever is ready, after waiting up to `wait` for something to be. */
 void loop_turn(struct loop *loop, weir_duration wait);
 
+/* Handles all that is ready, and what becomes ready by that, without waiting. */
+void loop_catch_up(struct loop *loop);
+
 /* Keeps this turn from waiting. A timer callback that finishes something calls it, since libuv
  * runs due timers before it waits. Loop thread only, and cheaper than loop_wake. */
 void loop_hurry(struct loop *loop);

@@ -110,8 +110,8 @@ static void read_mail(weir_consumer *consumer)
 static void run_engine(weir_consumer *consumer, weir_error *result)
 {
     struct runner *runner = &consumer->runner;
+    weir_time now = clock_now();
     for (;;) {
-        weir_time now = clock_now();
         unsigned stops = atomic_load(&consumer->stops);
         if (stops > 0) {
             weir_duration grace = stops > 1 ? 0 : runner->plan.settings.stop_timeout;
@@ -124,7 +124,7 @@ static void run_engine(weir_consumer *consumer, weir_error *result)
         if (engine_done(runner->engine, result)) {
             break;
         }
-        runner_wait(runner, now, next);
+        now = runner_wait(runner, now, next);
     }
     read_mail(consumer);
     /* Leave the store and the group now, unless that would mean waiting for a handler. */

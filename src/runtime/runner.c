@@ -185,9 +185,16 @@ weir_time runner_turn(struct runner *runner, weir_time now)
     return next;
 }
 
-void runner_wait(struct runner *runner, weir_time now, weir_time until)
+/* After SIGSTOP, libuv's wait ends without a look at what has arrived meanwhile. The engine must
+ * hear of every such reply before it sees that a deadline has passed. */
+weir_time runner_wait(struct runner *runner, weir_time now, weir_time until)
 {
     loop_turn(&runner->loop, until == NEVER ? WEIR_FOREVER : until - now);
+    weir_time woken = clock_now();
+    if (woken >= until) {
+        loop_catch_up(&runner->loop);
+    }
+    return woken;
 }
 
 void runner_stats(struct runner *runner, weir_stats *stats)

@@ -46,8 +46,9 @@ weir_status runner_start(struct runner *runner,
 
 /* One turn of the engine. Returns when the next is due. */
 weir_time runner_turn(struct runner *runner, weir_time now);
-/* One turn of the loop, which sleeps until `until` at the latest. */
-void runner_wait(struct runner *runner, weir_time now, weir_time until);
+/* One turn of the loop, which sleeps until `until` at the latest. Returns the time for the
+ * engine's next turn. */
+weir_time runner_wait(struct runner *runner, weir_time now, weir_time until);
 
 /* Closes the adapters, which waits for any handler that still runs. */
 void runner_disconnect(struct runner *runner);

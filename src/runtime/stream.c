@@ -168,8 +168,8 @@ static void *run(void *argument)
 {
     weir_stream *stream = argument;
     struct runner *runner = &stream->runner;
+    weir_time now = clock_now();
     for (;;) {
-        weir_time now = clock_now();
         pthread_mutex_lock(&runner->mutex);
         collect(stream, now);
         pthread_mutex_unlock(&runner->mutex);
@@ -183,7 +183,7 @@ static void *run(void *argument)
             runner_disconnect(runner);
             return NULL;
         }
-        runner_wait(runner, now, next);
+        now = runner_wait(runner, now, next);
     }
 }
 
