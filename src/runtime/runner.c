@@ -7,7 +7,10 @@
 #include "io/clock.h"
 #include "ratelimit/limiter.h"
 #include "runtime/checkpoint.h"
+#include "runtime/descriptors.h"
 #include "store/store.h"
+
+#define USUAL_AUTO_CONCURRENCY 1000 /* only to weigh its claim to descriptors against others' */
 
 weir_status runner_plan(struct runner *runner, const weir_config *config, enum purpose purpose,
                         weir_error *error)
@@ -166,11 +169,43 @@ weir_status runner_start(struct runner *runner,
     if ((runner->board || settings->progress != PROGRESS_MANUAL) && watch_gates(runner, &parts)) {
         runner->engine = engine_new(&parts);
     }
-    return runner->engine ? WEIR_OK : error_no_memory(error);
+    if (!runner->engine) {
+        return error_no_memory(error);
+    }
+    uint64_t deliveries =
+        settings->concurrency == AUTOMATIC ? USUAL_AUTO_CONCURRENCY : settings->concurrency;
+    runner->wanted_descriptors = deliveries * runner->sink->traits.descriptors;
+    descriptors_join(runner->wanted_descriptors);
+    return WEIR_OK;
+}
+
+/* At the first turn, since a program opens all its consumers before it runs any. */
+static void fit_concurrency_to_descriptors(struct runner *runner)
+{
+    struct sink_traits *traits = &runner->sink->traits;
+    if (traits->descriptors == 0) {
+        return;
+    }
+    uint64_t affordable = descriptors_share(runner->wanted_descriptors) / traits->descriptors;
+    uint32_t own_limit = traits->most_concurrency ? traits->most_concurrency : MOST_CONCURRENCY;
+    if (affordable >= own_limit) {
+        return;
+    }
+    traits->most_concurrency = (uint32_t)MAX(affordable, 1);
+    if (runner->plan.settings.concurrency > traits->most_concurrency) {
+        log_warning(runner->host.logger,
+                    "concurrency: the limit on open files leaves room for only %u deliveries at "
+                    "once: raise it, as with `ulimit -n`",
+                    traits->most_concurrency);
+    }
 }
 
 weir_time runner_turn(struct runner *runner, weir_time now)
 {
+    if (!runner->has_turned) {
+        runner->has_turned = true;
+        fit_concurrency_to_descriptors(runner);
+    }
     if (runner->watches && atomic_exchange(&runner->gates_woken, false)) {
         engine_wake_gates(runner->engine);
     }
@@ -240,6 +275,9 @@ void runner_free(struct runner *runner)
     weir_limiter_unref(runner->limiter);
     if (runner->has_loop) {
         loop_close(&runner->loop);
+    }
+    if (runner->engine) {
+        descriptors_leave(runner->wanted_descriptors);
     }
     engine_free(runner->engine);
     plan_free(&runner->plan);

@@ -21,6 +21,8 @@ struct runner {
     struct key_pace *key_pace;
     struct board *board;
     struct engine *engine;
+    uint64_t wanted_descriptors; /* for the sink's deliveries; known while there is an engine */
+    bool has_turned;
 
     struct gate_watch {
         struct gate_listener listener;

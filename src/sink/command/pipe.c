@@ -18,6 +18,7 @@
 #define TIME_TO_LEAVE WEIR_SECONDS(5) /* for a worker whose input has ended */
 #define LARGEST_KEPT_REQUEST (256 * KIB)
 #define OUT_OF_TURN "a worker wrote out of turn: it must answer each message with one line"
+#define DESCRIPTORS_PER_WORKER 3 /* both ends of its input, and one of its output */
 #define HINT_AFTER_MILLIS 5000
 
 enum { READ_END, WRITE_END };
@@ -244,7 +245,8 @@ static void hint_at_flushing(uv_timer_t *timer)
     struct worker *oldest = LIST_FIRST_OF(&pipe->engaged, struct worker, link);
     if (oldest && has_read_all(oldest)) {
         log_warning(pipe->logger,
-                    "no worker has answered yet: unless it is still at work, it must flush each " "answer, as with print(\"ack\", flush=True) or fflush(stdout)");
+                    "no worker has answered yet: unless it is still at work, it must flush each "
+                    "answer, as with print(\"ack\", flush=True) or fflush(stdout)");
         uv_timer_stop(timer);
     }
 }
@@ -310,7 +312,9 @@ static bool pipe_matches(const struct settings *settings)
 static weir_status pipe_describe(const struct settings *settings, struct sink_traits *traits,
                                  weir_error *error)
 {
-    return shell_describe(settings, SCHEME, traits, error);
+    weir_status status = shell_describe(settings, SCHEME, traits, error);
+    traits->descriptors += DESCRIPTORS_PER_WORKER;
+    return status;
 }
 
 static weir_status pipe_open(struct sink **sink, const struct host *host,

@@ -16,6 +16,7 @@
 
 #define GRACE WEIR_SECONDS(1)
 #define TICK_MILLIS 100
+#define DESCRIPTORS_PER_CHILD 4 /* its pidfd, its standard error, and both ends of its lifeline */
 #define CANNOT_RUN 126
 #define NOT_FOUND 127
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./"
@@ -89,7 +90,7 @@ weir_status shell_describe(const struct settings *settings, const char *scheme,
         return error_set(error, WEIR_INVALID, "sink: %s needs a command, such as %s./handle.sh",
                          scheme, scheme);
     }
-    *traits = (struct sink_traits){.grouping = GROUP_SINGLE};
+    *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = DESCRIPTORS_PER_CHILD};
     return WEIR_OK;
 }
 
