@@ -2,11 +2,13 @@
 
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
 
 #include "clock.h"
+#include "output.h"
 #include "terminal.h"
 
 #define REMEMBERED_LINES 32
@@ -31,6 +33,7 @@ static weir_log_level least_level = WEIR_LOG_INFO;
 static bool as_json;
 static pthread_mutex_t repeats_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct repeat repeats[REMEMBERED_LINES];
+static atomic_ullong dropped_lines; /* since the log last said so */
 
 void log_configure(const weir_config *config)
 {
@@ -48,6 +51,13 @@ void log_configure(const weir_config *config)
 bool log_is_json(void)
 {
     return as_json;
+}
+
+static void write_or_drop(const char *line)
+{
+    if (!terminal_write_line(line)) {
+        dropped_lines++;
+    }
 }
 
 static void put_time(json_object *record)
@@ -77,15 +87,15 @@ static bool write_json(weir_log_level level, const char *consumer, const char *t
     }
     const char *line = record_line(record);
     if (line) {
-        terminal_write_line(line);
+        write_or_drop(line);
     }
     json_object_put(record);
     return line != NULL;
 }
 
 /* Without the memory for JSON, text is better than silence. */
-static void write_line(weir_log_level level, const char *consumer, const char *text,
-                       json_object *facts)
+static void write_entry(weir_log_level level, const char *consumer, const char *text,
+                        json_object *facts)
 {
     struct line printable = {0};
     line_add_printable(&printable, text);
@@ -96,9 +106,30 @@ static void write_line(weir_log_level level, const char *consumer, const char *t
             line_add(&line, "%s: ", level_names[level]);
         }
         line_add(&line, "%s%s%s", consumer ? consumer : "", consumer ? ": " : "", printable.text);
-        terminal_write_line(line.text);
+        write_or_drop(line.text);
     }
     json_object_put(facts);
+}
+
+static void report_dropped_lines(void)
+{
+    unsigned long long count = output_is_blocked() ? 0 : atomic_exchange(&dropped_lines, 0);
+    if (count == 0) {
+        return;
+    }
+    struct line line = {0};
+    line_add(&line, "dropped %llu log line%s while standard error was not read", count,
+             count == 1 ? "" : "s");
+    json_object *facts = json_object_new_object();
+    record_put_count(facts, "dropped", count);
+    write_entry(WEIR_LOG_WARNING, NULL, line.text, facts);
+}
+
+static void write_line(weir_log_level level, const char *consumer, const char *text,
+                       json_object *facts)
+{
+    report_dropped_lines();
+    write_entry(level, consumer, text, facts);
 }
 
 /* A line that has stopped repeating is forgotten, so that it is told at once if it comes back. */
@@ -150,6 +181,7 @@ void log_from_library(weir_log_level level, const char *line, void *consumer)
 
 void log_flush(bool all)
 {
+    report_dropped_lines();
     weir_time now = clock_now();
     pthread_mutex_lock(&repeats_lock);
     for (struct repeat *repeat = repeats; repeat < repeats + REMEMBERED_LINES; repeat++) {

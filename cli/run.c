@@ -14,6 +14,7 @@
 #include "events.h"
 #include "log.h"
 #include "notify.h"
+#include "output.h"
 #include "progress.h"
 #include "reload.h"
 #include "server.h"
@@ -219,7 +220,9 @@ static void supervise(struct run *run)
     weir_duration frame_time = run->relay >= 0 ? FRAME_TIME : QUIET_FRAME_TIME;
     weir_time next_frame = clock_now() + FRAME_TIME;
     while (run->running > 0) {
-        struct pollfd waits[] = {{run->events, POLLIN, 0}, {run->relay, POLLIN, 0}};
+        int relay = output_is_blocked() ? -1 : run->relay;
+        struct pollfd waits[] = {{.fd = run->events, .events = POLLIN},
+                                 {.fd = relay, .events = POLLIN}};
         weir_duration wait = MAX(next_frame - clock_now() + WEIR_MILLIS(1), 0);
         poll(waits, COUNT_OF(waits), (int)(wait / WEIR_MILLIS(1)));
         if (waits[1].revents) {

@@ -1,8 +1,6 @@
 #include "terminal.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,9 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "output.h"
+
 #define ERASE_BELOW "\033[J"
 #define ERASE_RIGHT "\033[K"
-#define PIPE_CAPACITY 65536
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int screen = STDERR_FILENO;
@@ -23,47 +22,33 @@ static int relayed = -1;
 static bool shown;    /* the cursor then rests at the start of the first progress line */
 static bool mid_line; /* what was relayed last did not end its line */
 
-/* Whoever shares the descriptor may have made it non-blocking. */
-static void put(const char *data, size_t size)
+static bool put_text(const char *text)
 {
-    while (size > 0) {
-        ssize_t written = write(screen, data, size);
-        if (written >= 0) {
-            data += written;
-            size -= (size_t)written;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){screen, POLLOUT, 0}, 1, -1);
-        } else if (errno != EINTR) {
-            return;
-        }
-    }
-}
-
-static void put_text(const char *text)
-{
-    put(text, strlen(text));
+    return output_write(screen, text, strlen(text));
 }
 
 /* From the second column, since tmux takes erasing from the top left as a page to scroll back to.
  */
 static void erase(void)
 {
-    if (shown) {
-        put_text("\r" ERASE_RIGHT " " ERASE_BELOW "\r" ERASE_RIGHT);
+    if (shown && put_text("\r" ERASE_RIGHT " " ERASE_BELOW "\r" ERASE_RIGHT)) {
         shown = false;
     }
 }
 
-void terminal_write_line(const char *text)
+bool terminal_write_line(const char *text)
 {
     /* One write, so that the lines of several processes do not mix. */
     char line[3 * sizeof(struct line)];
     pthread_mutex_lock(&lock);
     snprintf(line, sizeof line, "%s%.*s\n", mid_line ? "\n" : "", (int)sizeof line - 3, text);
     erase();
-    put_text(line);
-    mid_line = false;
+    bool written = put_text(line);
+    if (written) {
+        mid_line = false;
+    }
     pthread_mutex_unlock(&lock);
+    return written;
 }
 
 static bool output_is_on_screen(void)
@@ -100,15 +85,15 @@ int terminal_take(void)
 
 void terminal_relay(void)
 {
-    static char data[PIPE_CAPACITY];
-    ssize_t size = read(relayed, data, sizeof data);
+    static char data[MAX_OUTPUT_SIZE];
+    pthread_mutex_lock(&lock);
+    erase();
+    ssize_t size = output_is_blocked() ? 0 : read(relayed, data, sizeof data);
     if (size > 0) {
-        pthread_mutex_lock(&lock);
-        erase();
-        put(data, (size_t)size);
+        output_write(screen, data, (size_t)size);
         mid_line = data[size - 1] != '\n';
-        pthread_mutex_unlock(&lock);
     }
+    pthread_mutex_unlock(&lock);
 }
 
 void terminal_release(void)
@@ -125,10 +110,9 @@ void terminal_release(void)
     close(relayed);
     relayed = -1;
 
+    /* `screen` stays open, since a write to it may be blocked. */
     pthread_mutex_lock(&lock);
     erase();
-    close(screen);
-    screen = STDERR_FILENO;
     pthread_mutex_unlock(&lock);
 }
 
@@ -150,7 +134,7 @@ void terminal_show(struct line *lines, size_t count)
     count = MIN(count, size.ws_row / 2U);
     pid_t foreground = tcgetpgrp(screen);
     pthread_mutex_lock(&lock);
-    if (!mid_line && (foreground < 0 || foreground == getpgrp())) {
+    if (!mid_line && !output_is_blocked() && (foreground < 0 || foreground == getpgrp())) {
         for (size_t i = 0; i < count; i++) {
             struct line out = {0};
             line_fit(&lines[i], size.ws_col - 1U);
@@ -159,7 +143,7 @@ void terminal_show(struct line *lines, size_t count)
             if (i + 1 == count && i > 0) {
                 line_add(&out, "\033[%zuA", i);
             }
-            put(out.text, out.size);
+            put_text(out.text);
         }
         shown = true;
     }

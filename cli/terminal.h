@@ -7,12 +7,13 @@
 
 #include "text.h"
 
-/* Any thread. */
-void terminal_write_line(const char *text);
+/* Any thread. False if the line was dropped, since nothing reads standard error. */
+bool terminal_write_line(const char *text);
 
 /* Before any thread starts. Returns the descriptor to poll for terminal_relay, or -1 if standard
  * error is no terminal that can show progress. */
 int terminal_take(void);
+/* Leaves the pipe as it is while the output is blocked. */
 void terminal_relay(void);
 /* Erases the progress lines, and gives the descriptors back. */
 void terminal_release(void);
