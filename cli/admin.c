@@ -7,6 +7,7 @@
 
 #include "commands.h"
 #include "log.h"
+#include "output.h"
 #include "roster.h"
 
 enum exit_status command_check(struct roster *roster, const struct arguments *arguments)
@@ -74,6 +75,7 @@ static weir_status show_status(const struct member *member, bool as_json, weir_e
     } else {
         status = fail(error, WEIR_NO_MEMORY, "out of memory");
     }
+    output_error();
     json_object_put(parsed);
     free(json);
     return status;
@@ -83,7 +85,7 @@ enum exit_status command_status(struct roster *roster, const struct arguments *a
 {
     bool as_json = arguments->flags[FLAG_JSON] != NULL;
     enum exit_status result = EXIT_DONE;
-    for (size_t i = 0; i < roster->count; i++) {
+    for (size_t i = 0; i < roster->count && output_error() == 0; i++) {
         weir_error error;
         if (i > 0 && !as_json) {
             putchar('\n');
@@ -98,7 +100,8 @@ enum exit_status command_status(struct roster *roster, const struct arguments *a
 static bool print_letter(const char *json, void *user)
 {
     (void)user;
-    return puts(json) >= 0;
+    puts(json);
+    return output_error() == 0;
 }
 
 enum exit_status command_dead_list(struct roster *roster, const struct arguments *arguments)

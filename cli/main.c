@@ -11,6 +11,7 @@
 
 #include "commands.h"
 #include "log.h"
+#include "output.h"
 #include "roster.h"
 
 #define ENOUGH_DESCRIPTORS 65536
@@ -108,8 +109,10 @@ int main(int argc, char **argv)
     arguments_free(&arguments);
 
     /* A reader that has seen enough, such as head, is no failure. */
-    if ((fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE) {
-        log_say(WEIR_LOG_ERROR, NULL, "cannot write to standard output: %s", strerror(errno));
+    fflush(stdout);
+    int code = output_error();
+    if (code != 0 && code != EPIPE) {
+        log_say(WEIR_LOG_ERROR, NULL, "cannot write to standard output: %s", strerror(code));
         result = EXIT_FAILED;
     }
     return (int)result;

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from files import INPUT, numbered, position, run, start
+from tables import db  # noqa: F401
 
 KEPT = ("--name", "kept")
 BAD_LINES = 3000  # whose warnings fill any pipe or socket
@@ -61,3 +62,16 @@ def test_commands_are_not_held_up_either(sandbox, sink):
     sandbox.write(INPUT, numbered(20))
     run(sandbox, "--sink", sink.format("seq 20000 >&2"), "--attempts", "1", stderr=subprocess.PIPE)
     assert position(sandbox) == 20
+
+
+def test_a_list_that_cannot_be_written_says_why_unless_its_reader_left(sandbox, db):  # noqa: F811
+    sandbox.write(INPUT, numbered(2) + ("oops" * 1000 + "\n") * 100)
+    store = ("--store", db.url)
+    run(sandbox, *store, status=3)
+    listing = start(sandbox, *store, command="dead list", stdout=subprocess.PIPE)
+    assert b"oops" in listing.popen.stdout.readline()
+    listing.popen.stdout.close()
+    assert listing.wait().stderr == ""
+    with open("/dev/full", "wb") as full:
+        failed = run(sandbox, *store, command="dead list", stdout=full, status=1)
+    assert "No space left" in failed.stderr
