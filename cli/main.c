@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -74,6 +75,10 @@ static void prepare_process(void)
     /* Were it inherited as ignored, no command's exit status could be read. */
     signal(SIGCHLD, SIG_DFL);
     allow_more_descriptors();
+    /* Or glibc gives each large reply's pages back to the kernel, and faults them in for the next.
+     */
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
     setlocale(LC_CTYPE, "C.UTF-8");
 }
 
