@@ -34,18 +34,39 @@ static bool is_flag(const char *word)
     return strncmp(word, "--", 2) == 0 && isalpha((unsigned char)word[2]);
 }
 
+/* As for the library, letter case, hyphens and underscores do not count. */
+static bool is_same_name(const char *one, const char *other)
+{
+    for (;; one++, other++) {
+        one += strspn(one, "-_");
+        other += strspn(other, "-_");
+        if (tolower((unsigned char)*one) != tolower((unsigned char)*other)) {
+            return false;
+        }
+        if (!*one) {
+            return true;
+        }
+    }
+}
+
 static bool is_switch(const char *name)
 {
     const weir_option *option;
     for (size_t i = 0; (option = weir_option_at(i)); i++) {
-        if (!option->value && strcasecmp(option->name, name) == 0) {
+        if (!option->value && is_same_name(option->name, name)) {
             return true;
         }
     }
     return false;
 }
 
-/* `*value` is what followed an equals sign, if anything did. */
+/* Whether the next word is a value for this switch, and not the file. */
+static bool next_is_value_of(const struct parser *parser, const char *name)
+{
+    return *parser->next && weir_config_set(parser->trial, name, *parser->next, NULL) == WEIR_OK;
+}
+
+/* `*value` is what followed in the same word, if anything did. */
 static weir_status take_value(struct parser *parser, const char *flag, const char **value)
 {
     if (!*value && (!*parser->next || is_flag(*parser->next))) {
@@ -71,6 +92,7 @@ static weir_status parse_command_flag(struct parser *parser, enum flag which, co
     return value ? fail(parser->error, WEIR_INVALID, "%s: takes no value", flag) : WEIR_OK;
 }
 
+/* A container's list of arguments often has the flag and its value in one, with a space. */
 static weir_status parse_flag(struct parser *parser, const char *word)
 {
     struct arguments *arguments = parser->arguments;
@@ -78,24 +100,24 @@ static weir_status parse_flag(struct parser *parser, const char *word)
     char *flag = assignment->flag;
     int size = name_size(word);
     snprintf(flag, sizeof assignment->flag, "%.*s", size, word);
-    if (!is_flag(word) || (word[size] && word[size] != '=')) {
+    if (!is_flag(word) || !strchr("= ", word[size])) {
         return fail(parser->error, WEIR_INVALID, "%s: write a flag as --NAME VALUE or --NAME=VALUE",
                     flag);
     }
     assignment->value = word[size] ? word + size + 1 : NULL;
     for (enum flag which = 0; which < FLAG_COUNT; which++) {
-        if (strcmp(flag + 2, command_flags[which].name) == 0) {
+        if (is_same_name(flag + 2, command_flags[which].name)) {
             return parse_command_flag(parser, which, flag, assignment->value);
         }
     }
 
     arguments->assignment_count++;
-    if (!assignment->value && strncmp(flag, "--no-", 5) == 0 && is_switch(flag + 5)) {
+    bool negated = strncmp(flag, "--no-", 5) == 0 || strncmp(flag, "--no_", 5) == 0;
+    if (!assignment->value && negated && is_switch(flag + 5)) {
         memmove(flag + 2, flag + 5, strlen(flag + 5) + 1);
         assignment->value = "false";
     } else if (!assignment->value && is_switch(flag + 2)) {
-        bool stated = same_text(*parser->next, "true") || same_text(*parser->next, "false");
-        assignment->value = stated ? *parser->next++ : "true";
+        assignment->value = next_is_value_of(parser, flag + 2) ? *parser->next++ : "true";
     }
     weir_status status = weir_config_set_from(parser->trial, flag, flag + 2, NULL, parser->error);
     return status == WEIR_OK ? take_value(parser, flag, &assignment->value) : status;

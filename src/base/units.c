@@ -27,7 +27,8 @@ static const struct unit durations[] = {
 
 static const struct unit sizes[] = {
     {"B", 1}, {"KiB", 1LL << 10}, {"MiB", 1LL << 20}, {"GiB", 1LL << 30}, {"TiB", 1LL << 40},
-    {"kB", 1000}, {"MB", 1000000}, {"GB", 1000000000}, {"TB", 1000000000000}, {0},
+    {"kB", 1000}, {"MB", 1000000}, {"GB", 1000000000}, {"TB", 1000000000000},
+    {"Ki", 1LL << 10}, {"Mi", 1LL << 20}, {"Gi", 1LL << 30}, {"Ti", 1LL << 40}, {0},
 };
 /* clang-format on */
 
@@ -76,21 +77,41 @@ bool number_take(weir_bytes *text, double *number)
     return true;
 }
 
+/* Takes all up to the next digit. */
+static weir_bytes unit_take(weir_bytes *text)
+{
+    size_t size = 0;
+    while (size < text->size && (text->data[size] < '0' || text->data[size] > '9')) {
+        size++;
+    }
+    weir_bytes unit = {text->data, size};
+    *text = (weir_bytes){text->data + size, text->size - size};
+    return bytes_trim(unit);
+}
+
+/* Several amounts add up if their units fall, as in 1h30m. */
 static weir_status parse(const struct unit *units, const char *examples, weir_bytes text,
                          int64_t *value, weir_error *error)
 {
     weir_bytes rest = bytes_trim(text);
-    double number;
-    if (!number_take(&rest, &number)) {
-        return error_set(error, WEIR_INVALID, "\"%.*s\" needs a number and a unit, such as %s",
-                         BYTES_ARG(text), examples);
-    }
-    int64_t worth = worth_of(units, rest);
-    if (worth == 0 && (rest.size > 0 || number > 0)) {
-        return error_set(error, WEIR_INVALID, "\"%.*s\" needs a %sunit, such as %s",
-                         BYTES_ARG(text), rest.size > 0 ? "known " : "", examples);
-    }
-    double total = number * (double)worth + 0.5;
+    double total = 0.5;
+    int64_t last_worth = INT64_MAX;
+    do {
+        double number;
+        if (!number_take(&rest, &number)) {
+            return error_set(error, WEIR_INVALID, "\"%.*s\" needs a number and a unit, such as %s",
+                             BYTES_ARG(text), examples);
+        }
+        weir_bytes unit = unit_take(&rest);
+        int64_t worth = worth_of(units, unit);
+        bool bare_zero = number == 0 && unit.size == 0 && rest.size == 0;
+        if (!bare_zero && (worth == 0 || worth >= last_worth)) {
+            return error_set(error, WEIR_INVALID, "\"%.*s\" needs a %sunit, such as %s",
+                             BYTES_ARG(text), unit.size > 0 ? "known " : "", examples);
+        }
+        total += number * (double)worth;
+        last_worth = worth;
+    } while (rest.size > 0);
     if (total >= 0x1p62) {
         return error_set(error, WEIR_INVALID, "\"%.*s\" is too large", BYTES_ARG(text));
     }

@@ -156,14 +156,14 @@ static weir_status add(weir_config *config, const char *place, const struct opti
 }
 
 weir_status config_assign(weir_config *config, const char *place, const char *option,
-                          const char *value, weir_error *error)
+                          weir_bytes value, weir_error *error)
 {
     const struct option *found = option_find(option);
     if (!found) {
         return option_unknown(place, option, error);
     }
     weir_bytes property = subject_in(option);
-    if (!value) {
+    if (!value.data) {
         forget(config, found, property);
         option_reset(found, &config->settings);
         gather_repeats(config);
@@ -175,7 +175,7 @@ weir_status config_assign(weir_config *config, const char *place, const char *op
                          "%.*s: needs the name of a property, as in kafka.client.id",
                          place == option ? option_name_size(place) : (int)strlen(place), place);
     }
-    weir_bytes text = bytes_trim(bytes_of(value));
+    weir_bytes text = bytes_trim(value);
     if (text.size == 0 && found->type != TYPE_PROPERTY) {
         return error_set(error, WEIR_INVALID, "%s: the value is empty: give %s, or leave it out",
                          place, found->about.value ? found->about.value : "true or false");
@@ -194,12 +194,12 @@ weir_status weir_config_set_from(weir_config *config, const char *place, const c
     }
     const struct option *found = option_find(option);
     if (!found || found->type != TYPE_HEADER || !value) {
-        return config_assign(config, place, option, value, error);
+        return config_assign(config, place, option, bytes_of(value), error);
     }
     struct buffer expanded = {0};
     weir_status status = expand(&expanded, value, place, error);
     if (status == WEIR_OK) {
-        status = config_assign(config, place, option, expanded.data, error);
+        status = config_assign(config, place, option, buffer_bytes(&expanded), error);
     }
     buffer_free(&expanded);
     return status;

@@ -18,8 +18,9 @@ bool config_is_set(const weir_config *config, const char *option);
 /* How an error names the option: "weir.yaml:7: rate", "WEIR_RATE", "--rate" or "rate". */
 const char *config_place(const weir_config *config, const char *option);
 
-/* weir_config_set_from, for a value whose variables have been expanded already. */
+/* weir_config_set_from, for a value whose variables have been expanded already. NULL data
+ * restores the default. */
 weir_status config_assign(weir_config *config, const char *place, const char *option,
-                          const char *value, weir_error *error);
+                          weir_bytes value, weir_error *error);
 
 #endif

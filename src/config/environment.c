@@ -1,6 +1,7 @@
 /* Options from WEIR_* variables. Others use that prefix too: a command that Weir runs gets
  * WEIR_MESSAGE_ID, and Kubernetes gives a service named weir WEIR_PORT. So a variable that names no
  * option is an error only if it is all but certainly a typing error. */
+#include <fnmatch.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -12,11 +13,39 @@
 #define PREFIX "WEIR_"
 #define MOST_NAME_SIZE 128
 
+/* Whether Kubernetes made it, for a Service with a name such as weir or weir-kafka-bootstrap. */
+static bool describes_a_service(const char *variable)
+{
+    static const char *const patterns[] = {
+        "*_SERVICE_HOST", "*_SERVICE_PORT_*",   "*_PORT",
+        "*_PORT_[0-9]*",  PREFIX "KAFKA_PORT*", PREFIX "KAFKA_SERVICE_*",
+    };
+    for (size_t i = 0; i < COUNT_OF(patterns); i++) {
+        if (fnmatch(patterns[i], variable, 0) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Docker's --env-file keeps the quotes that a shell would remove. In a name, SQL or a Kafka
+ * property they may be meant. */
+static weir_bytes without_quotes(const struct option *option, weir_bytes value)
+{
+    bool is_free_text = option->type == TYPE_PROPERTY ||
+                        (option->type == TYPE_TEXT && strcmp(option->about.value, "ADDRESS") != 0);
+    weir_bytes text = bytes_trim(value);
+    if (is_free_text || text.size < 2 || !strchr("\"'", text.data[0]) ||
+        text.data[text.size - 1] != text.data[0]) {
+        return value;
+    }
+    return (weir_bytes){text.data + 1, text.size - 2};
+}
+
 /* KAFKA_CLIENT_ID is kafka.client.id, and KAFKA_LOG__LEVEL is kafka.log_level. */
 static void name_option(char *out, const char *variable)
 {
-    bool dotted = after_prefix(variable, "KAFKA_") && !after_prefix(variable, "KAFKA_PORT") &&
-                  !after_prefix(variable, "KAFKA_SERVICE_");
+    bool dotted = after_prefix(variable, "KAFKA_");
     for (const char *at = variable; *at; at++) {
         if (dotted && at[0] == '_') {
             bool doubled = at[1] == '_';
@@ -75,16 +104,23 @@ static weir_status read_variable(weir_config *config, const char *entry, weir_er
     char variable[MOST_NAME_SIZE];
     char name[MOST_NAME_SIZE];
     snprintf(variable, sizeof variable, "%.*s", (int)before.size, before.data);
+    if (describes_a_service(variable)) {
+        return WEIR_OK;
+    }
     name_option(name, variable + strlen(PREFIX));
 
     const struct option *option = option_find(name);
     if (!option) {
         return refuse_typing_error(variable, name, error);
     }
+    value = without_quotes(option, value);
+    if (bytes_trim(value).size == 0) {
+        return WEIR_OK;
+    }
     if (option->type == TYPE_HEADER) {
         return set_headers(config, variable, value, error);
     }
-    return config_assign(config, variable, name, value.data, error);
+    return config_assign(config, variable, name, value, error);
 }
 
 weir_status weir_config_read_environment(weir_config *config, weir_error *error)

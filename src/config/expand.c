@@ -7,6 +7,16 @@
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
+/* A secret that was made from a file ends in a line feed. */
+static weir_bytes without_line_ends(const char *value)
+{
+    weir_bytes text = bytes_of(value);
+    while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) {
+        text.size--;
+    }
+    return text;
+}
+
 /* Takes the reference that `*text` starts with. */
 static weir_status expand_one(struct buffer *out, const char **text, const char *place,
                               weir_error *error)
@@ -28,7 +38,7 @@ static weir_status expand_one(struct buffer *out, const char **text, const char 
     if (fallback && (!value || !*value)) {
         buffer_add(out, (weir_bytes){fallback, (size_t)(end - fallback)});
     } else if (value) {
-        buffer_add_text(out, value);
+        buffer_add(out, without_line_ends(value));
     } else {
         return error_set(error, WEIR_INVALID,
                          "%s: the variable %s is not set: set it, give a default as in "

@@ -90,7 +90,7 @@ static weir_status add_scalar(struct loader *loader, const yaml_node_t *node)
 static weir_status end_value(struct loader *loader, weir_config *config, const char *option)
 {
     weir_bytes text = bytes_trim(buffer_bytes(&loader->value));
-    return config_assign(config, loader->place.data, option, text.size > 0 ? text.data : NULL,
+    return config_assign(config, loader->place.data, option, text.size > 0 ? text : bytes_of(NULL),
                          loader->error);
 }
 
