@@ -73,5 +73,8 @@ bool engine_exhausted(const struct engine *engine);
 const weir_stats *engine_stats(const struct engine *engine);
 /* Appends the "segments" and "keys" members of a JSON object. */
 void engine_describe(const struct engine *engine, struct buffer *out);
+/* For tests, between turns: recounts the engine's counters from its lists, and names the first that
+ * is wrong. NULL if none is. */
+const char *engine_check(const struct engine *engine);
 
 #endif

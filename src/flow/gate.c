@@ -165,7 +165,7 @@ const weir_gate_ops full_batch_gate_ops = {
     .release = full_batch_release,
 };
 
-size_t mode_gates_init(struct mode_gates *state, struct gate gates[MOST_MODE_GATES], weir_mode mode,
+size_t mode_gates_init(struct mode_gates *state, struct gate gates[MAX_MODE_GATES], weir_mode mode,
                        uint32_t max_in_flight, uint32_t batch)
 {
     *state = (struct mode_gates){

@@ -53,7 +53,7 @@ struct full_batch_gate {
 
 extern const weir_gate_ops concurrency_gate_ops, throughput_gate_ops, full_batch_gate_ops;
 
-#define MOST_MODE_GATES 3
+#define MAX_MODE_GATES 3
 
 struct mode_gates {
     struct concurrency_gate concurrency;
@@ -62,7 +62,7 @@ struct mode_gates {
 };
 
 /* Sets up a mode's chain in `gates`, and returns its length. `state` must then not move. */
-size_t mode_gates_init(struct mode_gates *state, struct gate gates[MOST_MODE_GATES], weir_mode mode,
+size_t mode_gates_init(struct mode_gates *state, struct gate gates[MAX_MODE_GATES], weir_mode mode,
                        uint32_t max_in_flight, uint32_t batch);
 
 #endif

@@ -204,7 +204,7 @@ weir_status weir_gate_new_mode(weir_gate **gate, weir_mode mode, uint32_t max_in
                          "a batch of %u does not fit: it must be from 1 to max_in_flight, %u",
                          batch, max_in_flight);
     }
-    weir_gate *made = composite_new(weir_mode_name(mode), MOST_MODE_GATES);
+    weir_gate *made = composite_new(weir_mode_name(mode), MAX_MODE_GATES);
     if (!made) {
         return error_no_memory(error);
     }

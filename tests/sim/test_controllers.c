@@ -101,7 +101,7 @@ static void the_pace_follows_a_limit_that_steps_up_and_down(void **state)
     }
 }
 
-static void the_learner_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted(void **state)
+static void the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted(void **state)
 {
     (void)state;
     struct model model = {.rate = 50, .burst = 10, .latency = WEIR_MILLIS(20)};
@@ -253,7 +253,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_receiver_of_50_a_second_is_driven_just_under_its_limit),
         cmocka_unit_test(the_pace_follows_a_limit_that_steps_up_and_down),
-        cmocka_unit_test(the_learner_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted),
+        cmocka_unit_test(the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted),
         cmocka_unit_test(time_with_nothing_to_send_is_not_taken_for_a_low_limit),
         cmocka_unit_test(a_set_rate_stays_the_ceiling),
         cmocka_unit_test(refusals_that_have_nothing_to_do_with_the_rate_do_not_stall_the_run),

@@ -323,6 +323,10 @@ static void turn(struct process *process)
     trace_call(process, "turn", process->next_turn, 0);
     trace_bytes(process, &process->stats, sizeof process->stats);
     world->most_bytes = MAX(world->most_bytes, process->stats.held_bytes);
+    const char *miscounted = engine_check(process->engine);
+    if (miscounted) {
+        world_fail(world, miscounted, __FILE__, __LINE__);
+    }
     /* A permit is in a message or in an open fetch, or else it has leaked. */
     check(world, process->permits <= process->stats.held + process->asking);
     if (engine_done(process->engine, &process->result)) {

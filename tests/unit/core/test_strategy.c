@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "core/strategy.h"
+#include "core/tracker/position/strategy.h"
 
 #define AT(place) (&(struct position){.at = (place)})
 

@@ -1,0 +1,288 @@
+/* Decides whether a delivery may start, and what goes into it. */
+#include <assert.h>
+#include <stdlib.h>
+#include <weir/stream.h>
+
+#include "core/dispatcher/state.h"
+
+/* Chunks longer than this mean that the sink takes only microseconds a message. */
+#define QUICK_CHUNK_SIZE 32
+
+struct dispatcher *dispatcher_new(struct dispatcher_config config)
+{
+    assert(config.attempts > 0 && config.batch > 0);
+    struct dispatcher *self = calloc(1, sizeof *self + config.pace->tag_count * sizeof(bool));
+    if (!self) {
+        return NULL;
+    }
+    const struct sink_traits *sink = &config.sink->traits;
+    self->config = config;
+    self->run = config.run;
+    self->max_messages = 1;
+    self->chunk_size = 1;
+    self->rate = -1;
+    if (sink->grouping == GROUP_RUN) {
+        self->max_messages = MAX_CHUNK_SIZE;
+    } else if (sink->grouping == GROUP_BATCH) {
+        self->max_messages =
+            sink->most_messages > 0 ? MIN(config.batch, sink->most_messages) : config.batch;
+    }
+    breaker_init(&self->breaker, config.backoff);
+    return self;
+}
+
+void dispatcher_free(struct dispatcher *dispatcher)
+{
+    free(dispatcher); /* its deliveries are operations, which the run frees */
+}
+
+void dispatcher_set_concurrency(struct dispatcher *dispatcher, uint32_t concurrency)
+{
+    dispatcher->config.concurrency = concurrency;
+}
+
+void dispatcher_add_demand(struct dispatcher *dispatcher, uint64_t count)
+{
+    dispatcher->demand += MIN(count, WEIR_UNLIMITED - dispatcher->demand);
+}
+
+static uint32_t count_slots(const struct dispatcher *self)
+{
+    if (self->config.on_demand) {
+        return UINT32_MAX;
+    }
+    uint32_t slots = self->config.concurrency;
+    if (slots == AUTOMATIC) {
+        slots = adaptive_concurrency_limit(&self->adaptive_concurrency);
+    }
+    uint32_t max = self->config.sink->traits.most_concurrency;
+    return max > 0 ? MIN(slots, max) : slots;
+}
+
+static bool adaptive_rate_lets(struct dispatcher *self)
+{
+    weir_time retry_at = NEVER;
+    if (adaptive_rate_allows(&self->adaptive_rate, self->run->now, &retry_at)) {
+        return true;
+    }
+    run_due(self->run, MAX(retry_at, self->run->now + 1));
+    self->hold = WEIR_HOLD_RECEIVER;
+    return false;
+}
+
+static bool may_start(struct dispatcher *self)
+{
+    if (self->config.on_demand && self->demand == 0) {
+        self->hold = WEIR_HOLD_DEMAND;
+        return false;
+    }
+    if (count_running(self) >= count_slots(self)) {
+        self->hold = WEIR_HOLD_CONCURRENCY;
+        return false;
+    }
+    weir_time retry_at = NEVER;
+    if (!breaker_allows(&self->breaker, self->run->now, &retry_at)) {
+        self->hold = WEIR_HOLD_RECEIVER;
+        run_due(self->run, retry_at);
+        return false;
+    }
+    return adaptive_rate_lets(self);
+}
+
+static bool take_tag_credits(struct dispatcher *self, const struct entry *entry)
+{
+    struct pace *pace = self->config.pace;
+    weir_time retry_at = NEVER;
+    bool granted = pace->ops->take(pace, entry->tag, entry->cost, self->run->now, &retry_at);
+    self->waits_at_limiter[entry->tag] = !granted;
+    if (!granted) {
+        scheduler_block_tag(self->config.scheduler, entry->tag);
+        self->hold = WEIR_HOLD_RATE;
+        run_due(self->run, MAX(retry_at, self->run->now + 1));
+    }
+    return granted;
+}
+
+/* Takes the entry's credits from its key and its tag, or from neither. After a refusal the
+ * scheduler no longer offers it. */
+static bool pay(struct dispatcher *self, struct entry *entry)
+{
+    struct key_pace *key_pace = self->config.key_pace;
+    weir_time now = self->run->now;
+    weir_bytes key = entry->message->key;
+    bool keyed = self->has_key_rate && key.size > 0;
+    weir_time retry_at = NEVER;
+    if (keyed && !key_pace->ops->allows(key_pace, key, entry->cost, now, &retry_at)) {
+        scheduler_throttle(self->config.scheduler, entry, retry_at);
+        return false;
+    }
+    if (self->has_rate && !take_tag_credits(self, entry)) {
+        return false;
+    }
+    if (keyed) {
+        key_pace->ops->take(key_pace, key, entry->cost, now);
+    }
+    adaptive_rate_started(&self->adaptive_rate, now, 1);
+    if (self->config.on_demand && self->demand != WEIR_UNLIMITED) {
+        assert(self->demand > 0);
+        self->demand--;
+    }
+    return true;
+}
+
+static uint32_t delivery_size(const struct dispatcher *self)
+{
+    if (breaker_in_outage(&self->breaker)) {
+        return 1;
+    }
+    if (self->config.sink->traits.grouping != GROUP_RUN) {
+        return self->max_messages;
+    }
+    /* A chunk's messages start later than they are paid for, so no rate allows one. */
+    bool paced = self->has_rate || self->has_key_rate || breaker_is_recovering(&self->breaker) ||
+                 adaptive_rate_limit(&self->adaptive_rate) >= 0;
+    return paced ? 1 : self->chunk_size;
+}
+
+/* Whether the entry may join a delivery that already has messages, of that many bytes. */
+static bool fits(const struct dispatcher *self, const struct active_delivery *active, size_t bytes,
+                 const struct entry *entry)
+{
+    size_t max_bytes = self->config.sink->traits.most_bytes;
+    if (entry->attempt.max_batch > 0 && active->end >= entry->attempt.max_batch) {
+        return false;
+    }
+    return max_bytes == 0 || bytes + entry->message->body.size <= max_bytes;
+}
+
+static void fill(struct dispatcher *self, struct active_delivery *active)
+{
+    struct scheduler *scheduler = self->config.scheduler;
+    struct batch_cursor cursor = {.one_queue = self->config.in_order,
+                                  .one_slot = count_slots(self) == 1,
+                                  .passed = INT64_MAX};
+    uint32_t size = delivery_size(self);
+    size_t bytes = 0;
+    struct entry *entry = scheduler_next(scheduler);
+    while (entry) {
+        if (active->end > 0 && !(fits(self, active, bytes, entry) && adaptive_rate_lets(self))) {
+            return;
+        }
+        if (!pay(self, entry)) {
+            entry = cursor.one_queue && active->end > 0 ? NULL : scheduler_next(scheduler);
+            continue;
+        }
+        delivery_add(self, active, entry);
+        bytes += entry->message->body.size;
+        if (entry->attempt.max_batch > 0) {
+            size = MIN(size, entry->attempt.max_batch);
+        }
+        entry = active->end < size ? scheduler_next_in_batch(scheduler, entry, &cursor) : NULL;
+    }
+}
+
+/* What looks like an outage may be a stretch of bad messages, so every other probe is picked at
+ * random. Order allows that in an unordered queue, and in SQL that is rolled back. */
+static void probe(struct dispatcher *self, struct active_delivery *active)
+{
+    self->probe_at_random = !self->probe_at_random;
+    if (!self->probe_at_random) {
+        return;
+    }
+    struct entry *entry = scheduler_pick_random(self->config.scheduler, self->config.can_roll_back);
+    if (entry && pay(self, entry)) {
+        active->delivery.rehearsal = scheduler_would_overtake(entry);
+        delivery_add(self, active, entry);
+    }
+}
+
+/* False without memory. */
+static bool start_one(struct dispatcher *self)
+{
+    struct active_delivery *active = delivery_new(self);
+    if (!active) {
+        return false;
+    }
+    if (breaker_in_outage(&self->breaker)) {
+        probe(self, active);
+    }
+    if (active->end == 0) {
+        fill(self, active);
+    }
+    delivery_start(self, active);
+    return true;
+}
+
+/* A place in the limiter's queue that cannot be used would keep other consumers waiting. */
+static void leave_limiter(struct dispatcher *self)
+{
+    struct pace *pace = self->config.pace;
+    for (size_t tag = 0; tag < pace->tag_count; tag++) {
+        if (!self->waits_at_limiter[tag]) {
+            continue;
+        }
+        if (count_running(self) >= count_slots(self) ||
+            !scheduler_tag_is_blocked(self->config.scheduler, tag)) {
+            self->waits_at_limiter[tag] = false;
+            pace->ops->leave(pace, tag);
+        }
+    }
+}
+
+void dispatcher_turn(struct dispatcher *dispatcher)
+{
+    const struct dispatcher_config *config = &dispatcher->config;
+    dispatcher->rate = config->pace->ops->rate(config->pace);
+    dispatcher->has_rate = dispatcher->rate >= 0 || config->shared_limit;
+    dispatcher->has_key_rate = config->key_pace->ops->limited(config->key_pace);
+    dispatcher->hold = WEIR_HOLD_EMPTY;
+    scheduler_set_key_rates(config->scheduler, dispatcher->has_key_rate);
+    scheduler_unblock_tags(config->scheduler);
+    while (!run_stopping(dispatcher->run) && scheduler_next(config->scheduler) &&
+           may_start(dispatcher)) {
+        if (!start_one(dispatcher)) {
+            break;
+        }
+    }
+    leave_limiter(dispatcher);
+}
+
+struct capacity dispatcher_capacity(const struct dispatcher *dispatcher)
+{
+    enum sink_grouping grouping = dispatcher->config.sink->traits.grouping;
+    const struct circuit_breaker *breaker = &dispatcher->breaker;
+    return (struct capacity){
+        .slots = count_slots(dispatcher),
+        .running = count_running(dispatcher),
+        .batch = grouping == GROUP_BATCH ? dispatcher->max_messages : 1,
+        .overhead = count_running(dispatcher) * sizeof(struct active_delivery),
+        .demand = dispatcher->demand,
+        .quick = grouping == GROUP_RUN && delivery_size(dispatcher) > QUICK_CHUNK_SIZE,
+        .probing = breaker_is_probing(breaker),
+        .refusals = breaker->refusals,
+        .learned_rate = adaptive_rate_limit(&dispatcher->adaptive_rate),
+        .throughput = dispatcher->throughput,
+        .hold = dispatcher->hold,
+    };
+}
+
+double dispatcher_rate(const struct dispatcher *dispatcher)
+{
+    return dispatcher->rate;
+}
+
+bool dispatcher_has_stragglers(const struct dispatcher *dispatcher)
+{
+    return dispatcher->abandoned.first != NULL;
+}
+
+const char *dispatcher_refusal(const struct dispatcher *dispatcher)
+{
+    return dispatcher->refusal;
+}
+
+weir_time dispatcher_failing_since(const struct dispatcher *dispatcher)
+{
+    const struct circuit_breaker *breaker = &dispatcher->breaker;
+    return breaker->refused_at == dispatcher->run->now ? breaker->failing_since : NEVER;
+}

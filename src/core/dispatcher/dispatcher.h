@@ -1,0 +1,67 @@
+/* The dispatcher fills free slots from the scheduler, times deliveries out, and acts on their
+ * verdicts. It is the one place where credits are taken.
+ *
+ * Credits are never refunded, so the fetcher only looks at the limiter. With refunds, credits that
+ * sat in long polls would come back together and break the rate's bound. */
+#ifndef WEIR_CORE_DISPATCHER_DISPATCHER_H
+#define WEIR_CORE_DISPATCHER_DISPATCHER_H
+
+#include "core/deadletter/deadletter.h"
+#include "core/run/capacity.h"
+#include "port/pace.h"
+
+struct dispatcher_config {
+    struct run *run;
+    struct inflight *inflight;
+    struct scheduler *scheduler;
+    struct deadletter *deadletter;
+    struct sink *sink;
+    struct pace *pace;
+    struct key_pace *key_pace;
+
+    uint32_t concurrency; /* may be AUTOMATIC */
+    uint32_t batch;
+    uint32_t attempts;
+    struct backoff backoff;
+    weir_duration timeout;
+    bool on_demand;       /* a stream: its reader's demand takes the place of slots */
+    bool shared_limit;    /* another process may set a rate at any time */
+    bool in_order;        /* each segment has one delivery at a time, in order */
+    bool transactional;   /* the sink writes in the store's transaction */
+    bool can_roll_back;   /* a delivery can be tried and undone, so a probe may be out of order */
+    bool detects_outages; /* false if the messages are all known to have failed before */
+};
+
+struct dispatcher;
+
+/* NULL without memory. */
+struct dispatcher *dispatcher_new(struct dispatcher_config config);
+void dispatcher_free(struct dispatcher *dispatcher);
+
+void dispatcher_set_concurrency(struct dispatcher *dispatcher, uint32_t concurrency);
+void dispatcher_add_demand(struct dispatcher *dispatcher, uint64_t count);
+
+/* Times deliveries out. */
+void dispatcher_watch(struct dispatcher *dispatcher);
+/* Starts what can start. */
+void dispatcher_turn(struct dispatcher *dispatcher);
+/* Cancels the deliveries that hold only this segment's messages, or all for NULL. They spend no
+ * attempt. Returns how many. */
+uint32_t dispatcher_cancel(struct dispatcher *dispatcher, const struct segment *segment);
+/* Gives every message that is still with the sink back to its tracker, whatever the sink does. */
+void dispatcher_abandon(struct dispatcher *dispatcher);
+
+struct capacity dispatcher_capacity(const struct dispatcher *dispatcher);
+/* The rate that is set, in credits a second. Negative if there is none. */
+double dispatcher_rate(const struct dispatcher *dispatcher);
+/* Whether the sink has yet to finish a delivery that was abandoned. */
+bool dispatcher_has_stragglers(const struct dispatcher *dispatcher);
+/* The receiver's last refusal. */
+const char *dispatcher_refusal(const struct dispatcher *dispatcher);
+/* If it refused in this turn: since when it has been failing. Otherwise NEVER, since nothing is
+ * known between refusals. */
+weir_time dispatcher_failing_since(const struct dispatcher *dispatcher);
+/* As inflight_check. */
+const char *dispatcher_check(const struct dispatcher *dispatcher);
+
+#endif

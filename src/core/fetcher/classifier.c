@@ -1,0 +1,145 @@
+#include "core/fetcher/classifier.h"
+
+#include <math.h>
+
+#include "base/error.h"
+#include "base/units.h"
+
+void classifier_init(struct classifier *classifier, struct classifier_config config)
+{
+    bool has_pointer = config.key.kind == SELECT_POINTER || config.tag.kind == SELECT_POINTER ||
+                       config.cost.selector.kind == SELECT_POINTER ||
+                       config.filter.selector.kind == SELECT_POINTER;
+    *classifier =
+        (struct classifier){.config = config, .parses_body = config.needs_json || has_pointer};
+}
+
+void classifier_free(struct classifier *classifier)
+{
+    json_parser_free(&classifier->parser);
+}
+
+void classifier_clear(struct classifier *classifier)
+{
+    json_parser_clear(&classifier->parser);
+}
+
+/* The data is NULL if the message has no such part. */
+static weir_bytes select_from(const weir_message *message, json *body, struct selector selector)
+{
+    if (selector.kind == SELECT_POINTER) {
+        return json_text(json_at_pointer(body, selector.name));
+    }
+    return attributes_find(&message->attributes, selector.name);
+}
+
+static bool matches(const struct filter *filter, const weir_message *message, json *body)
+{
+    if (filter->selector.kind == SELECT_NOTHING) {
+        return true;
+    }
+    weir_bytes value = select_from(message, body, filter->selector);
+    for (size_t i = 0; value.data && i < filter->values.count; i++) {
+        if (bytes_is(value, filter->values.items[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_tag(const struct classifier_config *config, weir_message *message, json *body,
+                     uint32_t *tag)
+{
+    if (config->tag.kind == SELECT_NOTHING) {
+        return true;
+    }
+    weir_bytes name = select_from(message, body, config->tag);
+    if (!name.data) {
+        message_set_reason(message, "it has no tag at %s", config->tag.name);
+        return false;
+    }
+    for (uint32_t i = 0; i < config->tag_count; i++) {
+        if (bytes_is(name, config->tags[i])) {
+            *tag = i;
+            return true;
+        }
+    }
+    message_set_reason(message, "its tag \"%.*s\" is not one of the rate's", BYTES_ARG(name));
+    return false;
+}
+
+static bool read_cost(const struct cost *cost, weir_message *message, json *body, uint64_t *credits)
+{
+    if (cost->selector.kind == SELECT_NOTHING) {
+        *credits = cost->bytes ? message->body.size : cost->fixed;
+        return true;
+    }
+    weir_bytes text = select_from(message, body, cost->selector);
+    if (!text.data) {
+        message_set_reason(message, "it has no cost at %s", cost->selector.name);
+        return false;
+    }
+    weir_bytes rest = bytes_trim(text);
+    double number;
+    if (number_take(&rest, &number) && rest.size == 0 && number < 0x1p53) {
+        *credits = (uint64_t)ceil(number);
+        return true;
+    }
+    message_set_reason(message, "its cost \"%.*s\" is not a number of credits", BYTES_ARG(text));
+    return false;
+}
+
+static weir_status read_body(struct classifier *classifier, const weir_message *message,
+                             json **body, weir_error *error)
+{
+    uint64_t max = classifier->config.max_message_size;
+    if (message->defect) {
+        return error_set(error, WEIR_INVALID, "%s", message->defect);
+    }
+    if (message->body.size > max) {
+        return error_set(error, WEIR_INVALID, "its size of %s is over max-message-size (%s)",
+                         size_text(message->body.size).text, size_text(max).text);
+    }
+    if (!classifier->parses_body) {
+        return WEIR_OK;
+    }
+    return json_parse_strictly(&classifier->parser, message->body, body, error);
+}
+
+/* Whether the filter can judge a message whose body cannot be read. A row's columns can always be
+ * trusted, and attributes unless the source found the message damaged. */
+static bool filters_without_body(const struct filter *filter, const weir_message *message)
+{
+    enum selector_kind kind = filter->selector.kind;
+    return kind == SELECT_COLUMN || (kind == SELECT_ATTRIBUTE && !message->defect);
+}
+
+bool classify(struct classifier *classifier, struct arena *arena, weir_message *message,
+              struct classification *result)
+{
+    const struct classifier_config *config = &classifier->config;
+    json *body = NULL;
+    weir_error error;
+    weir_status status = read_body(classifier, message, &body, &error);
+    if (status == WEIR_NO_MEMORY) {
+        return false;
+    }
+    if (config->key.kind != SELECT_NOTHING) {
+        weir_bytes key = select_from(message, body, config->key);
+        message->key = key.size > 0 ? arena_copy(arena, key) : bytes_of("");
+        if (!message->key.data) {
+            return false;
+        }
+    }
+    *result = (struct classification){.matches = true, .failed = status != WEIR_OK};
+    if (!result->failed || filters_without_body(&config->filter, message)) {
+        result->matches = matches(&config->filter, message, body);
+    }
+    if (result->failed) {
+        weir_message_set_reason(message, error.message);
+    } else if (result->matches) {
+        result->failed = !read_tag(config, message, body, &result->tag) ||
+                         !read_cost(&config->cost, message, body, &result->cost);
+    }
+    return true;
+}

@@ -1,0 +1,43 @@
+/* Reads from a message what the options select: its key, tag and cost, and whether it matches the
+ * filter. A body is parsed once at most. A message that cannot be read fails, and is never dropped.
+ */
+#ifndef WEIR_CORE_FETCHER_CLASSIFIER_H
+#define WEIR_CORE_FETCHER_CLASSIFIER_H
+
+#include "base/json.h"
+#include "port/message.h"
+#include "port/settings.h"
+
+struct classifier_config {
+    struct selector key, tag;
+    struct cost cost;
+    struct filter filter;
+    const char *const *tags;
+    size_t tag_count;
+    uint64_t max_message_size;
+    bool needs_json; /* a body that is not JSON fails, even if nothing is read from it */
+};
+
+struct classifier {
+    struct classifier_config config;
+    bool parses_body;
+    struct json_parser parser;
+};
+
+struct classification {
+    bool matches; /* the filter */
+    bool failed;  /* the message's reason says why */
+    uint32_t tag;
+    uint64_t cost;
+};
+
+void classifier_init(struct classifier *classifier, struct classifier_config config);
+void classifier_free(struct classifier *classifier);
+/* Frees what the last message took. */
+void classifier_clear(struct classifier *classifier);
+
+/* Also sets the message's key, which it copies into the arena. False without memory. */
+bool classify(struct classifier *classifier, struct arena *arena, weir_message *message,
+              struct classification *result);
+
+#endif

@@ -1,0 +1,362 @@
+/* Starts fetches, and accounts for their permits. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "core/fetcher/state.h"
+
+/* A stream's reader hears of an error that may pass only after this many tries. */
+#define TRIES_BEFORE_TELLING 4
+
+struct fetcher *fetcher_new(struct fetcher_config config)
+{
+    struct fetcher *self = calloc(1, sizeof *self);
+    if (!self) {
+        return NULL;
+    }
+    self->config = config;
+    self->run = config.run;
+    self->inflight = config.inflight;
+    self->traits = &config.source->traits;
+    self->status.backoff.service = SERVICE_SOURCE;
+    self->means.cost = 1;
+    self->linger_until = NEVER;
+    classifier_init(&self->classifier, config.classifier);
+    if (!admission_init(&self->admission, config.admission)) {
+        free(self);
+        return NULL;
+    }
+    return self;
+}
+
+void fetcher_free(struct fetcher *fetcher)
+{
+    if (fetcher) {
+        fetcher_close(fetcher);
+        admission_free(&fetcher->admission);
+        classifier_free(&fetcher->classifier);
+        free(fetcher);
+    }
+}
+
+void fetcher_set_max_in_flight(struct fetcher *fetcher, uint32_t max_in_flight)
+{
+    fetcher->config.max_in_flight = max_in_flight;
+    fetcher_wake(fetcher);
+}
+
+void fetcher_wake(struct fetcher *fetcher)
+{
+    admission_wake(&fetcher->admission);
+}
+
+void fetcher_resume(struct fetcher *fetcher)
+{
+    fetcher->awaiting_reader = false;
+}
+
+static void release_processed(struct fetcher *self)
+{
+    uint32_t count = inflight_take_released(self->inflight) + self->unused;
+    self->unused = 0;
+    if (count > 0) {
+        admission_release(&self->admission, count, WEIR_PROCESSED);
+    }
+}
+
+static void fetch_failed(struct fetcher *self, const struct fetch *fetch)
+{
+    const struct job *job = &fetch->job;
+    struct backoff_state *backoff = &self->status.backoff;
+    admission_release(&self->admission, fetch->most, WEIR_FETCH_FAILED);
+    if (self->run->phase != PHASE_RUNNING) {
+        return;
+    }
+    self->run->stats.fetch_errors++;
+    bool fatal = job->outcome == OUTCOME_FATAL;
+    if (fatal && !is_stream(self)) {
+        run_fail(self->run, &job->error);
+        return;
+    }
+    backoff_failed(self->run, backoff, &job->error);
+    bool lasting =
+        job->error.status != WEIR_TIMEOUT && backoff->failures % TRIES_BEFORE_TELLING == 0;
+    if (is_stream(self) && !self->awaiting_reader && (fatal || lasting)) {
+        self->awaiting_reader = true;
+        self->config.tell_reader(self->config.user, &job->error);
+    }
+}
+
+static void fetch_succeeded(struct fetcher *self, struct page *page)
+{
+    const struct fetch *fetch = &page->fetch;
+    backoff_succeeded(self->run, &self->status.backoff);
+    self->was_full = fetch->parcel.count >= fetch->most;
+    if (fetch->size > 0 || !fetch->ended) {
+        self->run->stats.input_total = fetch->size;
+    }
+    struct segment *readers = self->config.policy->open_page(self, page);
+
+    uint32_t permits = MIN(fetch->parcel.count, fetch->most);
+    if (permits > 0) {
+        admission_fetched(&self->admission, permits);
+    }
+    release_processed(self); /* so that an empty poll sees what is really in flight */
+    admission_release(&self->admission, fetch->most - permits,
+                      permits > 0 ? WEIR_PARTIAL_FETCH : WEIR_NONE_FETCHED);
+    self->unused += ingest_page(self, page, readers, permits);
+}
+
+static void on_fetch(void *owner, struct op *op)
+{
+    struct fetcher *self = owner;
+    struct page *page = (struct page *)op;
+    assert(page->link.list == &self->open && page->segment->read.fetches > 0);
+    page_add(self->inflight, page);
+    page->segment->read.fetches--;
+    self->status.open_fetches--;
+    self->asked -= page->fetch.most;
+    self->has_fetched = true;
+    self->run->stats.fetches++;
+    latency_add(&self->run->stats.fetch_latency, self->run->now - page->started, 1);
+    if (page->fetch.job.outcome == OUTCOME_DONE) {
+        fetch_succeeded(self, page);
+    } else {
+        fetch_failed(self, &page->fetch);
+    }
+    page_unref(self->inflight, page);
+}
+
+/* A stop waits for open polls, so none should outlast `until-idle` by more than it must. */
+static weir_duration poll_time(const struct fetcher *self)
+{
+    const struct run *run = self->run;
+    weir_duration until_idle = self->config.until_idle;
+    weir_duration idle = run->now - MIN(run->idle_since, run->now);
+    weir_duration whole_seconds_idle = idle - idle % WEIR_SECONDS(1);
+    weir_duration left = MAX(until_idle - whole_seconds_idle, WEIR_SECONDS(1));
+    return MIN(self->config.poll_time, MIN(left, until_idle));
+}
+
+static void start_fetch(struct fetcher *self, struct segment *segment, uint32_t permits)
+{
+    struct page *page =
+        op_new(self->run, sizeof *page, offsetof(struct page, fetch), on_fetch, self);
+    if (!page) {
+        admission_release(&self->admission, permits, WEIR_FETCH_FAILED);
+        return;
+    }
+    struct fetch *fetch = &page->fetch;
+    page->op.arena = &fetch->parcel.arena;
+    page->segment = segment;
+    page->started = self->run->now;
+    page->wakeups = self->wakeups;
+    fetch->most = permits;
+    fetch->most_bytes = self->config.max_bytes - self->inflight->bytes;
+    fetch->wait = poll_time(self);
+    fetch->segment = segment->range.id;
+    fetch->after = fetch->reach = segment->read.cursor;
+    self->config.policy->prepare(self, fetch);
+
+    list_append(&self->open, &page->link);
+    segment_move_last(self->inflight, segment);
+    segment->read.fetches++;
+    self->status.open_fetches++;
+    self->asked += permits;
+    self->linger_until = NEVER;
+    self->config.source->ops->fetch(self->config.source, fetch);
+}
+
+static struct prefetch_inputs gather_inputs(const struct fetcher *self)
+{
+    const struct fetcher_config *config = &self->config;
+    uint32_t fetch_size = MIN(config->batch, self->traits->fetch_size);
+    if (config->max_in_flight != AUTOMATIC) {
+        fetch_size = MIN(fetch_size, config->max_in_flight);
+    }
+    return (struct prefetch_inputs){
+        .now = self->run->now,
+        .source = self->traits,
+        .capacity = &self->capacity,
+        .counts = scheduler_counts(config->scheduler),
+        .inflight = self->inflight,
+        .means = &self->means,
+        .max_bytes = config->max_bytes,
+        .fetch_size = fetch_size,
+        .asked = self->asked,
+        .whole_fetches = config->admission.mode == WEIR_MODE_ALWAYS_POLL_MAX_MESSAGES,
+        .on_demand = is_stream(self),
+    };
+}
+
+static struct room find_room(struct fetcher *self, const struct prefetch_inputs *in)
+{
+    const struct fetch_policy *policy = self->config.policy;
+    bool automatic = self->config.max_in_flight == AUTOMATIC;
+    uint32_t limit = automatic ? policy->permit_limit(in) : self->config.max_in_flight;
+    uint32_t free_permits = admission_resize(&self->admission, limit, in->fetch_size);
+
+    struct room room = {.messages = in->fetch_size, .hold = WEIR_HOLD_EMPTY};
+    room_limit(&room, room_by_demand(in), WEIR_HOLD_DEMAND);
+    room_limit(&room, room_by_memory(in), WEIR_HOLD_MEMORY);
+    room_limit(&room, free_permits, automatic ? WEIR_HOLD_CONCURRENCY : WEIR_HOLD_GATE);
+    if (policy->limit_room) {
+        policy->limit_room(self, in, &room);
+    }
+    return room;
+}
+
+/* Waits a little for room for a full fetch, while the backlog will last that long. */
+static bool lingers(struct fetcher *self, const struct prefetch_inputs *in)
+{
+    if (!prefetch_can_linger(in)) {
+        return false;
+    }
+    weir_time until = in->now + (weir_duration)(prefetch_look_ahead(in) * 1e9);
+    self->linger_until = MIN(self->linger_until, until);
+    return !run_due(self->run, self->linger_until);
+}
+
+/* How many messages to ask for now. If none, the status says why. */
+static uint32_t messages_wanted(struct fetcher *self)
+{
+    struct prefetch_inputs in = gather_inputs(self);
+    struct room room = find_room(self, &in);
+    bool full = room.messages == in.fetch_size;
+    if (full || (room.messages > 0 && !in.whole_fetches && !lingers(self, &in))) {
+        self->status.hold = WEIR_HOLD_EMPTY;
+        return room.messages;
+    }
+    self->status.hold = room.hold;
+    self->status.gate = "max-in-flight";
+    if (room.hold == WEIR_HOLD_RATE && prefetch_backlog(&in) <= in.counts->behind) {
+        /* No delivery waits for credits, so nothing else would bring another turn. */
+        run_due(self->run, in.now + (weir_duration)(prefetch_look_ahead(&in) * 0.5 * 1e9));
+    }
+    return 0;
+}
+
+static bool may_fetch(struct fetcher *self)
+{
+    const struct backoff_state *backoff = &self->status.backoff;
+    if (run_stopping(self->run) || self->awaiting_reader ||
+        !run_due(self->run, backoff->retry_at) || !run_due(self->run, self->rest_until)) {
+        return false;
+    }
+    return !backoff_is_failing(backoff) || !self->open.first;
+}
+
+/* Returns whether it started one. */
+static bool try_fetch(struct fetcher *self)
+{
+    const struct fetch_policy *policy = self->config.policy;
+    struct segment *segment = policy->pick_segment(self);
+    uint32_t wanted = segment ? messages_wanted(self) : 0;
+    if (wanted > 0 && policy->request_size) {
+        wanted = policy->request_size(self, segment, wanted);
+    }
+    if (wanted == 0) {
+        return false;
+    }
+    uint32_t permits = admission_request(&self->admission, self->run, wanted);
+    if (permits > 0) {
+        start_fetch(self, segment, permits);
+        return true;
+    }
+    const char *gate = admission_refused_by(&self->admission);
+    if (gate) {
+        self->status.hold = WEIR_HOLD_GATE;
+        self->status.gate = gate;
+    }
+    return false;
+}
+
+static void note_wakeup(struct fetcher *self)
+{
+    struct source *source = self->config.source;
+    if (!source->stirred) {
+        return;
+    }
+    source->stirred = false;
+    self->wakeups++;
+    LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
+        if (!source->ops->has_news || source->ops->has_news(source, segment->range.id)) {
+            segment->read.poll_at = 0;
+        }
+    }
+}
+
+void fetcher_turn(struct fetcher *fetcher, const struct capacity *capacity)
+{
+    fetcher->capacity = *capacity;
+    fetcher->status.hold = WEIR_HOLD_EMPTY;
+    release_processed(fetcher);
+    note_wakeup(fetcher);
+    while (may_fetch(fetcher) && try_fetch(fetcher)) {
+    }
+}
+
+void fetcher_cancel(struct fetcher *fetcher)
+{
+    struct source *source = fetcher->config.source;
+    LIST_EACH (page, &fetcher->open, struct page, link) {
+        if (source->ops->cancel && !run_has_finished(fetcher->run, &page->fetch.job)) {
+            source->ops->cancel(source, &page->fetch);
+        }
+    }
+}
+
+void fetcher_close(struct fetcher *fetcher)
+{
+    for (struct page *page; (page = LIST_SHIFT(&fetcher->open, struct page, link));) {
+        admission_release(&fetcher->admission, page->fetch.most, WEIR_FETCH_FAILED);
+    }
+    fetcher->asked = 0;
+    fetcher->status.open_fetches = 0;
+    inflight_release_all(fetcher->inflight);
+    release_processed(fetcher);
+    assert(admission_permits_out(&fetcher->admission) == 0);
+}
+
+void fetcher_forget_failures(struct fetcher *fetcher)
+{
+    if (!fetcher->inflight->segments.first) {
+        backoff_forget(&fetcher->status.backoff);
+    }
+}
+
+const struct fetcher_status *fetcher_status(const struct fetcher *fetcher)
+{
+    return &fetcher->status;
+}
+
+/* A poll that follows a full one is waiting for the network, not for messages, unless it lasts. */
+weir_hold fetcher_hold_of_open_fetch(const struct fetcher *fetcher)
+{
+    const struct page *oldest = LIST_FIRST_OF(&fetcher->open, struct page, link);
+    assert(oldest);
+    weir_duration usual = (weir_duration)(fetcher->means.round_trip * 4e9) + WEIR_MILLIS(250);
+    bool expects_more = fetcher->was_full || !fetcher->has_fetched;
+    if (expects_more && !run_due(fetcher->run, oldest->started + usual)) {
+        return WEIR_HOLD_FETCH;
+    }
+    return WEIR_HOLD_EMPTY;
+}
+
+double fetcher_mean_cost(const struct fetcher *fetcher)
+{
+    return fetcher->means.cost;
+}
+
+const char *fetcher_check(const struct fetcher *fetcher)
+{
+    const struct inflight *inflight = fetcher->inflight;
+    uint32_t asked = 0;
+    LIST_EACH (page, &fetcher->open, struct page, link) {
+        asked += page->fetch.most;
+    }
+    if (asked != fetcher->asked || fetcher->open.count != fetcher->status.open_fetches) {
+        return "the open fetches";
+    }
+    uint32_t permits = asked + inflight->permits + inflight->released + fetcher->unused;
+    return permits == admission_permits_out(&fetcher->admission) ? NULL : "the gates' permits";
+}

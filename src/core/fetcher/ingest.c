@@ -1,0 +1,221 @@
+/* Makes entries of what a fetch brought, and hands them to their tracker and the scheduler. */
+#include "core/fetcher/state.h"
+
+#define MAX_ROUND_TRIP 0.5 /* seconds */
+
+/* What the messages of one page share while they are taken in. */
+struct ingest {
+    struct page *page;
+    struct segment *readers;
+    struct entry *entries; /* room for one for each message */
+    const struct position *before;
+    uint32_t permits;
+    double cost;
+};
+
+/* `overflow defer`: with memory running short, a throttled key takes no more than its share. */
+static void defer_overflow(struct fetcher *self, struct entry *entry)
+{
+    if (self->inflight->bytes > self->config.max_bytes / 2) {
+        weir_duration delay = scheduler_overflow_delay(self->config.scheduler, entry);
+        if (delay > 0) {
+            tracker_nack(entry, delay);
+        }
+    }
+}
+
+static void pass_over(struct fetcher *self, struct entry *entry)
+{
+    self->run->stats.skipped++;
+    if (self->config.unmatched == UNMATCHED_ACK) {
+        tracker_complete(entry);
+    } else {
+        tracker_nack(entry, redelivery_delay(self->run, self->config.backoff, entry));
+    }
+}
+
+/* Queues a new entry, or settles it at once. False without memory. */
+static bool route(struct fetcher *self, struct entry *entry, bool matches)
+{
+    if (entry->segment->state != SEGMENT_ACTIVE) {
+        tracker_nack(entry, 0);
+        return true;
+    }
+    if (!matches) {
+        pass_over(self, entry);
+        return true;
+    }
+    deadletter_admit(self->config.deadletter, entry);
+    if (!scheduler_add(self->config.scheduler, entry)) {
+        tracker_nack(entry, 0);
+        return false;
+    }
+    if (self->config.overflow == OVERFLOW_DEFER && self->config.policy->leased) {
+        defer_overflow(self, entry);
+    }
+    return true;
+}
+
+/* A table's rows that have no key are spread over the segments by their id. */
+static uint64_t key_hash_of(const struct fetcher *self, const weir_message *message)
+{
+    bool by_id = message->key.size == 0 && self->traits->shape == SHAPE_HASHED;
+    return bytes_hash(by_id ? message->id : message->key, 0);
+}
+
+/* False without memory. */
+static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_message *message)
+{
+    const struct fetch_policy *policy = self->config.policy;
+    struct page *page = ingest->page;
+    struct classification class;
+    if (!classify(&self->classifier, &page->fetch.parcel.arena, message, &class)) {
+        return false;
+    }
+    uint64_t key_hash = key_hash_of(self, message);
+    struct segment *segment = policy->segment_for(page, ingest->readers, message, key_hash);
+    if (!segment) {
+        return true;
+    }
+    self->run->stats.fetched++;
+    if (!class.matches && !policy->leased) {
+        self->run->stats.skipped++;
+        return true;
+    }
+    struct entry *entry = ingest->entries++;
+    *entry = (struct entry){.message = message,
+                            .page = page,
+                            .segment = segment,
+                            .before = ingest->before,
+                            .key_hash = key_hash,
+                            .cost = class.cost,
+                            .tag = class.tag,
+                            .permit = ingest->permits > 0,
+                            .attempt.failed = class.failed};
+    if (!segment->tracker->ops->add(segment->tracker, entry)) {
+        return false;
+    }
+    message->held = (struct held *)entry;
+    message->attempt = MAX(message->receive_count, 1);
+    message->replay = message->position.at <= segment->replay_until;
+    message->delay = -1;
+    if (entry->permit) {
+        ingest->permits--;
+    }
+    ingest->cost += (double)entry->cost;
+    return route(self, entry, class.matches);
+}
+
+static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers)
+{
+    const struct fetch *fetch = &page->fetch;
+    const weir_message *last = fetch->parcel.last;
+    const struct position *reach = &fetch->reach;
+    if (last && last->position.at > reach->at) {
+        reach = &last->position;
+    }
+    bool empty = !last && reach->at == fetch->after.at;
+    weir_time poll_at = 0;
+    if (!empty) {
+        run_note_activity(self->run);
+    } else if (page->wakeups == self->wakeups) {
+        poll_at = time_after(self->run->now, self->config.poll_period);
+    }
+    for (struct segment *segment = readers; segment; segment = segment->read.next_co_reader) {
+        if (reach->at >= segment->read.cursor.at) {
+            segment->read.cursor = *reach;
+            segment->read.caught_up = empty;
+            segment->read.ended = fetch->ended;
+            segment->read.poll_at = poll_at;
+        }
+    }
+}
+
+/* A mistyped selector would otherwise turn off order and key rates without a word. */
+static void check_for_keys(struct fetcher *self, const struct parcel *parcel)
+{
+    struct selector key = self->config.classifier.key;
+    if (key.kind == SELECT_NOTHING || self->keys_checked) {
+        return;
+    }
+    bool readable = false;
+    for (const weir_message *message = parcel->first; message; message = message->next) {
+        const struct entry *entry = entry_of_message(message);
+        if (message->key.size > 0) {
+            self->keys_checked = true;
+            return;
+        }
+        if (entry && !entry->attempt.failed) {
+            readable = true;
+        }
+    }
+    if (readable) {
+        self->keys_checked = true;
+        log_warning(self->run->logger,
+                    "key: the first messages have nothing at %s, so they have no key and no order",
+                    key.name);
+    }
+}
+
+static void update_means(struct fetcher *self, const struct ingest *ingest)
+{
+    struct fetch_means *means = &self->means;
+    const struct page *page = ingest->page;
+    uint32_t count = page->fetch.parcel.count;
+    means->bytes = moving_average(means->bytes, (double)page->size / count);
+    means->cost += (ingest->cost / count - means->cost) / 2;
+    if (self->was_full) {
+        /* It may still have waited for its first message, so believe a long one only slowly. */
+        double took = MIN(to_seconds(self->run->now - page->started), MAX_ROUND_TRIP);
+        took = MIN(took, 2 * means->round_trip + 0.02);
+        means->round_trip = moving_average(means->round_trip, took);
+    }
+}
+
+/* False without memory. */
+static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
+{
+    struct page *page = ingest->page;
+    struct parcel *parcel = &page->fetch.parcel;
+    size_t each = sizeof(struct entry) + page->segment->tracker->entry_size;
+    if (!arena_expect(&parcel->arena, parcel->count * each)) {
+        return false;
+    }
+    ingest->entries = arena_take(&parcel->arena, parcel->count * sizeof(struct entry));
+    page_weigh(self->inflight, page);
+    page->weight = page->size;
+    for (weir_message *message = parcel->first; message; message = message->next) {
+        if (!ingest_message(self, ingest, message)) {
+            return false;
+        }
+        ingest->before = &message->position;
+    }
+    return true;
+}
+
+uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *readers,
+                     uint32_t permits)
+{
+    if (page->fetch.parcel.count == 0) {
+        move_cursors(self, page, readers);
+        return 0;
+    }
+    struct ingest ingest = {
+        .page = page, .readers = readers, .before = &page->fetch.after, .permits = permits};
+    bool whole = ingest_messages(self, &ingest);
+    classifier_clear(&self->classifier);
+    page_weigh(self->inflight, page);
+    if (whole) {
+        move_cursors(self, page, readers);
+        check_for_keys(self, &page->fetch.parcel);
+        update_means(self, &ingest);
+    } else {
+        /* The cursors stay where they were, and nothing more is read. */
+        run_fail_no_memory(self->run);
+        LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
+            tracker_drain(segment);
+        }
+    }
+    deadletter_look_up(self->config.deadletter, page);
+    return ingest.permits;
+}

@@ -1,0 +1,171 @@
+/* When and how much to read from a log. It costs nothing to read again, and no other process waits
+ * for its messages, so each segment reads ahead up to its share of the memory.
+ *
+ * A table's fetch reads every row, so it serves each segment whose cursor lies within it and that
+ * has room: its co-readers. A segment that falls behind reads on its own, and holds up no other. */
+#include "base/text.h"
+#include "core/fetcher/state.h"
+
+#define PREFETCH_BYTES (6 * MIB)
+/* One stuck message keeps its whole page alive, so a page is a small part of a segment's share. */
+#define PAGES_PER_SHARE 4
+/* What is fetched just in time: enough for a full chunk, and little enough to stay in the cache. */
+#define TIMELY_FETCHES 2
+#define TIMELY_BYTES (256 * KIB)
+#define TIMELY_MESSAGES 512
+
+/* A partitioned log's client reads ahead by itself, and a fetch only copies from it. For a quick
+ * handler, copying long before the delivery would double what a message costs. */
+static bool is_just_in_time(const struct fetcher *self)
+{
+    return self->traits->shape == SHAPE_PARTITIONED && self->capacity.quick;
+}
+
+static bool has_enough_in_time(const struct fetcher *self)
+{
+    uint32_t behind = scheduler_counts(self->config.scheduler)->behind;
+    return self->open.count >= TIMELY_FETCHES ||
+           self->inflight->permits >= behind + TIMELY_MESSAGES;
+}
+
+/* Whether the segment should be read further. It may hold `slack` times its usual prefetch. */
+static bool wants_more(struct fetcher *self, const struct segment *segment, size_t slack)
+{
+    const struct fetcher_config *config = &self->config;
+    size_t segments = self->inflight->segments.count;
+    if (!segment->unfinished.first) {
+        return true;
+    }
+    if (segment->bytes >= config->max_bytes / segments) {
+        self->status.hold = WEIR_HOLD_MEMORY;
+        return false;
+    }
+    if (is_stream(self)) {
+        return true;
+    }
+    /* Parked entries leave room for others, unless the others must wait for them anyway. */
+    size_t unfinished = config->segment_order ? segment->unfinished.count : segment->permits;
+    size_t among = self->traits->shape == SHAPE_PARTITIONED ? segments : 1;
+    size_t slots = config->segment_order ? 1 : (self->capacity.slots + among - 1) / among;
+    if (unfinished <= slots) {
+        return true;
+    }
+    return unfinished < (config->batch + slots) * slack &&
+           segment->bytes < PREFETCH_BYTES * slack / among;
+}
+
+static struct segment *pick_segment(struct fetcher *self)
+{
+    if ((self->traits->shape == SHAPE_HASHED && self->open.first) ||
+        (is_just_in_time(self) && has_enough_in_time(self))) {
+        return NULL;
+    }
+    LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
+        if (is_readable(self, segment) && segment->read.fetches == 0 &&
+            wants_more(self, segment, 1) && run_due(self->run, segment->read.poll_at)) {
+            return segment;
+        }
+    }
+    return NULL;
+}
+
+static uint32_t permit_limit(const struct prefetch_inputs *in)
+{
+    (void)in;
+    return UNBOUNDED; /* each segment's share is the bound */
+}
+
+static void prepare(struct fetcher *self, struct fetch *fetch)
+{
+    size_t segments = self->inflight->segments.count;
+    size_t max = self->config.max_bytes / segments / PAGES_PER_SHARE + 1;
+    if (is_just_in_time(self)) {
+        max = MIN(max, TIMELY_BYTES);
+    } else if (self->traits->shape == SHAPE_PARTITIONED) {
+        max = MIN(max, PREFETCH_BYTES / segments);
+    }
+    fetch->most_bytes = MIN(fetch->most_bytes, max);
+}
+
+static void note_blocker(struct fetcher *self, const struct fetch *fetch)
+{
+    char *known = self->status.blocker;
+    const weir_message *last = fetch->parcel.last;
+    int64_t reach = last ? MAX(fetch->reach.at, last->position.at) : fetch->reach.at;
+    if (*known && last && reach <= self->blocked_at && !fetch->blocker) {
+        return; /* the fetch of a segment that lags, which did not come as far */
+    }
+    char blocker[sizeof self->status.blocker];
+    text_printable(blocker, sizeof blocker, bytes_of(fetch->blocker));
+    if (*blocker && strcmp(blocker, known) != 0) {
+        log_info(self->run->logger, "waiting for an open transaction: %s", fetch->blocker);
+    }
+    memcpy(known, blocker, strlen(blocker) + 1);
+    self->blocked_at = reach;
+}
+
+static bool takes_messages(const struct segment *segment)
+{
+    return segment->state == SEGMENT_ACTIVE && !segment->halted_at;
+}
+
+static bool can_co_read(struct fetcher *self, const struct segment *segment,
+                        const struct page *page)
+{
+    return takes_messages(segment) && segment->read.cursor.at >= page->fetch.after.at &&
+           segment->dead_letters.backlog_full_until <= self->run->now &&
+           wants_more(self, segment, 2);
+}
+
+static struct segment *open_page(struct fetcher *self, const struct page *page)
+{
+    note_blocker(self, &page->fetch);
+    struct segment *readers = takes_messages(page->segment) ? page->segment : NULL;
+    page->segment->read.next_co_reader = NULL;
+    if (self->traits->shape != SHAPE_HASHED) {
+        return readers;
+    }
+    LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
+        if (segment != page->segment && can_co_read(self, segment, page)) {
+            segment->read.next_co_reader = readers;
+            readers = segment;
+        }
+    }
+    return readers;
+}
+
+/* Whether one half of a merged segment had finished this message before the merge. */
+static bool is_done(const struct segment *segment, const weir_message *message, uint64_t key_hash)
+{
+    for (size_t i = 0; i < segment->head_start_count; i++) {
+        const struct head_start *done = &segment->head_starts[i];
+        if (range_contains(done->range, key_hash) && message->position.at <= done->at) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static struct segment *segment_for(const struct page *page, struct segment *readers,
+                                   const weir_message *message, uint64_t key_hash)
+{
+    (void)page;
+    struct segment *segment = readers;
+    /* A segment with no mask is the page's only reader, whatever its id. */
+    while (segment && segment->range.mask != 0 && !range_contains(segment->range, key_hash)) {
+        segment = segment->read.next_co_reader;
+    }
+    if (!segment || message->position.at <= segment->read.cursor.at ||
+        is_done(segment, message, key_hash)) {
+        return NULL;
+    }
+    return segment;
+}
+
+const struct fetch_policy log_fetch_policy = {
+    .pick_segment = pick_segment,
+    .permit_limit = permit_limit,
+    .prepare = prepare,
+    .open_page = open_page,
+    .segment_for = segment_for,
+};

@@ -1,0 +1,190 @@
+#include "core/inflight/inflight.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void page_free(struct inflight *inflight, struct page *page)
+{
+    for (weir_message *message = page->fetch.parcel.first; message; message = message->next) {
+        free(message->reason);
+    }
+    inflight->bytes -= page->size;
+    list_remove(&page->link);
+    op_free(&page->op);
+}
+
+void inflight_free(struct inflight *inflight)
+{
+    LIST_EACH (page, &inflight->pages, struct page, link) {
+        page_free(inflight, page);
+    }
+}
+
+uint32_t inflight_take_released(struct inflight *inflight)
+{
+    uint32_t released = inflight->released;
+    inflight->released = 0;
+    return released;
+}
+
+void inflight_release_all(struct inflight *inflight)
+{
+    LIST_EACH (segment, &inflight->segments, struct segment, link) {
+        LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
+            entry_release_permit(inflight, entry);
+        }
+    }
+    assert(inflight->permits == 0);
+}
+
+void page_add(struct inflight *inflight, struct page *page)
+{
+    assert(page->references == 0);
+    list_move(&inflight->pages, &page->link);
+    page->references = 1;
+}
+
+void page_weigh(struct inflight *inflight, struct page *page)
+{
+    size_t size = sizeof *page + page->fetch.parcel.arena.size;
+    inflight->bytes += size - page->size;
+    page->size = size;
+}
+
+void page_unref(struct inflight *inflight, struct page *page)
+{
+    assert(page->references > 0);
+    if (--page->references == 0) {
+        page_free(inflight, page);
+    }
+}
+
+static bool shares_page(const struct entry *entry, struct link *neighbour)
+{
+    return neighbour && CONTAINER_OF(neighbour, struct entry, in_segment)->page == entry->page;
+}
+
+/* The memory that its segment keeps alive for this entry alone. A page's entries are adjacent. */
+static size_t sole_weight(const struct entry *entry)
+{
+    if (shares_page(entry, entry->in_segment.previous) ||
+        shares_page(entry, entry->in_segment.next)) {
+        return 0;
+    }
+    return entry->page->weight;
+}
+
+void entry_add(struct inflight *inflight, struct entry *entry)
+{
+    struct segment *segment = entry->segment;
+    assert(entry->stage == STAGE_NEW && !entry->in_segment.list);
+    list_append(&segment->unfinished, &entry->in_segment);
+    segment->bytes += sole_weight(entry);
+    if (entry->permit) {
+        segment->permits++;
+        inflight->permits++;
+    }
+    inflight->entries++;
+    inflight->at_stage[STAGE_NEW]++;
+    page_ref(entry->page);
+}
+
+void entry_remove(struct inflight *inflight, struct entry *entry)
+{
+    assert(entry->stage != STAGE_GONE && !entry->schedule.queue);
+    assert(!entry->link.list && !entry->timer.heap);
+    entry_release_permit(inflight, entry);
+    entry_set_stage(inflight, entry, STAGE_GONE);
+    inflight->at_stage[STAGE_GONE] = 0;
+    inflight->entries--;
+    entry->segment->bytes -= sole_weight(entry);
+    list_remove(&entry->in_segment);
+    page_unref(inflight, entry->page);
+}
+
+struct label entry_label(const struct inflight *inflight, const struct entry *entry)
+{
+    struct label label;
+    if (inflight->counts_lines) {
+        snprintf(label.text, sizeof label.text, "line %llu",
+                 (unsigned long long)entry->message->position.detail[0]);
+    } else {
+        snprintf(label.text, sizeof label.text, "message %.*s", BYTES_ARG(entry->message->id));
+    }
+    return label;
+}
+
+const char *entry_reason(const struct entry *entry, const char *otherwise)
+{
+    return entry->message->reason ? entry->message->reason : otherwise;
+}
+
+void segment_add(struct inflight *inflight, struct segment *segment, struct tracker *tracker,
+                 struct segment_range range)
+{
+    segment->tracker = tracker;
+    segment->range = range;
+    segment->replay_until = INT64_MIN;
+    list_append(&inflight->segments, &segment->link);
+}
+
+void segment_move_last(struct inflight *inflight, struct segment *segment)
+{
+    list_move(&inflight->segments, &segment->link);
+}
+
+void segment_remove(struct segment *segment)
+{
+    assert(segment->unfinished.count == 0 && segment->permits == 0 && segment->bytes == 0);
+    assert(segment->read.fetches == 0 && !segment->writing && !segment->in_lost.list);
+    list_remove(&segment->link);
+}
+
+/* Adds the segment's entries to `total`. */
+static const char *check_segment(const struct segment *segment, struct inflight *total)
+{
+    uint32_t permits = 0;
+    uint32_t active_before = total->at_stage[STAGE_ACTIVE];
+    size_t bytes = 0;
+    LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
+        total->entries++;
+        total->at_stage[entry->stage]++;
+        if (entry->permit) {
+            permits++;
+        }
+        if (!shares_page(entry, entry->in_segment.previous)) {
+            bytes += entry->page->weight;
+        }
+    }
+    total->permits += permits;
+    if (permits != segment->permits) {
+        return "a segment's permits";
+    }
+    if (total->at_stage[STAGE_ACTIVE] - active_before != segment->active) {
+        return "a segment's active entries";
+    }
+    return bytes == segment->bytes ? NULL : "a segment's bytes";
+}
+
+const char *inflight_check(const struct inflight *inflight)
+{
+    struct inflight total = {0};
+    LIST_EACH (segment, &inflight->segments, struct segment, link) {
+        const char *wrong = check_segment(segment, &total);
+        if (wrong) {
+            return wrong;
+        }
+    }
+    LIST_EACH (page, &inflight->pages, struct page, link) {
+        total.bytes += page->size;
+    }
+    if (total.entries != inflight->entries || total.at_stage[STAGE_NEW] > 0 ||
+        memcmp(total.at_stage, inflight->at_stage, sizeof total.at_stage) != 0) {
+        return "the entries at each stage";
+    }
+    if (total.permits != inflight->permits) {
+        return "the permits in entries";
+    }
+    return total.bytes == inflight->bytes ? NULL : "the bytes in pages";
+}

@@ -1,0 +1,229 @@
+/* The messages that this process holds, and the permits and memory that they take.
+ *
+ * Each has an entry, which lives in the page that one fetch brought. A segment lists its unfinished
+ * entries in the order they were read. Finished ones leave the list, so they take no memory.
+ *
+ * Entries and segments have a part for each component that needs one. Any component may read them,
+ * and only the one that a part names writes it. */
+#ifndef WEIR_CORE_INFLIGHT_INFLIGHT_H
+#define WEIR_CORE_INFLIGHT_INFLIGHT_H
+
+#include "base/heap.h"
+#include "core/run/run.h"
+#include "flow/circuit_breaker.h"
+#include "port/store.h"
+
+/* A fetch, and then its result, for as long as anything refers to one of its messages. One waiting
+ * message keeps its whole page alive, so pages are what counts against `max-bytes`. */
+struct page {
+    struct op op;
+    struct fetch fetch;
+    struct link link;        /* in the fetcher's open fetches, then in inflight.pages */
+    struct segment *segment; /* the one that it was fetched for */
+    weir_time started;
+    size_t size;   /* as counted against `max-bytes` */
+    size_t weight; /* as counted against each segment that has an entry in it */
+    uint32_t references;
+    uint32_t wakeups; /* the fetcher's count when it started */
+};
+
+enum __attribute__((packed)) stage {
+    STAGE_NEW,
+    STAGE_QUEUED,  /* in the scheduler */
+    STAGE_ACTIVE,  /* in a delivery, or on its way to being a dead letter; its key waits for it */
+    STAGE_ACKING,  /* a queue's, until the broker confirms */
+    STAGE_NACKING, /* likewise */
+    STAGE_DROPPED, /* a log's, which will be read again: the position stays before it */
+    STAGE_GONE,
+    STAGE_COUNT
+};
+
+/* Why a queued entry cannot start yet. */
+enum wait { WAIT_BACKOFF = 1, WAIT_LOOKUP = 2, WAIT_LEASE = 4 };
+
+struct entry {
+    /* Fixed when it is read. */
+    weir_message *message;
+    struct page *page;
+    struct segment *segment;       /* not to be used once the entry is gone */
+    const struct position *before; /* the log's position if this is its first unfinished entry */
+    uint64_t key_hash;
+    uint64_t cost;
+    uint32_t tag;
+
+    /* The tracker's. */
+    bool committing; /* in the transaction that is being put together */
+    bool lease_lost; /* the broker will deliver it again, whatever happens here */
+
+    /* This component's. */
+    enum stage stage;
+    bool permit; /* it holds one; a parked entry does not */
+    struct link in_segment;
+
+    /* These belong to whoever has the entry at its stage: the scheduler while it is queued, the
+     * dead-letter writer while it is active, and the tracker after that. */
+    struct link link;
+    struct heap_node timer;
+
+    struct lease *lease; /* the lease tracker's */
+
+    /* The scheduler's. */
+    struct {
+        struct key_queue *queue;
+        int64_t arrival;
+        int64_t rank;  /* its arrival, unless it has since been sent to the back */
+        uint8_t waits; /* a set of `enum wait` */
+        bool fresh;    /* it has never been delivered */
+    } schedule;
+
+    /* The dispatcher's; the last two, the dead-letter writer's. */
+    struct {
+        struct poison_score poison;
+        uint32_t failures;  /* attempts spent */
+        uint32_t refusals;  /* answers of busy */
+        uint32_t max_batch; /* the largest batch that it may be in; 0 for any */
+        bool failed;        /* it is to be given up on when it is next in its queue... */
+        bool blocked;       /* ...only because its key has a dead letter */
+    } attempt;
+};
+
+enum segment_state {
+    SEGMENT_CLAIMING,
+    SEGMENT_ACTIVE,
+    SEGMENT_DRAINING, /* nothing starts; what has started may finish and be stored */
+    SEGMENT_LOST,     /* nothing starts, and nothing is stored */
+    SEGMENT_RELEASED
+};
+
+/* A queue is one segment too, with no claim or position. */
+struct segment {
+    /* This component's. */
+    struct link link;
+    struct list unfinished;
+    uint32_t permits;
+    uint32_t active; /* entries at STAGE_ACTIVE */
+    size_t bytes;    /* of the pages that its entries keep alive */
+
+    /* The tracker's. */
+    struct tracker *tracker;
+    struct segment_range range;
+    enum segment_state state;
+    struct link in_lost;
+    bool writing; /* a write to the store, or a transaction, is under way */
+    const struct entry *halted_at;
+    int64_t replay_until;
+    const struct head_start *head_starts;
+    size_t head_start_count;
+
+    /* The fetcher's, from where the tracker puts the cursor. */
+    struct {
+        struct position cursor; /* how far it has been read */
+        uint32_t fetches;       /* open */
+        bool caught_up, ended;
+        weir_time poll_at;
+        struct segment *next_co_reader; /* while a page that serves it is being taken in */
+    } read;
+
+    bool paused; /* the scheduler's: its entries wait for the write that is under way */
+
+    /* The dead-letter writer's, from what the tracker found. */
+    struct {
+        struct list pending; /* active entries that are to be written */
+        bool may_exist;
+        weir_time backlog_full_until; /* a key has as many parked messages as it may */
+    } dead_letters;
+};
+
+/* A zeroed one is empty. */
+struct inflight {
+    bool counts_lines; /* messages are named by their line, rather than their id */
+    struct list pages, segments;
+    uint32_t entries;
+    uint32_t at_stage[STAGE_COUNT]; /* of those entries */
+    uint64_t bytes;
+    uint32_t permits;  /* held by entries */
+    uint32_t released; /* permits that the gates have yet to get back */
+};
+
+/* Frees the pages. The trackers free their segments. */
+void inflight_free(struct inflight *inflight);
+/* Returns the permits that were released since the last call. */
+uint32_t inflight_take_released(struct inflight *inflight);
+/* Releases every permit, for a run that will look at its entries no more. */
+void inflight_release_all(struct inflight *inflight);
+/* Counts afresh, and names the first counter that is wrong. NULL if none is. */
+const char *inflight_check(const struct inflight *inflight);
+
+/* Entries whose acknowledgement or nack the broker has yet to confirm. */
+static inline uint32_t inflight_settling(const struct inflight *inflight)
+{
+    return inflight->at_stage[STAGE_ACKING] + inflight->at_stage[STAGE_NACKING];
+}
+
+/* Takes over a finished fetch. The caller has the one reference. */
+void page_add(struct inflight *inflight, struct page *page);
+/* Counts the page's memory again, after its arena has grown. */
+void page_weigh(struct inflight *inflight, struct page *page);
+void page_unref(struct inflight *inflight, struct page *page);
+
+static inline void page_ref(struct page *page)
+{
+    page->references++;
+}
+
+/* Lists a new entry last in its segment. */
+void entry_add(struct inflight *inflight, struct entry *entry);
+/* The scheduler and the tracker must have let go of it. It may be freed at once. */
+void entry_remove(struct inflight *inflight, struct entry *entry);
+
+static inline struct entry *entry_of_message(const weir_message *message)
+{
+    return (struct entry *)message->held;
+}
+
+static inline void entry_set_stage(struct inflight *inflight, struct entry *entry, enum stage stage)
+{
+    if (entry->stage == STAGE_ACTIVE) {
+        entry->segment->active--;
+    }
+    if (stage == STAGE_ACTIVE) {
+        entry->segment->active++;
+    }
+    inflight->at_stage[entry->stage]--;
+    inflight->at_stage[stage]++;
+    entry->stage = stage;
+}
+
+/* Does nothing if it holds none. */
+static inline void entry_release_permit(struct inflight *inflight, struct entry *entry)
+{
+    if (entry->permit) {
+        entry->permit = false;
+        entry->segment->permits--;
+        inflight->permits--;
+        inflight->released++;
+    }
+}
+
+/* "line 7" or "message 4f2a", for the log. */
+struct label {
+    char text[224];
+};
+struct label entry_label(const struct inflight *inflight, const struct entry *entry);
+/* Why it failed, or `otherwise`. */
+const char *entry_reason(const struct entry *entry, const char *otherwise);
+
+/* Lists a zeroed segment, which is then at SEGMENT_CLAIMING. */
+void segment_add(struct inflight *inflight, struct segment *segment, struct tracker *tracker,
+                 struct segment_range range);
+/* Makes it the last in the list, so that the others are read first. */
+void segment_move_last(struct inflight *inflight, struct segment *segment);
+/* It must have no entries. */
+void segment_remove(struct segment *segment);
+
+static inline bool range_contains(struct segment_range range, uint64_t hash)
+{
+    return (hash & range.mask) == range.id;
+}
+
+#endif

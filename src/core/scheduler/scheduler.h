@@ -1,0 +1,128 @@
+/* The scheduler decides which entry is next.
+ *
+ * Entries that must keep their order share an ordered queue: one for each key, or one for a whole
+ * segment. Only its first entry may start, and only while none is active. The rest share an
+ * unordered queue for their segment and tag, or for their key if keys have rates. An entry that has
+ * to wait blocks an ordered queue, and steps out of an unordered one.
+ *
+ * An entry that waits for a back-off or for its key's rate is parked, with all that is behind it.
+ * Parking releases the permit, so that other keys can be fetched. */
+#ifndef WEIR_CORE_SCHEDULER_SCHEDULER_H
+#define WEIR_CORE_SCHEDULER_SCHEDULER_H
+
+#include "base/buffer.h"
+#include "core/inflight/inflight.h"
+
+struct scheduler_config {
+    enum order order; /* ORDER_ALL: by segment */
+    size_t tag_count;
+    /* Queues take turns. With this, a single segment goes oldest first unless keys have rates: the
+     * finished prefix then stays close behind, and one slot gives the log's own order. */
+    bool prefers_oldest;
+};
+
+struct scheduler_counts {
+    uint32_t queued;
+    uint32_t parked; /* queued, with no permit */
+    uint32_t fresh;  /* queued, and never delivered */
+    uint32_t behind; /* members of ordered queues, less one for each queue */
+};
+
+struct scheduler;
+
+/* NULL without memory. */
+struct scheduler *scheduler_new(struct run *run, struct inflight *inflight,
+                                struct scheduler_config config);
+void scheduler_free(struct scheduler *scheduler);
+
+/* Whether keys have rates. It applies to the entries that are added from now on. */
+void scheduler_set_key_rates(struct scheduler *scheduler, bool on);
+/* Whether an entry that has never been delivered goes ahead of those that have failed. */
+void scheduler_set_fresh_first(struct scheduler *scheduler, bool on);
+
+/* Ends the back-offs and throttles that are due. */
+void scheduler_turn(struct scheduler *scheduler);
+/* When the next of them is due. */
+weir_time scheduler_next_timer(const struct scheduler *scheduler);
+
+/* An entry's way through. */
+
+/* Queues a new entry last. False without memory. */
+bool scheduler_add(struct scheduler *scheduler, struct entry *entry);
+/* From queued to active. */
+void scheduler_take(struct scheduler *scheduler, struct entry *entry);
+/* The same for an entry that is to be delivered, after which the next tag has its turn. */
+void scheduler_start(struct scheduler *scheduler, struct entry *entry);
+/* From active to queued, at the front; or with `last`, behind others where order allows. */
+void scheduler_requeue(struct scheduler *scheduler, struct entry *entry, bool last);
+/* Takes it out of its queue for good, if it is in one. The caller then sets its stage. */
+void scheduler_remove(struct scheduler *scheduler, struct entry *entry);
+
+/* Making entries wait. */
+
+/* Each does nothing unless the entry is new or queued. */
+void scheduler_block(struct scheduler *scheduler, struct entry *entry, enum wait why);
+void scheduler_unblock(struct scheduler *scheduler, struct entry *entry, enum wait why);
+/* Releases the permit of a queued entry. */
+void scheduler_park(struct scheduler *scheduler, struct entry *entry);
+void scheduler_back_off(struct scheduler *scheduler, struct entry *entry, weir_duration delay);
+/* Parks the entry's queue until its key's rate allows another. NEVER: ask again soon. */
+void scheduler_throttle(struct scheduler *scheduler, struct entry *entry, weir_time until);
+/* Passes over a tag until scheduler_unblock_tags. */
+void scheduler_block_tag(struct scheduler *scheduler, size_t tag);
+void scheduler_unblock_tags(struct scheduler *scheduler);
+bool scheduler_tag_is_blocked(const struct scheduler *scheduler, size_t tag);
+/* Holds back or lets go a segment that has one queue. */
+void scheduler_pause_segment(struct scheduler *scheduler, struct segment *segment, bool paused);
+/* Call it after changing a queued entry's `attempt.failed`. */
+void scheduler_update(struct scheduler *scheduler, struct entry *entry);
+
+/* Picking. None of these changes anything. */
+
+/* The entry that should start next, or NULL. */
+struct entry *scheduler_next(const struct scheduler *scheduler);
+/* A failed entry that is next in its queue, or NULL. */
+struct entry *scheduler_next_failed(const struct scheduler *scheduler);
+/* The first queued entry in the queue of `entry`, unless it waits. NULL otherwise. */
+struct entry *scheduler_next_in_queue(const struct entry *entry);
+
+/* What scheduler_next_in_batch remembers. Start each batch with `passed` at INT64_MAX. */
+struct batch_cursor {
+    bool one_queue; /* the batch ends with the queue that it began in */
+    bool one_slot;  /* no other delivery can run beside it */
+    int64_t passed; /* the oldest rank in the ordered queues that it has left */
+};
+
+/* The entry that should follow `previous`, which was just started, in the same delivery. */
+struct entry *scheduler_next_in_batch(const struct scheduler *scheduler,
+                                      const struct entry *previous, struct batch_cursor *cursor);
+/* An entry from anywhere, or NULL if the draw found none that can start. It is the first of an
+ * ordered queue unless `out_of_order` allows otherwise. */
+struct entry *scheduler_pick_random(const struct scheduler *scheduler, bool out_of_order);
+
+/* Order. */
+
+/* Whether an earlier entry is queued ahead of this one in an ordered queue. */
+bool scheduler_would_overtake(const struct entry *entry);
+bool scheduler_is_alone_in_queue(const struct entry *entry);
+/* Walks the queued entries that must follow `entry` and are of its segment: the one after
+ * `previous`, or the first for NULL. */
+struct entry *scheduler_successor(const struct entry *entry, const struct entry *previous);
+/* A message that follows a failure in its ordered queue must be delivered after it again. This
+ * clears the verdicts of such messages in one delivery, except for busy. */
+void scheduler_void_after_failures(weir_message *const *messages, size_t count);
+
+/* Reporting. */
+
+/* Stays current for the scheduler's life. */
+const struct scheduler_counts *scheduler_counts(const struct scheduler *scheduler);
+/* If the entry's key is throttled and has more than its share of the parked entries: about how long
+ * those will take to start. Otherwise 0. */
+weir_duration scheduler_overflow_delay(const struct scheduler *scheduler,
+                                       const struct entry *entry);
+/* Appends the keys with the most entries, as the elements of a JSON array. */
+void scheduler_describe(const struct scheduler *scheduler, struct buffer *out);
+/* As inflight_check. */
+const char *scheduler_check(const struct scheduler *scheduler);
+
+#endif

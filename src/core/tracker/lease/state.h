@@ -1,0 +1,43 @@
+/* The lease tracker's own state, and what settlements.c does for lease.c. */
+#ifndef WEIR_CORE_TRACKER_LEASE_STATE_H
+#define WEIR_CORE_TRACKER_LEASE_STATE_H
+
+#include "core/tracker/lease/lease.h"
+
+struct lease {
+    struct entry *entry;
+    struct heap_node timer; /* in lease_tracker.renewals or .later */
+    weir_time expires;
+    weir_duration nack_delay;
+    uint32_t failures; /* of calls about it, in a row */
+    bool renewing;
+};
+
+struct lease_tracker {
+    struct tracker tracker;
+    struct run *run;
+    const struct source_traits *traits;
+    struct backoff redelivery;
+    struct segment segment;
+    bool opened; /* the segment has been listed */
+
+    struct heap renewals; /* leases, which may be renewed early */
+    struct heap later;   /* leases, which may not: a renewal failed, or the broker allows no more */
+    struct heap retries; /* entries whose acknowledgement or nack failed */
+    struct list acks, nacks;
+    weir_time ack_at;
+    uint32_t unconfirmed; /* acknowledgements that were given up on during the stop */
+};
+
+/* Sets the first renewal of a new entry's lease. */
+void lease_start(struct lease_tracker *self, struct lease *lease);
+/* Queues the acknowledgement or the nack that the entry's stage calls for. */
+void lease_settle(struct lease_tracker *self, struct entry *entry, bool urgent);
+/* Drops the entry with no call to the broker. */
+void lease_forget(struct lease_tracker *self, struct entry *entry);
+/* Makes the calls that are due. */
+void settlements_send(struct lease_tracker *self);
+/* Asks for the turn that the next call needs. `hurry` cuts short the wait for a fuller call. */
+void settlements_schedule(struct lease_tracker *self, bool hurry);
+
+#endif

@@ -1,0 +1,356 @@
+/* Which segments this process reads.
+ *
+ * Each heartbeat renews the claims, and reports every segment and every live process. Each process
+ * works out the same shares from that, gives up what is over its own, and claims what is free.
+ * A partitioned source assigns the segments instead, and the store only fences them. */
+#include <assert.h>
+
+#include "base/text.h"
+#include "core/tracker/position/state.h"
+
+#define EAGER_HEARTBEAT WEIR_MILLIS(500) /* while it is short of segments */
+#define HEARTBEAT_AFTER_RELEASE WEIR_MILLIS(50)
+#define CLAIM_RETRY WEIR_MILLIS(200)
+/* A store may make claims one by one, with the next renewal waiting behind them all. */
+#define MAX_OPEN_CLAIMS 8
+
+struct heartbeat_op {
+    struct op op;
+    struct survey heartbeat;
+    weir_time sent;
+    struct renewal renewals[];
+};
+
+struct claim_op {
+    struct op op;
+    struct claim claim;
+    struct log_segment *log;
+};
+
+static bool is_claimed(const struct segment *segment)
+{
+    return segment->state == SEGMENT_ACTIVE || segment->state == SEGMENT_DRAINING;
+}
+
+static void heartbeat_by(struct position_tracker *self, weir_time time)
+{
+    self->heartbeat_at = MIN(self->heartbeat_at, time);
+}
+
+static void take_up_claim(struct position_tracker *self, struct claim_op *request)
+{
+    const struct claim *claim = &request->claim;
+    struct log_segment *log = request->log;
+    struct segment *segment = &log->segment;
+    log->epoch = claim->epoch;
+    log->arena = claim->arena;
+    request->op.arena = NULL;
+    segment->replay_until = claim->replay_until;
+    segment->dead_letters.may_exist = claim->has_letters;
+    segment->head_starts = claim->head_starts;
+    segment->head_start_count = claim->head_start_count;
+    bool only_segment = self->source->traits.shape == SHAPE_SINGLE;
+    log_line(self->run->logger, only_segment ? WEIR_LOG_DEBUG : WEIR_LOG_INFO,
+             "claimed segment %u at position %lld", segment->range.id,
+             (long long)claim->position.at);
+    segment_activate(self, log, claim->position);
+}
+
+static void on_claim(void *owner, struct op *op)
+{
+    struct position_tracker *self = owner;
+    struct claim_op *request = (struct claim_op *)op;
+    assert(self->open_claims > 0);
+    self->open_claims--;
+    backoff_note_job(self->run, &self->tracker.backoff, &request->claim.job);
+    if (request->claim.job.outcome == OUTCOME_DONE) {
+        take_up_claim(self, request);
+        if (self->wants_more && self->open_claims == 0) {
+            self->heartbeat_at = self->run->now;
+        }
+    } else {
+        segment_free(self, request->log);
+        self->tracker.balanced_at = NEVER;
+        self->claim_at = MAX(self->run->now + CLAIM_RETRY, self->tracker.backoff.retry_at);
+        heartbeat_by(self, self->claim_at);
+    }
+    op_free(op);
+}
+
+/* `start` is given for a segment that the source has assigned, or that no store knows of. */
+static void acquire(struct position_tracker *self, struct segment_range range,
+                    const struct position *start)
+{
+    struct log_segment *log = run_stopping(self->run) ? NULL : segment_new(self, range);
+    if (!log) {
+        return;
+    }
+    if (start && !self->store) {
+        segment_activate(self, log, *start);
+        return;
+    }
+    struct claim_op *request =
+        op_new(self->run, sizeof *request, offsetof(struct claim_op, claim), on_claim, self);
+    if (!request) {
+        segment_free(self, log);
+        return;
+    }
+    request->op.arena = &request->claim.arena;
+    request->log = log;
+    request->claim.range = range;
+    request->claim.assigned = start != NULL;
+    request->claim.position = start ? *start : (struct position){0};
+    request->claim.replay_until = INT64_MIN;
+    self->open_claims++;
+    self->store->ops->claim(self->store, &request->claim);
+}
+
+/* Gives each process a segment in rotation, passing over those that have their `max-segments`. */
+static size_t fair_share(const struct survey *heartbeat)
+{
+    size_t left = heartbeat->row_count;
+    size_t share = 0;
+    for (size_t round = 0, before = 0; left > 0 && left != before; round++) {
+        before = left;
+        for (size_t i = 0; i < heartbeat->member_count && left > 0; i++) {
+            if (heartbeat->members[i] != AUTOMATIC && round >= heartbeat->members[i]) {
+                continue;
+            }
+            left--;
+            if (i == heartbeat->self) {
+                share++;
+            }
+        }
+    }
+    return share;
+}
+
+static size_t count_in_state(const struct position_tracker *self, enum segment_state state)
+{
+    size_t count = 0;
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        if (log->segment.state == state) {
+            count++;
+        }
+    }
+    return count;
+}
+
+static void note_other_owners(struct position_tracker *self, const struct survey *heartbeat,
+                              size_t kept)
+{
+    struct tracker *tracker = &self->tracker;
+    const char *owner = NULL;
+    bool unclaimed = false;
+    for (size_t i = 0; i < heartbeat->row_count; i++) {
+        const struct segment_row *row = &heartbeat->rows[i];
+        if (!owner) {
+            owner = row->owner;
+        }
+        if (!row->owner && !segment_find(self, row->range.id)) {
+            unclaimed = true;
+        }
+    }
+    if (owner && kept == 0 && !*tracker->standing_by_for) {
+        log_info(self->run->logger, "standing by: %s has the work of \"%s\"", owner,
+                 self->config.name);
+    }
+    text_printable(tracker->standing_by_for, sizeof tracker->standing_by_for,
+                   bytes_of(kept == 0 ? owner : NULL));
+    /* The process that has the other segments, or should claim them, may be dead. That shows only
+     * once its claims have expired. */
+    bool unsure = (owner || unclaimed) && self->store->claims_expire;
+    weir_duration wait = unsure ? 4 * heartbeat_interval(self) + EAGER_HEARTBEAT : 0;
+    tracker->balanced_at =
+        self->wants_more ? NEVER : MIN(tracker->balanced_at, self->run->now + wait);
+}
+
+static void balance(struct position_tracker *self, const struct survey *heartbeat)
+{
+    size_t share = fair_share(heartbeat);
+    size_t kept = count_in_state(self, SEGMENT_CLAIMING) + count_in_state(self, SEGMENT_ACTIVE);
+    /* Each process starts at its own place in the list, so that few reach for the same segment. */
+    size_t offset = heartbeat->row_count * heartbeat->self / MAX(heartbeat->member_count, 1);
+    self->wants_more = false;
+    for (size_t i = 0; i < heartbeat->row_count; i++) {
+        const struct segment_row *row = &heartbeat->rows[(offset + i) % heartbeat->row_count];
+        struct log_segment *log = segment_find(self, row->range.id);
+        if (!log && !row->owner && !row->wanted && kept < share) {
+            self->wants_more = self->open_claims >= MAX_OPEN_CLAIMS;
+            if (!self->wants_more) {
+                acquire(self, row->range, NULL);
+                kept++;
+            }
+        } else if (log && log->segment.state == SEGMENT_ACTIVE &&
+                   (row->wanted || kept > MAX(share, 1))) {
+            log_info(self->run->logger, "giving up segment %u, %s", row->range.id,
+                     row->wanted ? "which is to be changed" : "to even out the shares");
+            segment_drain(self, log);
+            kept--;
+        }
+    }
+    if (kept < MAX(share, 1)) {
+        heartbeat_by(self, self->run->now + EAGER_HEARTBEAT);
+    }
+    note_other_owners(self, heartbeat, kept);
+}
+
+static void note_renewal(struct position_tracker *self, const struct renewal *renewal,
+                         weir_time sent)
+{
+    struct log_segment *log = segment_find(self, renewal->segment);
+    if (!log || log->epoch != renewal->epoch) {
+        return;
+    }
+    bool may_have_released = log->segment.state != SEGMENT_ACTIVE && log->segment.writing;
+    if (renewal->kept) {
+        log->renewed_at = sent;
+    } else if (!may_have_released) {
+        segment_lose(self, log, "its claim has passed to another process");
+    }
+}
+
+static void on_heartbeat(void *owner, struct op *op)
+{
+    struct position_tracker *self = owner;
+    const struct heartbeat_op *request = (struct heartbeat_op *)op;
+    const struct survey *heartbeat = &request->heartbeat;
+    self->heartbeat_open = false;
+    backoff_note_job(self->run, &self->tracker.backoff, &heartbeat->job);
+    if (heartbeat->job.outcome != OUTCOME_DONE) {
+        heartbeat_by(self, MAX(self->tracker.backoff.retry_at, self->run->now + CLAIM_RETRY));
+        op_free(op);
+        return;
+    }
+    for (size_t i = 0; i < heartbeat->renewal_count; i++) {
+        note_renewal(self, &heartbeat->renewals[i], request->sent);
+    }
+    if (!is_partitioned(self) && !run_stopping(self->run)) {
+        balance(self, heartbeat);
+    }
+    op_free(op);
+}
+
+static void send_heartbeat(struct position_tracker *self)
+{
+    size_t size = sizeof(struct heartbeat_op) + self->segments.count * sizeof(struct renewal);
+    struct heartbeat_op *request =
+        op_new(self->run, size, offsetof(struct heartbeat_op, heartbeat), on_heartbeat, self);
+    if (!request) {
+        return;
+    }
+    struct survey *heartbeat = &request->heartbeat;
+    request->op.arena = &heartbeat->arena;
+    request->sent = self->run->now;
+    heartbeat->renewals = request->renewals;
+    LIST_EACH (segment, &self->tracker.context.inflight->segments, struct segment, link) {
+        struct log_segment *log = log_segment_of(segment);
+        if (is_claimed(segment)) {
+            heartbeat->renewals[heartbeat->renewal_count++] =
+                (struct renewal){.segment = segment->range.id, .epoch = log->epoch};
+        }
+    }
+    self->heartbeat_open = true;
+    self->heartbeat_at = self->run->now + heartbeat_interval(self);
+    self->store->ops->survey(self->store, heartbeat);
+}
+
+static void keep_claims(struct position_tracker *self)
+{
+    if (!self->heartbeat_open && run_due(self->run, self->heartbeat_at)) {
+        send_heartbeat(self);
+    }
+    if (!self->store->claims_expire) {
+        return;
+    }
+    LIST_EACH (segment, &self->tracker.context.inflight->segments, struct segment, link) {
+        struct log_segment *log = log_segment_of(segment);
+        weir_time expiry = time_after(log->renewed_at, self->config.claim_timeout);
+        if (is_claimed(segment) && run_due(self->run, expiry)) {
+            segment_lose(self, log, "its claim could not be renewed within claim-timeout");
+        }
+    }
+}
+
+static bool is_assigned(const struct assignment *assignment, uint32_t id)
+{
+    for (size_t i = 0; i < assignment->count; i++) {
+        if (assignment->segments[i].segment == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Returns true once the segment is no longer in the way of its next reader. */
+static bool give_up_unassigned(struct position_tracker *self, struct log_segment *log)
+{
+    log->drain_by = MIN(log->drain_by, time_after(self->run->now, self->run->stop_timeout));
+    if (self->source->assignment.lost) {
+        segment_lose(self, log, "the group has given it to another member");
+    } else if (run_due(self->run, log->drain_by)) {
+        segment_lose(self, log, "its deliveries outlasted stop-timeout in a rebalance");
+        log->offset_commit.at = INT64_MAX;
+    }
+    segment_drain(self, log);
+    return log->segment.state == SEGMENT_LOST;
+}
+
+/* Returns true once the segment is being read. */
+static bool take_assigned(struct position_tracker *self, const struct assigned *assigned)
+{
+    if (self->open_claims < MAX_OPEN_CLAIMS && !segment_find(self, assigned->segment) &&
+        run_due(self->run, self->claim_at)) {
+        acquire(self, (struct segment_range){.id = assigned->segment}, &assigned->start);
+    }
+    const struct log_segment *log = segment_find(self, assigned->segment);
+    return log && log->segment.state == SEGMENT_ACTIVE;
+}
+
+static void follow_assignment(struct position_tracker *self)
+{
+    const struct assignment *assignment = &self->source->assignment;
+    if (self->tracker.balanced_at == 0 && self->assignment == assignment->generation &&
+        !assignment->settling && count_in_state(self, SEGMENT_ACTIVE) == assignment->count) {
+        return;
+    }
+    bool carried_out = true;
+    LIST_EACH (segment, &self->tracker.context.inflight->segments, struct segment, link) {
+        struct log_segment *log = log_segment_of(segment);
+        if (!is_assigned(assignment, segment->range.id) && !give_up_unassigned(self, log)) {
+            carried_out = false;
+        }
+    }
+    for (size_t i = 0; i < assignment->count; i++) {
+        if (!take_assigned(self, &assignment->segments[i])) {
+            carried_out = false;
+        }
+    }
+    bool balanced = carried_out && assignment->generation > 0 && !assignment->settling;
+    self->tracker.balanced_at = balanced ? 0 : NEVER;
+    if (carried_out && self->assignment != assignment->generation) {
+        self->assignment = assignment->generation;
+        run_again(self->run); /* the source may have another assignment at once */
+        self->source->ops->assigned(self->source, self->assignment);
+    }
+}
+
+void claims_turn(struct position_tracker *self)
+{
+    if (self->store) {
+        keep_claims(self);
+    }
+    if (is_partitioned(self)) {
+        follow_assignment(self);
+    } else if (!self->store && self->claim_generations == 0) {
+        acquire(self, (struct segment_range){0}, &self->config.start);
+        self->tracker.balanced_at = 0;
+    }
+}
+
+void claims_look_again(struct position_tracker *self)
+{
+    self->tracker.balanced_at = NEVER;
+    heartbeat_by(self, self->run->now + HEARTBEAT_AFTER_RELEASE);
+    run_again(self->run);
+}

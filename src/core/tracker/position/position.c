@@ -1,0 +1,233 @@
+/* The tracker's operations, for a log. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "core/tracker/position/state.h"
+
+static struct position_tracker *self_of(const struct tracker *tracker)
+{
+    return CONTAINER_OF(tracker, struct position_tracker, tracker);
+}
+
+static bool add(struct tracker *tracker, struct entry *entry)
+{
+    assert(entry->before->at < entry->message->position.at);
+    entry_add(tracker->context.inflight, entry);
+    return true;
+}
+
+static void complete(struct tracker *tracker, struct entry *entry)
+{
+    log_segment_of(entry->segment)->handled = true;
+    scheduler_remove(tracker->context.scheduler, entry);
+    entry_remove(tracker->context.inflight, entry);
+}
+
+static void nack(struct tracker *tracker, struct entry *entry, weir_duration delay)
+{
+    (void)delay;
+    scheduler_remove(tracker->context.scheduler, entry);
+    entry_release_permit(tracker->context.inflight, entry);
+    entry_set_stage(tracker->context.inflight, entry, STAGE_DROPPED);
+}
+
+static void give_up(struct tracker *tracker, struct entry *entry)
+{
+    struct position_tracker *self = self_of(tracker);
+    self->run->stats.rejected++;
+    if (self->source->traits.shape != SHAPE_SINGLE) {
+        segment_halt(self, entry);
+        return;
+    }
+    /* The line stays in its file, where the user can find it by its number. */
+    log_warning(self->run->logger, "%s is rejected: %s",
+                entry_label(tracker->context.inflight, entry).text,
+                entry_reason(entry, "no reason was given"));
+    complete(tracker, entry);
+}
+
+static void abandon(struct tracker *tracker, struct entry *entry)
+{
+    nack(tracker, entry, 0);
+}
+
+static struct progress begin_write(struct tracker *tracker, struct segment *segment,
+                                   weir_message *const *messages, size_t count)
+{
+    struct log_segment *log = log_segment_of(segment);
+    struct strategy *strategy = &log->strategy;
+    struct position consumed = segment_consumed(log, messages, count);
+    log->handled = false;
+    return write_begin(self_of(tracker), log, strategy->ops->batch_commit(strategy, &consumed));
+}
+
+/* The strategy's hooks run here, on the loop, and the position that they name travels with the
+ * batch. So no strategy needs a lock. */
+static void begin_delivery(struct tracker *tracker, struct segment *segment,
+                           struct delivery *delivery)
+{
+    struct position_tracker *self = self_of(tracker);
+    struct log_segment *log = log_segment_of(segment);
+    struct strategy *strategy = &log->strategy;
+    struct position consumed = segment_consumed(log, delivery->messages, delivery->count);
+    strategy->ops->contribute_batch_resources(strategy, delivery, &consumed);
+    if (self->config.transactional) {
+        delivery->progress =
+            write_begin(self, log, strategy->ops->batch_commit(strategy, &consumed));
+    }
+}
+
+static void end_write(struct tracker *tracker, struct segment *segment,
+                      const struct progress *progress, enum write_result result)
+{
+    write_end(self_of(tracker), log_segment_of(segment), progress, result);
+}
+
+static void write_failed(struct tracker *tracker, struct segment *segment, const struct job *job)
+{
+    write_note_failure(self_of(tracker), log_segment_of(segment), job);
+}
+
+static void drain(struct tracker *tracker, struct segment *segment)
+{
+    segment_drain(self_of(tracker), log_segment_of(segment));
+}
+
+static void turn(struct tracker *tracker)
+{
+    claims_turn(self_of(tracker));
+}
+
+static void segment_turn(struct tracker *tracker, struct segment *segment)
+{
+    struct position_tracker *self = self_of(tracker);
+    struct log_segment *log = log_segment_of(segment);
+    if (segment->state != SEGMENT_CLAIMING && writes_turn(self, log)) {
+        segment_free(self, log);
+        claims_look_again(self);
+    }
+}
+
+static void forget_failures(struct tracker *tracker)
+{
+    if (!self_of(tracker)->segments.first) {
+        backoff_forget(tracker->context.store_backoff);
+    }
+}
+
+static void report(const struct tracker *tracker, weir_stats *stats)
+{
+    const struct position_tracker *self = self_of(tracker);
+    uint64_t (*measure)(const struct position *) = self->source->ops->measure;
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        if (log->segment.state == SEGMENT_ACTIVE) {
+            stats->segments++;
+        }
+        if (measure && log->segment.state != SEGMENT_CLAIMING) {
+            struct position consumed = segment_consumed(log, NULL, 0);
+            stats->input_done = measure(&consumed);
+        }
+    }
+}
+
+static const char *state_name(const struct segment *segment, weir_time now)
+{
+    if (segment->state != SEGMENT_ACTIVE) {
+        return segment->state == SEGMENT_CLAIMING ? "claiming" : "leaving";
+    }
+    if (segment->halted_at || segment->dead_letters.backlog_full_until > now) {
+        return "halted";
+    }
+    return segment->read.caught_up && !segment->unfinished.first ? "idle" : "active";
+}
+
+static void describe(const struct tracker *tracker, struct buffer *out)
+{
+    const struct position_tracker *self = self_of(tracker);
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        const struct segment *segment = &log->segment;
+        buffer_format(out,
+                      "%s{\"id\":%u,\"mask\":%u,\"position\":%lld,\"held\":%zu,\"state\":\"%s\"}",
+                      log->link.previous ? "," : "", segment->range.id, segment->range.mask,
+                      (long long)log->strategy.stored.at, segment->unfinished.count,
+                      state_name(segment, self->run->now));
+    }
+}
+
+static void conclude(struct tracker *tracker)
+{
+    struct position_tracker *self = self_of(tracker);
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        if (log->segment.state == SEGMENT_DRAINING ||
+            (!self->store && offset_is_uncommitted(self, log))) {
+            self->unstored = true;
+        }
+    }
+    if (self->unstored) {
+        const struct backoff_state *store = tracker->context.store_backoff;
+        bool has_cause = backoff_is_failing(store);
+        weir_error error;
+        error_format(&error, WEIR_TIMEOUT,
+                     "the last position could not be stored, so some messages will come again%s%s",
+                     has_cause ? ": " : "", has_cause ? store->error.message : "");
+        run_fail(self->run, &error);
+    }
+}
+
+static void position_tracker_free(struct tracker *tracker)
+{
+    struct position_tracker *self = self_of(tracker);
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        list_remove(&log->segment.link);
+        arena_free(&log->arena);
+        free(log);
+    }
+    free(self);
+}
+
+struct tracker *position_tracker_new(struct tracker_context context, struct position_config config)
+{
+    static const struct tracker_ops ops = {
+        .add = add,
+        .complete = complete,
+        .nack = nack,
+        .give_up = give_up,
+        .abandon = abandon,
+        .begin_write = begin_write,
+        .begin_delivery = begin_delivery,
+        .end_write = end_write,
+        .write_failed = write_failed,
+        .drain = drain,
+        .turn = turn,
+        .segment_turn = segment_turn,
+        .forget_failures = forget_failures,
+        .report = report,
+        .describe = describe,
+        .conclude = conclude,
+        .free = position_tracker_free,
+    };
+    struct position_tracker *self = calloc(1, sizeof *self);
+    if (!self) {
+        return NULL;
+    }
+    self->tracker.ops = &ops;
+    self->tracker.context = context;
+    self->tracker.backoff.service = SERVICE_STORE;
+    self->tracker.balanced_at = NEVER;
+    self->run = context.run;
+    self->source = context.source;
+    self->store = context.store;
+    self->config = config;
+    return &self->tracker;
+}
+
+void position_tracker_checkpoint(struct tracker *tracker, const struct checkpoint_maker *checkpoint)
+{
+    assert(tracker->ops->free == position_tracker_free);
+    struct log_segment *log = segment_find(self_of(tracker), checkpoint->segment);
+    if (log && log->claim_generation == checkpoint->tenure &&
+        checkpoint->end.at > log->strategy.checkpoint.at) {
+        log->strategy.checkpoint = checkpoint->end;
+    }
+}
