@@ -1,5 +1,8 @@
 #!/usr/bin/python3
-"""Plants faults in a copy of the engine, one at a time. The simulator must find each."""
+"""Plants faults in a copy of the engine, one at a time. The simulator must find each.
+
+With --check it only makes sure that each fault still has its place.
+"""
 
 import re
 import shutil
@@ -12,34 +15,36 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # The fault, its file, the text that is there, and what replaces it.
 FAULTS = [
-    ("acknowledge a message that failed", "src/core/verdicts.c",
-     "engine->stats.retried++;", "ledger_finish(engine, held); return;"),
-    ("store the position of what was only read", "src/core/positions.c",
-     "if (!held->committing) {", "if (false) {"),
-    ("finish a dead letter before it is written", "src/core/letters.c",
-     "list_append(&held->segment->letters, &held->in_line);", "ledger_finish(engine, held);"),
-    ("leak the permits of a failed fetch", "src/core/admission.c",
-     "release(engine, load->fetch.most, WEIR_FETCH_FAILED);\n        fetch_failed",
-     "fetch_failed"),
-    ("leak the permit of a parked message", "src/core/lanes.c",
-     "engine->lanes.parked += held->permit;",
-     "engine->lanes.parked += held->permit; held->permit = false;"),
+    ("acknowledge a message that failed", "src/core/dispatcher/verdicts.c",
+     "self->run->stats.retried++;", "tracker_complete(entry); return;"),
+    ("store the position of what was only read", "src/core/tracker/position/segments.c",
+     "if (!entry->committing) {", "if (false) {"),
+    ("finish a dead letter before it is written", "src/core/deadletter/deadletter.c",
+     "list_append(&segment->dead_letters.pending, &entry->link);", "tracker_complete(entry);"),
+    ("leak the permits of a failed fetch", "src/core/fetcher/fetcher.c",
+     "admission_release(&self->admission, fetch->most, WEIR_FETCH_FAILED);", ""),
+    ("leak the permit of a parked message", "src/core/scheduler/scheduler.c",
+     "entry_release_permit(scheduler->inflight, entry);", "entry->permit = false;"),
     ("skip the fence in the store", "tests/sim/database.c",
      "!row || row->epoch != progress->epoch || row->position != progress->from.at", "!row"),
-    ("take a fenced commit for a good one", "src/core/flights.c",
-     "list_remove(&flight->in_runs);\n    receiver_ended",
-     "flight->delivery.job.outcome = OUTCOME_DONE; list_remove(&flight->in_runs); receiver_ended"),
-    ("forget what a merged half had done", "src/core/claims.c",
+    ("take a fenced commit for a good one", "src/core/dispatcher/deliveries.c",
+     "breaker_ended(", "active->delivery.job.outcome = OUTCOME_DONE; breaker_ended("),
+    ("forget what a merged half had done", "src/core/tracker/position/claims.c",
      "segment->head_start_count = claim->head_start_count;", ""),
-    ("run a key's messages side by side", "src/core/lanes.c",
-     "lane->serial && lane->out > 0 ? NULL : lane_next(lane)", "lane_next(lane)"),
-    ("let a message pass its key's dead letter", "src/core/letters.c",
-     "set_followers(engine, held, true);", ""),
-    ("hand back during a renewal", "src/core/leases.c", "if (!held->lease->renewing) {",
-     "if (!held->lease->lost && (held->lease->lost = true)) {"),
-    ("start without paying", "src/core/dispatch.c", "if (engine->dispatch.limited) {",
-     "if (engine->dispatch.limited && held->failures == 0) {"),
+    ("run a key's messages side by side", "src/core/scheduler/scheduler.c",
+     "queue->ordered && queue->active > 0 ? NULL : queue_head(queue)", "queue_head(queue)"),
+    ("let a message pass its key's dead letter", "src/core/deadletter/blocked_keys.c",
+     "each_later_of_key(self, entry, block);", ""),
+    ("nack during a renewal", "src/core/tracker/lease/settlements.c",
+     "if (!entry->lease->renewing) {", "if (!entry->lease_lost && (entry->lease_lost = true)) {"),
+    ("start without paying", "src/core/dispatcher/dispatcher.c",
+     "if (self->has_rate && ", "if (self->has_rate && entry->attempt.failures == 0 && "),
 ]
+
+
+def misplaced_faults() -> list[str]:
+    return [f"{name} has changed: find where to {fault}" for fault, name, right, _ in FAULTS
+            if (ROOT / name).read_text().count(right) != 1]
 
 
 def failing_test(tree: Path) -> str | None:
@@ -56,6 +61,10 @@ def failing_test(tree: Path) -> str | None:
 
 
 def main() -> int:
+    if misplaced := misplaced_faults():
+        sys.exit("\n".join(misplaced))
+    if sys.argv[1:] == ["--check"]:
+        return 0
     missed = 0
     with tempfile.TemporaryDirectory() as scratch:
         tree = Path(scratch) / "weir"
@@ -66,8 +75,6 @@ def main() -> int:
             sys.exit(f"the simulator fails with no fault planted: {failure}")
         for fault, name, right, wrong in FAULTS:
             source = (tree / name).read_text()
-            if source.count(right) != 1:
-                sys.exit(f"{name} has changed: find where to {fault}")
             (tree / name).write_text(source.replace(right, wrong))
             failure = failing_test(tree)
             (tree / name).write_text(source)
