@@ -75,25 +75,34 @@ static void fail_if_halted(struct engine *engine)
     }
 }
 
-static void check_idleness(struct engine *engine)
+static bool has_been_idle(struct engine *engine)
 {
     struct run *run = &engine->run;
     const uint32_t *at_stage = engine->inflight.at_stage;
     if (at_stage[STAGE_QUEUED] > 0 || at_stage[STAGE_ACTIVE] > 0) {
         run_note_activity(run);
-        return;
+        return false;
     }
     run->idle_since = MIN(run->idle_since, run->now);
-    if (run_due(run, time_after(run->idle_since, engine->settings->until_idle)) &&
-        has_nothing_to_do(engine)) {
-        /* Silence from a source that cannot be reached says nothing of its backlog. */
-        const struct backoff_state *failure = oldest_failure(engine);
-        if (failure) {
-            run_fail(run, &failure->error);
-        }
-        fail_if_halted(engine);
-        run_stop(run);
+    return run_due(run, time_after(run->idle_since, engine->settings->until_idle)) &&
+           has_nothing_to_do(engine);
+}
+
+/* Silence from a source that is slow, or cannot be reached, says nothing of its backlog. So the
+ * fetches that are open get to finish, and a failure fails the run. */
+static void check_idleness(struct engine *engine)
+{
+    bool idle = has_been_idle(engine);
+    fetcher_suspend(engine->fetcher, idle);
+    if (!idle || fetcher_status(engine->fetcher)->open_fetches > 0) {
+        return;
     }
+    const struct backoff_state *failure = oldest_failure(engine);
+    if (failure) {
+        run_fail(&engine->run, &failure->error);
+    }
+    fail_if_halted(engine);
+    run_stop(&engine->run);
 }
 
 static void check_input(struct engine *engine)

@@ -217,6 +217,22 @@ static void a_stream_has_not_ended_while_a_lost_segment_has_messages_to_come(voi
     world_free(world);
 }
 
+static void until_idle_waits_for_a_fetch_that_is_slow_to_bring_its_messages(void **state)
+{
+    (void)state;
+    for (enum source_shape shape = SHAPE_QUEUE; shape <= SHAPE_SINGLE; shape++) {
+        struct world *world = world_new((struct world){.shape = shape});
+        struct process *process = start(world, "until-idle=2s; poll-time=1s");
+        pass(world, WEIR_MILLIS(1400));
+        world->download = WEIR_SECONDS(3);
+        const struct entry *entry = publish(world, 1, NO_KEY);
+        pass_until_ended(process, WEIR_SECONDS(20));
+        assert_int_equal(entry->successes, 1);
+        assert_int_equal(process->result.status, WEIR_OK);
+        world_free(world);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -224,6 +240,7 @@ int main(void)
         cmocka_unit_test(until_idle_ends_a_run_with_a_halted_segment_and_says_so),
         cmocka_unit_test(
             one_refusal_is_no_outage_however_long_the_next_delivery_takes_to_come_or_end),
+        cmocka_unit_test(until_idle_waits_for_a_fetch_that_is_slow_to_bring_its_messages),
         cmocka_unit_test(a_failed_write_is_forgotten_once_transactions_commit),
         cmocka_unit_test(a_failed_write_is_forgotten_once_another_has_the_segment),
         cmocka_unit_test(a_run_fails_if_its_last_position_was_not_stored),

@@ -54,6 +54,11 @@ void fetcher_resume(struct fetcher *fetcher)
     fetcher->awaiting_reader = false;
 }
 
+void fetcher_suspend(struct fetcher *fetcher, bool suspended)
+{
+    fetcher->suspended = suspended;
+}
+
 static void release_processed(struct fetcher *self)
 {
     uint32_t count = inflight_take_released(self->inflight) + self->unused;
@@ -238,7 +243,7 @@ static uint32_t messages_wanted(struct fetcher *self)
 static bool may_fetch(struct fetcher *self)
 {
     const struct backoff_state *backoff = &self->status.backoff;
-    if (run_stopping(self->run) || self->awaiting_reader ||
+    if (run_stopping(self->run) || self->suspended || self->awaiting_reader ||
         !run_due(self->run, backoff->retry_at) || !run_due(self->run, self->rest_until)) {
         return false;
     }

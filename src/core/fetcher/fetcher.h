@@ -51,6 +51,8 @@ void fetcher_set_max_in_flight(struct fetcher *fetcher, uint32_t max_in_flight);
 /* A gate may have permits again. */
 void fetcher_wake(struct fetcher *fetcher);
 void fetcher_resume(struct fetcher *fetcher);
+/* While it is suspended, it starts no fetch. */
+void fetcher_suspend(struct fetcher *fetcher, bool suspended);
 
 /* Returns permits, and starts the fetches that there is room for. */
 void fetcher_turn(struct fetcher *fetcher, const struct capacity *capacity);

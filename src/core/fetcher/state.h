@@ -22,7 +22,7 @@ struct fetcher {
     weir_time linger_until; /* while it waits for room for a full fetch; else NEVER */
     bool has_fetched;
     bool was_full; /* the last fetch that succeeded */
-    bool awaiting_reader;
+    bool suspended, awaiting_reader;
     bool keys_checked;
 
     /* For a queue. */

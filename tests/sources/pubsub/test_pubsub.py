@@ -334,3 +334,12 @@ def test_the_guides_examples(sandbox, pubsub, receiver):
                  replace={"localhost:8080": receiver.address, "localhost:8085": pubsub.address})
     sandbox.processes[-1].wait_until(lambda: orders.acked)
     assert len(receiver.requests) == 1
+
+
+def test_a_pull_that_takes_longer_than_until_idle_still_delivers(sandbox, pubsub):
+    orders = pubsub.subscription()
+    orders.send("one")
+    pubsub.script(PULL, lambda call, serve: {})
+    pubsub.script(PULL, lambda call, serve: time.sleep(2.5) or serve())
+    weir = start(sandbox, orders, "stdout", "--until-idle", "2s").wait()
+    assert weir.stdout == "one\n" and orders.acked == ["one"]
