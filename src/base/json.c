@@ -200,13 +200,6 @@ int64_t json_integer(json *value, int64_t otherwise)
     return errno == 0 && end == text.data + text.size ? number : otherwise;
 }
 
-bool json_is_clamped(json *value)
-{
-    return json_object_is_type(value, json_type_int) &&
-           (json_object_get_uint64(value) == UINT64_MAX ||
-            json_object_get_int64(value) == INT64_MIN);
-}
-
 bool json_is_true(json *value)
 {
     return json_object_is_type(value, json_type_boolean) && json_object_get_boolean(value);

@@ -49,8 +49,6 @@ weir_bytes json_string(json *value);
 weir_bytes json_text(json *value);
 /* Of an integer, or a string that holds one; else `otherwise`. */
 int64_t json_integer(json *value, int64_t otherwise);
-/* An integer at the very end of 64 bits, which is what any longer one is read as. */
-bool json_is_clamped(json *value);
 bool json_is_true(json *value);
 
 /* Appends a quoted string. Bytes that are not UTF-8 become U+FFFD. */
