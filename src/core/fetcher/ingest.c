@@ -188,7 +188,10 @@ static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
         if (!ingest_message(self, ingest, message)) {
             return false;
         }
-        ingest->before = &message->position;
+        /* Rows that share an id share a position, which must wait for the last of them. */
+        if (!message->next || message->next->position.at != message->position.at) {
+            ingest->before = &message->position;
+        }
     }
     return true;
 }

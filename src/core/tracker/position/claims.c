@@ -206,7 +206,9 @@ static void note_renewal(struct position_tracker *self, const struct renewal *re
     if (renewal->kept) {
         log->renewed_at = sent;
     } else if (!may_have_released) {
-        segment_lose(self, log, "its claim has passed to another process");
+        segment_lose(self, log,
+                     "its claim has passed to another process, or the store has recovered from "
+                     "a crash or a failover");
     }
 }
 
