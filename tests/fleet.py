@@ -30,9 +30,9 @@ PROJECTION = """INSERT INTO totals AS old
 class Fleet:
     """`options` name the source and whatever it needs. `database` gets the projection."""
 
-    def __init__(self, sandbox, database, options, size=3):
+    def __init__(self, sandbox, database, options, size=3, name="totals"):
         self.sandbox, self.database = sandbox, database
-        self.options = [*options, "--store", database.url, "--name", "totals", "--setup", SETUP,
+        self.options = [*options, "--store", database.url, "--name", name, "--setup", SETUP,
                         "--sink", f"sql:{PROJECTION}", "--claim-timeout", "1s",
                         "--backoff", "50ms..500ms"]
         self.random = random.Random(SEED)

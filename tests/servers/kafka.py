@@ -1,24 +1,31 @@
 """librdkafka's mock cluster, run in this process, with kcat as the producer.
 
 The mock keeps about 5 MB of each partition. A first join takes three seconds, and any later
-rebalance a second less than the members' session time-out.
+rebalance a second less than the members' session time-out. kafka_broker.py has a real broker.
+
+WEIR_TEST_LIBRDKAFKA names another librdkafka.so.1 for Weir. The mock and kcat keep the system's.
 """
 
 import ctypes
 import itertools
+import os
+import re
 import socket
 import struct
 import threading
 
 import pytest
 
+from harness import PATIENCE
+
 LIBRARY = ctypes.CDLL("librdkafka.so.1")
 
 # Kafka's numbers for its requests and errors.
 PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT, OFFSET_FETCH, JOIN_GROUP = 0, 1, 2, 8, 9, 11
-SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 17, 18, 36
-BROKER_FAULT, UNKNOWN_TOPIC, NOT_LEADER = -1, 3, 6
-TOPIC_DENIED, GROUP_DENIED, SASL_FAILED = 29, 30, 58
+FIND_COORDINATOR, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 10, 17, 18, 36
+BROKER_FAULT, UNKNOWN_TOPIC, NOT_LEADER, TIMED_OUT = -1, 3, 6, 7
+TOPIC_DENIED, GROUP_DENIED, WRONG_MECHANISM, SASL_FAILED = 29, 30, 33, 58
+BEGINNING, END = -2, -1
 
 # Options for Weir that make rebalances quick.
 QUICK = ["--kafka.session.timeout.ms", "3000", "--kafka.heartbeat.interval.ms", "200"]
@@ -66,7 +73,6 @@ class Topic:
     def __init__(self, cluster, name, partitions):
         self.cluster, self.name, self.partitions = cluster, name, partitions
         self.source = f"kafka://{cluster.address}/{name}"
-        assert call("mock_topic_create", cluster.mock, name, partitions, 1) == 0
 
     def produce(self, lines, *options, partition=None, keyed=False):
         """With `keyed`, each line is "KEY<tab>BODY"."""
@@ -74,8 +80,24 @@ class Topic:
         options += ("-p", partition) if partition is not None else ()
         self.cluster.sandbox.run("kcat", "-P", "-b", self.cluster.address, "-t", self.name,
                                  "-X", "enable.idempotence=true", *options,
-                                 input="".join(f"{line}\n" for line in lines))
+                                 input="".join(f"{line}\n" for line in lines),
+                                 env={"LD_PRELOAD": None})
 
+    def committed(self, group):
+        """The group's next offset in each partition, or -1."""
+        count = self.partitions
+        reply = self.cluster.request(
+            OFFSET_FETCH, 1, string(group) + struct.pack(">i", 1) + string(self.name)
+            + struct.pack(f">i{count}i", count, *range(count)))
+        offsets, at = [], 4 + len(string(self.name)) + 4
+        for _ in range(count):
+            _, offset, note_size = struct.unpack_from(">iqh", reply, at)
+            offsets.append(offset)
+            at += 14 + max(note_size, 0) + 2
+        return offsets
+
+
+class MockTopic(Topic):
     def append_batch(self, records, span, attributes=0):
         """Writes to partition 0 what no producer can: a batch that takes up `span` offsets and
         holds `records`, a dict from a place among those to a key and a body."""
@@ -91,19 +113,6 @@ class Topic:
             + struct.pack(">iii", 1, 0, len(batch)) + batch)
         assert struct.unpack_from(">h", reply, 4 + len(string(self.name)) + 8) == (0,)
 
-    def committed(self, group):
-        """The group's next offset in each partition, or -1."""
-        count = self.partitions
-        reply = self.cluster.request(
-            OFFSET_FETCH, 1, string(group) + struct.pack(">i", 1) + string(self.name)
-            + struct.pack(f">i{count}i", count, *range(count)))
-        offsets, at = [], 4 + len(string(self.name)) + 4
-        for _ in range(count):
-            _, offset, note_size = struct.unpack_from(">iqh", reply, at)
-            offsets.append(offset)
-            at += 14 + max(note_size, 0) + 2
-        return offsets
-
     def commit(self, group, offsets):
         """As Kafka's own tools would, for a group that nobody has joined yet."""
         entries = b"".join(struct.pack(">iq", *entry) + string("") for entry in enumerate(offsets))
@@ -115,26 +124,34 @@ class Topic:
         call("mock_topic_set_error", self.cluster.mock, self.name, code)
 
 
-class Cluster:
+class Endpoint:
+    def __init__(self, sandbox, port):
+        self.sandbox, self.port, self.address = sandbox, port, f"127.0.0.1:{port}"
+
+    def request(self, key, version, body):
+        with socket.create_connection(("127.0.0.1", self.port), PATIENCE) as connection:
+            write_frame(connection, struct.pack(">hhi", key, version, 1) + string("test") + body)
+            if not (reply := read_frame(connection)):
+                raise ConnectionError
+            return reply[4:]
+
+
+class Cluster(Endpoint):
     """One broker."""
 
     def __init__(self, sandbox):
-        self.sandbox = sandbox
         self._numbers = itertools.count(1)
         conf = call("conf_new", returns=Pointer)
         call("conf_set", conf, "log_level", "0", None, ctypes.c_size_t(0))
         self._client = call("new", 0, conf, None, ctypes.c_size_t(0), returns=Pointer)
         self.mock = call("mock_cluster_new", self._client, 1, returns=Pointer)
-        self.address = call("mock_cluster_bootstraps", self.mock, returns=ctypes.c_char_p).decode()
-        self.port = int(self.address.rpartition(":")[2])
+        address = call("mock_cluster_bootstraps", self.mock, returns=ctypes.c_char_p)
+        super().__init__(sandbox, int(address.rpartition(b":")[2]))
 
     def topic(self, partitions=1, name=None):
-        return Topic(self, name or f"topic{next(self._numbers)}", partitions)
-
-    def request(self, key, version, body):
-        with socket.create_connection(("127.0.0.1", self.port)) as connection:
-            write_frame(connection, struct.pack(">hhi", key, version, 1) + string("test") + body)
-            return read_frame(connection)[4:]
+        topic = MockTopic(self, name or f"topic{next(self._numbers)}", partitions)
+        assert call("mock_topic_create", self.mock, topic.name, partitions, 1) == 0
+        return topic
 
     def fail_next(self, request, *codes):
         call("mock_push_request_errors_array", self.mock, ctypes.c_int16(request),
@@ -151,8 +168,8 @@ class Cluster:
 class SecureFront:
     """Stands before a cluster, which has neither, and demands TLS and a SASL PLAIN login."""
 
-    def __init__(self, cluster, tls_context, user, password):
-        self._cluster, self._tls = cluster, tls_context
+    def __init__(self, cluster, tls_context, user, password, mechanisms=("PLAIN",)):
+        self._cluster, self._tls, self._mechanisms = cluster, tls_context, mechanisms
         self._login = f"\0{user}\0{password}".encode()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -194,7 +211,9 @@ class SecureFront:
                                                     SASL_AUTHENTICATE, 0, 0) + reply[10:]
                 write_frame(client, reply)
             elif key == SASL_HANDSHAKE:
-                write_frame(client, request[4:8] + struct.pack(">hi", 0, 1) + string("PLAIN"))
+                code = 0 if "PLAIN" in self._mechanisms else WRONG_MECHANISM
+                write_frame(client, request[4:8] + struct.pack(">hi", code, len(self._mechanisms))
+                            + b"".join(map(string, self._mechanisms)))
             else:
                 right = key == SASL_AUTHENTICATE and request.endswith(self._login)
                 write_frame(client, request[4:8] + struct.pack(">h", 0 if right else SASL_FAILED)
@@ -208,7 +227,19 @@ class SecureFront:
 
 
 @pytest.fixture
-def kafka(sandbox):
+def librdkafka(sandbox):
+    """Puts Weir on the library that WEIR_TEST_LIBRDKAFKA names, and gives its version."""
+    path = os.environ.get("WEIR_TEST_LIBRDKAFKA")
+    if path:
+        # Weir itself would load the system's libcrypto, which is too old for that one's libssl.
+        sandbox.env["LD_PRELOAD"] = f"{path}:{os.path.dirname(path)}/libcrypto.so.3"
+    said = sandbox.run("weir", "check", "--offline", "--source", "kafka://127.0.0.1/a",
+                       "--kafka.nonsense", "1", status=2).stderr
+    return tuple(map(int, re.search(r"librdkafka (\d+)\.(\d+)\.(\d+)", said).groups()))
+
+
+@pytest.fixture
+def kafka(sandbox, librdkafka):
     cluster = Cluster(sandbox)
     yield cluster
     cluster.close()
