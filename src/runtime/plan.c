@@ -101,7 +101,9 @@ static void choose_defaults(struct plan *plan)
         settings->attempts =
             broker_retries || plan->purpose == PURPOSE_RETRY ? 1 : DEFAULT_ATTEMPTS;
     }
-    if (settings->max_outage == 0) {
+    if (plan->purpose == PURPOSE_STREAM) {
+        settings->max_outage = WEIR_FOREVER;
+    } else if (settings->max_outage == 0) {
         bool ends = source->ends || plan->purpose == PURPOSE_RETRY;
         settings->max_outage = ends ? OUTAGE_OF_FINITE_INPUT : WEIR_FOREVER;
     }

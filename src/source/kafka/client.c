@@ -71,23 +71,30 @@ void kafka_fail(struct kafka *kafka, weir_status status, const char *reason)
     loop_hurry(kafka->loop);
 }
 
-static void on_error(struct kafka *kafka, rd_kafka_event_t *event)
+static void on_error(struct kafka *kafka, struct kafka_client *client, rd_kafka_event_t *event)
 {
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
-    const char *reason = rd_kafka_event_error_string(event);
-    weir_status status = rd_kafka_event_error_is_fatal(event) ? WEIR_INVALID : kafka_status(code);
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
+        if (client == &kafka->reader.client) {
+            kafka_outage_suspect(kafka);
+        }
         return; /* each has been reported, with its reason */
+    }
+    weir_error error;
+    error_format(&error, rd_kafka_event_error_is_fatal(event) ? WEIR_INVALID : kafka_status(code),
+                 "%s", rd_kafka_event_error_string(event));
+    if (code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
+        kafka_login_advise(client->handle, &error);
     }
     if (!kafka->opened) {
         if (kafka->trouble.status == WEIR_OK || kafka->trouble.status == WEIR_IO) {
-            error_format(&kafka->trouble, status, "%s", reason);
+            kafka->trouble = error;
         }
-    } else if (status == WEIR_IO || code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
+    } else if (error.status == WEIR_IO || code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
         /* A login that worked at the start may fail for a while, as when a token is renewed. */
-        log_warning(kafka->logger, "Kafka: %s", reason);
+        log_warning(kafka->logger, "Kafka: %s", error.message);
     } else {
-        kafka_fail(kafka, status, reason);
+        kafka_fail(kafka, error.status, error.message);
     }
 }
 
@@ -108,7 +115,7 @@ rd_kafka_event_t *kafka_client_event(struct kafka *kafka, struct kafka_client *c
     for (; client->events && (event = rd_kafka_queue_poll(client->events, millis)); millis = 0) {
         switch (rd_kafka_event_type(event)) {
         case RD_KAFKA_EVENT_ERROR:
-            on_error(kafka, event);
+            on_error(kafka, client, event);
             break;
         case RD_KAFKA_EVENT_LOG:
             on_log(kafka, event);
@@ -130,6 +137,52 @@ rd_kafka_resp_err_t kafka_resolve(struct kafka *kafka, offset_list *offsets)
         code = entry->err || entry->offset >= 0 ? entry->err : RD_KAFKA_RESP_ERR__NO_OFFSET;
     }
     return code;
+}
+
+rd_kafka_resp_err_t kafka_resolve_one(struct kafka *kafka, int32_t partition, int64_t *offset)
+{
+    offset_list *list = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_add(list, kafka->address.topic, partition)->offset = *offset;
+    rd_kafka_resp_err_t code = kafka_resolve(kafka, list);
+    *offset = list->elems[0].offset;
+    rd_kafka_topic_partition_list_destroy(list);
+    return code;
+}
+
+rd_kafka_resp_err_t kafka_refresh(struct kafka *kafka, int millis)
+{
+    const rd_kafka_metadata_t *metadata;
+    rd_kafka_resp_err_t code =
+        rd_kafka_metadata(kafka->reader.client.handle, 0, kafka->reader.topic, &metadata, millis);
+    if (!code) {
+        rd_kafka_metadata_destroy(metadata);
+    }
+    return code;
+}
+
+offset_list *kafka_list_partitions(const struct kafka *kafka)
+{
+    offset_list *list = rd_kafka_topic_partition_list_new(kafka->partition_count);
+    rd_kafka_topic_partition_list_add_range(list, kafka->address.topic, 0,
+                                            kafka->partition_count - 1);
+    return list;
+}
+
+rd_kafka_resp_err_t kafka_first_error(const offset_list *offsets)
+{
+    for (int i = 0; i < offsets->cnt; i++) {
+        if (offsets->elems[i].err) {
+            return offsets->elems[i].err;
+        }
+    }
+    return 0;
+}
+
+rd_kafka_resp_err_t kafka_commit_result(rd_kafka_event_t *reply)
+{
+    rd_kafka_resp_err_t code = rd_kafka_event_error(reply);
+    const offset_list *offsets = rd_kafka_event_topic_partition_list(reply);
+    return code || !offsets ? code : kafka_first_error(offsets);
 }
 
 static void *destroy(void *handle)

@@ -67,11 +67,7 @@ static void finish_bookmarks(struct kafka *kafka, struct list *bookmarks, rd_kaf
 static void on_committed(struct kafka *kafka, rd_kafka_event_t *event)
 {
     struct kafka_group *group = &kafka->group;
-    rd_kafka_resp_err_t code = rd_kafka_event_error(event);
-    const offset_list *offsets = rd_kafka_event_topic_partition_list(event);
-    for (int i = 0; offsets && i < offsets->cnt && !code; i++) {
-        code = offsets->elems[i].err;
-    }
+    rd_kafka_resp_err_t code = kafka_commit_result(event);
     if (--group->open_commits == 0) {
         finish_bookmarks(kafka, &group->sent, code);
     }
@@ -145,38 +141,27 @@ static void publish(struct kafka *kafka, bool lost, bool settling)
     loop_hurry(kafka->loop);
 }
 
-/* On the worker. Gives each gained partition the group's offset, or else the one for `start`,
- * which is told apart by the `opaque` member. */
+/* On the worker. */
 static void look_up_starts(struct task *task)
 {
     struct kafka *kafka = CONTAINER_OF(task, struct kafka, group.lookup);
     struct kafka_group *group = &kafka->group;
-    offset_list *gained = group->changed;
-    rd_kafka_resp_err_t code = 0;
-    if (!kafka->preview && gained->cnt > 0) {
-        code = rd_kafka_committed(group->client.handle, gained, KAFKA_CALL_MILLIS);
+    group->lookup_result =
+        group->joining ? kafka_start_commit_ends(kafka) : kafka_start_find(kafka, group->changed);
+}
+
+static void subscribe(struct kafka *kafka)
+{
+    struct kafka_group *group = &kafka->group;
+    offset_list *topics = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_add(topics, kafka->address.topic, RD_KAFKA_PARTITION_UA);
+    rd_kafka_resp_err_t code = rd_kafka_subscribe(group->client.handle, topics);
+    rd_kafka_topic_partition_list_destroy(topics);
+    group->joining = false;
+    group->joined = !code;
+    if (code) {
+        kafka_fail(kafka, WEIR_IO, rd_kafka_err2str(code));
     }
-    offset_list *fresh = rd_kafka_topic_partition_list_new(gained->cnt);
-    for (int i = 0; i < gained->cnt && !code; i++) {
-        rd_kafka_topic_partition_t *entry = &gained->elems[i];
-        code = entry->err;
-        entry->opaque = entry->offset < 0 ? entry : NULL;
-        if (entry->opaque) {
-            /* All of a partition that was added while this process ran is past `start end`. */
-            bool end =
-                kafka->settings->start == START_END && entry->partition < kafka->partition_count;
-            rd_kafka_topic_partition_list_add(fresh, entry->topic, entry->partition)->offset =
-                end ? RD_KAFKA_OFFSET_END : RD_KAFKA_OFFSET_BEGINNING;
-        }
-    }
-    if (!code && fresh->cnt > 0) {
-        code = kafka_resolve(kafka, fresh);
-    }
-    for (int i = 0; i < fresh->cnt && !code; i++) {
-        find(kafka, gained, (uint32_t)fresh->elems[i].partition)->offset = fresh->elems[i].offset;
-    }
-    rd_kafka_topic_partition_list_destroy(fresh);
-    group->lookup_result = code;
 }
 
 static void add_gained(struct kafka *kafka)
@@ -215,7 +200,9 @@ static void on_starts(struct task *task)
     if (!kafka->group.workers) {
         return; /* closing */
     }
-    if (!code) {
+    if (!code && kafka->group.joining) {
+        subscribe(kafka);
+    } else if (!code) {
         add_gained(kafka);
     } else if (kafka_status(code) != WEIR_IO) {
         kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
@@ -228,7 +215,7 @@ static void on_starts(struct task *task)
 
 static void look_up(struct kafka_group *group)
 {
-    if (group->change == CHANGE_GAIN && !group->looking) {
+    if ((group->joining || group->change == CHANGE_GAIN) && !group->looking) {
         group->looking = true;
         group->lookup = (struct task){.run = look_up_starts, .done = on_starts};
         workers_submit(group->workers, &group->lookup);
@@ -330,23 +317,13 @@ weir_status kafka_group_join(struct kafka *kafka, weir_error *error)
     }
     kafka->source.assignment.settling = true;
     group->marks = rd_kafka_topic_partition_list_new(0);
-    offset_list *list = rd_kafka_topic_partition_list_new(1);
+    /* The first tick goes on from here. By then the store has said whether it has positions. */
     if (kafka->preview) {
-        rd_kafka_topic_partition_list_add_range(list, kafka->address.topic, 0,
-                                                kafka->partition_count - 1);
         group->change = CHANGE_GAIN;
-        group->changed = list;
-        look_up(group);
-        return WEIR_OK;
+        group->changed = kafka_list_partitions(kafka);
+    } else {
+        group->joining = true;
     }
-    rd_kafka_topic_partition_list_add(list, kafka->address.topic, RD_KAFKA_PARTITION_UA);
-    rd_kafka_resp_err_t code = rd_kafka_subscribe(group->client.handle, list);
-    rd_kafka_topic_partition_list_destroy(list);
-    if (code) {
-        return error_set(error, WEIR_IO, "cannot join the Kafka group %s: %s",
-                         kafka->settings->name, rd_kafka_err2str(code));
-    }
-    group->joined = true;
     return WEIR_OK;
 }
 

@@ -32,6 +32,50 @@ static void on_tick(uv_timer_t *ticker)
     struct kafka *kafka = CONTAINER_OF(ticker, struct kafka, ticker);
     kafka_group_serve(kafka);
     kafka_group_tick(kafka);
+    kafka_outage_tick(kafka);
+}
+
+/* Replaces *offset, RD_KAFKA_OFFSET_BEGINNING or _END, with the real one. */
+static weir_status find_edge(struct kafka *kafka, uint32_t partition, int64_t *offset,
+                             weir_error *error)
+{
+    /* A topic that was made anew may have fewer partitions than the store remembers. */
+    if (partition >= (uint32_t)kafka->partition_count) {
+        *offset = 0;
+        return WEIR_OK;
+    }
+    rd_kafka_resp_err_t code = kafka_resolve_one(kafka, (int32_t)partition, offset);
+    if (code) {
+        return error_set(error, kafka_status(code),
+                         "cannot learn the offsets of partition %u of the Kafka topic %s: %s",
+                         partition, kafka->address.topic, rd_kafka_err2str(code));
+    }
+    return WEIR_OK;
+}
+
+/* `text` is the last offset to count as done. */
+static weir_status parse_position(struct kafka *kafka, uint32_t partition, const char *text,
+                                  int64_t *next, weir_error *error)
+{
+    int64_t beginning = RD_KAFKA_OFFSET_BEGINNING;
+    int64_t end = RD_KAFKA_OFFSET_END;
+    weir_status status = find_edge(kafka, partition, &beginning, error);
+    if (status == WEIR_OK) {
+        status = find_edge(kafka, partition, &end, error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
+    char *rest;
+    int64_t at = strtoll(text, &rest, 10);
+    if (rest == text || *rest || at < beginning - 1 || at >= end) {
+        return error_set(error, WEIR_INVALID,
+                         "\"%s\" is no position in partition %u of the Kafka topic %s: give start, "
+                         "end, or the last offset to count as done, from %" PRId64 " to %" PRId64,
+                         text, partition, kafka->address.topic, beginning - 1, end - 1);
+    }
+    *next = at + 1;
+    return WEIR_OK;
 }
 
 static weir_status locate(struct source *source, uint32_t segment, const char *target,
@@ -39,38 +83,15 @@ static weir_status locate(struct source *source, uint32_t segment, const char *t
 {
     (void)current;
     struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
-    int64_t edges[] = {RD_KAFKA_OFFSET_BEGINNING, RD_KAFKA_OFFSET_END};
-    const bool is_edge[] = {strcmp(target, "start") == 0, strcmp(target, "end") == 0};
-    for (size_t i = 0; i < 2; i++) {
-        if (is_edge[1 - i]) {
-            continue;
-        }
-        offset_list *list = rd_kafka_topic_partition_list_new(1);
-        rd_kafka_topic_partition_list_add(list, kafka->address.topic, (int32_t)segment)->offset =
-            edges[i];
-        rd_kafka_resp_err_t code = kafka_resolve(kafka, list);
-        edges[i] = list->elems[0].offset;
-        rd_kafka_topic_partition_list_destroy(list);
-        if (code) {
-            return error_set(error, kafka_status(code),
-                             "cannot learn the offsets of partition %u of the Kafka topic %s: %s",
-                             segment, kafka->address.topic, rd_kafka_err2str(code));
-        }
-        if (is_edge[i]) {
-            *found = kafka_position(kafka, edges[i]);
-            return WEIR_OK;
-        }
+    bool is_start = strcmp(target, "start") == 0;
+    bool is_edge = is_start || strcmp(target, "end") == 0;
+    int64_t next = is_start ? RD_KAFKA_OFFSET_BEGINNING : RD_KAFKA_OFFSET_END;
+    weir_status status = is_edge ? find_edge(kafka, segment, &next, error)
+                                 : parse_position(kafka, segment, target, &next, error);
+    if (status == WEIR_OK) {
+        *found = kafka_position(kafka, next);
     }
-    char *end;
-    int64_t at = strtoll(target, &end, 10);
-    if (end == target || *end || at < edges[0] - 1 || at >= edges[1]) {
-        return error_set(error, WEIR_INVALID,
-                         "\"%s\" is no position in partition %u of the Kafka topic %s: give start, "
-                         "end, or the last offset to count as done, from %" PRId64 " to %" PRId64,
-                         target, segment, kafka->address.topic, edges[0] - 1, edges[1] - 1);
-    }
-    *found = kafka_position(kafka, at + 1);
-    return WEIR_OK;
+    return status;
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -252,7 +273,9 @@ static weir_status open_source(struct source **source, const struct host *host,
         return status;
     }
     kafka->opened = true;
-    uv_timer_start(&kafka->ticker, on_tick, TICK_MILLIS, TICK_MILLIS);
+    if (!host->probing) {
+        uv_timer_start(&kafka->ticker, on_tick, 0, TICK_MILLIS);
+    }
     *source = &kafka->source;
     return WEIR_OK;
 }

@@ -36,13 +36,14 @@ struct kafka_reader {
 
 struct kafka_group {
     struct kafka_client client;
+    bool joining; /* it joins once `start` has been applied */
     bool joined;
 
     /* A rebalance that the group is waiting on. */
     enum { CHANGE_NONE, CHANGE_GAIN, CHANGE_LOSS } change;
     offset_list *changed;
 
-    /* Where gained partitions start is looked up on a worker, which has `changed` meanwhile. */
+    /* Starting offsets are looked up on a worker, which has `changed` meanwhile. */
     struct workers *workers;
     struct task lookup;
     bool looking;
@@ -54,6 +55,13 @@ struct kafka_group {
     struct list unsent, sent; /* bookmarks that wait for a commit's result */
     weir_time waiting_since;
     weir_time retry_at; /* after a commit or a look-up has failed */
+};
+
+struct kafka_outage {
+    enum { OUTAGE_NONE, OUTAGE_SUSPECTED, OUTAGE_CONFIRMED } state;
+    weir_time since;
+    struct task probe;
+    bool probing, answered;
 };
 
 struct kafka {
@@ -71,6 +79,7 @@ struct kafka {
 
     struct kafka_group group;
     struct kafka_reader reader;
+    struct kafka_outage outage;
 
     uv_async_t waker;
     uv_timer_t ticker;
@@ -87,6 +96,14 @@ weir_status kafka_address_parse(const char *text, struct arena *arena,
 weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settings,
                             const char *brokers, int partition_count, weir_error *error);
 
+/* login.c */
+
+/* `option` is "NAME=VALUE". */
+weir_status kafka_login_check_option(const char *option, weir_error *error);
+weir_status kafka_login_check(const rd_kafka_conf_t *conf, const char *brokers, weir_error *error);
+/* Puts the cause and the remedy, if they are known, before a failed login's message. */
+void kafka_login_advise(rd_kafka_t *client, weir_error *failure);
+
 /* client.c */
 
 weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
@@ -100,11 +117,53 @@ weir_status kafka_status(rd_kafka_resp_err_t code);
 void kafka_fail(struct kafka *kafka, weir_status status, const char *reason);
 /* Replaces each entry's offset, RD_KAFKA_OFFSET_BEGINNING or _END, with the real one. Blocks. */
 rd_kafka_resp_err_t kafka_resolve(struct kafka *kafka, offset_list *offsets);
+/* The same for one partition. */
+rd_kafka_resp_err_t kafka_resolve_one(struct kafka *kafka, int32_t partition, int64_t *offset);
+/* Brings the reader's knowledge of the topic up to date. Blocks. */
+rd_kafka_resp_err_t kafka_refresh(struct kafka *kafka, int millis);
+/* Those that the topic had when it was opened. */
+offset_list *kafka_list_partitions(const struct kafka *kafka);
+rd_kafka_resp_err_t kafka_first_error(const offset_list *offsets);
+rd_kafka_resp_err_t kafka_commit_result(rd_kafka_event_t *reply);
+
+/* A position's details, which are stored. */
+enum {
+    DETAIL_IDENTITY,
+    DETAIL_RECORD_END,      /* one more than the offset of the last record read; 0 if unknown */
+    DETAIL_RECORD_TIMESTAMP /* that record's */
+};
 
 static inline struct position kafka_position(const struct kafka *kafka, int64_t next_offset)
 {
-    return (struct position){.at = next_offset - 1, .detail = {kafka->identity}};
+    return (struct position){.at = next_offset - 1,
+                             .detail = {[DETAIL_IDENTITY] = kafka->identity}};
 }
+
+static inline int64_t next_offset(const struct position *position)
+{
+    return position->at + 1;
+}
+
+/* Negative if it is not known. */
+static inline int64_t last_record_offset(const struct position *position)
+{
+    return (int64_t)position->detail[DETAIL_RECORD_END] - 1;
+}
+
+/* outage.c */
+
+/* The reader has lost its last connection. */
+void kafka_outage_suspect(struct kafka *kafka);
+/* Finds out whether it is over, and ends the run at `max-outage`. */
+void kafka_outage_tick(struct kafka *kafka);
+
+/* start.c; for the worker */
+
+/* If `start end` applies, commits every partition's end. Call it before joining the group. */
+rd_kafka_resp_err_t kafka_start_commit_ends(struct kafka *kafka);
+/* Gives each entry the group's offset or, if there is none, the one at which to start. An entry of
+ * the second kind gets an `opaque` that is not NULL. */
+rd_kafka_resp_err_t kafka_start_find(struct kafka *kafka, offset_list *gained);
 
 /* group.c */
 
@@ -116,6 +175,16 @@ void kafka_group_tick(struct kafka *kafka);
 void kafka_group_assigned(struct source *source, uint64_t generation);
 void kafka_group_bookmark(struct source *source, struct bookmark *bookmark);
 void kafka_group_close(struct kafka *kafka);
+
+/* explain.c; each finishes the fetch */
+
+/* `record` is an error that came in place of the next record. */
+void kafka_explain_error(const struct kafka *kafka, struct fetch *fetch,
+                         const rd_kafka_message_t *record);
+/* The record at `offset` is not the one that was read there. */
+void kafka_explain_replaced(const struct kafka *kafka, struct fetch *fetch, int64_t offset);
+/* The broker has no such offset. It is asked which it has, so the fetch is finished later. */
+void kafka_explain_range(struct kafka *kafka, struct fetch *fetch);
 
 /* reader.c */
 

@@ -88,6 +88,10 @@ static void limit_prefetch(rd_kafka_conf_t *conf, uint64_t max_bytes, int partit
 
 static weir_status set_option(rd_kafka_conf_t *conf, const char *option, weir_error *error)
 {
+    weir_status status = kafka_login_check_option(option, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
     weir_bytes value = bytes_of(option);
     weir_bytes given = bytes_cut(&value, '=');
     char name[128];
@@ -131,12 +135,16 @@ weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settin
     if (partition_count > 0) {
         limit_prefetch(conf, settings->max_bytes, partition_count);
     }
-    for (size_t i = 0; i < settings->kafka.count; i++) {
-        weir_status status = set_option(conf, settings->kafka.items[i], error);
-        if (status != WEIR_OK) {
-            rd_kafka_conf_destroy(conf);
-            return status;
-        }
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; i < settings->kafka.count && status == WEIR_OK; i++) {
+        status = set_option(conf, settings->kafka.items[i], error);
+    }
+    if (status == WEIR_OK) {
+        status = kafka_login_check(conf, brokers, error);
+    }
+    if (status != WEIR_OK) {
+        rd_kafka_conf_destroy(conf);
+        return status;
     }
     rd_kafka_conf_set_log_cb(conf, NULL); /* or what is logged while closing is printed */
     rd_kafka_conf_set_events(conf,

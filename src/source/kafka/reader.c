@@ -1,5 +1,10 @@
 /* Reads partitions. Each has a queue of its own, which librdkafka fills up to a limit. Leaving it
- * unread is all the back-pressure there is: nothing is paused, so nothing can be left paused. */
+ * unread is all the back-pressure there is: nothing is paused, so nothing can be left paused.
+ *
+ * - A position names the last record that was read, and its timestamp. Reading resumes at that
+ *   record: if another is there, the offsets no longer mean what they did.
+ * - After any error a partition is dropped, and the next fetch starts it again. librdkafka 2.2 to
+ *   2.13 count an error as a record, so their position would then be past one that never came. */
 #include "base/error.h"
 
 #if WEIR_WITH_KAFKA
@@ -16,7 +21,8 @@
 
 struct partition {
     int32_t number;
-    int64_t next; /* the lowest offset that has not been handed over */
+    struct position position; /* behind it, all has been handed over */
+    bool verifying;           /* its last record has been asked for again, and has not come */
     rd_kafka_queue_t *queue;
     size_t run_count, run_bytes; /* taken since the queue was last empty */
     uv_async_t *waker;
@@ -81,7 +87,7 @@ bool kafka_reader_has_news(struct source *source, uint32_t number)
 {
     const struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
     struct partition *partition = partition_find(&kafka->reader, number);
-    return !partition || atomic_load(&partition->news);
+    return !partition || atomic_load(&partition->news) || kafka->outage.state == OUTAGE_CONFIRMED;
 }
 
 void kafka_reader_drop(struct kafka_reader *reader, uint32_t number)
@@ -116,8 +122,8 @@ void kafka_reader_close(struct kafka_reader *reader)
     kafka_client_close(&reader->client);
 }
 
-/* The partition, set to read from `next`. NULL without memory. */
-static struct partition *partition_at(struct kafka *kafka, uint32_t number, int64_t next)
+/* The partition, set to read on from `after`. NULL without memory. */
+static struct partition *partition_at(struct kafka *kafka, uint32_t number, struct position after)
 {
     struct kafka_reader *reader = &kafka->reader;
     if (number >= reader->partition_count) {
@@ -131,17 +137,21 @@ static struct partition *partition_at(struct kafka *kafka, uint32_t number, int6
         }
     }
     struct partition *partition = reader->partitions[number];
-    if (partition && partition->next == next) {
+    if (partition && partition->position.at == after.at) {
         return partition;
     }
     kafka_reader_drop(reader, number);
+    bool verifying = last_record_offset(&after) >= 0;
+    int64_t offset = verifying ? last_record_offset(&after) : next_offset(&after);
     partition = malloc(sizeof *partition);
-    if (!partition || rd_kafka_consume_start(reader->topic, (int32_t)number, next) != 0) {
+    if (!partition || rd_kafka_consume_start(reader->topic, (int32_t)number, offset) != 0) {
         free(partition);
         return NULL;
     }
-    *partition =
-        (struct partition){.number = (int32_t)number, .next = next, .waker = &kafka->waker};
+    *partition = (struct partition){.number = (int32_t)number,
+                                    .position = after,
+                                    .verifying = verifying,
+                                    .waker = &kafka->waker};
     partition->queue =
         rd_kafka_queue_get_partition(reader->client.handle, kafka->address.topic, (int32_t)number);
     rd_kafka_queue_cb_event_enable(partition->queue, on_news, partition);
@@ -157,13 +167,13 @@ static void on_drained(struct kafka *kafka, struct partition *partition)
     rd_kafka_topic_partition_t *entry =
         rd_kafka_topic_partition_list_add(list, kafka->address.topic, partition->number);
     rd_kafka_position(reader->client.handle, list);
-    partition->next = MAX(partition->next, entry->offset);
+    partition->position.at = MAX(partition->position.at, entry->offset - 1);
     rd_kafka_topic_partition_list_destroy(list);
 
     /* Once librdkafka has found a queue full, it may not look again for a second. A seek to where
      * the partition already stands makes it look now. */
     if (partition->run_count >= reader->full_count || partition->run_bytes >= reader->full_bytes) {
-        rd_kafka_seek(reader->topic, partition->number, partition->next, 0);
+        rd_kafka_seek(reader->topic, partition->number, next_offset(&partition->position), 0);
     }
     partition->run_count = partition->run_bytes = 0;
 }
@@ -248,36 +258,22 @@ static bool copy_record(struct kafka *kafka, rd_kafka_message_t *record, struct 
     message->id = copy_id(arena, record);
     message->key = arena_copy(arena, (weir_bytes){record->key, record->key_len});
     message->body = arena_copy(arena, (weir_bytes){record->payload, record->len});
-    message->position = kafka_position(kafka, record->offset + 1);
+    message->tombstone = !record->payload;
     int64_t timestamp = rd_kafka_message_timestamp(record, NULL);
+    message->position = kafka_position(kafka, record->offset + 1);
+    message->position.detail[DETAIL_RECORD_END] = (uint64_t)record->offset + 1;
+    message->position.detail[DETAIL_RECORD_TIMESTAMP] = (uint64_t)timestamp;
     message->sent_at = MAX(timestamp, 0);
     return message->id.data && message->key.data && message->body.data &&
            copy_headers(arena, record, message);
 }
 
-static enum outcome explain(struct kafka *kafka, const struct partition *partition,
-                            const rd_kafka_message_t *record, weir_error *error)
+/* Whether a record from behind the position is the one that was read last. */
+static bool is_last_record(const struct position *position, const rd_kafka_message_t *record)
 {
-    rd_kafka_resp_err_t code = record->err;
-    if (code == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
-        error_format(error, WEIR_NOT_FOUND,
-                     "offset %" PRId64 " is out of range in partition %d of the Kafka topic %s: "
-                     "its messages have expired, or the topic was made anew. To go on from the "
-                     "oldest that is left, %s",
-                     partition->next, partition->number, kafka->address.topic,
-                     kafka->settings->store ? "use: weir reset --to start"
-                                            : "reset the group's offsets with Kafka's own tools");
-        return OUTCOME_FATAL;
-    }
-    error_format(error, kafka_status(code),
-                 "cannot read partition %d of the Kafka topic %s at offset %" PRId64 ": %s",
-                 partition->number, kafka->address.topic, partition->next,
-                 rd_kafka_message_errstr(record));
-    /* librdkafka asks again after a broker's error. After one of its own, such as a batch that it
-     * cannot unpack, it goes on past the messages. */
-    bool asks_again = code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
-                      code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
-    return asks_again && error->status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
+    uint64_t timestamp = (uint64_t)rd_kafka_message_timestamp(record, NULL);
+    return record->offset == last_record_offset(position) &&
+           timestamp == position->detail[DETAIL_RECORD_TIMESTAMP];
 }
 
 /* A body was last written by another thread, so ask for it a little before it is copied. */
@@ -290,7 +286,18 @@ static void warm_up(const struct partition *partition)
     }
 }
 
-static enum outcome take(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
+/* librdkafka has put an error in the queue, in place of a record. */
+static void fail_fetch(struct kafka *kafka, const rd_kafka_message_t *record, struct fetch *fetch)
+{
+    if (record->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
+        kafka_explain_range(kafka, fetch);
+    } else {
+        kafka_explain_error(kafka, fetch, record);
+    }
+}
+
+/* Finishes the fetch, or leaves that to explain.c. */
+static void take(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
 {
     size_t bytes = 0;
     atomic_store(&partition->news, false);
@@ -299,33 +306,41 @@ static enum outcome take(struct kafka *kafka, struct partition *partition, struc
         if (fetch->parcel.count > 0 && (record->err || bytes >= fetch->most_bytes)) {
             break;
         }
-        warm_up(partition);
-        enum outcome outcome = OUTCOME_DONE;
         if (record->err) {
-            outcome = explain(kafka, partition, record, &fetch->job.error);
-        } else if (record->offset >= partition->next) {
+            fail_fetch(kafka, record, fetch);
+            kafka_reader_drop(&kafka->reader, (uint32_t)partition->number);
+            return;
+        }
+        warm_up(partition);
+        if (record->offset > partition->position.at) {
             if (!copy_record(kafka, record, &fetch->parcel)) {
                 error_no_memory(&fetch->job.error);
-                return OUTCOME_AGAIN;
+                job_finish(&fetch->job, OUTCOME_AGAIN);
+                return;
             }
-            partition->next = record->offset + 1;
+            partition->position = fetch->parcel.last->position;
             bytes += record->len + record->key_len;
+        } else if (partition->verifying && !is_last_record(&partition->position, record)) {
+            kafka_explain_replaced(kafka, fetch, record->offset);
+            return;
         }
-        if (outcome != OUTCOME_FATAL) {
-            rd_kafka_message_destroy(partition->records[partition->first++]);
-        }
-        if (outcome != OUTCOME_DONE) {
-            return outcome;
-        }
+        partition->verifying = false;
+        rd_kafka_message_destroy(partition->records[partition->first++]);
     }
-    fetch->reach = kafka_position(kafka, partition->next);
-    return OUTCOME_DONE;
+    if (fetch->parcel.count == 0 && kafka->outage.state == OUTAGE_CONFIRMED) {
+        error_format(&fetch->job.error, WEIR_IO, "cannot reach any Kafka broker of %s",
+                     kafka->address.brokers);
+        job_finish(&fetch->job, OUTCOME_AGAIN);
+        return;
+    }
+    fetch->reach = partition->position;
+    job_finish(&fetch->job, OUTCOME_DONE);
 }
 
 void kafka_reader_fetch(struct source *source, struct fetch *fetch)
 {
     struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
-    if (fetch->after.detail[0] != kafka->identity) {
+    if (fetch->after.detail[DETAIL_IDENTITY] != kafka->identity) {
         error_format(&fetch->job.error, WEIR_INVALID,
                      "the stored positions of %s belong to another topic or cluster than %s on "
                      "%s: choose another name, or use weir reset",
@@ -333,11 +348,13 @@ void kafka_reader_fetch(struct source *source, struct fetch *fetch)
         job_finish(&fetch->job, OUTCOME_FATAL);
         return;
     }
-    struct partition *partition = partition_at(kafka, fetch->segment, fetch->after.at + 1);
+    struct partition *partition = partition_at(kafka, fetch->segment, fetch->after);
     if (!partition) {
         error_no_memory(&fetch->job.error);
+        job_finish(&fetch->job, OUTCOME_AGAIN);
+        return;
     }
-    job_finish(&fetch->job, partition ? take(kafka, partition, fetch) : OUTCOME_AGAIN);
+    take(kafka, partition, fetch);
 }
 
 #endif

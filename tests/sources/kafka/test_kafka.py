@@ -1,56 +1,22 @@
-"""The Kafka source, one process at a time."""
+"""The Kafka source, one process at a time, on the mock cluster."""
 
 import contextlib
 import json
+import os
 import signal
 import socket
-import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 
 from harness import wait_until
+from kafka_runs import AS_JSON, INTO_SQLITE, numbers, printed, project, refusal, rows, start
 from servers import kafka as protocol
-from servers.kafka import QUICK, Cluster, SecureFront
+from servers.kafka import Cluster, SecureFront
 from servers.web import Authority
 
-INTO_SQLITE = ["--store", "sqlite:weir.db", "--setup", "CREATE TABLE IF NOT EXISTS got (id, body)",
-               "--sink", "sql:INSERT INTO got VALUES (:id, :body)"]
-AS_JSON = ["--sink", 'pipe:while read -r line; do printf "%s\\n" "$line" >>got; echo ack; done']
 CONTROL_BATCH, GZIP_BATCH = 0x30, 0x01
-
-
-def numbers(first, end):
-    return [str(n) for n in range(first, end)]
-
-
-def start(sandbox, topic, *options):
-    return sandbox.start("weir", "run", "--source", topic.source, *QUICK, *options)
-
-
-def printed(weir, count):
-    weir.wait_until(lambda: weir.stdout.count("\n") >= count, f"{count} lines")
-    return weir.stop().stdout.splitlines()
-
-
-def rows(sandbox):
-    with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(
-            sqlite3.connect(f"file:{sandbox.path}/weir.db?mode=ro", uri=True)) as database:
-        return [body for body, in database.execute("SELECT body FROM got ORDER BY rowid")]
-    return []
-
-
-def project(sandbox, topic, count, *options):
-    weir = start(sandbox, topic, *INTO_SQLITE, *options)
-    weir.wait_until(lambda: len(rows(sandbox)) >= count, f"{count} rows")
-    weir.stop()
-    return rows(sandbox)
-
-
-def refusal(sandbox, source, *options, status=1, command="run"):
-    weir = sandbox.run("weir", command, "--source", source, *options, status=status)
-    assert weir.stdout == "" and len(weir.stderr.splitlines()) == 1, weir
-    return weir.stderr
 
 
 @pytest.mark.asan
@@ -112,6 +78,15 @@ def test_start_end_is_committed_at_once_so_that_a_restart_skips_nothing(sandbox,
     assert weir.stop().stdout == ""
     topic.produce(numbers(5, 8))
     assert printed(start(sandbox, topic, "--name", "g", "--start", "end"), 3) == numbers(5, 8)
+
+
+def test_start_end_is_committed_for_every_partition_before_the_group_is_joined(sandbox, kafka):
+    """Or a second member would take the first one's offsets for a history, and replay its share."""
+    topic = kafka.topic(2)
+    topic.produce(numbers(0, 5), partition=1)
+    kafka.fail_next(protocol.JOIN_GROUP, protocol.GROUP_DENIED)
+    start(sandbox, topic, "--name", "g", "--start", "end").wait(1)
+    assert topic.committed("g") == [0, 5]
 
 
 def test_a_new_store_starts_at_the_groups_offset(sandbox, kafka):
@@ -243,6 +218,36 @@ def test_a_broker_that_fails_for_a_while_loses_and_repeats_nothing(sandbox, kafk
     assert rows(sandbox) == numbers(0, 20)
 
 
+def test_a_fetch_that_fails_at_the_end_of_the_log_skips_nothing(sandbox, kafka):
+    """librdkafka 2.2 to 2.13 move their position past the offset of an error."""
+    topic = kafka.topic()
+    topic.produce(numbers(0, 5))
+    weir = start(sandbox, topic, *INTO_SQLITE, "--backoff", "50ms", "--poll-period", "50ms",
+                 "--log-level", "debug", "--kafka.debug", "fetch")
+    weir.wait_until(lambda: len(rows(sandbox)) == 5)
+    kafka.fail_next(protocol.FETCH, protocol.TIMED_OUT)
+    weir.wait_until(lambda: weir.stderr.partition("cannot read")[2].count("Fetch topic") > 10,
+                    "the error, and then some empty fetches")
+    topic.produce(numbers(5, 10))
+    weir.wait_until(lambda: rows(sandbox)[-1] == "9")
+    weir.stop()
+    assert rows(sandbox) == numbers(0, 10)
+
+
+@pytest.mark.parametrize("limit", ["until-idle", "max-outage"])
+def test_a_cluster_that_is_out_of_reach_is_an_outage_and_not_an_empty_topic(sandbox, kafka, limit):
+    topic = kafka.topic()
+    topic.produce(["0"])
+    sink = "exec:touch started; until [ -e go ]; do sleep 0.05; done"
+    weir = start(sandbox, topic, "--sink", sink, "--store", "sqlite:weir.db", f"--{limit}", "2s",
+                 "--kafka.session.timeout.ms", "200000")
+    weir.wait_until((sandbox.path / "started").exists)
+    kafka.set_up(False)
+    weir.wait_for_output("cannot reach any Kafka broker")
+    sandbox.write("go", "")
+    assert "broker" in weir.wait(1).stderr.splitlines()[-1]
+
+
 def test_a_stop_fails_in_time_if_the_last_offset_cannot_be_committed(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(["0"])
@@ -305,6 +310,49 @@ def test_tls_and_sasl_are_set_by_options(sandbox, kafka):
         wrong = refusal(sandbox, source, *login, "guess", *trust)
         assert "Invalid username or password" in wrong and "guess" not in wrong
         assert "certificate verify failed" in refusal(sandbox, source, *login, "s3cret")
+
+
+def test_a_listener_that_takes_only_iam_is_named_as_such(sandbox, kafka):
+    authority = Authority(sandbox)
+    with contextlib.closing(SecureFront(kafka, authority.context(), "ann", "s3cret",
+                                        ["OAUTHBEARER", "AWS_MSK_IAM"])) as front:
+        said = refusal(sandbox, f"kafka://127.0.0.1:{front.port}/orders",
+                       "--kafka.security.protocol", "SASL_SSL", "--kafka.sasl.mechanism", "PLAIN",
+                       "--kafka.sasl.username", "ann", "--kafka.sasl.password", "s3cret",
+                       "--kafka.ssl.ca.location", authority.ca)
+    assert "cannot log in to Amazon MSK with IAM: use the cluster's SASL/SCRAM listener" in said
+
+
+@pytest.mark.parametrize("brokers, option, remedy", [
+    ("127.0.0.1", "sasl.mechanism=AWS_MSK_IAM", "SASL/SCRAM listener"),
+    ("127.0.0.1", "sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;",
+     "SASL/SCRAM listener"),
+    ("127.0.0.1", "sasl.mechanism=OAUTHBEARER", "no way to get a token"),
+    ("b-1.example.kafka.eu-west-1.amazonaws.com:9098", "client.id=x", "takes only IAM"),
+])
+def test_a_login_that_cannot_work_is_refused_without_connecting(sandbox, brokers, option, remedy):
+    said = refusal(sandbox, f"kafka://{brokers}/orders", "--offline", f"--kafka.{option}",
+                   "--kafka.security.protocol", "SASL_SSL", command="check", status=2)
+    assert remedy in said
+
+
+def test_oauth_with_a_source_of_tokens_is_accepted(sandbox):
+    sandbox.run("weir", "check", "--offline", "--source", "kafka://127.0.0.1/orders",
+                "--kafka.security.protocol", "SASL_SSL", "--kafka.sasl.mechanism", "OAUTHBEARER",
+                "--kafka.enable.sasl.oauthbearer.unsecure.jwt", "true")
+
+
+def test_weir_runs_on_the_library_that_was_chosen(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(["0"])
+    weir = start(sandbox, topic)
+    weir.wait_for_output("^0$")
+
+    def loaded(process):
+        lines = Path(f"/proc/{process}/maps").read_text().splitlines()
+        return {line.split()[-1] for line in lines if "/librdkafka.so" in line}
+    chosen = os.environ.get("WEIR_TEST_LIBRDKAFKA")
+    assert loaded(weir.pid) == ({os.path.realpath(chosen)} if chosen else loaded("self"))
 
 
 @pytest.mark.asan

@@ -95,7 +95,20 @@ def test_with_no_store_members_share_the_partitions_and_lose_nothing(sandbox, ka
     assert set(producer.bodies) <= {*first.stdout.splitlines(), *second.stop().stdout.splitlines()}
 
 
-def test_the_guide_works_as_written(sandbox, kafka, database):
-    kafka.topic(3, name="payments")
-    ours = {"localhost:9092": kafka.address, "postgres://localhost/bank": database.url}
+@pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])
+def test_three_members_are_exact_through_a_real_brokers_rebalances(sandbox, broker, database,
+                                                                   assignor):
+    topic = broker.topic(8)
+    with Producer(topic) as producer:
+        fleet = Fleet(sandbox, database, ["--source", topic.source, *QUICK,
+                                          "--kafka.partition.assignment.strategy", assignor],
+                      name=topic.name)
+        fleet.suffer(["kill", "leave", "freeze"])
+        fleet.wait_for_progress()
+    fleet.assert_exact(producer.expected)
+
+
+def test_the_guide_works_as_written(sandbox, broker, database):
+    broker.topic(3, name="payments")
+    ours = {"localhost:9092": broker.address, "postgres://localhost/bank": database.url}
     run_examples(sandbox, "docs/guides/kafka.md", replace=ours)
