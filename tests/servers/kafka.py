@@ -80,8 +80,7 @@ class Topic:
         options += ("-p", partition) if partition is not None else ()
         self.cluster.sandbox.run("kcat", "-P", "-b", self.cluster.address, "-t", self.name,
                                  "-X", "enable.idempotence=true", *options,
-                                 input="".join(f"{line}\n" for line in lines),
-                                 env={"LD_PRELOAD": None})
+                                 input="".join(f"{line}\n" for line in lines))
 
     def committed(self, group):
         """The group's next offset in each partition, or -1."""
@@ -145,6 +144,8 @@ class Cluster(Endpoint):
         call("conf_set", conf, "log_level", "0", None, ctypes.c_size_t(0))
         self._client = call("new", 0, conf, None, ctypes.c_size_t(0), returns=Pointer)
         self.mock = call("mock_cluster_new", self._client, 1, returns=Pointer)
+        # librdkafka 2.0's mock misreads later versions, if they name several partitions.
+        call("mock_set_apiversion", self.mock, *map(ctypes.c_int16, (LIST_OFFSETS, 0, 3)))
         address = call("mock_cluster_bootstraps", self.mock, returns=ctypes.c_char_p)
         super().__init__(sandbox, int(address.rpartition(b":")[2]))
 
@@ -229,10 +230,15 @@ class SecureFront:
 @pytest.fixture
 def librdkafka(sandbox):
     """Puts Weir on the library that WEIR_TEST_LIBRDKAFKA names, and gives its version."""
-    path = os.environ.get("WEIR_TEST_LIBRDKAFKA")
-    if path:
-        # Weir itself would load the system's libcrypto, which is too old for that one's libssl.
-        sandbox.env["LD_PRELOAD"] = f"{path}:{os.path.dirname(path)}/libcrypto.so.3"
+    if path := os.environ.get("WEIR_TEST_LIBRDKAFKA"):
+        # Its libssl needs the libcrypto beside it, which is not the one that Weir would load.
+        preload = {"LD_PRELOAD": f"{path}:{os.path.dirname(path)}/libcrypto.so.3"}
+        start = sandbox.start
+
+        def start_with_library(*argv, env=None, **options):
+            extra = preload if argv[0] == "weir" else {}
+            return start(*argv, env=extra | (env or {}), **options)
+        sandbox.start = start_with_library
     said = sandbox.run("weir", "check", "--offline", "--source", "kafka://127.0.0.1/a",
                        "--kafka.nonsense", "1", status=2).stderr
     return tuple(map(int, re.search(r"librdkafka (\d+)\.(\d+)\.(\d+)", said).groups()))

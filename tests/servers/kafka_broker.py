@@ -65,7 +65,7 @@ def java(main, *arguments):
     """The command that runs one of Kafka's programs, and ends it if its parent dies."""
     jars = TOOLS / "kafka"
     assert jars.exists(), f"{jars} is missing: run tools/kafka/fetch.sh"
-    return ["env", "-u", "LD_PRELOAD", "setpriv", "--pdeathsig", "KILL",
+    return ["setpriv", "--pdeathsig", "KILL",
             "java", "-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData",
             "-Djava.net.preferIPv4Stack=true",
             "-Djdk.net.hosts.file=/etc/hosts", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",

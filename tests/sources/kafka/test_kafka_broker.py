@@ -84,7 +84,7 @@ def test_compaction_that_removes_the_last_record_read_is_passed(sandbox, broker)
 
     def left():
         return sandbox.run("kcat", "-C", "-e", "-b", broker.address, "-t", topic.name,
-                           "-X", "fetch.wait.max.ms=10", env={"LD_PRELOAD": None}).stdout.split()
+                           "-X", "fetch.wait.max.ms=10").stdout.split()
     with Producer(topic) as producer:
         then = long_ago()
         producer.send([(str(n % 10), str(n)) for n in range(100)], timestamp=then)
