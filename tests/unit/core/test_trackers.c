@@ -1,0 +1,109 @@
+/* Settling by lease, and by position. */
+#include "core/tracker/lease/lease.h"
+#include "core/tracker/position/position.h"
+#include "fixture.h"
+
+static struct tracker *open_queue(void)
+{
+    struct backoff backoff = {WEIR_SECONDS(1), WEIR_SECONDS(60)};
+    fixture_use(lease_tracker_new(fixture_open(SHAPE_QUEUE, ORDER_KEY), backoff));
+    return fixture.tracker;
+}
+
+/* Claims one segment at position 40, with epoch 7. */
+static struct tracker *open_log(void)
+{
+    struct position_config config = {.name = "test", .claim_timeout = WEIR_SECONDS(9)};
+    fixture_use(position_tracker_new(fixture_open(SHAPE_SINGLE, ORDER_KEY), config));
+    struct survey *heartbeat = NEXT_JOB(struct survey);
+    heartbeat->rows = &(struct segment_row){0};
+    heartbeat->members = &(uint32_t){AUTOMATIC};
+    heartbeat->row_count = heartbeat->member_count = 1;
+    finish(&heartbeat->job, OUTCOME_DONE);
+    struct claim *claim = NEXT_JOB(struct claim);
+    claim->position.at = 40;
+    claim->epoch = 7;
+    finish(&claim->job, OUTCOME_DONE);
+    fixture_use(fixture.tracker);
+    return fixture.tracker;
+}
+
+static void an_entry_stays_until_the_broker_confirms_its_acknowledgement(void **state)
+{
+    (void)state;
+    struct tracker *tracker = open_queue();
+    tracker_complete(start_entry("a"));
+    for (enum outcome outcome = OUTCOME_AGAIN; fixture.inflight.entries > 0;
+         outcome = OUTCOME_DONE) {
+        while (!fixture.jobs.first) {
+            pass_time(WEIR_MILLIS(50));
+            tracker->ops->turn(tracker);
+        }
+        struct settlement *ack = NEXT_JOB(struct settlement);
+        assert_int_equal(ack->kind, SETTLE_ACK);
+        ack->entries[0].outcome = outcome;
+        finish(&ack->job, OUTCOME_DONE);
+        assert_int_equal(fixture.inflight.entries, outcome == OUTCOME_DONE ? 0 : 1);
+    }
+}
+
+static void a_nack_waits_for_the_renewal_that_is_under_way(void **state)
+{
+    (void)state;
+    struct tracker *tracker = open_queue();
+    struct entry *entry = start_entry("a");
+    pass_time(WEIR_SECONDS(15));
+    tracker->ops->turn(tracker);
+    struct settlement *renewal = NEXT_JOB(struct settlement);
+    assert_int_equal(renewal->kind, SETTLE_RENEW);
+    tracker_nack(entry, WEIR_MILLIS(2500));
+    tracker->ops->turn(tracker);
+    assert_null(fixture.jobs.first);
+
+    renewal->entries[0].outcome = OUTCOME_DONE;
+    finish(&renewal->job, OUTCOME_DONE);
+    tracker->ops->turn(tracker);
+    struct settlement *nack = NEXT_JOB(struct settlement);
+    assert_int_equal(nack->kind, SETTLE_HAND_BACK);
+    assert_int_equal(nack->entries[0].duration, WEIR_SECONDS(3));
+}
+
+static void the_position_stays_before_the_first_unfinished_entry(void **state)
+{
+    (void)state;
+    struct tracker *tracker = open_log();
+    tracker_complete(start_entry("a"));
+    start_entry("b");
+    tracker_complete(start_entry("c"));
+    pass_time(WEIR_MILLIS(20));
+    tracker->ops->segment_turn(tracker, fixture.segment);
+    const struct record *write = NEXT_JOB(struct record);
+    assert_int_equal(write->progress.epoch, 7);
+    assert_int_equal(write->progress.from.at, 40);
+    assert_int_equal(write->progress.to.at, 41);
+}
+
+static void a_fenced_write_loses_the_segment_and_drops_what_was_queued(void **state)
+{
+    (void)state;
+    struct tracker *tracker = open_log();
+    tracker_complete(start_entry("a"));
+    const struct entry *queued = queue_entry("b");
+    pass_time(WEIR_MILLIS(20));
+    tracker->ops->segment_turn(tracker, fixture.segment);
+    finish(next_job(), OUTCOME_FENCED);
+    assert_ptr_equal(tracker_next_lost(tracker), fixture.segment);
+    assert_null(tracker_next_lost(tracker));
+    assert_int_equal(queued->stage, STAGE_DROPPED);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(an_entry_stays_until_the_broker_confirms_its_acknowledgement),
+        FIXTURE_TEST(a_nack_waits_for_the_renewal_that_is_under_way),
+        FIXTURE_TEST(the_position_stays_before_the_first_unfinished_entry),
+        FIXTURE_TEST(a_fenced_write_loses_the_segment_and_drops_what_was_queued),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
