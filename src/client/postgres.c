@@ -150,11 +150,12 @@ enum sql_fault postgres_fault(const PGconn *connection, const PGresult *result)
         {"40001", SQL_CONFLICT},    /* serialization failure */
         {"40P01", SQL_CONFLICT},    /* deadlock */
         {"53100", SQL_BROKEN},      /* disk full */
-        {"25006", SQL_BROKEN},      /* read-only, or a standby */
         {"XX001", SQL_BROKEN},      /* corrupt data */
         {"XX002", SQL_BROKEN},      /* corrupt index */
         {"55P03", SQL_UNAVAILABLE}, /* locked */
+        {"25006", SQL_UNAVAILABLE}, /* read-only, or a standby, as during a failover */
         {"25P03", SQL_UNAVAILABLE}, /* ended for idling in a transaction */
+        {"25P04", SQL_UNAVAILABLE}, /* ended by transaction_timeout */
         {"08", SQL_UNAVAILABLE},    /* connection */
         {"53", SQL_UNAVAILABLE},    /* resources */
         {"57P", SQL_UNAVAILABLE},   /* shutting down or starting up */

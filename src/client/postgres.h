@@ -24,6 +24,12 @@ weir_status postgres_describe(const char *url, struct postgres_name *name, weir_
  */
 weir_status postgres_connect(PGconn **connection, const char *url, weir_error *error);
 
+/* SQL for when the server last recovered from a crash or began as a standby, in microseconds since
+ * 1970. Commits may have been lost if it changes. Recovery discards the statistics, which a clean
+ * restart keeps; and unlike the control file, any role may read them on any host. */
+#define POSTGRES_RECOVERED_AT                                                                      \
+    "coalesce((extract(epoch FROM (pg_stat_get_archiver()).stats_reset) * 1000000)::bigint, 0)"
+
 /* `result` may be NULL, as libpq leaves it without a connection or memory. */
 enum sql_fault postgres_fault(const PGconn *connection, const PGresult *result);
 

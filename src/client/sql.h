@@ -9,8 +9,8 @@ enum sql_fault {
     SQL_FINE,
     SQL_REFUSED,     /* this statement failed, and others would not */
     SQL_CONFLICT,    /* a deadlock or a serialization failure: run the transaction again */
-    SQL_UNAVAILABLE, /* locked, no connection or no memory: it may work later */
-    SQL_BROKEN       /* full, read-only or corrupt: nothing will work until someone acts */
+    SQL_UNAVAILABLE, /* locked, a standby, no connection or no memory: it may work later */
+    SQL_BROKEN       /* full, corrupt or a read-only file: nothing will work until someone acts */
 };
 
 /* Appends one identifier, in double quotes. */

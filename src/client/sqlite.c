@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "io/clock.h"
@@ -112,5 +113,28 @@ weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_acce
         return status;
     }
     *connection = opened;
+    return WEIR_OK;
+}
+
+/* SQLite followed any symbolic links when it opened the file. */
+static bool leads_elsewhere(sqlite3 *connection, const char *path)
+{
+    struct stat named, opened;
+    if (stat(path, &named) != 0 || stat(sqlite3_db_filename(connection, "main"), &opened) != 0) {
+        return false;
+    }
+    return named.st_dev != opened.st_dev || named.st_ino != opened.st_ino;
+}
+
+weir_status sqlite_check_file(sqlite3 *connection, const char *path, weir_error *error)
+{
+    int moved = false;
+    sqlite3_file_control(connection, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+    if (moved || leads_elsewhere(connection, path)) {
+        return error_set(error, WEIR_INVALID,
+                         "sqlite:%s was replaced or removed while in use: start Weir again to use "
+                         "the file that is there now",
+                         path);
+    }
     return WEIR_OK;
 }

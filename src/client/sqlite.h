@@ -20,6 +20,9 @@ const char *sqlite_path(const char *address);
 weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_access access,
                         weir_duration patience, weir_error *error);
 
+/* Fails if `path` no longer leads to the connection's file, which SQLite would go on using. */
+weir_status sqlite_check_file(sqlite3 *connection, const char *path, weir_error *error);
+
 enum sql_fault sqlite_fault(int code);
 
 /* Writes "WHAT: SQLite's words for the connection's last failure", and picks the status. */

@@ -109,7 +109,7 @@ static bool report_segments(const struct surveying *surveying, struct stored_seg
     for (size_t i = 0; i < survey->renewal_count; i++) {
         struct renewal *renewal = &survey->renewals[i];
         const struct stored_segment *segment = segments_find(segments, renewal->segment);
-        renewal->kept = segment && segment->epoch == renewal->epoch &&
+        renewal->kept = segment && segment->token == renewal->epoch &&
                         (!surveying->renewed || surveying->renewed[i].changed > 0);
     }
     survey->rows = arena_take(&survey->arena, MAX(segments.count, 1) * sizeof *survey->rows);
@@ -237,16 +237,17 @@ static bool take_segment(struct database *database, void *argument)
         return false;
     }
     claims_fence_out(store, database, claim->range.id);
-    struct stored_segment fresh = {claim->range, 1, claim->position, .replay_until = INT64_MIN};
     const struct stored_segment *segment =
         segments_find(segments_read(store, database), claim->range.id);
     if (!segment && claim->assigned) {
-        segments_write(store, database, segment = &fresh);
+        struct stored_segment fresh = {.range = claim->range, .epoch = 1, .position = claim->position, .replay_until = INT64_MIN};
+        segments_write(store, database, &fresh);
+        segment = segments_find(segments_read(store, database), claim->range.id);
     }
     if (!segment || segment->range.mask != claim->range.mask) {
         return false;
     }
-    claim->epoch = segment->epoch;
+    claim->epoch = segment->token;
     claim->position = segment->position;
     claim->replay_until = segment->replay_until;
     report_head_starts(store, database, claim);

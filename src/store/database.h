@@ -4,8 +4,8 @@
  * - The first failure sticks, and turns the rest of the transaction into nothing. So a caller goes
  *   straight on, and sees empty replies.
  * - Weir's own statements are written once, with ?1 for a parameter and these words for what
- *   differs: {now} in milliseconds since 1970, {lock} and {skip} after a SELECT whose rows are to
- *   be locked, {bytes} as a column's type, and {keyed} after a table of small rows. */
+ *   differs: {now} in milliseconds since 1970, {recovered} for a number that changes when commits
+ *   may have been lost, {lock} and {skip} after a SELECT whose rows are to be locked, {bytes} as a column's type, and {keyed} after a table of small rows. */
 #ifndef WEIR_STORE_DATABASE_H
 #define WEIR_STORE_DATABASE_H
 
@@ -152,7 +152,7 @@ struct dialect {
     char parameter;
     struct spelling {
         const char *word, *sql;
-    } spellings[5];
+    } spellings[6];
 
     /* Statements. All but the first may be NULL. */
     const char *find_schema;    /* gives 1 if weir_format is there */

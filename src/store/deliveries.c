@@ -43,11 +43,11 @@ static void drop_repeats(struct sql_store *store, struct database *database, wei
     struct reply *replies = database_take(database, batch->count, sizeof *replies);
     weir_message **fresh = database_take(database, batch->count, sizeof(weir_message *));
     for (size_t i = 0; !database->fault && i < batch->count; i++) {
-        weir_bytes id = batch->messages[i]->id;
+        const weir_message *message = batch->messages[i];
         if (store->retrying) {
-            letters_delete(store, database, id, &replies[i]);
+            letters_delete(store, database, message->receipt, &replies[i]);
         } else {
-            seen_mark(store, database, id, &replies[i]);
+            seen_mark(store, database, message->id, &replies[i]);
         }
     }
     size_t count = 0;
@@ -307,6 +307,7 @@ weir_status deliveries_open(struct store *base, const struct effect *effect,
         close_sink(&sink->sink);
         return status;
     }
+    store->recovery_fences = true;
     *out = &sink->sink;
     return WEIR_OK;
 }

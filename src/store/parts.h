@@ -21,6 +21,9 @@ struct sql_store {
     enum reach reach;
     struct sql_script setup;
     bool retrying; /* its messages are its own dead letters */
+    /* A crash or a failover of the database ends this process's claims. It is set if rows that were
+     * read, or effects, may be lost with it: the work then goes on from what the database has. */
+    bool recovery_fences;
 
     int lock_file;      /* SQLite's; else -1 */
     uint32_t seat;      /* in the lock file; MOST_MEMBERS until the first survey */
@@ -74,6 +77,7 @@ void schema_add_consumer(struct sql_store *store, struct database *database,
 struct stored_segment {
     struct segment_range range;
     int64_t epoch;
+    int64_t token; /* what a claim gives the engine as its epoch, and the fence compares */
     struct position position;
     int64_t replay_until;
     bool moved;        /* by a consumer, since it was made or reset */

@@ -33,6 +33,7 @@ struct awaited {
 struct connection {
     PGconn *postgres;
     bool direct;
+    bool stale;     /* to be replaced when the transaction has ended */
     unsigned names; /* given to statements */
     struct buffer awaited;
 };
@@ -146,9 +147,33 @@ static void keep_rows(struct database *database, PGresult *result, struct reply 
     *reply = (struct reply){reply->changed, cells ? (size_t)count : 0, (size_t)width, cells};
 }
 
+/* A prepared statement whose columns a migration has changed. */
+static bool needs_preparing_again(const PGresult *result)
+{
+    const char *function = PQresultErrorField(result, PG_DIAG_SOURCE_FUNCTION);
+    return bytes_is(bytes_of(function), "RevalidateCachedQuery");
+}
+
+static void take_failure(struct database *database, const struct awaited *awaited,
+                         const PGresult *result)
+{
+    struct connection *connection = database->connection;
+    enum sql_fault fault = postgres_fault(connection->postgres, result);
+    if (!awaited->foreign && postgres_failed_with(result, "57014")) { /* statement_timeout */
+        fault = SQL_UNAVAILABLE;
+    } else if (postgres_failed_with(result, "25006")) { /* the address may lead elsewhere by now */
+        connection->stale = true;
+    } else if (needs_preparing_again(result)) {
+        connection->stale = true;
+        fault = SQL_CONFLICT;
+    }
+    weir_error error;
+    postgres_error(&error, connection->postgres, result, "%s", "");
+    database_fail_request(database, fault, &error, awaited->foreign, awaited->subject);
+}
+
 static void take_result(struct database *database, const struct awaited *awaited, PGresult *result)
 {
-    PGconn *postgres = ((struct connection *)database->connection)->postgres;
     ExecStatusType status = PQresultStatus(result);
     if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK) {
         if (awaited->reply) {
@@ -163,12 +188,7 @@ static void take_result(struct database *database, const struct awaited *awaited
         database_refuse(database, WEIR_INVALID, "COPY cannot be used here");
         disconnect(database);
     } else if (status != PGRES_PIPELINE_ABORTED) {
-        weir_error error;
-        postgres_error(&error, postgres, result, "%s", "");
-        bool timed_out = !awaited->foreign && postgres_failed_with(result, "57014");
-        database_fail_request(database,
-                              timed_out ? SQL_UNAVAILABLE : postgres_fault(postgres, result),
-                              &error, awaited->foreign, awaited->subject);
+        take_failure(database, awaited, result);
     }
 }
 
@@ -321,7 +341,7 @@ static struct value as_time_limit(weir_duration duration)
 static void begin(struct database *database, enum intent intent)
 {
     struct connection *connection = database->connection;
-    if (connection && !is_alive(connection->postgres)) {
+    if (connection && (connection->stale || !is_alive(connection->postgres))) {
         disconnect(database);
     }
     if (!database->connection) {
@@ -331,8 +351,11 @@ static void begin(struct database *database, enum intent intent)
         database,
         PLAIN_SQL(intent == INTENT_DELIVER ? "BEGIN" : "BEGIN ISOLATION LEVEL READ COMMITTED"),
         NULL);
+    /* A wait for a lock must end well before statement_timeout, which would blame the message. */
     database_send(database,
-                  SQL("SELECT set_config('lock_timeout', ?1::text, true),"
+                  SQL("SELECT set_config('lock_timeout', least(?1, nullif(ceil(extract(epoch FROM"
+                      "  current_setting('statement_timeout')::interval) * 1000 / 3)::bigint, 0))"
+                      "  ::text, true),"
                       " set_config('idle_in_transaction_session_timeout', ?2::text, true)",
                       as_time_limit(database->patience), as_time_limit(database->longest_idle)),
                   NULL);
@@ -437,6 +460,7 @@ const struct dialect postgres_dialect = {
     .shared = true,
     .parameter = '$',
     .spellings = {{"{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"},
+                  {"{recovered}", POSTGRES_RECOVERED_AT},
                   {"{lock}", "FOR UPDATE"},
                   {"{skip}", "FOR UPDATE SKIP LOCKED"},
                   {"{bytes}", "bytea"},

@@ -26,14 +26,19 @@ static struct position position_from(int64_t at, weir_bytes stored)
     return position;
 }
 
+/* A segment's token, where that parameter is the store's `recovery_fences`. */
+#define TOKEN(parameter) "epoch + CASE WHEN " parameter " = 1 THEN {recovered} ELSE 0 END"
+
 void segments_ask(struct sql_store *store, struct database *database, struct reply *reply)
 {
     database_send(database,
                   SQL("SELECT segment, mask, epoch, position, details, coalesce(replay_until, ?2),"
-                      " moved, owner, expires_at > {now} AND owner <> ?3, wanted_until > {now}"
+                      " moved, owner, expires_at > {now} AND owner <> ?3, wanted_until > {now},"
+                      " " TOKEN("?4")
                       " FROM weir_segments JOIN weir_claims USING (consumer, segment)"
                       " WHERE consumer = ?1 ORDER BY segment",
-                      store->consumer, as_integer(INT64_MIN), as_text(store->owner)),
+                      store->consumer, as_integer(INT64_MIN), as_text(store->owner),
+                      as_integer(store->recovery_fences)),
                   reply);
 }
 
@@ -52,6 +57,7 @@ struct stored_segments segments_from(struct sql_store *store, struct database *d
             store->dialect->shared ? row[8].integer : lock_is_taken(store->lock_file, lock);
         items[i] = (struct stored_segment){.range = {id, (uint32_t)row[1].integer},
                                            .epoch = row[2].integer,
+                                           .token = row[10].integer,
                                            .position = position_from(row[3].integer, row[4].bytes),
                                            .replay_until = row[5].integer,
                                            .moved = row[6].integer,
@@ -114,7 +120,7 @@ void segments_lay_out(struct sql_store *store, struct database *database, enum s
     }
 }
 
-#define FENCE " WHERE consumer = ?1 AND segment = ?2 AND epoch = ?3 AND position = ?4"
+#define FENCE " WHERE consumer = ?1 AND segment = ?2 AND " TOKEN("?5") " = ?3 AND position = ?4"
 
 bool segments_check(struct sql_store *store, struct database *database,
                     const struct progress *progress, bool lock)
@@ -123,7 +129,7 @@ bool segments_check(struct sql_store *store, struct database *database,
         lock ? "SELECT 1 FROM weir_segments" FENCE " {lock}" : "SELECT 1 FROM weir_segments" FENCE;
     struct reply found =
         database_ask(database, SQL(sql, store->consumer, as_integer(progress->segment),
-                                   as_integer(progress->epoch), as_integer(progress->from.at)));
+                                   as_integer(progress->epoch), as_integer(progress->from.at), as_integer(store->recovery_fences)));
     return found.count == 1;
 }
 
@@ -132,15 +138,15 @@ bool segments_advance(struct sql_store *store, struct database *database,
 {
     struct details details;
     struct reply moved = database_ask(
-        database, SQL("UPDATE weir_segments SET position = ?5, details = ?6, moved = 1" FENCE,
+        database, SQL("UPDATE weir_segments SET position = ?6, details = ?7, moved = 1" FENCE,
                       store->consumer, as_integer(progress->segment), as_integer(progress->epoch),
-                      as_integer(progress->from.at), as_integer(progress->to.at),
+                      as_integer(progress->from.at), as_integer(store->recovery_fences), as_integer(progress->to.at),
                       as_details(&details, &progress->to)));
     return moved.changed == 1;
 }
 
 enum outcome segments_fenced(weir_error *error)
 {
-    error_format(error, WEIR_CLOSED, "it has been claimed or changed by another process");
+    error_format(error, WEIR_CLOSED, "it has been claimed or changed by another process, or the store has recovered from a crash or a failover");
     return OUTCOME_FENCED;
 }

@@ -163,7 +163,9 @@ static bool keep_cell(struct database *database, sqlite3_stmt *prepared, int col
         cell->integer = sqlite3_column_int64(prepared, column);
         return true;
     }
-    const char *data = sqlite3_column_blob(prepared, column);
+    /* Read as a blob, text would be in the database's encoding, which may be UTF-16. */
+    const void *data = type == SQLITE_TEXT ? sqlite3_column_text(prepared, column)
+                                           : sqlite3_column_blob(prepared, column);
     weir_bytes bytes = {data, (size_t)sqlite3_column_bytes(prepared, column)};
     if (!data && sqlite3_errcode(sqlite3_db_handle(prepared)) == SQLITE_NOMEM) {
         return false;
@@ -245,6 +247,13 @@ static void wait_for_nothing(struct database *database)
 /* A deferred constraint fails here, which is the user's statement failing. */
 static void commit(struct database *database)
 {
+    weir_error error;
+    if (database->reach != REACH_SCRATCH &&
+        sqlite_check_file(connection_of(database)->sqlite, sqlite_path(database->address),
+                          &error) != WEIR_OK) {
+        database_fail(database, SQL_BROKEN, &error);
+        return;
+    }
     connection_of(database)->committing = true;
     database_send(database, &(struct request){.sql = "COMMIT", .foreign = true}, NULL);
     connection_of(database)->committing = false;
@@ -288,6 +297,7 @@ const struct dialect sqlite_dialect = {
     .flavour = FLAVOUR_SQLITE,
     .parameter = '?',
     .spellings = {{"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"},
+                  {"{recovered}", "0"},
                   {"{lock}", ""},
                   {"{skip}", ""},
                   {"{bytes}", "blob"},

@@ -228,6 +228,7 @@ weir_status store_new(struct sql_store **out, const struct host *host, enum reac
         .host = *host,
         .consumer = as_integer((int64_t)(bytes_hash(bytes_of(settings->name), 0) >> 1)),
         .reach = reach,
+        .recovery_fences = host->source && host->source->traits.shape == SHAPE_HASHED,
         .lock_file = -1,
         .seat = MOST_MEMBERS};
     weir_status status = choose_dialect(store, error);

@@ -6,7 +6,7 @@ import pwd
 from harness import free_port, is_listening
 
 
-def start_pgbouncer(sandbox, database, mode):
+def start_pgbouncer(sandbox, database, mode, round_robin=True):
     """Returns the URL that reaches the database through it."""
     port = free_port()
     users = sandbox.write(f"pgbouncer-{port}.users", '"postgres" ""\n')
@@ -20,7 +20,8 @@ unix_socket_dir =
 auth_type = trust
 auth_file = {users}
 pool_mode = {mode}
-server_round_robin = 1
+server_round_robin = {int(round_robin)}
+server_login_retry = 0
 """)
     # It refuses to run as root.
     nobody = pwd.getpwnam("nobody")

@@ -24,6 +24,8 @@ from pathlib import Path
 import psycopg2
 import pytest
 
+from harness import wait_until
+
 DEADLINE = 60
 
 # Without fsync a killed server still loses nothing: only the machine's crash would.
@@ -143,6 +145,9 @@ class Postgres:
             self._process = subprocess.Popen(
                 command, cwd=self.folder, stdout=log, stderr=log, **_owner()
             )
+        self._await_connections()
+
+    def _await_connections(self):
         deadline = time.monotonic() + DEADLINE
         while self._process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(psycopg2.OperationalError):
@@ -171,6 +176,43 @@ class Postgres:
         else:
             self.stop()
         self.start()
+
+    def restart_as_standby(self):
+        """Of no primary: it serves reads until it is promoted."""
+        self.stop()
+        (self.folder / "data/standby.signal").touch()
+        self.start()
+
+    def promote(self):
+        assert self.admin.value("SELECT pg_promote()")
+
+    def take_over_from(self, primary):
+        """A failover: the primary crashes, and this standby, which is stopped, is promoted before
+        it comes up at the primary's address."""
+        primary.kill()
+        self.start()
+        self.promote()
+        self.stop()
+        self.port = primary.port
+        self.admin = Database(self, "postgres")
+        self.start()
+
+    @contextlib.contextmanager
+    def losing_asynchronous_commits(self):
+        """Ends in a crash that the server recovers from by itself. Until then nothing writes out
+        the commits that were made with synchronous_commit off."""
+        self.admin.execute("CHECKPOINT")
+        writer = self.admin.value(
+            "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+        ready = "ready to accept connections"
+        starts = self.log().count(ready)
+        os.kill(writer, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(writer, signal.SIGKILL)
+        wait_until(lambda: self.log().count(ready) > starts, "the server to recover")
+        self._await_connections()
 
     def close(self):
         self.kill()
