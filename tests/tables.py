@@ -90,7 +90,7 @@ class Port:
         return self._answer()
 
     def try_fetch(self, most=1000, most_bytes=1 << 26):
-        reply = self._ask("fetch", *self.position, most, most_bytes)
+        reply = self._ask("fetch", *self.position[:3], most, most_bytes, *self.position[3:])
         for message in reply["messages"]:
             self.position = message["position"]
             message["body"] = base64.b64decode(message["body"])

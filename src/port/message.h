@@ -42,6 +42,7 @@ struct weir_message {
     struct attributes system;     /* the broker's, under its own names, for envelopes */
     weir_bytes receipt;           /* a queue's handle for this delivery */
     struct position position;     /* a log's place just after it */
+    uint32_t ordinal;             /* how many before it have its id and position, as rows may */
     int64_t sent_at;              /* milliseconds since 1970, or 0 */
     uint32_t receive_count;       /* this time included, or 0 if the broker does not say */
     const char *defect;           /* why it cannot be delivered, which rejects it; or NULL */

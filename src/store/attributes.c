@@ -2,7 +2,7 @@
  *
  *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
  *
- * A message with a null body also has "tombstone": true. */
+ * It also has "tombstone": true for a null body, and an "ordinal" if that is not 0. */
 #include "base/error.h"
 #include "base/text.h"
 #include "store/parts.h"
@@ -28,6 +28,9 @@ void attributes_encode(struct buffer *out, const weir_message *message)
     buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
     encode_list(out, "attributes", &message->attributes);
     encode_list(out, "system", &message->system);
+    if (message->ordinal > 0) {
+        buffer_format(out, ",\"ordinal\":%u", message->ordinal);
+    }
     if (message->tombstone) {
         buffer_add_text(out, ",\"tombstone\":true");
     }
@@ -66,6 +69,7 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
     weir_status status = json_parse(parser, text, &root, NULL);
     message->sent_at = json_integer(json_member(root, "sent_at"), 0);
     message->tombstone = json_is_true(json_member(root, "tombstone"));
+    message->ordinal = (uint32_t)json_integer(json_member(root, "ordinal"), 0);
     if (status == WEIR_OK) {
         status = decode_list(&message->attributes, json_member(root, "attributes"), arena);
     }

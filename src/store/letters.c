@@ -15,6 +15,19 @@ static struct value as_key_hash(weir_bytes key)
     return as_integer((int64_t)bytes_hash(key, 0));
 }
 
+/* Of the rows that share the id 17, the letters are 17, 17.2, 17.3 and so on. */
+static struct value as_letter_id(struct database *database, const weir_message *message)
+{
+    if (message->ordinal == 0) {
+        return as_bytes(message->id);
+    }
+    weir_bytes id = arena_format(&database->arena, "%s.%u", message->id.data, message->ordinal + 1);
+    if (!id.data) {
+        database_out_of_memory(database);
+    }
+    return as_bytes(id);
+}
+
 static bool fits(struct sql_store *store, struct database *database, struct letter *letter)
 {
     const weir_message *message = letter->message;
@@ -23,7 +36,7 @@ static bool fits(struct sql_store *store, struct database *database, struct lett
                       " count(*) FILTER (WHERE id = ?5)"
                       " FROM weir_letters WHERE consumer = ?1 AND key_hash = ?2 AND key = ?3",
                       store->consumer, as_key_hash(message->key), as_bytes(message->key),
-                      as_integer(message->position.at), as_bytes(message->id)));
+                      as_integer(message->position.at), as_letter_id(database, message)));
     if (found.count == 0 || found.cells[2].integer > 0) {
         letter->fit = LETTER_FITS;
     } else if (found.cells[1].integer == 0) {
@@ -49,7 +62,7 @@ static void insert(struct sql_store *store, struct database *database, const str
                       "?10, ?11, ?12)"
                       " ON CONFLICT (consumer, id) DO UPDATE SET state = ?8, attempts = ?9,"
                       " failed_at = excluded.failed_at, error = ?10 WHERE ?8 <> 'parked'",
-                      store->consumer, as_integer(number), as_bytes(message->id),
+                      store->consumer, as_integer(number), as_letter_id(database, message),
                       as_bytes(message->key), as_key_hash(message->key),
                       as_integer(record->progress.segment), as_integer(message->position.at),
                       as_text(state), as_integer(letter->follower ? 0 : message->attempt),

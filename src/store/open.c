@@ -64,6 +64,19 @@ static void check_sink(struct sql_store *store, struct database *database,
                   NULL);
 }
 
+static void note_furthest(struct source *source, struct stored_segments segments)
+{
+    const struct position *furthest = NULL;
+    for (size_t i = 0; i < segments.count; i++) {
+        if (!furthest || segments.items[i].position.at > furthest->at) {
+            furthest = &segments.items[i].position;
+        }
+    }
+    if (furthest && source->ops->note_furthest) {
+        source->ops->note_furthest(source, furthest);
+    }
+}
+
 static bool enrol(struct database *database, void *argument)
 {
     struct opening *opening = argument;
@@ -74,6 +87,8 @@ static bool enrol(struct database *database, void *argument)
         schema_add_consumer(store, database, store->host.source->traits.shape);
         struct stored_segments segments = segments_read(store, database);
         opening->has_segments = segments.count > 0;
+        store->host.source->has_positions = opening->has_segments;
+        note_furthest(store->host.source, segments);
         check_sink(store, database, segments);
     }
     return !store->host.probing;

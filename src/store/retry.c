@@ -62,6 +62,12 @@ static void add_message(struct letter_source *self, struct parcel *parcel, const
                                  &error) != WEIR_OK) {
         database_fail(&self->database, error.status == WEIR_INVALID ? SQL_BROKEN : SQL_UNAVAILABLE,
                       &error);
+    } else if (message->ordinal > 0) {
+        weir_bytes letter_id = message->receipt;
+        message->id = arena_copy(arena, bytes_cut(&letter_id, '.'));
+        if (!message->id.data) {
+            database_out_of_memory(&self->database);
+        }
     }
 }
 
@@ -106,9 +112,9 @@ static bool settle_letters(struct database *database, void *argument)
     struct value consumer = self->store->consumer;
     for (size_t i = 0; i < settlement->count; i++) {
         const weir_message *message = settlement->entries[i].message;
-        struct value id = as_bytes(message->id);
+        struct value id = as_bytes(message->receipt);
         if (settlement->kind == SETTLE_ACK) {
-            letters_delete(self->store, database, message->id, NULL);
+            letters_delete(self->store, database, message->receipt, NULL);
         } else if (settlement->kind == SETTLE_HAND_BACK && has_failed(message)) {
             database_send(
                 database,

@@ -1,7 +1,7 @@
 /* Drives a table source with no engine. Arguments are OPTION VALUE pairs. Each line of standard
  * input is a command, and gets a line of JSON:
  *
- *   fetch AT DETAIL DETAIL MOST MOST_BYTES
+ *   fetch AT DETAIL DETAIL MOST MOST_BYTES [DETAIL]
  *   locate TARGET
  *   blocker AT
  *   await MILLISECONDS    for the source to say that there may be more */
@@ -46,8 +46,8 @@ static void write_base64(weir_bytes name, weir_bytes bytes)
 
 static void write_position(const struct position *position)
 {
-    buffer_format(&out, "\"position\":[%" PRId64 ",%" PRIu64 ",%" PRIu64 "],", position->at,
-                  position->detail[0], position->detail[1]);
+    buffer_format(&out, "\"position\":[%" PRId64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "],",
+                  position->at, position->detail[0], position->detail[1], position->detail[2]);
 }
 
 static void write_message(const weir_message *message)
@@ -80,6 +80,7 @@ static void run_fetch(struct source *source, char *words)
     fetch.after.detail[1] = strtoumax(words, &words, 10);
     fetch.most = (uint32_t)strtoumax(words, &words, 10);
     fetch.most_bytes = strtoumax(words, &words, 10);
+    fetch.after.detail[2] = strtoumax(words, &words, 10);
     source->stirred = false;
     source->ops->fetch(source, &fetch);
     while (inbox.jobs.count == 0) {

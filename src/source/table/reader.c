@@ -13,7 +13,24 @@ static bool is_too_large(const struct reader *reader, const struct row *row)
 
 uint64_t reader_print(const struct reader *reader, const struct row *row)
 {
-    return is_too_large(reader, row) ? 0 : bytes_hash(row->size ? row->body : bytes_of(""), 0);
+    if (row->defect || is_too_large(reader, row)) {
+        return 0;
+    }
+    return bytes_hash(row->size ? row->body : bytes_of(""), 0);
+}
+
+struct position reader_position(const struct reader *reader, int64_t id, uint64_t print)
+{
+    return (struct position){.at = id,
+                             .detail = {[DETAIL_LINEAGE] = reader->lineage,
+                                        [DETAIL_PRINT] = print,
+                                        [DETAIL_INSTANCE] = reader->instance}};
+}
+
+/* A small max-message-size is meant for bodies, and not for keys. */
+uint64_t reader_max_value(const struct table_options *options)
+{
+    return MAX(options->settings->max_message_size, MIB);
 }
 
 static bool add_attributes(const struct table_options *options, const struct row *row,
@@ -39,10 +56,11 @@ static bool add_attributes(const struct table_options *options, const struct row
     return attributes->items != NULL;
 }
 
-bool reader_add(const struct reader *reader, const struct row *row, uint64_t lineage,
-                struct fetch *fetch, size_t *bytes)
+bool reader_add(const struct reader *reader, const struct row *row, struct fetch *fetch,
+                size_t *bytes)
 {
     struct arena *arena = &fetch->parcel.arena;
+    const weir_message *previous = fetch->parcel.last;
     weir_message *message = parcel_add(&fetch->parcel);
     if (!message) {
         return false;
@@ -50,11 +68,14 @@ bool reader_add(const struct reader *reader, const struct row *row, uint64_t lin
     message->id = arena_format(arena, "%" PRId64, row->id);
     message->key = message->body = bytes_of("");
     message->tombstone = !row->body.data && row->size == 0;
-    message->position = (struct position){
-        row->id, {[DETAIL_LINEAGE] = lineage, [DETAIL_PRINT] = reader_print(reader, row)}};
+    message->position = reader_position(reader, row->id, reader_print(reader, row));
+    if (previous && previous->position.at == row->id) {
+        message->ordinal = previous->ordinal + 1;
+    }
+    message->defect = row->defect;
     if (is_too_large(reader, row)) {
         weir_bytes defect = arena_format(
-            arena, "its body of %s is larger than max-message-size, %s", size_text(row->size).text,
+            arena, "its value of %s is larger than max-message-size, %s", size_text(row->size).text,
             size_text(reader->options->settings->max_message_size).text);
         message->defect = defect.data;
         if (!defect.data) {

@@ -21,12 +21,14 @@ struct table_options {
         struct name column;
     } selected[MOST_SELECTED];
     size_t selected_count;
+    bool holds_store; /* the store is in the table's database */
 };
 
-/* What a table's position holds beside the row's id. Both are 0 if it was not taken from a row. */
+/* What a table's position holds beside the row's id. All are 0 if it was not taken from a row. */
 enum {
     DETAIL_LINEAGE, /* never 0; changes whenever the database might start its ids afresh */
-    DETAIL_PRINT    /* a hash of the row's body */
+    DETAIL_PRINT,   /* a hash of the row's body */
+    DETAIL_INSTANCE /* changes when PostgreSQL crashes, or with SQLite's file; 0 if unknown */
 };
 
 struct bounds {
@@ -38,6 +40,8 @@ enum watched { WATCH_SUMMONED, WATCH_NEWS, WATCH_DISCONNECTED };
 struct reader {
     const struct reader_ops *ops;
     const struct table_options *options;
+    uint64_t lineage, instance; /* for the positions of the rows that it reads now */
+    struct position furthest;   /* that any segment has been given */
     bool warned;
 };
 
@@ -64,7 +68,8 @@ weir_status postgres_reader_open(struct reader **reader, const struct table_opti
 struct row {
     int64_t id;
     weir_bytes body;
-    uint64_t size; /* of the body, which need not be there if this is past max-message-size */
+    uint64_t size;      /* of the body, which need not be there if this is past max-message-size */
+    const char *defect; /* why it cannot be delivered, apart from its size; or NULL */
     struct cell {
         weir_bytes value;
         bool binary;
@@ -73,8 +78,12 @@ struct row {
 
 /* Copies the row into the fetch's parcel, and adds what that took to *bytes. False without memory.
  */
-bool reader_add(const struct reader *reader, const struct row *row, uint64_t lineage,
-                struct fetch *fetch, size_t *bytes);
+bool reader_add(const struct reader *reader, const struct row *row, struct fetch *fetch,
+                size_t *bytes);
+/* The position after a row, whose print may be 0. */
+struct position reader_position(const struct reader *reader, int64_t id, uint64_t print);
+/* The most bytes of any one value that are worth taking from the database. */
+uint64_t reader_max_value(const struct table_options *options);
 uint64_t reader_print(const struct reader *reader, const struct row *row);
 
 /* For evidence that ids up to `at` name other rows than those that were read: an error if it is

@@ -1,9 +1,11 @@
 /* Reads a table of SQLite. It has one writer, so rows commit in the order of their ids, and a hole
- * is never filled. Each read is one statement, and holds no lock after it. */
+ * is never filled. Each read is one transaction, and holds no lock after it. */
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -12,12 +14,18 @@
 #include "source/table/reader.h"
 
 #define LINEAGE 1 /* SQLite keeps nothing that tells a restored table from its original */
+/* Before this version, a limit on length is one on the whole row, unread columns included. */
+#define LIMITS_EACH_VALUE 3040000
 
 struct sqlite_reader {
     struct reader reader;
     sqlite3 *connection;
     sqlite3_stmt *rows; /* from id ?1 on: the id, the selected columns, the body or every column */
+    sqlite3_stmt *labels; /* the same without the body */
+    sqlite3_stmt *ids;    /* and without the selected columns */
     sqlite3_stmt *bounds; /* the lowest id, the highest, and the highest that AUTOINCREMENT gave */
+    sqlite3_stmt *schema; /* a number that changes with the schema */
+    int64_t inspected;    /* that number, when the other statements were written; or -1 */
     bool whole_row;
     bool automatic;     /* SQLite chooses the ids */
     bool autoincrement; /* and never the same one twice */
@@ -100,22 +108,83 @@ static weir_bytes write_row(struct sqlite_reader *sqlite, int first)
     return buffer_bytes(out);
 }
 
-static weir_status take_row(struct sqlite_reader *sqlite, struct row *row, weir_error *error)
+/* The least that the row's JSON could take. */
+static uint64_t size_of_values(sqlite3_stmt *rows, int first)
+{
+    uint64_t size = 0;
+    for (int column = first; column < sqlite3_column_count(rows); column++) {
+        int type = sqlite3_column_type(rows, column);
+        if (type == SQLITE_TEXT || type == SQLITE_BLOB) {
+            size += cell_of(rows, column).value.size;
+        }
+    }
+    return size;
+}
+
+static void take_body(struct sqlite_reader *sqlite, struct row *row, int column)
+{
+    if (!sqlite->whole_row) {
+        row->body = cell_of(sqlite->rows, column).value;
+        row->size = row->body.size;
+        return;
+    }
+    row->size = size_of_values(sqlite->rows, column);
+    if (row->size <= sqlite->reader.options->settings->max_message_size) {
+        row->body = write_row(sqlite, column);
+        row->size = row->body.size;
+    }
+}
+
+/* `from` is one of the three statements for rows. */
+static weir_status take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, struct row *row,
+                            weir_error *error)
 {
     const struct table_options *options = sqlite->reader.options;
-    if (sqlite3_column_type(sqlite->rows, 0) != SQLITE_INTEGER) {
+    if (sqlite3_column_type(from, 0) != SQLITE_INTEGER) {
         return error_set(error, WEIR_INVALID,
                          "table %s has a row whose id, \"%.*s\", is not an integer: mend that row",
-                         options->settings->table, BYTES_ARG(cell_of(sqlite->rows, 0).value));
+                         options->settings->table, BYTES_ARG(cell_of(from, 0).value));
     }
-    row->id = sqlite3_column_int64(sqlite->rows, 0);
+    row->id = sqlite3_column_int64(from, 0);
     int column = 1;
-    for (size_t i = 0; i < options->selected_count; i++) {
-        row->selected[i] = cell_of(sqlite->rows, column++);
+    for (size_t i = 0; from != sqlite->ids && i < options->selected_count; i++) {
+        row->selected[i] = cell_of(from, column++);
     }
-    row->body = sqlite->whole_row ? write_row(sqlite, column) : cell_of(sqlite->rows, column).value;
-    row->size = row->body.size;
+    if (from == sqlite->rows) {
+        take_body(sqlite, row, column);
+    } else {
+        row->defect = "one of its values is larger than max-message-size";
+    }
     return has_memory(sqlite) && !sqlite->json.failed ? WEIR_OK : error_no_memory(error);
+}
+
+static void start_at(sqlite3_stmt *statement, int64_t id)
+{
+    sqlite3_reset(statement);
+    sqlite3_bind_int64(statement, 1, id);
+}
+
+/* Steps to the next row, whose id is `lowest` or more. SQLite refuses to load a value past the
+ * connection's limit, and the row is then taken with fewer columns. *from is NULL at the end. */
+static weir_status step(struct sqlite_reader *sqlite, int64_t lowest, sqlite3_stmt **from,
+                        weir_error *error)
+{
+    sqlite3_stmt *const fewer_columns[] = {sqlite->labels, sqlite->ids};
+    if (*from != sqlite->rows) {
+        *from = sqlite->rows;
+        start_at(*from, lowest);
+    }
+    int code = sqlite3_step(*from);
+    for (size_t i = 0; code == SQLITE_TOOBIG && i < COUNT_OF(fewer_columns); i++) {
+        *from = fewer_columns[i];
+        start_at(*from, lowest);
+        code = sqlite3_step(*from);
+    }
+    if (code == SQLITE_DONE) {
+        *from = NULL;
+        return WEIR_OK;
+    }
+    return code == SQLITE_ROW ? WEIR_OK : fail(sqlite, error);
 }
 
 /* For when nothing is left at or after `at`: would SQLite give the next row an id behind it? */
@@ -136,49 +205,111 @@ static weir_status check_next_id(struct sqlite_reader *sqlite, int64_t at, weir_
     return reader_reissued(&sqlite->reader, at, evidence, error);
 }
 
+/* Where ids can come round again, the last row that was read is read again as a witness. Gives what
+ * it would mean if that row had changed, or NULL for no witness. */
+static const char *witness_for(const struct sqlite_reader *sqlite, const struct position *position)
+{
+    uint64_t instance = position->detail[DETAIL_INSTANCE];
+    if (!position->detail[DETAIL_PRINT]) {
+        return NULL;
+    }
+    if (sqlite->automatic && !sqlite->autoincrement) {
+        return "that row has changed, and the id is not AUTOINCREMENT";
+    }
+    if (instance && instance != sqlite->reader.instance) {
+        return "that row has changed, and this is another file";
+    }
+    return NULL;
+}
+
 static weir_status scan(struct sqlite_reader *sqlite, struct fetch *fetch, weir_error *error)
 {
     struct reader *reader = &sqlite->reader;
     const struct position *after = &fetch->after;
-    bool checked = sqlite->automatic && after->detail[DETAIL_LINEAGE];
-    /* Where ids can come round again, the last row that was read is read again as a witness. */
-    bool witness = checked && !sqlite->autoincrement && after->detail[DETAIL_PRINT];
-    sqlite3_bind_int64(sqlite->rows, 1, after->at + (!witness && after->at < INT64_MAX));
+    const char *witness = witness_for(sqlite, after);
+    int64_t lowest = witness || after->at == INT64_MAX ? after->at : after->at + 1;
+    sqlite3_stmt *from = NULL;
     bool found = false;
     size_t bytes = 0;
     while (fetch->parcel.count < fetch->most && bytes <= fetch->most_bytes) {
-        int code = sqlite3_step(sqlite->rows);
-        if (code == SQLITE_DONE) {
-            break;
-        }
         struct row row = {0};
-        weir_status status =
-            code == SQLITE_ROW ? take_row(sqlite, &row, error) : fail(sqlite, error);
+        weir_status status = step(sqlite, lowest, &from, error);
+        if (status == WEIR_OK && from) {
+            status = take_row(sqlite, from, &row, error);
+        }
         if (status != WEIR_OK) {
             return status;
         }
-        found = true;
-        if (row.id > after->at) {
-            if (!reader_add(reader, &row, LINEAGE, fetch, &bytes)) {
-                return error_no_memory(error);
-            }
-        } else if (witness && reader_print(reader, &row) != after->detail[DETAIL_PRINT]) {
-            reader_suspect(reader, after->at,
-                           "that row has changed, and the id is not AUTOINCREMENT");
+        if (!from) {
+            break;
         }
+        found = true;
+        if (row.id > after->at && !reader_add(reader, &row, fetch, &bytes)) {
+            return error_no_memory(error);
+        }
+        if (row.id == after->at && witness &&
+            reader_print(reader, &row) != after->detail[DETAIL_PRINT]) {
+            reader_suspect(reader, after->at, witness);
+        }
+        if (row.id == INT64_MAX) {
+            break;
+        }
+        lowest = row.id + 1;
     }
-    return checked && !found ? check_next_id(sqlite, after->at, error) : WEIR_OK;
+    if (!found && sqlite->automatic && after->detail[DETAIL_LINEAGE]) {
+        return check_next_id(sqlite, after->at, error);
+    }
+    return WEIR_OK;
+}
+
+static weir_status inspect(struct sqlite_reader *sqlite, weir_error *error);
+
+/* Leaves the schema's statement active, which keeps a read transaction open until it is reset. */
+static weir_status begin(struct sqlite_reader *sqlite, weir_error *error)
+{
+    const char *path = sqlite_path(sqlite->reader.options->settings->source);
+    weir_status status = sqlite_check_file(sqlite->connection, path, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (sqlite3_step(sqlite->schema) != SQLITE_ROW) {
+        return fail(sqlite, error);
+    }
+    int64_t version = sqlite3_column_int64(sqlite->schema, 0);
+    if (version != sqlite->inspected) {
+        status = inspect(sqlite, error);
+    }
+    sqlite->inspected = status == WEIR_OK ? version : -1;
+    return status;
+}
+
+/* Twice the size, for a database in UTF-16. */
+static void limit_values(struct sqlite_reader *sqlite)
+{
+    if (sqlite3_libversion_number() >= LIMITS_EACH_VALUE) {
+        uint64_t limit = 2 * reader_max_value(sqlite->reader.options);
+        sqlite3_limit(sqlite->connection, SQLITE_LIMIT_LENGTH, (int)MIN(limit, INT_MAX));
+    }
 }
 
 static enum outcome sqlite_read(struct reader *reader, struct fetch *fetch)
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
-    weir_status status = scan(sqlite, fetch, &fetch->job.error);
+    weir_status status = begin(sqlite, &fetch->job.error);
+    if (status == WEIR_OK) {
+        status = scan(sqlite, fetch, &fetch->job.error);
+    }
     bool passing = status == WEIR_NO_MEMORY ||
                    sqlite_fault(sqlite3_extended_errcode(sqlite->connection)) == SQL_UNAVAILABLE;
     sqlite3_reset(sqlite->rows);
+    sqlite3_reset(sqlite->labels);
+    sqlite3_reset(sqlite->ids);
+    sqlite3_reset(sqlite->schema);
     buffer_free(&sqlite->json);
-    return status == WEIR_OK ? OUTCOME_DONE : passing ? OUTCOME_AGAIN : OUTCOME_FATAL;
+    if (status == WEIR_OK) {
+        return OUTCOME_DONE;
+    }
+    return passing ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
 static weir_status sqlite_measure(struct reader *reader, struct bounds *bounds, weir_error *error)
@@ -188,8 +319,7 @@ static weir_status sqlite_measure(struct reader *reader, struct bounds *bounds, 
     if (status == WEIR_OK && sqlite3_column_type(sqlite->bounds, 0) != SQLITE_NULL) {
         int64_t lowest = sqlite3_column_int64(sqlite->bounds, 0);
         bounds->start.at = MIN(lowest - (lowest > INT64_MIN), 0);
-        bounds->end = (struct position){sqlite3_column_int64(sqlite->bounds, 1),
-                                        {[DETAIL_LINEAGE] = LINEAGE}};
+        bounds->end = reader_position(reader, sqlite3_column_int64(sqlite->bounds, 1), 0);
     }
     sqlite3_reset(sqlite->bounds);
     return status;
@@ -199,14 +329,18 @@ static void sqlite_close(struct reader *reader)
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
     sqlite3_finalize(sqlite->rows);
+    sqlite3_finalize(sqlite->labels);
+    sqlite3_finalize(sqlite->ids);
     sqlite3_finalize(sqlite->bounds);
+    sqlite3_finalize(sqlite->schema);
     sqlite3_close(sqlite->connection);
     buffer_free(&sqlite->json);
     json_parser_free(&sqlite->parser);
     free(sqlite);
 }
 
-/* Takes SQLite's own formats: %w for a name between double quotes, %Q for a string. */
+/* Replaces the statement. Takes SQLite's own formats: %w for a name between double quotes, %Q for a
+ * string. */
 static weir_status prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statement,
                            weir_error *error, const char *format, ...)
 {
@@ -217,6 +351,7 @@ static weir_status prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statemen
     if (!text) {
         return error_no_memory(error);
     }
+    sqlite3_finalize(*statement);
     int code = sqlite3_prepare_v2(sqlite->connection, text, -1, statement, NULL);
     sqlite3_free(text);
     return code == SQLITE_OK ? WEIR_OK : fail(sqlite, error);
@@ -280,33 +415,49 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
     return status;
 }
 
-/* Writes each column that follows the id, with a comma before it. */
-static weir_status list_columns(struct sqlite_reader *sqlite, struct buffer *list,
-                                weir_error *error)
+static weir_status list_selected(struct sqlite_reader *sqlite, struct buffer *list,
+                                 weir_error *error)
 {
     const struct table_options *options = sqlite->reader.options;
-    struct column column;
     for (size_t i = 0; i < options->selected_count; i++) {
         const struct selected *selected = &options->selected[i];
         weir_status status =
-            find_column(sqlite, selected->option, &selected->column, &column, error);
+            find_column(sqlite, selected->option, &selected->column, &(struct column){0}, error);
         if (status != WEIR_OK) {
             return status;
         }
         buffer_add_text(list, ", t.");
         sql_quote(list, bytes_of(selected->column.typed));
     }
-    weir_status status = find_column(sqlite, "body-column", &options->body, &column, error);
+    return WEIR_OK;
+}
+
+static weir_status list_body(struct sqlite_reader *sqlite, struct buffer *list, weir_error *error)
+{
+    const struct table_options *options = sqlite->reader.options;
+    weir_status status =
+        find_column(sqlite, "body-column", &options->body, &(struct column){0}, error);
     sqlite->whole_row = status == WEIR_NOT_FOUND && !options->settings->body_column;
     if (sqlite->whole_row) {
         buffer_add_text(list, ", t.*");
-    } else if (status == WEIR_OK) {
-        buffer_add_text(list, ", t.");
-        sql_quote(list, bytes_of(options->body.typed));
-    } else {
-        return status;
+        return WEIR_OK;
     }
-    return list->failed ? error_no_memory(error) : WEIR_OK;
+    buffer_add_text(list, ", t.");
+    sql_quote(list, bytes_of(options->body.typed));
+    return status;
+}
+
+/* `columns` follow the id, each with a comma before it. */
+static weir_status prepare_rows(struct sqlite_reader *sqlite, sqlite3_stmt **statement,
+                                const struct buffer *columns, weir_error *error)
+{
+    const char *id = sqlite->reader.options->id.typed;
+    if (columns->failed) {
+        return error_no_memory(error);
+    }
+    return prepare(sqlite, statement, error,
+                   "SELECT t.\"%w\"%s FROM \"%w\" AS t WHERE t.\"%w\" >= ?1 ORDER BY 1", id,
+                   buffer_bytes(columns).data, sqlite->reader.options->table.table.typed, id);
 }
 
 static weir_status inspect(struct sqlite_reader *sqlite, weir_error *error)
@@ -319,12 +470,19 @@ static weir_status inspect(struct sqlite_reader *sqlite, weir_error *error)
         status = inspect_id(sqlite, error);
     }
     if (status == WEIR_OK) {
-        status = list_columns(sqlite, &columns, error);
+        status = prepare_rows(sqlite, &sqlite->ids, &columns, error);
     }
     if (status == WEIR_OK) {
-        status = prepare(sqlite, &sqlite->rows, error,
-                         "SELECT t.\"%w\"%s FROM \"%w\" AS t WHERE t.\"%w\" >= ?1 ORDER BY 1", id,
-                         columns.data, table, id);
+        status = list_selected(sqlite, &columns, error);
+    }
+    if (status == WEIR_OK) {
+        status = prepare_rows(sqlite, &sqlite->labels, &columns, error);
+    }
+    if (status == WEIR_OK) {
+        status = list_body(sqlite, &columns, error);
+    }
+    if (status == WEIR_OK) {
+        status = prepare_rows(sqlite, &sqlite->rows, &columns, error);
     }
     if (status == WEIR_OK) {
         status =
@@ -348,12 +506,25 @@ weir_status sqlite_reader_open(struct reader **reader, const struct table_option
     if (!sqlite) {
         return error_no_memory(error);
     }
-    *sqlite = (struct sqlite_reader){.reader = {.ops = &ops, .options = options}};
+    const char *path = sqlite_path(options->settings->source);
+    struct stat file = {0};
+    stat(path, &file); /* opening reports any failure */
+    *sqlite = (struct sqlite_reader){
+        .reader = {.ops = &ops, .options = options, .lineage = LINEAGE, .instance = file.st_ino},
+        .inspected = -1};
     /* It writes nothing, but a read-only connection could not recover from a writer's crash. */
-    weir_status status = sqlite_open(&sqlite->connection, sqlite_path(options->settings->source),
-                                     DATABASE_WRITE, WEIR_SECONDS(5), error);
+    weir_status status =
+        sqlite_open(&sqlite->connection, path, DATABASE_WRITE, WEIR_SECONDS(5), error);
     if (status == WEIR_OK) {
-        status = inspect(sqlite, error);
+        limit_values(sqlite);
+        /* Reading sqlite_master makes the connection load a schema that has changed. */
+        status = prepare(sqlite, &sqlite->schema, error,
+                         "SELECT schema_version, (SELECT 1 FROM sqlite_master)"
+                         " FROM pragma_schema_version");
+    }
+    if (status == WEIR_OK) {
+        status = begin(sqlite, error);
+        sqlite3_reset(sqlite->schema);
     }
     if (status != WEIR_OK) {
         sqlite_close(&sqlite->reader);

@@ -133,6 +133,21 @@ static weir_status derive_name(const struct table_options *options, struct arena
     return *name ? WEIR_OK : error_no_memory(error);
 }
 
+static weir_status find_store(struct table_options *options, struct arena *arena, weir_error *error)
+{
+    const struct settings *settings = options->settings;
+    const char *source = "", *store = "";
+    if (!settings->store) {
+        return WEIR_OK;
+    }
+    weir_status status = name_database(settings->source, arena, &source, error);
+    if (status == WEIR_OK) {
+        status = name_database(settings->store, arena, &store, error);
+    }
+    options->holds_store = status == WEIR_OK && strcmp(source, store) == 0;
+    return status;
+}
+
 static bool table_matches(const char *address)
 {
     return sqlite_path(address) || postgres_matches(address);
@@ -293,6 +308,11 @@ static weir_status table_find_blocker(struct source *source, const struct positi
     return status;
 }
 
+static void table_note_furthest(struct source *source, const struct position *position)
+{
+    CONTAINER_OF(source, struct table, source)->reader->furthest = *position;
+}
+
 static void table_close(struct source *source)
 {
     struct table *table = CONTAINER_OF(source, struct table, source);
@@ -332,6 +352,7 @@ static weir_status table_open(struct source **source, const struct host *host,
     static const struct source_ops ops = {.fetch = table_fetch,
                                           .locate = table_locate,
                                           .find_blocker = table_find_blocker,
+                                          .note_furthest = table_note_furthest,
                                           .close = table_close};
     struct table *table = malloc(sizeof *table);
     if (!table) {
@@ -348,6 +369,9 @@ static weir_status table_open(struct source **source, const struct host *host,
     weir_status status = table->summons < 0 || table->closing < 0
                              ? error_system(error, errno, "cannot make an eventfd")
                              : make_request(&table->options, host->settings, &table->arena, error);
+    if (status == WEIR_OK) {
+        status = find_store(&table->options, &table->arena, error);
+    }
     if (status == WEIR_OK) {
         status = open_reader(table, error);
     }

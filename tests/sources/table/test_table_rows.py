@@ -1,6 +1,8 @@
 """How a table's rows become messages, on both databases."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -245,3 +247,58 @@ def test_with_autoincrement_only_a_counter_that_went_back_is_an_alarm(sqlite, po
         assert (source.ids(), source.process.stderr) == ([], "")
     sqlite.execute("UPDATE sqlite_sequence SET seq = 2")
     assert "read up to id 5, but its next row will get id 3" in source.try_fetch()["error"]
+
+
+@pytest.mark.asan
+@pytest.mark.parametrize("encoding, byte", [("SQL_ASCII", b"\xe9"), ("WIN1252", b"\x81")])
+def test_a_row_with_no_form_in_utf8_is_a_defect_and_keeps_its_bytes(postgres, port, encoding, byte):
+    database = postgres.create_database(f"ENCODING '{encoding}'")
+    create(database)
+    fill(database, 100, account="convert_from('\\xc3a9', getdatabaseencoding())")
+    bad = f"convert_from('\\x{byte.hex()}', getdatabaseencoding())"
+    database.execute(f"UPDATE events SET body = body || {bad} WHERE id IN (1, 40, 41, 100);"
+                     f" UPDATE events SET account = {bad} WHERE id = 70")
+    source = port(database.url, key="column:account")
+    messages = source.fetch(most=39) + source.fetch()
+    assert [message["id"] for message in messages] == [*range(1, 101)]
+    defects = {message["id"]: message for message in messages if message["defect"]}
+    assert [*defects] == [1, 40, 41, 70, 100]
+    assert "cannot be converted" in defects[40]["defect"]
+    assert (defects[40]["body"], defects[40]["attributes"]) \
+        == (b"m40" + byte, messages[1]["attributes"])
+    assert defects[70]["attributes"] == {"account": byte}
+
+
+def test_the_row_as_json_does_not_depend_on_the_server_s_settings(database, port):
+    for setting in ("bytea_output = escape", "extra_float_digits = 0"):
+        database.execute(f"ALTER DATABASE {database.name} SET {setting}")
+    create(database, "raw bytea, x float8")
+    database.execute(r"INSERT INTO events VALUES (DEFAULT, '\x00ff', 0.30000000000000004)")
+    assert json.loads(port(database.url).bodies()[0]) == {"id": 1, "raw": r"\x00ff", "x": 0.1 + 0.2}
+
+
+def peak_memory(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
+
+
+@pytest.mark.parametrize("body", ["body", "payload"])
+def test_a_huge_value_is_a_defect_and_is_never_loaded(db, port, body):
+    size = 40_000_000
+    huge = f"hex(zeroblob({size // 2}))" if isinstance(db, Sqlite) else f"repeat('0', {size})"
+    create(db, f"account text, {body} text, other text")
+    db.execute(f"INSERT INTO events (account, {body}) VALUES"
+               f" ('a', 'small'), ('b', {huge}), ({huge}, 'small'), ('d', 'small')")
+    source = port(db.url, key="column:account", max_message_size="1KiB")
+    before = peak_memory(source.process)
+    messages = source.fetch()
+    assert [(m["id"], m["attributes"].get("account"), "max-message-size" in (m["defect"] or ""))
+            for m in messages] == [(1, b"a", False), (2, b"b", True), (3, None, True),
+                                   (4, b"d", False)]
+    assert peak_memory(source.process) - before < size / 4
+
+
+def test_a_huge_value_in_a_column_that_is_not_read_is_no_defect(sqlite, port):
+    create(sqlite, "other blob, body text")
+    sqlite.execute("INSERT INTO events (other, body) VALUES (zeroblob(5000000), 'small')")
+    assert port(sqlite.url, max_message_size="1KiB").bodies() == [b"small"]

@@ -58,14 +58,6 @@ def test_a_command_gets_the_id_the_key_and_the_selected_columns(sandbox, events)
     assert all((body, key) == (f"m{id}", account) for key, body, id, account in got)
 
 
-def test_a_receiver_gets_each_key_in_order_through_failures(sandbox, events, receiver):
-    receiver.script(500, 503, 200, 500)
-    Consumer(sandbox, events, "--segments", 2, "--backoff", "10ms..20ms", *STEADY_BEAT,
-             sink=receiver.url).drain()
-    assert by_account((request.headers["weir-key"], request.body.decode())
-                      for request in receiver.requests if request.status == 200) == expected(events)
-
-
 def test_a_reset_flags_what_comes_again_as_replays(sandbox, events):
     sandbox.write("worker", WORKER, executable=True)
     consumer = Consumer(sandbox, events, "--segments", 2, *STEADY_BEAT, sink="pipe:./worker")

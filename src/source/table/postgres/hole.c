@@ -29,10 +29,12 @@ static weir_status look_at_hole(struct postgres_reader *postgres, weir_error *er
         "  AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"
         " WHERE %s",
         layout->id, layout->table, layout->id, postgres->hole.after, layout->id, layout->table,
-        PREPARED_MARK, layout->sequence, layout->unchanged);
-    if (status == WEIR_OK && PQntuples(result) > 0 &&
-        !fence_look(&postgres->fence, result_integer(result, 1, INT64_MIN), result_text(result, 2),
-                    clock_now())) {
+        PREPARED_MARK, layout->sequence, layout->same_origin);
+    if (status == WEIR_OK && PQntuples(result) == 0) {
+        status = layout_outdated(&postgres->session, error);
+    }
+    if (status == WEIR_OK && !fence_look(&postgres->fence, result_integer(result, 1, INT64_MIN),
+                                         result_text(result, 2), clock_now())) {
         status = error_no_memory(error);
     }
     if (status == WEIR_OK) {

@@ -7,6 +7,9 @@
 
 #if WEIR_WITH_POSTGRES
 
+/* What is worth a warning, though it may be meant. */
+enum hazard { HAZARD_NO_INDEX, HAZARD_ROW_SECURITY, HAZARD_OTHER_DEFAULT, HAZARD_COUNT };
+
 struct layout {
     struct arena arena;
     const char *table;
@@ -17,21 +20,26 @@ struct layout {
     } body, selected[MOST_SELECTED];
     const char *id;
     bool whole_row;
-    bool indexed;
+    bool unlogged;
+    bool hazards[HAZARD_COUNT];
 
     int64_t sequence; /* its oid */
     int64_t first_id;
     const char *last_id; /* the highest that the sequence has given; NULL::int8 if that is secret */
-    /* True while the table and its sequence are the ones that were inspected. Changing or
-     * restarting a sequence gives it a new file. */
+    /* True while all that the inspection judged is as it was. */
     const char *unchanged;
-    uint64_t lineage;
+    /* Ten times quicker: true while the server, the table, its columns and its sequence are. */
+    const char *same_origin;
+    uint64_t lineage, instance;
 };
 
 /* Replaces the layout, or refuses a table whose holes the fence could not judge. A standby gives
  * WEIR_UNSUPPORTED. */
 weir_status layout_inspect(struct layout *layout, struct session *session,
                            const struct table_options *options, weir_error *error);
+
+/* For a query that found either condition false. Disconnects, and gives WEIR_CLOSED. */
+weir_status layout_outdated(struct session *session, weir_error *error);
 
 #endif
 

@@ -1,5 +1,5 @@
-/* Reads a table of PostgreSQL, where rows commit out of the order of their ids. A row that directly
- * follows the last is safe to take. At a hole the reader waits until the fence has judged it. */
+/* Reads a table of PostgreSQL, where rows commit out of the order of their ids. Each fetch first
+ * reviews what the fence and the position assume, and then scans. */
 #include "source/table/postgres/reader.h"
 
 #if WEIR_WITH_POSTGRES
@@ -9,12 +9,16 @@
 #include "base/error.h"
 #include "io/clock.h"
 
-#define FIRST_LIMIT 16 /* rows to ask for while their size is unknown */
-
-/* NOTIFY folds an unquoted name and pg_notify does not, so both spellings are heard. */
-static weir_status try_and_listen(struct postgres_reader *postgres, weir_error *error)
+/* NOTIFY folds an unquoted name and pg_notify does not, so both spellings are heard. A server
+ * process that a pooler shares would pass the notifications to its other clients. */
+static weir_status listen_for_rows(struct postgres_reader *postgres, weir_error *error)
 {
-    const struct name *given = &postgres->reader.options->channel;
+    struct session *session = &postgres->session;
+    const struct table_options *options = postgres->reader.options;
+    if (!session_is_exclusive(session, options->settings->source)) {
+        return session->connection ? WEIR_OK : layout_outdated(session, error);
+    }
+    const struct name *given = &options->channel;
     const char *channels[] = {given->typed ? given->typed : postgres->layout.channel,
                               given->folded};
     struct buffer listen = {0};
@@ -24,12 +28,66 @@ static weir_status try_and_listen(struct postgres_reader *postgres, weir_error *
     }
     PGresult *none = NULL;
     weir_status status = listen.failed ? error_no_memory(error)
-                                       : session_query(&postgres->session, &none, error,
-                                                       SELECT_ROWS "%s", postgres->select.data, ">",
-                                                       (int64_t)0, (uint64_t)0, listen.data);
+                                       : session_query(session, &none, error, "%s", listen.data);
     PQclear(none);
     buffer_free(&listen);
     return status;
+}
+
+/* Writes the queries for rows, and tries one, which shows a missing privilege. */
+static weir_status prepare_selects(struct postgres_reader *postgres, weir_error *error)
+{
+    for (enum raw_text raw = RAW_NONE; raw < RAW_COUNT; raw++) {
+        if (!rows_write_select(&postgres->select[raw], &postgres->layout, postgres->reader.options,
+                               raw)) {
+            return error_no_memory(error);
+        }
+    }
+    PGresult *none;
+    weir_status status =
+        session_query(&postgres->session, &none, error, SELECT_ROWS,
+                      postgres->select[RAW_NONE].data, ">", (int64_t)0, (uint64_t)0);
+    PQclear(none);
+    return status;
+}
+
+static void warn_of_hazard(const struct table_options *options, enum hazard hazard)
+{
+    const struct logger *logger = &options->settings->logger;
+    const char *table = options->settings->table;
+    if (hazard == HAZARD_NO_INDEX) {
+        log_warning(logger,
+                    "table %s has no index on column \"%s\", so each fetch reads all of it: "
+                    "create one",
+                    table, options->id.typed);
+    } else if (hazard == HAZARD_ROW_SECURITY) {
+        log_warning(logger,
+                    "table %s has row-level security, and the rows that it hides from this role "
+                    "are skipped for good: give the role a policy that shows them, or BYPASSRLS",
+                    table);
+    } else {
+        log_warning(logger,
+                    "a partition or an heir of table %s does not draw its \"%s\" from the table's "
+                    "sequence, so rows that are inserted straight into it may be skipped",
+                    table, options->id.typed);
+    }
+}
+
+static void adopt_layout(struct postgres_reader *postgres)
+{
+    struct reader *reader = &postgres->reader;
+    const struct layout *layout = &postgres->layout;
+    if (reader->lineage && reader->instance != layout->instance) {
+        postgres->recovered_at = clock_now();
+    }
+    reader->lineage = layout->lineage;
+    reader->instance = layout->instance;
+    for (enum hazard hazard = 0; hazard < HAZARD_COUNT; hazard++) {
+        if (layout->hazards[hazard] && !postgres->warned_of[hazard]) {
+            warn_of_hazard(reader->options, hazard);
+        }
+        postgres->warned_of[hazard] = layout->hazards[hazard];
+    }
 }
 
 weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
@@ -40,111 +98,76 @@ weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
     }
     fence_reset(&postgres->fence);
     postgres->hole.open = false;
-    postgres->review_at = 0;
+    postgres->facts_due_at = 0;
+    postgres->verified = (struct position){0};
     postgres->blocker.holder.name[0] = '\0';
-    weir_status status =
-        postgres_connect(&postgres->session.connection, options->settings->source, error);
+    weir_status status = session_connect(&postgres->session, options->settings->source, error);
     if (status == WEIR_OK) {
         status = layout_inspect(&postgres->layout, &postgres->session, options, error);
     }
     if (status == WEIR_OK) {
-        status = rows_write_select(&postgres->select, &postgres->layout, options)
-                     ? try_and_listen(postgres, error)
-                     : error_no_memory(error);
+        status = prepare_selects(postgres, error);
+    }
+    if (status == WEIR_OK) {
+        status = listen_for_rows(postgres, error);
     }
     if (status != WEIR_OK) {
         session_disconnect(&postgres->session);
+        return status;
     }
-    return status;
+    adopt_layout(postgres);
+    return WEIR_OK;
 }
 
-struct scan {
-    struct postgres_reader *postgres;
-    struct fetch *fetch;
-    int64_t at;
-    size_t bytes;
-    uint64_t rows, row_bytes; /* that the last query brought, taken or not */
-    bool stopped, failed;
-};
-
-static bool is_full(const struct scan *scan)
+static weir_status read_rows(struct postgres_reader *postgres, struct fetch *fetch)
 {
-    return scan->fetch->parcel.count >= scan->fetch->most || scan->bytes > scan->fetch->most_bytes;
+    const struct position *after = &fetch->after;
+    int64_t top = INT64_MIN;
+    weir_status status = postgres_attach(postgres, &fetch->job.error);
+    if (status == WEIR_OK) {
+        status = review_position(postgres, after, &top, &fetch->job.error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (!review_is_foreign(postgres, after)) {
+        /* Whoever read up to the position left no hole behind it that could still be filled. */
+        postgres->fence.proven = MAX(postgres->fence.proven, after->at);
+    }
+    if (top <= after->at) {
+        postgres->hole.open = false;
+        return WEIR_OK;
+    }
+    return scan_rows(postgres, fetch);
 }
 
-static void take_row(const PGresult *result, void *user)
+/* In a failover the address may lead to a standby for a while. */
+static bool may_pass(weir_status status)
 {
-    struct scan *scan = user;
-    struct postgres_reader *postgres = scan->postgres;
-    scan->rows++;
-    scan->row_bytes += rows_weight(result);
-    if (scan->stopped || scan->failed || is_full(scan)) {
-        return;
-    }
-    struct decoded decoded;
-    if (!rows_decode(&decoded, result, &postgres->layout)) {
-        scan->failed = true;
-    } else if (!fence_allows(&postgres->fence, scan->at, decoded.row.id)) {
-        postgres->hole = (struct hole){true, scan->at, clock_now()};
-        scan->stopped = true;
-    } else {
-        scan->failed = !reader_add(&postgres->reader, &decoded.row, postgres->layout.lineage,
-                                   scan->fetch, &scan->bytes);
-        scan->at = decoded.row.id;
-    }
-    decoded_free(&decoded);
-}
-
-/* Rows that do not fit are read and dropped, so ask for about as many as will. */
-static uint64_t choose_limit(const struct scan *scan)
-{
-    uint64_t size = scan->postgres->row_size;
-    uint64_t fitting = size ? (scan->fetch->most_bytes - scan->bytes) / size + 1 : FIRST_LIMIT;
-    return MIN(scan->fetch->most - scan->fetch->parcel.count, MAX(fitting, 1));
-}
-
-static weir_status scan_rows(struct postgres_reader *postgres, struct fetch *fetch)
-{
-    struct scan scan = {.postgres = postgres, .fetch = fetch, .at = fetch->after.at};
-    struct hole *hole = &postgres->hole;
-    weir_status status = WEIR_OK;
-    for (bool more = true; status == WEIR_OK && more && !is_full(&scan);) {
-        if (hole->open && hole->after == scan.at) {
-            status = hole_face(postgres, fetch);
-            if (status != WEIR_OK || hole->open) {
-                break;
-            }
-        }
-        uint64_t limit = choose_limit(&scan);
-        scan.rows = scan.row_bytes = 0;
-        scan.stopped = false;
-        status = session_stream(&postgres->session, take_row, &scan, &fetch->job.error, SELECT_ROWS,
-                                postgres->select.data, ">", scan.at, limit);
-        if (status == WEIR_OK && scan.failed) {
-            status = error_no_memory(&fetch->job.error);
-        }
-        if (scan.rows > 0) {
-            postgres->row_size = scan.row_bytes / scan.rows + 1;
-        }
-        hole->open &= hole->after >= scan.at;
-        more = scan.stopped || scan.rows == limit;
-    }
-    return status;
+    return status == WEIR_IO || status == WEIR_NO_MEMORY || status == WEIR_UNSUPPORTED ||
+           status == WEIR_CLOSED;
 }
 
 static enum outcome postgres_read(struct reader *reader, struct fetch *fetch)
 {
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
-    const struct position *after = &fetch->after;
-    weir_status status = review_position(postgres, after, &fetch->job.error);
-    if (status == WEIR_OK) {
-        /* Whoever read up to the position left no hole behind it that could still be filled. */
-        postgres->fence.proven = MAX(postgres->fence.proven, after->at);
-        status = scan_rows(postgres, fetch);
+    weir_status status = read_rows(postgres, fetch);
+    /* A query that was written for the table or the server as it was may fail in any way. */
+    if (status == WEIR_CLOSED || (status != WEIR_OK && !may_pass(status))) {
+        session_disconnect(&postgres->session);
+        arena_free(&fetch->parcel.arena);
+        fetch->parcel = (struct parcel){0};
+        fetch->blocker = NULL;
+        status = read_rows(postgres, fetch);
     }
-    /* In a failover the address may lead to a standby for a while. */
-    bool passing = status == WEIR_IO || status == WEIR_NO_MEMORY || status == WEIR_UNSUPPORTED;
-    return status == WEIR_OK ? OUTCOME_DONE : passing ? OUTCOME_AGAIN : OUTCOME_FATAL;
+    if (status != WEIR_OK) {
+        return may_pass(status) ? OUTCOME_AGAIN : OUTCOME_FATAL;
+    }
+    const weir_message *last = fetch->parcel.last;
+    if (last && last->position.at >= reader->furthest.at) {
+        reader->furthest = last->position;
+    }
+    return OUTCOME_DONE;
 }
 
 static weir_status postgres_measure(struct reader *reader, struct bounds *bounds, weir_error *error)
@@ -161,8 +184,10 @@ static weir_status postgres_measure(struct reader *reader, struct bounds *bounds
     if (status == WEIR_OK) {
         int64_t lowest = MIN(result_integer(result, 0, INT64_MAX), layout->first_id);
         bounds->start.at = MIN(lowest - (lowest > INT64_MIN), 0);
-        bounds->end.at = result_integer(result, 1, bounds->start.at);
-        bounds->end.detail[DETAIL_LINEAGE] = result_text(result, 1).data ? layout->lineage : 0;
+        bounds->end = bounds->start;
+        if (result_text(result, 1).data) {
+            bounds->end = reader_position(reader, result_integer(result, 1, 0), 0);
+        }
     }
     PQclear(result);
     return status;
@@ -173,7 +198,9 @@ static void postgres_close(struct reader *reader)
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
     session_disconnect(&postgres->session);
     buffer_free(&postgres->session.text);
-    buffer_free(&postgres->select);
+    for (enum raw_text raw = RAW_NONE; raw < RAW_COUNT; raw++) {
+        buffer_free(&postgres->select[raw]);
+    }
     arena_free(&postgres->layout.arena);
     fence_reset(&postgres->fence);
     free(postgres);
@@ -192,18 +219,13 @@ weir_status postgres_reader_open(struct reader **reader, const struct table_opti
     if (!postgres) {
         return error_no_memory(error);
     }
-    *postgres = (struct postgres_reader){.reader = {.ops = &ops, .options = options},
-                                         .session = {.closing = closing, .table = settings->table}};
+    *postgres = (struct postgres_reader){
+        .reader = {.ops = &ops, .options = options},
+        .session = {.timeout = SESSION_TIMEOUT, .closing = closing, .table = settings->table}};
     weir_status status = postgres_attach(postgres, error);
     if (status != WEIR_OK) {
         postgres_close(&postgres->reader);
         return status;
-    }
-    if (!postgres->layout.indexed) {
-        log_warning(&settings->logger,
-                    "table %s has no index on column \"%s\", so each fetch reads all of it: "
-                    "create one",
-                    settings->table, options->id.typed);
     }
     *reader = &postgres->reader;
     return WEIR_OK;

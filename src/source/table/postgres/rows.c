@@ -2,27 +2,51 @@
 
 #if WEIR_WITH_POSTGRES
 
-enum { COLUMN_ID, COLUMN_SIZE, COLUMN_BODY, COLUMN_SELECTED };
+enum { COLUMN_ID, COLUMN_EXCESS_SIZE, COLUMN_BODY, COLUMN_SELECTED };
 
-/* A body past the limit stays on the server. */
-bool rows_write_select(struct buffer *out, const struct layout *layout,
-                       const struct table_options *options)
+static void write_value(struct buffer *out, const struct layout_column *column, bool raw)
 {
+    if (raw && !column->binary) {
+        buffer_format(out, ", convert_to(%s, getdatabaseencoding())", column->value);
+    } else {
+        buffer_format(out, ", %s", column->value);
+    }
+}
+
+/* The body is value0, and the selected columns follow it. */
+static uint64_t max_size(const struct table_options *options, size_t value)
+{
+    return value == 0 ? options->settings->max_message_size : reader_max_value(options);
+}
+
+/* A value past its limit stays on the server, and only its size comes. */
+bool rows_write_select(struct buffer *out, const struct layout *layout,
+                       const struct table_options *options, enum raw_text raw)
+{
+    size_t count = 1 + options->selected_count;
     buffer_clear(out);
     /* With stale statistics the planner would sort the whole backlog for each fetch. */
-    buffer_add_text(out, layout->indexed ? "SET LOCAL enable_sort = off;" : "");
-    buffer_format(out,
-                  "SELECT id, octet_length(body), CASE WHEN octet_length(body) <= %" PRIu64
-                  " THEN body END",
-                  options->settings->max_message_size);
-    for (size_t i = 0; i < options->selected_count; i++) {
-        buffer_format(out, ", selected%zu", i);
+    buffer_add_text(out, layout->hazards[HAZARD_NO_INDEX] ? "" : "SET LOCAL enable_sort = off;");
+    buffer_add_text(out, "SELECT id, greatest(NULL");
+    for (size_t i = 0; i < count; i++) {
+        buffer_format(
+            out, ", CASE WHEN octet_length(value%zu) > %" PRIu64 " THEN octet_length(value%zu) END",
+            i, max_size(options, i), i);
     }
-    buffer_format(out, " FROM (SELECT %s AS id, %s AS body", layout->id, layout->body.value);
-    for (size_t i = 0; i < options->selected_count; i++) {
-        buffer_format(out, ", %s AS selected%zu", layout->selected[i].value, i);
+    buffer_add_char(out, ')');
+    for (size_t i = 0; i < count; i++) {
+        buffer_format(out, ", CASE WHEN octet_length(value%zu) <= %" PRIu64 " THEN value%zu END", i,
+                      max_size(options, i), i);
     }
-    buffer_format(out, " FROM %s t WHERE %s AND %s", layout->table, layout->unchanged, layout->id);
+    buffer_format(out, " FROM (SELECT %s AS id", layout->id);
+    write_value(out, &layout->body, raw != RAW_NONE);
+    buffer_add_text(out, " AS value0");
+    for (size_t i = 1; i < count; i++) {
+        write_value(out, &layout->selected[i - 1], raw == RAW_ALL);
+        buffer_format(out, " AS value%zu", i);
+    }
+    buffer_format(out, " FROM %s t WHERE %s AND %s", layout->table, layout->same_origin,
+                  layout->id);
     return !out->failed;
 }
 
@@ -38,14 +62,19 @@ static weir_bytes decode(struct decoded *decoded, const PGresult *result, int co
     return value;
 }
 
-bool rows_decode(struct decoded *decoded, const PGresult *result, const struct layout *layout)
+bool rows_decode(struct decoded *decoded, const PGresult *result, const struct layout *layout,
+                 enum raw_text raw)
 {
     struct row *row = &decoded->row;
     *decoded = (struct decoded){.row.id = result_integer(result, COLUMN_ID, 0)};
-    row->body = decode(decoded, result, COLUMN_BODY, layout->body.binary);
-    row->size = row->body.data ? row->body.size : (uint64_t)result_integer(result, COLUMN_SIZE, 0);
+    row->body = decode(decoded, result, COLUMN_BODY, layout->body.binary || raw != RAW_NONE);
+    row->size = (uint64_t)result_integer(result, COLUMN_EXCESS_SIZE, (int64_t)row->body.size);
+    if (raw != RAW_NONE) {
+        row->defect =
+            "it holds text that cannot be converted from the database's encoding to UTF-8";
+    }
     for (int i = 0; COLUMN_SELECTED + i < PQnfields(result); i++) {
-        bool binary = layout->selected[i].binary;
+        bool binary = layout->selected[i].binary || raw == RAW_ALL;
         row->selected[i] =
             (struct cell){decode(decoded, result, COLUMN_SELECTED + i, binary), binary};
     }

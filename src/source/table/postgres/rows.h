@@ -8,12 +8,17 @@
 
 #include <inttypes.h>
 
+/* Which text comes as the bytes that are stored, since it has no UTF-8 form. */
+enum raw_text { RAW_NONE, RAW_BODY, RAW_ALL, RAW_COUNT };
+
 /* Writes the query up to its condition on the id. False without memory. */
 bool rows_write_select(struct buffer *out, const struct layout *layout,
-                       const struct table_options *options);
+                       const struct table_options *options, enum raw_text raw);
 
-/* The whole query, from that text, a comparison, an id and a limit. */
-#define SELECT_ROWS "%s %s %" PRId64 " ORDER BY 1 LIMIT %" PRIu64 ") AS r ORDER BY id"
+/* The whole query, from that text, a comparison, an id and a limit. It goes past the limit for rows
+ * that share the last id. */
+#define SELECT_ROWS                                                                                \
+    "%s %s %" PRId64 " ORDER BY 1 FETCH FIRST %" PRIu64 " ROWS WITH TIES) AS r ORDER BY id"
 
 /* A row, with the bytea values that were decoded for it. */
 struct decoded {
@@ -24,7 +29,8 @@ struct decoded {
 };
 
 /* Borrows from the result. False without memory. Free it either way. */
-bool rows_decode(struct decoded *decoded, const PGresult *result, const struct layout *layout);
+bool rows_decode(struct decoded *decoded, const PGresult *result, const struct layout *layout,
+                 enum raw_text raw);
 void decoded_free(struct decoded *decoded);
 
 /* What its body took to send. */

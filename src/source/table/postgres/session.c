@@ -12,11 +12,14 @@
 #include "base/units.h"
 #include "io/clock.h"
 
-#define LONGEST_SILENCE WEIR_SECONDS(60)
+#define PROBE_TIMEOUT WEIR_SECONDS(5) /* a full pool keeps a second connection waiting */
 
 /* A migration may lock the table for long. The server gives up first, so that a stop is prompt and
- * no backend is left waiting. */
-#define PREAMBLE "SET LOCAL lock_timeout = '2s';"
+ * no backend is left waiting. Whatever the role's settings, bytes have one form in a row's JSON,
+ * and floating-point numbers keep all their digits. */
+#define PREAMBLE                                                                                   \
+    "SET LOCAL lock_timeout = '2s'; SET LOCAL jit = off;"                                          \
+    " SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 1;"
 
 void session_disconnect(struct session *session)
 {
@@ -28,7 +31,7 @@ static bool await_input(struct session *session, int other, weir_time deadline)
 {
     struct pollfd watched[] = {{.fd = PQsocket(session->connection), .events = POLLIN},
                                {.fd = other, .events = POLLIN}};
-    weir_duration left = deadline == NEVER ? LONGEST_SILENCE : MAX(deadline - clock_now(), 0);
+    weir_duration left = deadline == NEVER ? session->timeout : MAX(deadline - clock_now(), 0);
     struct timespec timeout = {left / WEIR_SECONDS(1), left % WEIR_SECONDS(1)};
     if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents) {
         PQconsumeInput(session->connection);
@@ -58,6 +61,8 @@ static weir_status fail(struct session *session, const PGresult *result, weir_er
 {
     weir_status status =
         postgres_error(error, session->connection, result, "cannot read table %s", session->table);
+    session->unconvertible =
+        postgres_failed_with(result, "22021") || postgres_failed_with(result, "22P05");
     /* Someone's statement_timeout, or a cancellation. */
     return postgres_failed_with(result, "57014") ? WEIR_IO : status;
 }
@@ -67,10 +72,10 @@ static weir_status await_result(struct session *session, weir_error *error)
     weir_time deadline = NEVER;
     while (PQisBusy(session->connection) && PQstatus(session->connection) == CONNECTION_OK) {
         weir_time now = clock_now();
-        deadline = MIN(deadline, now + LONGEST_SILENCE);
+        deadline = MIN(deadline, now + session->timeout);
         if (now >= deadline || !await_input(session, session->closing, deadline)) {
             return error_set(error, WEIR_IO, "cannot read table %s: no answer came in %s",
-                             session->table, duration_text(LONGEST_SILENCE).text);
+                             session->table, duration_text(session->timeout).text);
         }
     }
     return WEIR_OK;
@@ -82,6 +87,7 @@ static weir_status send_query(struct session *session, weir_error *error, const 
 static weir_status send_query(struct session *session, weir_error *error, const char *format,
                               va_list arguments)
 {
+    session->unconvertible = false;
     buffer_clear(&session->text);
     buffer_add_text(&session->text, PREAMBLE);
     buffer_format_list(&session->text, format, arguments);
@@ -151,6 +157,47 @@ weir_status session_stream(struct session *session, row_taker *take, void *user,
     }
     PQsetSingleRowMode(session->connection);
     return collect(session, NULL, take, user, error);
+}
+
+static weir_status find_backend(struct session *session, int64_t *pid, weir_error *error)
+{
+    PGresult *result;
+    weir_status status = session_query(session, &result, error, "SELECT pg_backend_pid()");
+    *pid = result_integer(result, 0, 0);
+    PQclear(result);
+    return status;
+}
+
+weir_status session_connect(struct session *session, const char *url, weir_error *error)
+{
+    int64_t pid = 0;
+    weir_status status = postgres_connect(&session->connection, url, error);
+    if (status == WEIR_OK) {
+        status = find_backend(session, &pid, error);
+    }
+    /* A pooler makes up the process id that it greets us with. */
+    session->direct = status == WEIR_OK && pid == PQbackendPID(session->connection);
+    return status;
+}
+
+/* In transaction mode a pooler gives the other connection our idle process, or gives one of the two
+ * a different process each time. */
+bool session_is_exclusive(struct session *session, const char *url)
+{
+    if (session->direct) {
+        return true;
+    }
+    struct session other = {
+        .timeout = PROBE_TIMEOUT, .closing = session->closing, .table = session->table};
+    struct session *const askers[] = {session, &other, &other, session};
+    int64_t pids[COUNT_OF(askers)] = {0};
+    weir_status status = postgres_connect(&other.connection, url, NULL);
+    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(askers); i++) {
+        status = find_backend(askers[i], &pids[i], NULL);
+    }
+    session_disconnect(&other);
+    buffer_free(&other.text);
+    return status == WEIR_OK && pids[0] == pids[3] && pids[1] == pids[2] && pids[0] != pids[1];
 }
 
 const char *session_literal(struct session *session, struct arena *arena, const char *text,

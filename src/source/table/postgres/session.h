@@ -9,14 +9,25 @@
 
 #if WEIR_WITH_POSTGRES
 
+#define SESSION_TIMEOUT WEIR_SECONDS(60)
+
 struct session {
-    PGconn *connection; /* NULL while there is none */
-    int closing;        /* ends every wait once it can be read */
-    const char *table;  /* for errors */
+    PGconn *connection;    /* NULL while there is none */
+    bool direct;           /* no pooler is in between */
+    bool unconvertible;    /* the last query failed on text that has no UTF-8 form */
+    weir_duration timeout; /* for an answer */
+    int closing;           /* ends every wait once it can be read */
+    const char *table;     /* for errors */
     struct buffer text;
 };
 
 /* WEIR_IO and WEIR_NO_MEMORY may pass; other failures will not. */
+
+weir_status session_connect(struct session *session, const char *url, weir_error *error);
+
+/* Whether the connection has a server process to itself, as it does directly and in a pooler's
+ * session mode. Behind a pooler this makes a second connection for a moment. */
+bool session_is_exclusive(struct session *session, const char *url);
 
 /* Runs statements, of which one may give rows. Those are in *result, which the caller clears. */
 weir_status session_query(struct session *session, PGresult **result, weir_error *error,
