@@ -54,13 +54,11 @@ def test_stdout_is_a_preview_unless_it_is_given_a_name_or_a_store(sandbox, optio
     assert sandbox.run("weir", "run", *FILE, *options).stdout == ("" if stored else "1\n")
 
 
-def test_a_number_too_long_to_read_exactly_is_no_key(sandbox):
-    numbers = [2 ** 63 + 5, 10 ** 30]
+def test_a_number_of_any_length_is_a_key_with_its_digits_intact(sandbox):
+    numbers = [2 ** 63 + 5, 10 ** 30, 10 ** 30 + 1]
     sandbox.write("in.jsonl", "".join(json.dumps({"k": number}) + "\n" for number in numbers))
-    run = sandbox.run("weir", "run", *FILE, "--key", "/k", "--sink", "exec:echo $WEIR_MESSAGE_KEY",
-                      status=3)
-    assert run.stdout == f"{numbers[0]}\n"
-    assert "line 2" in run.stderr and "write it as a string" in run.stderr
+    run = sandbox.run("weir", "run", *FILE, "--key", "/k", "--sink", "exec:echo $WEIR_MESSAGE_KEY")
+    assert sorted(map(int, run.stdout.split())) == numbers
 
 
 @pytest.mark.parametrize("key, warned", [("/custmer", True), ("/customer", False)])
