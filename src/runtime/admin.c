@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "io/loop.h"
+#include "port/message_json.h"
 #include "runtime/plan.h"
 #include "store/admin.h"
 
@@ -243,26 +244,6 @@ struct listing {
     struct buffer line;
 };
 
-static void write_base64(struct buffer *out, weir_bytes bytes)
-{
-    buffer_add_char(out, '"');
-    text_base64_encode(out, bytes);
-    buffer_add_char(out, '"');
-}
-
-static void write_attributes(struct buffer *out, const struct attributes *attributes)
-{
-    buffer_add_text(out, ",\"attributes\":{");
-    for (size_t i = 0; i < attributes->count; i++) {
-        const struct attribute *attribute = &attributes->items[i];
-        buffer_add_text(out, i > 0 ? "," : "");
-        json_write_string(out, attribute->name);
-        buffer_add_char(out, ':');
-        (attribute->binary ? write_base64 : json_write_string)(out, attribute->value);
-    }
-    buffer_add_char(out, '}');
-}
-
 static bool write_letter(const weir_message *message, weir_bytes reason, int64_t failed_at,
                          void *user)
 {
@@ -271,14 +252,16 @@ static bool write_letter(const weir_message *message, weir_bytes reason, int64_t
     buffer_clear(out);
     buffer_add_text(out, "{\"id\":");
     json_write_string(out, message->id);
-    buffer_add_text(out, ",\"key\":");
-    json_write_string(out, message->key);
-    bool text = text_is_utf8(message->body);
-    buffer_add_text(out, text ? ",\"body\":" : ",\"body_base64\":");
-    (text ? json_write_string : write_base64)(out, message->body);
-    write_attributes(out, &message->attributes);
-    buffer_add_text(out, ",\"error\":");
-    json_write_string(out, reason);
+    json_write_member(out, "key", message->key);
+    if (text_is_utf8(message->body)) {
+        json_write_member(out, "body", message->body);
+    } else {
+        buffer_add_text(out, ",\"body_base64\":");
+        json_write_base64(out, message->body);
+    }
+    buffer_add_text(out, ",\"attributes\":");
+    attributes_write_json(out, &message->attributes, attribute_write_string);
+    json_write_member(out, "error", reason);
     char when[32] = "";
     struct tm parts;
     if (gmtime_r(&(time_t){failed_at / 1000}, &parts)) {

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "port/message_json.h"
 
 #define BODY_PIECE (24 * KIB) /* a multiple of 3 */
 #define MAX_ESCAPE_SIZE 6     /* \u0001 */
@@ -25,20 +26,21 @@ static void write_member(struct buffer *out, weir_bytes name, weir_bytes value)
     }
 }
 
+static void write_attribute(struct buffer *out, const struct attribute *attribute)
+{
+    write_member(out, attribute->name, attribute->value);
+}
+
 static void write_head(struct buffer *out, const weir_message *message)
 {
     buffer_add_char(out, '{');
     write_member(out, bytes_of("id"), message->id);
     buffer_add_char(out, ',');
     write_member(out, bytes_of("key"), message->key);
-    buffer_format(out, ",\"attempt\":%u,%s\"attributes\":{", (unsigned)message->attempt,
+    buffer_format(out, ",\"attempt\":%u,%s\"attributes\":", (unsigned)message->attempt,
                   message->replay ? "\"replay\":true," : "");
-    for (size_t i = 0; i < message->attributes.count; i++) {
-        const struct attribute *attribute = &message->attributes.items[i];
-        buffer_add_text(out, i > 0 ? "," : "");
-        write_member(out, attribute->name, attribute->value);
-    }
-    buffer_add_text(out, "},");
+    attributes_write_json(out, &message->attributes, write_attribute);
+    buffer_add_char(out, ',');
 }
 
 /* A piece ends between two characters, or between two groups of base64. */
