@@ -120,7 +120,10 @@ static weir_status parse_flag(struct parser *parser, const char *word)
         assignment->value = next_is_value_of(parser, flag + 2) ? *parser->next++ : "true";
     }
     weir_status status = weir_config_set_from(parser->trial, flag, flag + 2, NULL, parser->error);
-    return status == WEIR_OK ? take_value(parser, flag, &assignment->value) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return take_value(parser, flag, &assignment->value);
 }
 
 static weir_status parse_words(struct parser *parser)

@@ -21,7 +21,10 @@ static void print_wrapped(int indent, const char *text)
             column = 0;
         }
         column += printf("%*s%.*s", column > 0 ? 1 : indent, "", size, text);
-        text += size + (text[size] == ' ');
+        text += size;
+        if (*text == ' ') {
+            text++;
+        }
     }
     putchar('\n');
 }

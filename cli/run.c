@@ -250,7 +250,9 @@ static enum exit_status conclude(const struct run *run)
             log_say(WEIR_LOG_WARNING, member->label, NO_SUCH_LETTERS);
         }
         log_summary(member);
-        rejected |= member_stats(member).rejected > 0;
+        if (member_stats(member).rejected > 0) {
+            rejected = true;
+        }
     }
     if (run->failed) {
         return EXIT_FAILED;

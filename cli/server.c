@@ -125,7 +125,9 @@ static enum MHD_Result respond(struct server *server, struct MHD_Connection *con
     }
     unsigned status = route->serve(server, out);
     bool whole = !ferror(out);
-    whole &= fclose(out) == 0;
+    if (fclose(out) != 0) {
+        whole = false;
+    }
     struct MHD_Response *response =
         whole ? MHD_create_response_from_buffer(size, body, MHD_RESPMEM_MUST_FREE) : NULL;
     if (!response) {

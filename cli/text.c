@@ -65,7 +65,11 @@ void line_fit(struct line *line, size_t columns)
     for (size_t used = 0; at < line->size;) {
         wchar_t character;
         size_t size = next_character(line->text + at, &character);
-        if (size == 0 || (used += wcwidth(character) == 2 ? 2 : 1) > columns) {
+        if (size == 0) {
+            break;
+        }
+        used += wcwidth(character) == 2 ? 2 : 1;
+        if (used > columns) {
             break;
         }
         at += size;

@@ -114,7 +114,9 @@ static bool has_room(const weir_config *config, const struct value *added)
 {
     size_t others = 0;
     LIST_EACH (value, &config->values, struct value, link) {
-        others += value->option == added->option && !value_is(value, added->option, added->subject);
+        if (value->option == added->option && !value_is(value, added->option, added->subject)) {
+            others++;
+        }
     }
     return others < MOST_REPEATS;
 }

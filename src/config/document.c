@@ -21,7 +21,9 @@ static size_t line_at(weir_bytes text, size_t offset)
 {
     size_t line = 0;
     for (size_t i = 0; i < MIN(offset, text.size); i++) {
-        line += text.data[i] == '\n';
+        if (text.data[i] == '\n') {
+            line++;
+        }
     }
     return line;
 }
@@ -73,6 +75,17 @@ struct tally {
     size_t depth, nodes, anchors, roots;
 };
 
+/* An empty document, as after a last "---", is no second one. */
+static void tally_node(struct tally *tally, const yaml_char_t *anchor, bool empty)
+{
+    if (tally->depth == 0 && !empty) {
+        tally->roots++;
+    }
+    if (anchor) {
+        tally->anchors++;
+    }
+}
+
 /* Counts an event, and says what is wrong with it, if anything. */
 static const char *tally_event(struct tally *tally, const yaml_event_t *event)
 {
@@ -81,16 +94,15 @@ static const char *tally_event(struct tally *tally, const yaml_event_t *event)
         if (strlen((const char *)event->data.scalar.value) != event->data.scalar.length) {
             return "a value holds a NUL character: remove it";
         }
-        tally->roots += tally->depth == 0 && event->data.scalar.length > 0;
-        tally->anchors += event->data.scalar.anchor != NULL;
+        tally_node(tally, event->data.scalar.anchor, event->data.scalar.length == 0);
         break;
     case YAML_SEQUENCE_START_EVENT:
-        tally->roots += tally->depth++ == 0;
-        tally->anchors += event->data.sequence_start.anchor != NULL;
+        tally_node(tally, event->data.sequence_start.anchor, false);
+        tally->depth++;
         break;
     case YAML_MAPPING_START_EVENT:
-        tally->roots += tally->depth++ == 0;
-        tally->anchors += event->data.mapping_start.anchor != NULL;
+        tally_node(tally, event->data.mapping_start.anchor, false);
+        tally->depth++;
         break;
     case YAML_SEQUENCE_END_EVENT:
     case YAML_MAPPING_END_EVENT:

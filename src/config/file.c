@@ -115,7 +115,10 @@ static weir_status set_value(struct loader *loader, weir_config *config, const c
                          "%s: to share that limit, write \"limit-name: %s\"", loader->place.data,
                          loader->value.data);
     }
-    return status == WEIR_OK ? end_value(loader, config, option) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return end_value(loader, config, option);
 }
 
 static weir_status set_named_header(struct loader *loader, weir_config *config,
@@ -126,7 +129,10 @@ static weir_status set_named_header(struct loader *loader, weir_config *config,
         buffer_format(&loader->value, "%s: ", pair->name);
         status = add_scalar(loader, pair->value);
     }
-    return status == WEIR_OK ? end_value(loader, config, "header") : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return end_value(loader, config, "header");
 }
 
 /* One header as text, or several as a mapping. */
@@ -358,7 +364,10 @@ static weir_status load(struct loader *loader, weir_config **configs, size_t cap
             status = apply_named_limit(loader, config);
         }
     }
-    return status == WEIR_OK ? check_limits_are_used(loader, configs, *count) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return check_limits_are_used(loader, configs, *count);
 }
 
 weir_status config_load_document(weir_config **configs, size_t capacity, size_t *count,

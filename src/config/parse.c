@@ -168,7 +168,9 @@ static weir_status parse_filter(weir_bytes text, struct arena *arena, struct fil
     weir_bytes selector = bytes_cut(&rest, '=');
     size_t count = 1;
     for (size_t i = 0; i < rest.size; i++) {
-        count += rest.data[i] == ',';
+        if (rest.data[i] == ',') {
+            count++;
+        }
     }
     const char **values = arena_take(arena, count * sizeof *values);
     if (!values) {

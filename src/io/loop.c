@@ -1,5 +1,6 @@
 #include "io/loop.h"
 
+#include <assert.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -39,6 +40,7 @@ weir_status loop_open(struct loop *loop, weir_error *error)
 
 void loop_turn(struct loop *loop, weir_duration wait)
 {
+    assert(!loop->turning); /* libuv cannot be re-entered */
     workers_rouse(loop);
     if (wait > 0 && wait != WEIR_FOREVER) {
         uv_update_time(&loop->uv);

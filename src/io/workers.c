@@ -2,6 +2,7 @@
  * submitted, and a worker that leaves tasks behind it wakes the next before it starts its own. */
 #include "io/workers.h"
 
+#include <assert.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -102,6 +103,7 @@ weir_status workers_new(struct workers **out, struct loop *loop, size_t most_thr
 
 void workers_submit(struct workers *workers, struct task *task)
 {
+    assert(!task->link.list);
     list_append(&workers->submitted, &task->link);
     workers->unfinished++;
     loop_hurry(workers->loop);
@@ -166,6 +168,7 @@ void workers_free(struct workers *workers)
     call_done(workers, &workers->finished);
     call_done(workers, &workers->waiting);
     call_done(workers, &workers->submitted);
+    assert(workers->unfinished == 0);
     list_remove(&workers->link);
     pthread_cond_destroy(&workers->work);
     pthread_mutex_destroy(&workers->mutex);

@@ -61,12 +61,14 @@ static weir_status need_store(const struct admin *admin, const char *what, weir_
                      what);
 }
 
-/* Most likely the name is mistyped, or the store is in another folder. */
+/* Warns of an unknown consumer: most likely its name is mistyped, or the store is elsewhere. */
 static weir_status attach_and_summarize(struct admin *admin, bool create,
                                         struct store_summary *summary, weir_error *error)
 {
     weir_status status = store_attach(&admin->host.store, &admin->host, create, error);
-    status = status == WEIR_OK ? store_summarize(admin->host.store, summary, error) : status;
+    if (status == WEIR_OK) {
+        status = store_summarize(admin->host.store, summary, error);
+    }
     if (status == WEIR_OK && !summary->known) {
         log_warning(admin->host.logger, "no consumer named \"%s\" has run with the store %s",
                     admin->plan.settings.name, summary->label);
@@ -78,9 +80,14 @@ static weir_status attach(struct admin *admin, const weir_config *config, const 
                           weir_error *error)
 {
     weir_status status = admin_begin(admin, config, error);
-    status = status == WEIR_OK ? need_store(admin, what, error) : status;
+    if (status == WEIR_OK) {
+        status = need_store(admin, what, error);
+    }
     struct store_summary summary;
-    return status == WEIR_OK ? attach_and_summarize(admin, false, &summary, error) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return attach_and_summarize(admin, false, &summary, error);
 }
 
 static void write_text(struct buffer *out, const char *before, const char *text)
@@ -94,7 +101,7 @@ static void write_text(struct buffer *out, const char *before, const char *text)
 }
 
 /* The store's facts are worth having even when the source is down. */
-static void tell_source_trouble(const struct admin *admin, const weir_error *error)
+static void warn_of_source(const struct admin *admin, const weir_error *error)
 {
     log_warning(admin->host.logger, "the source cannot be asked how far it reaches: %s",
                 error->message);
@@ -113,7 +120,7 @@ static void write_segments(struct buffer *out, struct admin *admin,
         if (known && (i == 0 || source->traits.shape == SHAPE_PARTITIONED) &&
             source->ops->locate(source, segment->range.id, "end", &segment->position, &end,
                                 &error) != WEIR_OK) {
-            tell_source_trouble(admin, &error);
+            warn_of_source(admin, &error);
             known = false;
         }
         buffer_format(out, "%s{\"id\":%u,\"mask\":%u,\"position\":%lld,\"lag\":", i ? "," : "",
@@ -138,13 +145,15 @@ static const char *find_blocker(struct admin *admin, const struct store_summary 
     const struct position *furthest = &summary->segments[0].position;
     for (size_t i = 1; i < summary->segment_count; i++) {
         const struct position *position = &summary->segments[i].position;
-        furthest = position->at > furthest->at ? position : furthest;
+        if (position->at > furthest->at) {
+            furthest = position;
+        }
     }
     const char *blocker = NULL;
     weir_error error;
     if (source->ops->find_blocker(source, furthest, &admin->plan.arena, &blocker, &error) !=
         WEIR_OK) {
-        tell_source_trouble(admin, &error);
+        warn_of_source(admin, &error);
         return NULL;
     }
     return blocker;
@@ -161,10 +170,10 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     if (status != WEIR_OK) {
         return admin_end(&admin, status);
     }
-    weir_error trouble;
+    weir_error failure;
     if (summary.segment_count > 0 && !admin.plan.source_traits.unrepeatable &&
-        open_source(&admin, &trouble) != WEIR_OK) {
-        tell_source_trouble(&admin, &trouble);
+        open_source(&admin, &failure) != WEIR_OK) {
+        warn_of_source(&admin, &failure);
     }
     struct buffer out = {0};
     write_text(&out, "{\"name\":", admin.plan.settings.name);
@@ -182,25 +191,44 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     return admin_end(&admin, WEIR_OK);
 }
 
+/* "start", "end", or whatever else it is, for the source to read. */
+static const char *usual_spelling(const char *target)
+{
+    weir_bytes word = bytes_of(target);
+    if (!target || bytes_is_word(word, "start") || bytes_is_word(word, "beginning")) {
+        return "start";
+    }
+    return bytes_is_word(word, "end") ? "end" : target;
+}
+
+static weir_status open_for_reset(struct admin *admin, weir_error *error)
+{
+    const struct source_traits *traits = &admin->plan.source_traits;
+    if (traits->shape == SHAPE_QUEUE || traits->unrepeatable) {
+        return error_set(error, WEIR_INVALID,
+                         "source: it cannot be read again, so there is no position to reset");
+    }
+    weir_status status = need_store(admin, "position", error);
+    if (status == WEIR_OK) {
+        status = open_source(admin, error);
+    }
+    if (status != WEIR_OK) {
+        return status;
+    }
+    struct store_summary summary;
+    return attach_and_summarize(admin, true, &summary, error);
+}
+
 static weir_status reset(const weir_config *config, const uint32_t *only, const char *target,
                          weir_error *error)
 {
     struct admin admin;
     weir_status status = admin_begin(&admin, config, error);
-    const struct source_traits *traits = &admin.plan.source_traits;
-    if (status == WEIR_OK && (traits->shape == SHAPE_QUEUE || traits->unrepeatable)) {
-        status = error_set(error, WEIR_INVALID,
-                           "source: it cannot be read again, so there is no position to reset");
-    }
-    status = status == WEIR_OK ? need_store(&admin, "position", error) : status;
-    status = status == WEIR_OK ? open_source(&admin, error) : status;
-    struct store_summary before = {0};
-    status = status == WEIR_OK ? attach_and_summarize(&admin, true, &before, error) : status;
     if (status == WEIR_OK) {
-        bool start = !target || bytes_is_word(bytes_of(target), "start") ||
-                     bytes_is_word(bytes_of(target), "beginning");
-        bool end = bytes_is_word(bytes_of(target), "end");
-        status = store_reset(admin.host.store, only, start ? "start" : end ? "end" : target, error);
+        status = open_for_reset(&admin, error);
+    }
+    if (status == WEIR_OK) {
+        status = store_reset(admin.host.store, only, usual_spelling(target), error);
     }
     return admin_end(&admin, status);
 }
@@ -224,7 +252,9 @@ static weir_status reshape(const weir_config *config, enum reshaping how, uint32
     if (status == WEIR_OK && admin.plan.source_traits.shape != SHAPE_HASHED) {
         status = error_set(error, WEIR_INVALID, "source: only a table's segments split and merge");
     }
-    status = status == WEIR_OK ? store_reshape(admin.host.store, how, segment, error) : status;
+    if (status == WEIR_OK) {
+        status = store_reshape(admin.host.store, how, segment, error);
+    }
     return admin_end(&admin, status);
 }
 
@@ -275,12 +305,14 @@ weir_status weir_admin_list_dead(const weir_config *config, const char *id, cons
                                  weir_letter_reader *reader, void *user, weir_error *error)
 {
     struct admin admin;
-    struct listing listing = {reader, user, {0}};
+    struct listing listing = {.reader = reader, .user = user};
     weir_status status = attach(&admin, config, "dead letters", error);
     if (status == WEIR_OK) {
         status = store_list_letters(admin.host.store, id, key, write_letter, &listing, error);
     }
-    status = listing.line.failed ? error_no_memory(error) : status;
+    if (listing.line.failed) {
+        status = error_no_memory(error);
+    }
     buffer_free(&listing.line);
     return admin_end(&admin, status);
 }

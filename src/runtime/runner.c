@@ -58,8 +58,10 @@ static weir_status open_limits(struct runner *runner, weir_error *error)
     if (status == WEIR_OK) {
         status = pace_open(&runner->pace, runner->limiter, &runner->loop, error);
     }
-    return status == WEIR_OK ? key_pace_open(&runner->key_pace, settings, &runner->loop, error)
-                             : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return key_pace_open(&runner->key_pace, settings, &runner->loop, error);
 }
 
 weir_status runner_connect(struct runner *runner, bool probing, const char *id, const char *key,
@@ -72,8 +74,12 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
                                  .probing = probing};
     weir_status status = loop_open(&runner->loop, error);
     runner->has_loop = status == WEIR_OK;
-    status = status == WEIR_OK ? open_limits(runner, error) : status;
-    status = status == WEIR_OK ? open_source_and_store(runner, id, key, error) : status;
+    if (status == WEIR_OK) {
+        status = open_limits(runner, error);
+    }
+    if (status == WEIR_OK) {
+        status = open_source_and_store(runner, id, key, error);
+    }
     if (status != WEIR_OK) {
         return status;
     }

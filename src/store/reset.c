@@ -144,20 +144,38 @@ static void drop_head_starts(struct sql_store *store, struct database *database,
                   NULL);
 }
 
+/* False if any segment has an owner. */
+static bool seize_all(const struct reset *reset, struct database *database)
+{
+    for (size_t i = 0; i < reset->before.count; i++) {
+        if (!claims_seize(reset->store, database, reset->before.items[i].range.id)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool have_same_ids(struct stored_segments one, struct stored_segments other)
+{
+    if (one.count != other.count) {
+        return false;
+    }
+    for (size_t i = 0; i < one.count; i++) {
+        if (one.items[i].range.id != other.items[i].range.id) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool move_chosen(struct database *database, void *argument)
 {
     struct reset *reset = argument;
     struct sql_store *store = reset->store;
     schema_lock(store, database);
-    bool stopped = true;
-    for (size_t i = 0; i < reset->before.count; i++) {
-        stopped &= claims_seize(store, database, reset->before.items[i].range.id);
-    }
+    bool seized = seize_all(reset, database);
     struct stored_segments now = segments_read(store, database);
-    for (size_t i = 0; stopped && i < MIN(now.count, reset->before.count); i++) {
-        stopped = now.items[i].range.id == reset->before.items[i].range.id;
-    }
-    if (!stopped || now.count != reset->before.count) {
+    if (!seized || !have_same_ids(now, reset->before)) {
         refuse_while_running(store, database, NULL);
         return false;
     }

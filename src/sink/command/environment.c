@@ -50,17 +50,22 @@ static void add(struct environment *environment, const char *kind, weir_bytes na
     if (is_set(environment, buffer_bytes(text))) {
         return;
     }
-    (is_text ? buffer_add : text_base64_encode)(text, value);
+    if (is_text) {
+        buffer_add(text, value);
+    } else {
+        text_base64_encode(text, value);
+    }
     if (text->size > LONGEST_VARIABLE || environment->bytes + text->size > MOST_VARIABLE_BYTES) {
         environment->omitted++;
         return;
     }
     char *variable = (char *)arena_copy(environment->arena, buffer_bytes(text)).data;
-    text->failed |= !variable;
-    if (variable) {
-        environment->variables[environment->count++] = variable;
-        environment->bytes += text->size;
+    if (!variable) {
+        text->failed = true;
+        return;
     }
+    environment->variables[environment->count++] = variable;
+    environment->bytes += text->size;
 }
 
 char **environment_for(const weir_message *message, struct arena *arena, size_t *omitted)
@@ -69,9 +74,9 @@ char **environment_for(const weir_message *message, struct arena *arena, size_t 
     while (environ && environ[inherited]) {
         inherited++;
     }
-    size_t most = FIXED_VARIABLES + message->attributes.count + inherited + 1;
-    struct environment environment = {arena, arena_take_zeroed(arena, most * sizeof(char *)),
-                                      .count = 0};
+    size_t capacity = FIXED_VARIABLES + message->attributes.count + inherited + 1;
+    struct environment environment = {
+        .arena = arena, .variables = arena_take_zeroed(arena, capacity * sizeof(char *))};
     if (!environment.variables) {
         return NULL;
     }

@@ -25,7 +25,14 @@ struct run {
 
 static weir_verdict verdict_for(int code)
 {
-    return code == EX_DATAERR ? WEIR_REJECT : code == EX_TEMPFAIL ? WEIR_BUSY : WEIR_RETRY;
+    switch (code) {
+    case EX_DATAERR:
+        return WEIR_REJECT;
+    case EX_TEMPFAIL:
+        return WEIR_BUSY;
+    default:
+        return WEIR_RETRY;
+    }
 }
 
 /* A command that was told to end may well exit with 0 from a trap, with its work undone. */
@@ -96,7 +103,7 @@ static void exec_deliver(struct sink *sink, struct delivery *delivery)
     struct run *run = malloc(sizeof *run);
     int code = ENOMEM;
     if (run) {
-        *run = (struct run){{.exited = on_exit_of}, delivery};
+        *run = (struct run){.child = {.exited = on_exit_of}, .delivery = delivery};
         code = start(CONTAINER_OF(sink, struct exec, sink), run, delivery->messages[0]);
     }
     if (code == 0) {
@@ -137,7 +144,8 @@ static weir_status exec_describe(const struct settings *settings, struct sink_tr
 static weir_status exec_open(struct sink **sink, const struct host *host,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {exec_deliver, exec_cancel, exec_close};
+    static const struct sink_ops ops = {
+        .deliver = exec_deliver, .cancel = exec_cancel, .close = exec_close};
     struct exec *exec = malloc(sizeof *exec);
     if (!exec) {
         return error_no_memory(error);

@@ -3,6 +3,7 @@
  * We keep the reading end of each worker's input open too. So a write never raises SIGPIPE, and we
  * can tell whether a worker has read its message: one that has not can neither answer for it nor
  * have died of it. */
+#include <assert.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -35,10 +36,10 @@ struct pipe {
 struct worker {
     struct child child;
     struct pipe *pipe;
-    struct link link; /* in neither list once it is dismissed */
+    struct link link; /* in neither list once its input is closed */
     int input[2], output[2];
     struct watch *writable, *readable;
-    bool seasoned; /* it has answered before */
+    bool seasoned;
 
     struct delivery *delivery; /* NULL while it is idle */
     struct pipe_request request;
@@ -49,6 +50,7 @@ struct worker {
 
 static void free_worker(struct worker *worker)
 {
+    assert(!worker->link.list);
     watch_free(worker->readable);
     watch_free(worker->writable);
     for (int end = READ_END; end <= WRITE_END; end++) {
@@ -59,7 +61,7 @@ static void free_worker(struct worker *worker)
     free(worker);
 }
 
-/* Ends its input, and hears no more from it. */
+/* Ends its input, and stops reading its output. */
 static void dismiss(struct worker *worker)
 {
     list_remove(&worker->link);
@@ -98,7 +100,7 @@ static void finish(struct worker *worker, enum outcome outcome)
     }
 }
 
-/* Its message keeps its turn until the worker is gone, since it may be working on it. */
+/* Its delivery stays open until the worker has exited, since it may be working on it. */
 static void distrust(struct worker *worker)
 {
     dismiss(worker);
@@ -123,7 +125,8 @@ static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
         distrust(worker);
         return;
     }
-    worker->seasoned = worker->pipe->shell.proven = true;
+    worker->seasoned = true;
+    worker->pipe->shell.proven = true;
     uv_timer_stop(&worker->pipe->hint_timer);
     stderr_pipe_flush(worker->child.errors);
     stderr_pipe_forget(worker->child.errors);
@@ -176,8 +179,8 @@ static void on_writable(void *user)
     watch_for(worker->writable, request->text.size > 0 ? UV_WRITABLE : 0);
 }
 
-/* A message that the worker never read is not to blame, nor was it tried if the worker had simply
- * served its time. */
+/* A message that the worker never read spends no attempt. If that worker had answered before, it
+ * merely exited between messages, and this one is left untried for another. */
 static enum outcome judge_unanswered(const struct worker *worker)
 {
     weir_message *message = worker->delivery->messages[0];
@@ -264,6 +267,7 @@ static void pipe_deliver(struct sink *sink, struct delivery *delivery)
         shell_postpone(delivery, ENOMEM);
         return;
     }
+    assert(!worker->delivery);
     list_move(&pipe->engaged, &worker->link);
     worker->delivery = delivery;
     worker->sent = 0;
@@ -320,7 +324,8 @@ static weir_status pipe_describe(const struct settings *settings, struct sink_tr
 static weir_status pipe_open(struct sink **sink, const struct host *host,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {pipe_deliver, pipe_cancel, pipe_close};
+    static const struct sink_ops ops = {
+        .deliver = pipe_deliver, .cancel = pipe_cancel, .close = pipe_close};
     struct pipe *pipe = malloc(sizeof *pipe);
     if (!pipe) {
         return error_no_memory(error);

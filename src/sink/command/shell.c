@@ -1,5 +1,6 @@
 #include "sink/command/shell.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -121,7 +122,10 @@ weir_status shell_open(struct shell *shell, const struct host *host, const char 
     uv_timer_init(&host->loop->uv, shell->timer);
     shell->timer->data = shell;
     weir_status status = check_command(command, error);
-    return status == WEIR_OK ? check_kernel(error) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return check_kernel(error);
 }
 
 static bool has_exited(const struct child *child)
@@ -144,6 +148,7 @@ static void reap(struct child *child)
 static void on_exit_of(void *user)
 {
     struct child *child = user;
+    assert(child->pid > 1); /* or kill would reach other groups */
     if (child->link.list == &child->shell->ending) {
         kill(-child->pid, SIGKILL);
     }
@@ -270,6 +275,7 @@ void shell_close(struct shell *shell, weir_duration patience)
         }
         on_exit_of(child);
     }
+    assert(shell->running.count == 0 && shell->ending.count == 0);
     stderr_relay_close(&shell->relay);
     if (shell->timer) {
         uv_close((uv_handle_t *)shell->timer, free_timer);

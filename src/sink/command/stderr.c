@@ -1,5 +1,6 @@
 #include "sink/command/stderr.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
@@ -159,6 +160,7 @@ void stderr_relay_open(struct stderr_relay *relay, struct loop *loop, const stru
 void stderr_relay_close(struct stderr_relay *relay)
 {
     LIST_EACH (pipe, &relay->pipes, struct stderr_pipe, link) {
+        assert(pipe->released);
         stderr_pipe_flush(pipe);
         free_pipe(pipe);
     }

@@ -59,7 +59,9 @@ static void finish_fetch(struct task *task)
     struct file *file = CONTAINER_OF(task, struct file, task);
     if (!file->closing) {
         /* The fetch of a silent pipe has done the waiting already. */
-        file->source.stirred |= file->reader.lines.piped && file->outcome == OUTCOME_DONE;
+        if (file->reader.lines.piped && file->outcome == OUTCOME_DONE) {
+            file->source.stirred = true;
+        }
         job_finish(&file->fetch->job, file->outcome);
     }
 }

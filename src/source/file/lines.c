@@ -1,5 +1,6 @@
 #include "source/file/lines.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
@@ -92,7 +93,10 @@ weir_status lines_fill(struct lines *lines, weir_duration wait)
     weir_status status =
         lines->piped ? read_pipe(lines, room, wait, &size) : read_file(lines, room, &size);
     if (status == WEIR_OK) {
-        lines->in_hole |= !lines->piped && lines->read_to == 0 && size > 1 && !room[0] && !room[1];
+        bool starts_with_nuls = lines->read_to == 0 && size > 1 && !room[0] && !room[1];
+        if (starts_with_nuls && !lines->piped) {
+            lines->in_hole = true;
+        }
         lines->drained = size == 0;
         lines->read_to += (uint64_t)size;
         buffer_advance(&lines->buffer, (size_t)size);
@@ -122,8 +126,10 @@ bool lines_peek(struct lines *lines, bool last, struct line *line)
     line->text = text_without_bom(raw); /* on any line, as files get joined */
     line->start = lines->offset + raw.size - line->text.size;
     line->has_feed = feed != NULL;
-    line->end = lines->offset + lines->dropped + raw.size + line->has_feed;
-    line->text.size -= line->text.size > 0 && line->text.data[line->text.size - 1] == '\r';
+    line->end = lines->offset + lines->dropped + raw.size + (feed ? 1 : 0);
+    if (line->text.size > 0 && line->text.data[line->text.size - 1] == '\r') {
+        line->text.size--;
+    }
     line->size = line->text.size + lines->dropped;
     if (line->size > lines->longest) {
         line->text.size = MIN(line->text.size, LINE_HEAD);
@@ -133,7 +139,9 @@ bool lines_peek(struct lines *lines, bool last, struct line *line)
 
 void lines_pass(struct lines *lines, const struct line *line)
 {
+    assert(line->end >= lines->offset + lines->dropped);
     lines->taken += (size_t)(line->end - lines->offset - lines->dropped);
+    assert(lines->taken <= lines->buffer.size);
     lines->offset = line->end;
     lines->searched = 0;
     lines->dropped = 0;

@@ -120,7 +120,9 @@ static bool scan_next(struct scan *scan)
             return scan->peeked;
         }
         weir_status status = lines_fill(lines, 0);
-        scan->code = status == WEIR_OK ? 0 : status == WEIR_CLOSED ? EAGAIN : errno;
+        if (status != WEIR_OK) {
+            scan->code = status == WEIR_CLOSED ? EAGAIN : errno;
+        }
     }
 }
 

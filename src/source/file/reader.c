@@ -28,7 +28,7 @@ static bool is_complete(const struct reader *reader)
                                 clock_now() - reader->stirred_at >= ROTATION_GRACE));
 }
 
-/* Judges the head of the input. One that is still being written gets a moment to make its case. */
+/* Checks the format of the input's head. One that is still being written gets a moment to grow. */
 static weir_status vet(struct reader *reader, weir_error *error)
 {
     weir_bytes head = lines_pending(&reader->lines);
@@ -190,7 +190,9 @@ static weir_status vet_file(struct reader *reader, weir_error *error)
     weir_status status = reader_reopen(reader, error);
     while (status == WEIR_OK && !reader->vetted && !reader->lines.drained) {
         status = fill(reader, 0, error);
-        status = status == WEIR_OK ? vet(reader, error) : status;
+        if (status == WEIR_OK) {
+            status = vet(reader, error);
+        }
     }
     return status == WEIR_TIMEOUT ? WEIR_OK : status;
 }

@@ -99,8 +99,13 @@ static weir_status try_rotated(struct reader *reader, weir_error *error)
         adopt(reader, fd);
     }
     enum likeness likeness;
-    status = status == WEIR_OK ? try_resume(reader, &likeness, error) : status;
-    return status == WEIR_OK && !reader->placed ? WEIR_TIMEOUT : status;
+    if (status == WEIR_OK) {
+        status = try_resume(reader, &likeness, error);
+    }
+    if (status == WEIR_OK && !reader->placed) {
+        return WEIR_TIMEOUT; /* it changed between the search and now */
+    }
+    return status;
 }
 
 /* Nothing of its file was consumed, but that file may have been filled and rotated since. */
@@ -165,7 +170,10 @@ weir_status reader_go_to(struct reader *reader, const struct position *after, we
     reader->given = *after;
     successors_close(&reader->successors);
     weir_status status = reader->path ? reader_reopen(reader, error) : WEIR_OK;
-    return status == WEIR_OK ? resume(reader, reader->follow, error) : status;
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return resume(reader, reader->follow, error);
 }
 
 /* A file that still has a name was rotated. One that has none may have been saved by an editor. */
@@ -214,9 +222,12 @@ static bool find_start(struct reader *reader, const struct position *current, bo
                !place_find(&reader->lines, current, true, &likeness, start)) {
         return false;
     }
-    *start = likeness == LIKE_SAME || (likeness != LIKE_ANOTHER && !anew)
-                 ? place_rewound(current)
-                 : place_first(&reader->lines, current ? current->at : 0);
+    bool keeps_ids = likeness == LIKE_SAME || (likeness != LIKE_ANOTHER && !anew);
+    if (keeps_ids) {
+        *start = place_rewound(current);
+    } else {
+        *start = place_first(&reader->lines, current ? current->at : 0);
+    }
     return true;
 }
 

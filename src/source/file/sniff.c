@@ -51,6 +51,7 @@ static const char *encoding_fault(weir_bytes head)
         }
     }
     const char *c = head.data;
+    /* With no byte order mark, ASCII in UTF-16 has a NUL as every other byte. */
     if (head.size >= 4 && !c[0] != !c[1] && !c[0] == !c[2] && !c[1] == !c[3]) {
         return IS_UTF16;
     }
@@ -77,8 +78,13 @@ static void count_line(struct census *census, weir_bytes raw, bool is_json)
     } else if (census->lines == 2) {
         census->second = line;
     }
-    if (is_json && !(line.data != raw.data && opens_a_value(census->first))) {
-        *(is_one_of(line.data[0], "[{") ? &census->records : &census->scalars) += 1;
+    bool inside_first = line.data != raw.data && opens_a_value(census->first); /* it is indented */
+    if (is_json && !inside_first) {
+        if (is_one_of(line.data[0], "[{")) {
+            census->records++;
+        } else {
+            census->scalars++;
+        }
     }
 }
 
