@@ -6,26 +6,26 @@
 #include <weir/admin.h>
 
 #include "commands.h"
+#include "consumer_set.h"
 #include "log.h"
 #include "output.h"
-#include "roster.h"
 
-enum exit_status command_check(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_check(struct consumer_set *consumers, const struct arguments *arguments)
 {
     weir_error error;
-    if (roster_check(roster, &error) != WEIR_OK) {
+    if (consumer_set_check(consumers, &error) != WEIR_OK) {
         return log_wrong_options(NULL, &error);
     }
     enum exit_status result = EXIT_DONE;
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct member *member = &roster->members[i];
+    for (size_t i = 0; i < consumers->count; i++) {
+        const struct consumer *consumer = &consumers->items[i];
         if (arguments->flags[FLAG_OFFLINE]) {
-            log_say(WEIR_LOG_INFO, member->label, "the options are valid");
-        } else if (weir_config_probe(member->config, &error) == WEIR_OK) {
-            log_say(WEIR_LOG_INFO, member->label,
+            log_say(WEIR_LOG_INFO, consumer->label, "the options are valid");
+        } else if (weir_config_probe(consumer->config, &error) == WEIR_OK) {
+            log_say(WEIR_LOG_INFO, consumer->label,
                     "the options are valid, and each connection works");
         } else {
-            result = log_failure(member->label, &error);
+            result = log_failure(consumer->label, &error);
         }
     }
     return result;
@@ -60,10 +60,10 @@ static void print_status(json_object *status)
     }
 }
 
-static weir_status show_status(const struct member *member, bool as_json, weir_error *error)
+static weir_status show_status(const struct consumer *consumer, bool as_json, weir_error *error)
 {
     char *json;
-    weir_status status = weir_admin_status(member->config, &json, error);
+    weir_status status = weir_admin_status(consumer->config, &json, error);
     if (status != WEIR_OK) {
         return status;
     }
@@ -81,17 +81,17 @@ static weir_status show_status(const struct member *member, bool as_json, weir_e
     return status;
 }
 
-enum exit_status command_status(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_status(struct consumer_set *consumers, const struct arguments *arguments)
 {
     bool as_json = arguments->flags[FLAG_JSON] != NULL;
     enum exit_status result = EXIT_DONE;
-    for (size_t i = 0; i < roster->count && output_error() == 0; i++) {
+    for (size_t i = 0; i < consumers->count && output_error() == 0; i++) {
         weir_error error;
         if (i > 0 && !as_json) {
             putchar('\n');
         }
-        if (show_status(&roster->members[i], as_json, &error) != WEIR_OK) {
-            result = log_failure(roster->members[i].label, &error);
+        if (show_status(&consumers->items[i], as_json, &error) != WEIR_OK) {
+            result = log_failure(consumers->items[i].label, &error);
         }
     }
     return result;
@@ -104,16 +104,18 @@ static bool print_letter(const char *json, void *user)
     return output_error() == 0;
 }
 
-enum exit_status command_dead_list(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_dead_list(struct consumer_set *consumers,
+                                   const struct arguments *arguments)
 {
     weir_error error;
     weir_status status =
-        weir_admin_list_dead(roster->members[0].config, arguments->flags[FLAG_ID],
+        weir_admin_list_dead(consumers->items[0].config, arguments->flags[FLAG_ID],
                              arguments->flags[FLAG_OF_KEY], print_letter, NULL, &error);
     return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
 }
 
-enum exit_status command_dead_drop(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_dead_drop(struct consumer_set *consumers,
+                                   const struct arguments *arguments)
 {
     const char *id = arguments->flags[FLAG_ID];
     const char *key = arguments->flags[FLAG_OF_KEY];
@@ -124,7 +126,7 @@ enum exit_status command_dead_drop(struct roster *roster, const struct arguments
         return log_wrong_options(NULL, &error);
     }
     uint64_t dropped = 0;
-    if (weir_admin_drop_dead(roster->members[0].config, id, key, &dropped, &error) != WEIR_OK) {
+    if (weir_admin_drop_dead(consumers->items[0].config, id, key, &dropped, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
     if (dropped == 0) {
@@ -142,9 +144,9 @@ static bool parse_segment(const char *text, uint32_t *segment)
     return digits > 0 && digits <= 9 && !text[digits];
 }
 
-enum exit_status command_reset(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_reset(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    const weir_config *config = roster->members[0].config;
+    const weir_config *config = consumers->items[0].config;
     const char *target = arguments->flags[FLAG_TO] ? arguments->flags[FLAG_TO] : "start";
     const char *only = arguments->flags[FLAG_SEGMENT];
     uint32_t segment = 0;
@@ -165,7 +167,7 @@ enum exit_status command_reset(struct roster *roster, const struct arguments *ar
 
 typedef weir_status segment_change(const weir_config *config, uint32_t segment, weir_error *error);
 
-static enum exit_status change_segment(struct roster *roster, const char *text,
+static enum exit_status change_segment(struct consumer_set *consumers, const char *text,
                                        segment_change *change, const char *done)
 {
     weir_error error;
@@ -175,19 +177,19 @@ static enum exit_status change_segment(struct roster *roster, const char *text,
              "a segment is a number, which comes before the file: `weir status` lists them");
         return log_wrong_options(NULL, &error);
     }
-    if (change(roster->members[0].config, segment, &error) != WEIR_OK) {
+    if (change(consumers->items[0].config, segment, &error) != WEIR_OK) {
         return log_failure(NULL, &error);
     }
     log_say(WEIR_LOG_INFO, NULL, "%s segment %s", done, text);
     return EXIT_DONE;
 }
 
-enum exit_status command_split(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_split(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    return change_segment(roster, arguments->operand, weir_admin_split, "split");
+    return change_segment(consumers, arguments->operand, weir_admin_split, "split");
 }
 
-enum exit_status command_merge(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_merge(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    return change_segment(roster, arguments->operand, weir_admin_merge, "merged");
+    return change_segment(consumers, arguments->operand, weir_admin_merge, "merged");
 }

@@ -8,13 +8,13 @@
 
 #include "text.h"
 
-#define MOST_WORDS 4 /* dead list FILE, or split SEGMENT FILE, and one too many */
+#define MAX_WORDS 4 /* dead list FILE, or split SEGMENT FILE, and one too many */
 
 struct parser {
     struct arguments *arguments;
     char **next;
     weir_config *trial; /* knows which names are options */
-    const char *words[MOST_WORDS + 1];
+    const char *words[MAX_WORDS + 1];
     size_t word_count;
     weir_error *error;
 };
@@ -133,7 +133,7 @@ static weir_status parse_words(struct parser *parser)
     while (status == WEIR_OK && *parser->next) {
         const char *word = *parser->next++;
         if (flags_ended || word[0] != '-' || !word[1]) {
-            if (parser->word_count < MOST_WORDS) {
+            if (parser->word_count < MAX_WORDS) {
                 parser->words[parser->word_count++] = word;
             }
         } else if (same_text(word, "--")) {

@@ -18,7 +18,7 @@ enum flag {
     FLAG_COUNT
 };
 
-struct roster;
+struct consumer_set;
 struct arguments;
 
 struct command {
@@ -27,7 +27,7 @@ struct command {
     const char *help;
     unsigned flags; /* a bit for each that it takes */
     bool single;    /* acts on one consumer */
-    enum exit_status (*perform)(struct roster *roster, const struct arguments *arguments);
+    enum exit_status (*perform)(struct consumer_set *consumers, const struct arguments *arguments);
 };
 
 extern const struct command commands[]; /* ends with a NULL name */

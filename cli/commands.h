@@ -4,7 +4,8 @@
 
 #include "arguments.h"
 
-typedef enum exit_status command_function(struct roster *roster, const struct arguments *arguments);
+typedef enum exit_status command_function(struct consumer_set *consumers,
+                                          const struct arguments *arguments);
 
 /* run.c */
 command_function command_run, command_dead_retry;

@@ -6,12 +6,12 @@
 #include "clock.h"
 #include "events.h"
 
-#define MOST_LETTERS 20
+#define MAX_LETTERS 20
 #define FRESH_TIME WEIR_SECONDS(2)
-#define PATIENCE WEIR_MILLIS(200)
+#define READ_TIMEOUT WEIR_MILLIS(200)
 
 struct letters {
-    const struct roster *roster;
+    const struct consumer_set *consumers;
     pthread_t thread;
     bool started;
 
@@ -26,7 +26,7 @@ static bool add_letter(const char *json, void *reading)
 {
     static const char *const shown[] = {"id", "key", "error", "attempts", "failed_at"};
     json_object *oldest = record_get(reading, "oldest");
-    if (json_object_array_length(oldest) == MOST_LETTERS) {
+    if (json_object_array_length(oldest) == MAX_LETTERS) {
         record_put(reading, "more", json_object_new_boolean(true));
         return false;
     }
@@ -39,12 +39,12 @@ static bool add_letter(const char *json, void *reading)
     return true;
 }
 
-static json_object *read_letters(const struct member *member)
+static json_object *read_letters(const struct consumer *consumer)
 {
     json_object *reading = json_object_new_object();
     record_put(reading, "more", json_object_new_boolean(false));
     if (!record_put(reading, "oldest", json_object_new_array()) ||
-        weir_admin_list_dead(member->config, NULL, NULL, add_letter, reading, NULL) != WEIR_OK) {
+        weir_admin_list_dead(consumer->config, NULL, NULL, add_letter, reading, NULL) != WEIR_OK) {
         json_object_put(reading);
         return NULL;
     }
@@ -60,9 +60,9 @@ static void *keep_reading(void *argument)
             pthread_cond_wait(&letters->changed, &letters->lock);
             continue;
         }
-        for (size_t i = 0; i < letters->roster->count && !letters->stopping; i++) {
+        for (size_t i = 0; i < letters->consumers->count && !letters->stopping; i++) {
             pthread_mutex_unlock(&letters->lock);
-            json_object *reading = read_letters(&letters->roster->members[i]);
+            json_object *reading = read_letters(&letters->consumers->items[i]);
             pthread_mutex_lock(&letters->lock);
             json_object_put(letters->readings[i]);
             letters->readings[i] = reading;
@@ -75,14 +75,15 @@ static void *keep_reading(void *argument)
     return NULL;
 }
 
-weir_status letters_start(struct letters **letters, const struct roster *roster, weir_error *error)
+weir_status letters_start(struct letters **letters, const struct consumer_set *consumers,
+                          weir_error *error)
 {
-    struct letters *made = calloc(1, sizeof *made + roster->count * sizeof(json_object *));
+    struct letters *made = calloc(1, sizeof *made + consumers->count * sizeof(json_object *));
     *letters = made;
     if (!made) {
         return fail(error, WEIR_NO_MEMORY, "out of memory");
     }
-    made->roster = roster;
+    made->consumers = consumers;
     pthread_mutex_init(&made->lock, NULL);
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -106,7 +107,7 @@ void letters_stop(struct letters *letters)
     if (letters->started) {
         pthread_join(letters->thread, NULL);
     }
-    for (size_t i = 0; i < letters->roster->count; i++) {
+    for (size_t i = 0; i < letters->consumers->count; i++) {
         json_object_put(letters->readings[i]);
     }
     pthread_cond_destroy(&letters->changed);
@@ -117,8 +118,8 @@ void letters_stop(struct letters *letters)
 void letters_refresh(struct letters *letters)
 {
     weir_time now = clock_now();
-    struct timespec deadline = {(now + PATIENCE) / WEIR_SECONDS(1),
-                                (now + PATIENCE) % WEIR_SECONDS(1)};
+    struct timespec deadline = {(now + READ_TIMEOUT) / WEIR_SECONDS(1),
+                                (now + READ_TIMEOUT) % WEIR_SECONDS(1)};
     pthread_mutex_lock(&letters->lock);
     if (!letters->wanted && now >= letters->fresh_until) {
         letters->wanted = true;
@@ -130,12 +131,12 @@ void letters_refresh(struct letters *letters)
     pthread_mutex_unlock(&letters->lock);
 }
 
-json_object *letters_of(struct letters *letters, size_t member)
+json_object *letters_of(struct letters *letters, size_t index)
 {
     json_object *copy = NULL;
     pthread_mutex_lock(&letters->lock);
-    if (letters->readings[member]) {
-        json_object_deep_copy(letters->readings[member], &copy, NULL);
+    if (letters->readings[index]) {
+        json_object_deep_copy(letters->readings[index], &copy, NULL);
     }
     pthread_mutex_unlock(&letters->lock);
     return copy;

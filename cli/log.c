@@ -29,7 +29,7 @@ struct repeat {
     uint64_t count; /* since it was told */
 };
 
-static weir_log_level least_level = WEIR_LOG_INFO;
+static weir_log_level min_level = WEIR_LOG_INFO;
 static bool as_json;
 static pthread_mutex_t repeats_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct repeat repeats[REMEMBERED_LINES];
@@ -43,7 +43,7 @@ void log_configure(const weir_config *config)
     as_json = same_text(weir_config_get(config, "log-format", 0), "json");
     for (weir_log_level level = WEIR_LOG_DEBUG; level <= WEIR_LOG_ERROR; level++) {
         if (same_text(weir_config_get(config, "log-level", 0), level_names[level])) {
-            least_level = level;
+            min_level = level;
         }
     }
 }
@@ -194,7 +194,7 @@ void log_flush(bool all)
 
 void log_say(weir_log_level level, const char *consumer, const char *format, ...)
 {
-    if (level < least_level) {
+    if (level < min_level) {
         return;
     }
     char text[2048];

@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "commands.h"
+#include "consumer_set.h"
 #include "log.h"
 #include "output.h"
-#include "roster.h"
 
 #define ENOUGH_DESCRIPTORS 65536
 #define CHOOSES_LETTERS (1U << FLAG_ID | 1U << FLAG_OF_KEY)
@@ -92,14 +92,14 @@ static enum exit_status perform(const struct arguments *arguments)
         printf("weir %s\n", weir_version());
         return EXIT_DONE;
     }
-    struct roster roster;
+    struct consumer_set consumers;
     weir_error error;
-    weir_status status = roster_load(&roster, arguments, &error);
-    log_configure(status == WEIR_OK ? roster.members[0].config : roster.overrides);
-    enum exit_status result = status == WEIR_OK ? arguments->command->perform(&roster, arguments)
+    weir_status status = consumer_set_load(&consumers, arguments, &error);
+    log_configure(status == WEIR_OK ? consumers.items[0].config : consumers.given);
+    enum exit_status result = status == WEIR_OK ? arguments->command->perform(&consumers, arguments)
                                                 : log_wrong_options(NULL, &error);
     log_flush(true);
-    roster_free(&roster);
+    consumer_set_free(&consumers);
     return result;
 }
 

@@ -137,16 +137,16 @@ static void write_all(const struct scrape *scrape)
 
 bool report_metrics(const struct report *report, FILE *out)
 {
-    size_t count = report->roster->count;
+    size_t count = report->consumers->count;
     struct sample *samples = calloc(count, sizeof *samples);
     if (!samples) {
         return false;
     }
     for (size_t i = 0; i < count; i++) {
-        const struct member *member = &report->roster->members[i];
+        const struct consumer *consumer = &report->consumers->items[i];
         json_object *description = json_object_array_get_idx(report->descriptions, i);
-        samples[i] = (struct sample){member->name.text, record_text(description, "system", ""),
-                                     member_stats(member)};
+        samples[i] = (struct sample){consumer->name.text, record_text(description, "system", ""),
+                                     consumer_stats(consumer)};
     }
     write_all(&(struct scrape){out, samples, samples + count});
     free(samples);

@@ -26,8 +26,8 @@ void notify_open(void)
     }
     if (channel >= 0) {
         /* A manager that is busy must still hear READY, and one that hangs must not stop a stop. */
-        struct timeval patience = {.tv_sec = 1};
-        setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+        struct timeval timeout = {.tv_sec = 1};
+        setsockopt(channel, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     }
     unsetenv("NOTIFY_SOCKET");
 }

@@ -12,9 +12,9 @@
 /* A shorter run is all starting and stopping. */
 #define SHORTEST_JUDGED_RUN WEIR_MILLIS(100)
 
-void meter_sample(struct meter *meter, const struct member *member)
+void meter_sample(struct meter *meter, const struct consumer *consumer)
 {
-    meter->samples[meter->taken++ % METER_SAMPLES] = member_stats(member);
+    meter->samples[meter->taken++ % METER_SAMPLES] = consumer_stats(consumer);
 }
 
 static const weir_stats *sample_before(const struct meter *meter, size_t age)
@@ -25,14 +25,14 @@ static const weir_stats *sample_before(const struct meter *meter, size_t age)
 /* The cause that took the most time between two samples. */
 static weir_hold main_hold(const weir_stats *from, const weir_stats *to)
 {
-    weir_hold most = to->hold;
+    weir_hold longest = to->hold;
     for (weir_hold hold = 0; weir_hold_name(hold); hold++) {
         if (to->held_back[hold] - from->held_back[hold] >
-            to->held_back[most] - from->held_back[most]) {
-            most = hold;
+            to->held_back[longest] - from->held_back[longest]) {
+            longest = hold;
         }
     }
-    return most;
+    return longest;
 }
 
 static void add_counts(struct line *line, const weir_stats *stats)
@@ -110,9 +110,9 @@ static void add_other_counts(struct line *line, const weir_stats *stats)
     }
 }
 
-void log_summary(const struct member *member)
+void log_summary(const struct consumer *consumer)
 {
-    weir_stats stats = member_stats(member);
+    weir_stats stats = consumer_stats(consumer);
     weir_hold hold = main_hold(&(weir_stats){0}, &stats);
     double seconds = in_seconds(stats.elapsed);
     struct line line = {0};
@@ -133,5 +133,5 @@ void log_summary(const struct member *member)
     }
     json_object *facts = json_object_new_object();
     figures_put_totals(facts, &stats);
-    log_result(member->label, line.text, facts);
+    log_result(consumer->label, line.text, facts);
 }

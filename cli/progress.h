@@ -2,7 +2,7 @@
 #ifndef WEIR_CLI_PROGRESS_H
 #define WEIR_CLI_PROGRESS_H
 
-#include "roster.h"
+#include "consumer_set.h"
 
 #define METER_SAMPLES 21
 
@@ -12,12 +12,12 @@ struct meter {
     size_t taken;
 };
 
-void meter_sample(struct meter *meter, const struct member *member);
+void meter_sample(struct meter *meter, const struct consumer *consumer);
 
 /* Appends counts, the recent rate and what holds it back. If the input has a known end, also the
  * time left and a bar of that many cells. The meter must have a sample. */
 void meter_describe(const struct meter *meter, size_t cells, bool ended, struct line *line);
 
-void log_summary(const struct member *member);
+void log_summary(const struct consumer *consumer);
 
 #endif

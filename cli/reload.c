@@ -13,15 +13,15 @@ static const char *const live_options[] = {"rate", "key-rate", "concurrency", "m
 static const char *const rate_terms[] = {"tag", "cost", "tasks", "limit-store", "limit-name"};
 
 struct change {
-    struct member *member;
-    struct revision *revision;
+    struct consumer *consumer;
+    struct override *override;
 };
 
-static bool differs(const struct member *old, const struct member *new, const char *option)
+static bool differs(const struct consumer *old, const struct consumer *new, const char *option)
 {
     for (size_t i = 0;; i++) {
-        const char *value = member_value(old, option, i);
-        if (!same_text(value, member_value(new, option, i))) {
+        const char *value = consumer_value(old, option, i);
+        if (!same_text(value, consumer_value(new, option, i))) {
             return true;
         }
         if (!value) {
@@ -30,7 +30,7 @@ static bool differs(const struct member *old, const struct member *new, const ch
     }
 }
 
-static bool is_live(const struct member *old, const struct member *new, const char *option)
+static bool is_live(const struct consumer *old, const struct consumer *new, const char *option)
 {
     bool is_rate = same_text(option, "rate") || same_text(option, "key-rate");
     for (size_t i = 0; is_rate && i < COUNT_OF(rate_terms); i++) {
@@ -46,24 +46,25 @@ static bool is_live(const struct member *old, const struct member *new, const ch
     return false;
 }
 
-/* The same consumer in another roster, or NULL. */
-static const struct member *counterpart(const struct member *member, const struct roster *roster)
+/* The same consumer in another set, or NULL. */
+static const struct consumer *counterpart(const struct consumer *consumer,
+                                          const struct consumer_set *consumers)
 {
-    for (size_t i = 0; i < roster->count; i++) {
-        if (!differs(member, &roster->members[i], "name")) {
-            return &roster->members[i];
+    for (size_t i = 0; i < consumers->count; i++) {
+        if (!differs(consumer, &consumers->items[i], "name")) {
+            return &consumers->items[i];
         }
     }
     return NULL;
 }
 
 /* A rate must keep its tags, which a limiter that nobody uses can tell. */
-static weir_status rehearse(const struct member *member, const struct member *wanted,
-                            weir_error *error)
+static weir_status check_tags(const struct consumer *consumer, const struct consumer *wanted,
+                              weir_error *error)
 {
-    const char *old = member_value(member, "rate", 0);
-    const char *new = member_value(wanted, "rate", 0);
-    if (!old || !new || !is_live(member, wanted, "rate")) {
+    const char *old = consumer_value(consumer, "rate", 0);
+    const char *new = consumer_value(wanted, "rate", 0);
+    if (!old || !new || !is_live(consumer, wanted, "rate")) {
         return WEIR_OK;
     }
     weir_limiter *trial = NULL;
@@ -72,31 +73,32 @@ static weir_status rehearse(const struct member *member, const struct member *wa
         status = weir_limiter_set(trial, new, error);
     }
     weir_limiter_unref(trial);
-    return status == WEIR_OK ? WEIR_OK : member_blame(member, error);
+    return status == WEIR_OK ? WEIR_OK : consumer_blame(consumer, error);
 }
 
-/* Adds what it changed to `changes`. The member's own record of its values stays as it was. */
-static weir_status change_member(struct member *member, const struct member *wanted, bool lifting,
-                                 struct change *changes, size_t *count, weir_error *error)
+/* Adds what it changed to `changes`. The consumer's own record of its values stays as it was. */
+static weir_status change_consumer(struct consumer *consumer, const struct consumer *wanted,
+                                   bool lifting, struct change *changes, size_t *count,
+                                   weir_error *error)
 {
     for (size_t i = 0; i < COUNT_OF(live_options); i++) {
         const char *option = live_options[i];
-        const char *value = member_value(wanted, option, 0);
+        const char *value = consumer_value(wanted, option, 0);
         bool lifts = !value || strcasecmp(value, "unlimited") == 0;
-        if (lifts != lifting || !differs(member, wanted, option) ||
-            !is_live(member, wanted, option)) {
+        if (lifts != lifting || !differs(consumer, wanted, option) ||
+            !is_live(consumer, wanted, option)) {
             continue;
         }
-        struct revision *revision = revision_new(option, value);
-        if (!revision) {
+        struct override *override = override_new(option, value);
+        if (!override) {
             return fail(error, WEIR_NO_MEMORY, "out of memory");
         }
-        weir_status status = weir_consumer_set(member->consumer, option, value, error);
+        weir_status status = weir_consumer_set(consumer->handle, option, value, error);
         if (status != WEIR_OK) {
-            free(revision);
-            return member_blame(member, error);
+            free(override);
+            return consumer_blame(consumer, error);
         }
-        changes[(*count)++] = (struct change){member, revision};
+        changes[(*count)++] = (struct change){consumer, override};
     }
     return WEIR_OK;
 }
@@ -104,16 +106,16 @@ static weir_status change_member(struct member *member, const struct member *wan
 static void undo(struct change *changes, size_t count)
 {
     while (count-- > 0) {
-        struct member *member = changes[count].member;
-        const char *option = changes[count].revision->option;
+        struct consumer *consumer = changes[count].consumer;
+        const char *option = changes[count].override->option;
         weir_error error;
-        if (weir_consumer_set(member->consumer, option, member_value(member, option, 0), &error) ==
-            WEIR_OK) {
-            free(changes[count].revision);
+        if (weir_consumer_set(consumer->handle, option, consumer_value(consumer, option, 0),
+                              &error) == WEIR_OK) {
+            free(changes[count].override);
         } else {
-            log_say(WEIR_LOG_ERROR, member->label, "%s keeps its new value: %s", option,
+            log_say(WEIR_LOG_ERROR, consumer->label, "%s keeps its new value: %s", option,
                     error.message);
-            member_revise(member, changes[count].revision);
+            consumer_override(consumer, changes[count].override);
         }
     }
 }
@@ -121,19 +123,19 @@ static void undo(struct change *changes, size_t count)
 static void keep(struct change *changes, size_t count)
 {
     for (const struct change *change = changes; change < changes + count; change++) {
-        struct revision *revision = change->revision;
-        log_say(WEIR_LOG_INFO, change->member->label, "%s is now %s", revision->option,
-                revision->unset ? "its default" : revision->value);
-        member_revise(change->member, revision);
+        struct override *override = change->override;
+        log_say(WEIR_LOG_INFO, change->consumer->label, "%s is now %s", override->option,
+                override->unset ? "its default" : override->value);
+        consumer_override(change->consumer, override);
     }
     log_say(WEIR_LOG_INFO, NULL, "reloaded, with %zu change%s", count, count == 1 ? "" : "s");
 }
 
-static void name_what_waits(const struct roster *roster, const struct roster *wanted)
+static void name_what_waits(const struct consumer_set *consumers, const struct consumer_set *wanted)
 {
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct member *old = &roster->members[i];
-        const struct member *new = counterpart(old, wanted);
+    for (size_t i = 0; i < consumers->count; i++) {
+        const struct consumer *old = &consumers->items[i];
+        const struct consumer *new = counterpart(old, wanted);
         struct line names = {0};
         const weir_option *option;
         for (size_t at = 0; new && (option = weir_option_at(at)); at++) {
@@ -149,37 +151,38 @@ static void name_what_waits(const struct roster *roster, const struct roster *wa
         }
     }
     for (size_t i = 0; i < wanted->count; i++) {
-        const char *name = member_value(&wanted->members[i], "name", 0);
-        if (name && !counterpart(&wanted->members[i], roster)) {
+        const char *name = consumer_value(&wanted->items[i], "name", 0);
+        if (name && !counterpart(&wanted->items[i], consumers)) {
             log_say(WEIR_LOG_WARNING, NULL, "adding %s needs a restart", name);
         }
     }
 }
 
-static weir_status change_all(struct roster *roster, const struct roster *wanted, weir_error *error)
+static weir_status change_all(struct consumer_set *consumers, const struct consumer_set *wanted,
+                              weir_error *error)
 {
-    struct change *changes = calloc(roster->count * COUNT_OF(live_options), sizeof *changes);
+    struct change *changes = calloc(consumers->count * COUNT_OF(live_options), sizeof *changes);
     if (!changes) {
         return fail(error, WEIR_NO_MEMORY, "out of memory");
     }
     size_t count = 0;
     weir_status status = WEIR_OK;
-    for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
-        const struct member *new = counterpart(&roster->members[i], wanted);
-        status = new ? rehearse(&roster->members[i], new, error) : WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && i < consumers->count; i++) {
+        const struct consumer *new = counterpart(&consumers->items[i], wanted);
+        status = new ? check_tags(&consumers->items[i], new, error) : WEIR_OK;
     }
     /* Limits are lifted last: one that gives way to another must leave no moment with neither. */
     for (int lifting = 0; lifting <= 1; lifting++) {
-        for (size_t i = 0; status == WEIR_OK && i < roster->count; i++) {
-            struct member *member = &roster->members[i];
-            const struct member *new = counterpart(member, wanted);
-            if (new && !member->ended) {
-                status = change_member(member, new, lifting, changes, &count, error);
+        for (size_t i = 0; status == WEIR_OK && i < consumers->count; i++) {
+            struct consumer *consumer = &consumers->items[i];
+            const struct consumer *new = counterpart(consumer, wanted);
+            if (new && !consumer->ended) {
+                status = change_consumer(consumer, new, lifting, changes, &count, error);
             }
         }
     }
     if (status == WEIR_OK) {
-        name_what_waits(roster, wanted);
+        name_what_waits(consumers, wanted);
         keep(changes, count);
     } else {
         undo(changes, count);
@@ -188,7 +191,7 @@ static weir_status change_all(struct roster *roster, const struct roster *wanted
     return status;
 }
 
-void reload(struct roster *roster, const struct arguments *arguments)
+void reload(struct consumer_set *consumers, const struct arguments *arguments)
 {
     /* A pipe that has been read would now seem to lift every limit. */
     struct stat facts;
@@ -197,19 +200,19 @@ void reload(struct roster *roster, const struct arguments *arguments)
                 "not reloaded: this run has no file of options to read again");
         return;
     }
-    struct roster wanted;
+    struct consumer_set wanted;
     weir_error error;
-    weir_status status = roster_load(&wanted, arguments, &error);
+    weir_status status = consumer_set_load(&wanted, arguments, &error);
     if (status == WEIR_OK) {
-        status = roster_check(&wanted, &error);
+        status = consumer_set_check(&wanted, &error);
     }
     if (status == WEIR_OK) {
-        status = change_all(roster, &wanted, &error);
+        status = change_all(consumers, &wanted, &error);
     }
     if (status != WEIR_OK) {
         log_say(WEIR_LOG_ERROR, NULL, "not reloaded, and the old settings stand: %s",
                 error.message);
     }
     log_flush(true);
-    roster_free(&wanted);
+    consumer_set_free(&wanted);
 }

@@ -7,14 +7,15 @@
 #include "letters.h"
 
 struct report {
-    const struct roster *roster;
+    const struct consumer_set *consumers;
     struct letters *letters;
-    json_object *descriptions; /* of each member, from weir_consumer_describe */
+    json_object *descriptions; /* of each consumer, from weir_consumer_describe */
     weir_time described_at;
 };
 
 /* Once every consumer is open. The report must be closed whatever this returns. */
-weir_status report_open(struct report *report, const struct roster *roster, weir_error *error);
+weir_status report_open(struct report *report, const struct consumer_set *consumers,
+                        weir_error *error);
 /* Takes a zeroed report. */
 void report_close(struct report *report);
 

@@ -24,12 +24,12 @@
 #define QUIET_FRAME_TIME WEIR_SECONDS(1)
 
 struct run {
-    struct roster *roster;
+    struct consumer_set *consumers;
     const struct arguments *arguments;
     bool retrying; /* dead letters: beside the real consumer, so it leaves it its port */
     struct server *server;
     int events, relay;    /* descriptors; `relay` is -1 unless progress is shown */
-    struct meter *meters; /* one for each member, like the lines */
+    struct meter *meters; /* one for each consumer, like the lines */
     struct line *lines;
     size_t running;
     bool signalled, stopping, failed;
@@ -42,11 +42,11 @@ static bool is_a_pipe(int descriptor)
 }
 
 /* Not where messages are being typed or printed, nor over whatever a pipe leads to. */
-static bool wants_progress(const struct roster *roster)
+static bool wants_progress(const struct consumer_set *consumers)
 {
-    for (size_t i = 0; i < roster->count; i++) {
-        const char *sink = member_value(&roster->members[i], "sink", 0);
-        const char *source = member_value(&roster->members[i], "source", 0);
+    for (size_t i = 0; i < consumers->count; i++) {
+        const char *sink = consumer_value(&consumers->items[i], "sink", 0);
+        const char *source = consumer_value(&consumers->items[i], "source", 0);
         bool prints = !sink || strcasecmp(sink, "stdout") == 0;
         if ((prints && (isatty(STDOUT_FILENO) || is_a_pipe(STDOUT_FILENO))) ||
             (same_text(source, "-") && isatty(STDIN_FILENO))) {
@@ -56,40 +56,40 @@ static bool wants_progress(const struct roster *roster)
     return !log_is_json();
 }
 
-static weir_status open_member(struct run *run, struct member *member, weir_error *error)
+static weir_status open_consumer(struct run *run, struct consumer *consumer, weir_error *error)
 {
     const char *const *flags = run->arguments->flags;
     weir_status status = run->retrying
-                             ? weir_consumer_open_retry(&member->consumer, member->config,
+                             ? weir_consumer_open_retry(&consumer->handle, consumer->config,
                                                         flags[FLAG_ID], flags[FLAG_OF_KEY], error)
-                             : weir_consumer_open(&member->consumer, member->config, error);
-    if (status == WEIR_OK && !member->label) {
-        line_add_printable(&member->name, weir_consumer_name(member->consumer));
+                             : weir_consumer_open(&consumer->handle, consumer->config, error);
+    if (status == WEIR_OK && !consumer->label) {
+        line_add_printable(&consumer->name, weir_consumer_name(consumer->handle));
     }
     return status;
 }
 
 static enum exit_status open_all(struct run *run)
 {
-    struct roster *roster = run->roster;
+    struct consumer_set *consumers = run->consumers;
     weir_error error;
-    run->meters = calloc(MAX(roster->count, 1), sizeof *run->meters);
-    run->lines = calloc(MAX(roster->count, 1), sizeof *run->lines);
+    run->meters = calloc(MAX(consumers->count, 1), sizeof *run->meters);
+    run->lines = calloc(MAX(consumers->count, 1), sizeof *run->lines);
     weir_status status = run->meters && run->lines ? events_open(&run->events, &error)
                                                    : fail(&error, WEIR_NO_MEMORY, "out of memory");
-    const char *address = member_value(&roster->members[0], "listen", 0);
+    const char *address = consumer_value(&consumers->items[0], "listen", 0);
     if (status == WEIR_OK && address && strcasecmp(address, "off") != 0 && !run->retrying) {
-        status = server_open(&run->server, address, roster, &error);
+        status = server_open(&run->server, address, consumers, &error);
     }
     if (status == WEIR_OK) {
-        status = roster_share_limits(roster, &error);
+        status = consumer_set_share_limits(consumers, &error);
     }
     if (status != WEIR_OK) {
         return log_failure(NULL, &error);
     }
-    for (size_t i = 0; i < roster->count; i++) {
-        if (open_member(run, &roster->members[i], &error) != WEIR_OK) {
-            return log_failure(roster->members[i].label, &error);
+    for (size_t i = 0; i < consumers->count; i++) {
+        if (open_consumer(run, &consumers->items[i], &error) != WEIR_OK) {
+            return log_failure(consumers->items[i].label, &error);
         }
     }
     events_defer_stop();
@@ -102,8 +102,8 @@ static enum exit_status open_all(struct run *run)
 /* The second call brings the deadline forward. */
 static void stop_all(struct run *run)
 {
-    for (size_t i = 0; i < run->roster->count; i++) {
-        weir_consumer_stop(run->roster->members[i].consumer);
+    for (size_t i = 0; i < run->consumers->count; i++) {
+        weir_consumer_stop(run->consumers->items[i].handle);
     }
     run->stopping = true;
     notify("STOPPING=1");
@@ -119,24 +119,24 @@ static void give_up(struct run *run, const char *consumer, const weir_error *err
     }
 }
 
-static void *run_member(void *argument)
+static void *run_consumer(void *argument)
 {
-    struct member *member = argument;
-    member->result.status = weir_consumer_run(member->consumer, &member->result);
-    member->ended = true;
+    struct consumer *consumer = argument;
+    consumer->result.status = weir_consumer_run(consumer->handle, &consumer->result);
+    consumer->ended = true;
     events_post(EVENT_ENDED);
     return NULL;
 }
 
 static void start_all(struct run *run)
 {
-    for (size_t i = 0; i < run->roster->count && !run->failed; i++) {
-        struct member *member = &run->roster->members[i];
+    for (size_t i = 0; i < run->consumers->count && !run->failed; i++) {
+        struct consumer *consumer = &run->consumers->items[i];
         weir_error error;
-        if (events_start_thread(&member->thread, run_member, member, &error) == WEIR_OK) {
+        if (events_start_thread(&consumer->thread, run_consumer, consumer, &error) == WEIR_OK) {
             run->running++;
         } else {
-            give_up(run, member->label, &error);
+            give_up(run, consumer->label, &error);
         }
     }
     if (!run->failed) {
@@ -146,16 +146,16 @@ static void start_all(struct run *run)
 
 static void join_ended(struct run *run)
 {
-    for (size_t i = 0; i < run->roster->count; i++) {
-        struct member *member = &run->roster->members[i];
-        if (!member->ended || member->joined) {
+    for (size_t i = 0; i < run->consumers->count; i++) {
+        struct consumer *consumer = &run->consumers->items[i];
+        if (!consumer->ended || consumer->joined) {
             continue;
         }
-        pthread_join(member->thread, NULL);
-        member->joined = true;
+        pthread_join(consumer->thread, NULL);
+        consumer->joined = true;
         run->running--;
-        if (member->result.status != WEIR_OK) {
-            give_up(run, member->label, &member->result);
+        if (consumer->result.status != WEIR_OK) {
+            give_up(run, consumer->label, &consumer->result);
         }
     }
 }
@@ -174,7 +174,7 @@ static void take_event(struct run *run, enum event event)
                       : "stopping now");
     } else if (event == EVENT_RELOAD && !run->stopping) {
         notify("RELOADING=1\nMONOTONIC_USEC=%lld", (long long)(clock_now() / 1000));
-        reload(run->roster, run->arguments);
+        reload(run->consumers, run->arguments);
         notify("READY=1");
     }
     join_ended(run);
@@ -182,22 +182,22 @@ static void take_event(struct run *run, enum event event)
 
 static void show_progress(struct run *run)
 {
-    size_t count = run->roster->count;
+    size_t count = run->consumers->count;
     size_t cells = run->relay >= 0 ? MIN(terminal_columns() / 8, 30) : 0;
     int label_width = 0;
     for (size_t i = 0; i < count && count > 1 && cells > 0; i++) {
-        label_width = MAX(label_width, (int)run->roster->members[i].name.size);
+        label_width = MAX(label_width, (int)run->consumers->items[i].name.size);
     }
     struct line all = {0};
     for (size_t i = 0; i < count; i++) {
-        const struct member *member = &run->roster->members[i];
+        const struct consumer *consumer = &run->consumers->items[i];
         struct line *line = &run->lines[i];
         line->size = 0;
-        if (member->label) {
-            line_add(line, "%-*s  ", label_width, member->label);
+        if (consumer->label) {
+            line_add(line, "%-*s  ", label_width, consumer->label);
         }
-        meter_sample(&run->meters[i], member);
-        meter_describe(&run->meters[i], cells, member->ended, line);
+        meter_sample(&run->meters[i], consumer);
+        meter_describe(&run->meters[i], cells, consumer->ended, line);
         line_add(&all, "%s%s", i > 0 ? " | " : "", line->text);
     }
     if (run->relay >= 0) {
@@ -244,13 +244,13 @@ static enum exit_status conclude(const struct run *run)
 {
     bool rejected = false;
     log_flush(true);
-    for (size_t i = 0; i < run->roster->count; i++) {
-        const struct member *member = &run->roster->members[i];
-        if (run->retrying && !run->failed && member_stats(member).fetched == 0) {
-            log_say(WEIR_LOG_WARNING, member->label, NO_SUCH_LETTERS);
+    for (size_t i = 0; i < run->consumers->count; i++) {
+        const struct consumer *consumer = &run->consumers->items[i];
+        if (run->retrying && !run->failed && consumer_stats(consumer).fetched == 0) {
+            log_say(WEIR_LOG_WARNING, consumer->label, NO_SUCH_LETTERS);
         }
-        log_summary(member);
-        if (member_stats(member).rejected > 0) {
+        log_summary(consumer);
+        if (consumer_stats(consumer).rejected > 0) {
             rejected = true;
         }
     }
@@ -260,16 +260,16 @@ static enum exit_status conclude(const struct run *run)
     return rejected && !run->signalled ? EXIT_REJECTED : EXIT_DONE;
 }
 
-static enum exit_status consume(struct roster *roster, const struct arguments *arguments,
+static enum exit_status consume(struct consumer_set *consumers, const struct arguments *arguments,
                                 bool retrying)
 {
     weir_error error;
-    if (roster_check(roster, &error) != WEIR_OK) {
+    if (consumer_set_check(consumers, &error) != WEIR_OK) {
         return log_wrong_options(NULL, &error);
     }
     notify_open();
-    struct run run = {.roster = roster, .arguments = arguments, .retrying = retrying};
-    run.relay = wants_progress(roster) ? terminal_take() : -1;
+    struct run run = {.consumers = consumers, .arguments = arguments, .retrying = retrying};
+    run.relay = wants_progress(consumers) ? terminal_take() : -1;
     enum exit_status result = open_all(&run);
     if (result == EXIT_DONE) {
         start_all(&run);
@@ -287,12 +287,13 @@ static enum exit_status consume(struct roster *roster, const struct arguments *a
     return result;
 }
 
-enum exit_status command_run(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_run(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    return consume(roster, arguments, false);
+    return consume(consumers, arguments, false);
 }
 
-enum exit_status command_dead_retry(struct roster *roster, const struct arguments *arguments)
+enum exit_status command_dead_retry(struct consumer_set *consumers,
+                                    const struct arguments *arguments)
 {
-    return consume(roster, arguments, true);
+    return consume(consumers, arguments, true);
 }

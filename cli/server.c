@@ -11,14 +11,14 @@
 #include "report.h"
 
 /* Few enough to leave the consumers their descriptors. */
-#define MOST_CONNECTIONS 64U
-#define MOST_REQUEST_SIZE ((size_t)32 * 1024)
+#define MAX_CONNECTIONS 64U
+#define MAX_REQUEST_SIZE ((size_t)32 * 1024)
 #define IDLE_SECONDS 10U
 
 #define PLAIN "text/plain; charset=utf-8"
 
 struct server {
-    const struct roster *roster;
+    const struct consumer_set *consumers;
     int listener; /* the daemon's, once there is one */
     struct MHD_Daemon *daemon;
     struct report report;
@@ -59,12 +59,12 @@ static unsigned serve_readiness(struct server *server, FILE *out)
 {
     size_t ready = 0;
     size_t unready = 0;
-    for (size_t i = 0; i < server->roster->count; i++) {
-        const struct member *member = &server->roster->members[i];
-        if (member_stats(member).ready) {
+    for (size_t i = 0; i < server->consumers->count; i++) {
+        const struct consumer *consumer = &server->consumers->items[i];
+        if (consumer_stats(consumer).ready) {
             ready++;
-        } else if (!member->ended) {
-            fprintf(out, "not ready: %s\n", member->name.text);
+        } else if (!consumer->ended) {
+            fprintf(out, "not ready: %s\n", consumer->name.text);
             unready++;
         }
     }
@@ -176,14 +176,14 @@ static int listen_at(const struct addrinfo *address)
     return listener;
 }
 
-weir_status server_open(struct server **server, const char *address, const struct roster *roster,
-                        weir_error *error)
+weir_status server_open(struct server **server, const char *address,
+                        const struct consumer_set *consumers, weir_error *error)
 {
     *server = malloc(sizeof **server);
     if (!*server) {
         return fail(error, WEIR_NO_MEMORY, "out of memory");
     }
-    **server = (struct server){.roster = roster, .listener = -1};
+    **server = (struct server){.consumers = consumers, .listener = -1};
 
     char host[NI_MAXHOST] = "127.0.0.1";
     const char *colon = strrchr(address, ':');
@@ -230,14 +230,14 @@ static void log_address(int listener)
 
 weir_status server_start(struct server *server, weir_error *error)
 {
-    weir_status status = report_open(&server->report, server->roster, error);
+    weir_status status = report_open(&server->report, server->consumers, error);
     if (status != WEIR_OK) {
         return status;
     }
     server->daemon = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, server,
-        MHD_OPTION_LISTEN_SOCKET, server->listener, MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS,
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, MOST_REQUEST_SIZE, MHD_OPTION_CONNECTION_TIMEOUT,
+        MHD_OPTION_LISTEN_SOCKET, server->listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, MAX_REQUEST_SIZE, MHD_OPTION_CONNECTION_TIMEOUT,
         IDLE_SECONDS, MHD_OPTION_END);
     if (!server->daemon) {
         return fail(error, WEIR_IO, "listen: cannot start the server: %s", strerror(errno));

@@ -3,13 +3,13 @@
 #ifndef WEIR_CLI_SERVER_H
 #define WEIR_CLI_SERVER_H
 
-#include "roster.h"
+#include "consumer_set.h"
 
 struct server;
 
 /* Takes the port, and answers nothing yet. The server must be closed whatever this returns. */
-weir_status server_open(struct server **server, const char *address, const struct roster *roster,
-                        weir_error *error);
+weir_status server_open(struct server **server, const char *address,
+                        const struct consumer_set *consumers, weir_error *error);
 /* Once every consumer is open. */
 weir_status server_start(struct server *server, weir_error *error);
 /* Takes NULL. */

@@ -12,9 +12,9 @@
 static void describe_all(struct report *report)
 {
     json_object *descriptions = json_object_new_array();
-    for (size_t i = 0; descriptions && i < report->roster->count; i++) {
+    for (size_t i = 0; descriptions && i < report->consumers->count; i++) {
         char *json = NULL;
-        if (weir_consumer_describe(report->roster->members[i].consumer, &json, NULL) != WEIR_OK ||
+        if (weir_consumer_describe(report->consumers->items[i].handle, &json, NULL) != WEIR_OK ||
             !record_append(descriptions, json_tokener_parse(json))) {
             json_object_put(descriptions);
             descriptions = NULL;
@@ -27,11 +27,12 @@ static void describe_all(struct report *report)
     }
 }
 
-weir_status report_open(struct report *report, const struct roster *roster, weir_error *error)
+weir_status report_open(struct report *report, const struct consumer_set *consumers,
+                        weir_error *error)
 {
-    *report = (struct report){.roster = roster};
+    *report = (struct report){.consumers = consumers};
     describe_all(report);
-    return report->descriptions ? letters_start(&report->letters, roster, error)
+    return report->descriptions ? letters_start(&report->letters, consumers, error)
                                 : fail(error, WEIR_NO_MEMORY, "out of memory");
 }
 
@@ -81,12 +82,13 @@ static void put_present(json_object *record, const weir_stats *stats)
     record_put_text(record, "hold_detail", detail.text);
 }
 
-static void put_consumer(json_object *record, const struct member *member, json_object *description)
+static void put_consumer(json_object *record, const struct consumer *consumer,
+                         json_object *description)
 {
-    weir_stats stats = member_stats(member);
-    record_put_text(record, "name", member->name.text);
+    weir_stats stats = consumer_stats(consumer);
+    record_put_text(record, "name", consumer->name.text);
     record_copy(record, "system", description);
-    record_put(record, "ended", json_object_new_boolean(member->ended));
+    record_put(record, "ended", json_object_new_boolean(consumer->ended));
     put_present(record, &stats);
     figures_put_totals(record, &stats);
     put_latency(record, "delivery_latency", &stats.delivery_latency);
@@ -105,9 +107,9 @@ bool report_status(struct report *report, FILE *out)
     json_object *status = json_object_new_object();
     record_put_text(status, "version", weir_version());
     json_object *consumers = record_put(status, "consumers", json_object_new_array());
-    for (size_t i = 0; i < report->roster->count; i++) {
+    for (size_t i = 0; i < report->consumers->count; i++) {
         json_object *record = record_append(consumers, json_object_new_object());
-        put_consumer(record, &report->roster->members[i],
+        put_consumer(record, &report->consumers->items[i],
                      json_object_array_get_idx(report->descriptions, i));
         record_put(record, "dead_letters", letters_of(report->letters, i));
     }

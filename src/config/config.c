@@ -10,9 +10,9 @@
 #include "config/expand.h"
 #include "config/option.h"
 
-#define MOST_REPEATS 100
+#define MAX_REPEATS 100
 
-struct value {
+struct option_value {
     struct link link;
     const struct option *option;
     const char *text;   /* a property's is NAME=VALUE */
@@ -24,7 +24,7 @@ struct value {
 struct weir_config {
     struct settings settings;
     struct list values;
-    const char *headers[MOST_REPEATS], *properties[MOST_REPEATS];
+    const char *headers[MAX_REPEATS], *properties[MAX_REPEATS];
 };
 
 weir_config *weir_config_new(void)
@@ -36,7 +36,7 @@ weir_config *weir_config_new(void)
     return config;
 }
 
-static void value_free(struct value *value)
+static void value_free(struct option_value *value)
 {
     list_remove(&value->link);
     arena_free(&value->arena);
@@ -48,7 +48,7 @@ void weir_config_free(weir_config *config)
     if (!config) {
         return;
     }
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         value_free(value);
     }
     for (size_t i = 0; i < config->settings.gate_count; i++) {
@@ -68,7 +68,8 @@ static weir_bytes subject_in(const char *name)
     return bytes_of(property && strcmp(property, "*") != 0 ? property : NULL);
 }
 
-static bool value_is(const struct value *value, const struct option *option, weir_bytes subject)
+static bool value_is(const struct option_value *value, const struct option *option,
+                     weir_bytes subject)
 {
     return value->option == option &&
            (subject.size == 0 ||
@@ -76,10 +77,10 @@ static bool value_is(const struct value *value, const struct option *option, wei
              strncasecmp(subject.data, value->subject.data, subject.size) == 0));
 }
 
-static const struct value *find(const weir_config *config, const char *name, size_t index)
+static const struct option_value *find(const weir_config *config, const char *name, size_t index)
 {
     const struct option *option = option_find(name);
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         if (value_is(value, option, subject_in(name)) && index-- == 0) {
             return value;
         }
@@ -89,7 +90,7 @@ static const struct value *find(const weir_config *config, const char *name, siz
 
 static void forget(weir_config *config, const struct option *option, weir_bytes subject)
 {
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         if (value_is(value, option, subject)) {
             value_free(value);
         }
@@ -100,7 +101,7 @@ static void gather_repeats(weir_config *config)
 {
     struct texts headers = {config->headers, 0};
     struct texts properties = {config->properties, 0};
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         if (option_repeats(value->option)) {
             struct texts *texts = value->option->type == TYPE_HEADER ? &headers : &properties;
             texts->items[texts->count++] = value->text;
@@ -110,22 +111,22 @@ static void gather_repeats(weir_config *config)
     config->settings.kafka = properties;
 }
 
-static bool has_room(const weir_config *config, const struct value *added)
+static bool has_room(const weir_config *config, const struct option_value *added)
 {
     size_t others = 0;
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         if (value->option == added->option && !value_is(value, added->option, added->subject)) {
             others++;
         }
     }
-    return others < MOST_REPEATS;
+    return others < MAX_REPEATS;
 }
 
 /* `property` is empty unless it has yet to be put before the text. */
 static weir_status add(weir_config *config, const char *place, const struct option *option,
                        weir_bytes property, weir_bytes text, weir_error *error)
 {
-    struct value *value = calloc(1, sizeof *value);
+    struct option_value *value = calloc(1, sizeof *value);
     if (!value) {
         return error_no_memory(error);
     }
@@ -143,7 +144,7 @@ static weir_status add(weir_config *config, const char *place, const struct opti
     if (!value->place || !value->text) {
         status = error_no_memory(&cause);
     } else if (!has_room(config, value)) {
-        status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MOST_REPEATS);
+        status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MAX_REPEATS);
     } else {
         status = option_parse(option, &value->text, &value->arena, &config->settings, &cause);
     }
@@ -182,7 +183,7 @@ weir_status config_assign(weir_config *config, const char *place, const char *op
         return error_set(error, WEIR_INVALID, "%s: the value is empty: give %s, or leave it out",
                          place, found->about.value ? found->about.value : "true or false");
     }
-    if (text.size > MOST_VALUE_SIZE) {
+    if (text.size > MAX_VALUE_SIZE) {
         return error_set(error, WEIR_INVALID, "%s: the value is over 1MiB: shorten it", place);
     }
     return add(config, place, found, property, text, error);
@@ -215,7 +216,7 @@ weir_status weir_config_set(weir_config *config, const char *option, const char 
 
 const char *weir_config_get(const weir_config *config, const char *option, size_t index)
 {
-    const struct value *value = find(config, option, index);
+    const struct option_value *value = find(config, option, index);
     if (!value) {
         return NULL;
     }
@@ -302,7 +303,7 @@ bool config_is_set(const weir_config *config, const char *option)
 
 const char *config_place(const weir_config *config, const char *option)
 {
-    const struct value *value = find(config, option, 0);
+    const struct option_value *value = find(config, option, 0);
     return value ? value->place : option;
 }
 
@@ -319,7 +320,7 @@ static weir_status copy_into(weir_config *copy, const weir_config *config, weir_
     for (size_t i = 0; status == WEIR_OK && i < from->gate_count; i++) {
         status = weir_config_add_gate(copy, from->gates[i], error);
     }
-    LIST_EACH (value, &config->values, struct value, link) {
+    LIST_EACH (value, &config->values, struct option_value, link) {
         if (status == WEIR_OK) {
             status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text),
                          error);

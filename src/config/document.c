@@ -6,11 +6,11 @@
 #include "config/option.h"
 #include "io/system.h"
 
-#define MOST_FILE_SIZE MIB
-#define MOST_DEPTH 16
-#define MOST_NODES 50000
-#define MOST_ANCHORS 1000
-#define MOST_MERGES 32
+#define MAX_FILE_SIZE MIB
+#define MAX_DEPTH 16
+#define MAX_NODES 50000
+#define MAX_ANCHORS 1000
+#define MAX_MERGES 32
 
 static weir_status refuse(const char *path, yaml_mark_t mark, const char *why, weir_error *error)
 {
@@ -114,10 +114,10 @@ static const char *tally_event(struct tally *tally, const yaml_event_t *event)
     if (tally->roots > 1) {
         return "a second document starts here: put several consumers under \"consumers:\"";
     }
-    if (tally->depth > MOST_DEPTH) {
+    if (tally->depth > MAX_DEPTH) {
         return "nested more than 16 deep: options need 4 levels at most";
     }
-    if (++tally->nodes > MOST_NODES || tally->anchors > MOST_ANCHORS) {
+    if (++tally->nodes > MAX_NODES || tally->anchors > MAX_ANCHORS) {
         return "more than 50000 values or 1000 anchors: divide the file among several processes";
     }
     return NULL;
@@ -180,7 +180,7 @@ weir_status document_parse(struct document *document, const char *path, weir_byt
 weir_status document_read(struct document *document, const char *path, weir_error *error)
 {
     struct buffer text = {0};
-    weir_status status = system_read_file(path, MOST_FILE_SIZE, &text, error);
+    weir_status status = system_read_file(path, MAX_FILE_SIZE, &text, error);
     if (status == WEIR_OK) {
         status = document_parse(document, path, buffer_bytes(&text), error);
     } else if (status == WEIR_INVALID) {
@@ -233,7 +233,7 @@ yaml_node_t *document_item(struct document *document, const yaml_node_t *list, s
 
 /* The mappings that make up one, in the order in which they count. */
 struct merges {
-    yaml_node_t *nodes[1 + MOST_MERGES];
+    yaml_node_t *nodes[1 + MAX_MERGES];
     size_t count;
 };
 
@@ -247,7 +247,7 @@ static weir_status add_merges(struct document *document, const struct pair *pair
         if (merges->count == COUNT_OF(merges->nodes)) {
             return document_error(document, pair->key, error,
                                   "\"<<\" merges more than %d mappings, or one into itself",
-                                  MOST_MERGES);
+                                  MAX_MERGES);
         }
         memmove(&merges->nodes[index + 1], &merges->nodes[index],
                 (merges->count++ - index) * sizeof(yaml_node_t *));
@@ -276,9 +276,9 @@ static weir_status add_pair(struct document *document, const struct pair *pair,
             return WEIR_OK;
         }
     }
-    if (mapping->count == MOST_KEYS) {
+    if (mapping->count == MAX_KEYS) {
         return document_error(document, pair->key, error, "a mapping has %d keys at most",
-                              MOST_KEYS);
+                              MAX_KEYS);
     }
     mapping->pairs[mapping->count++] = *pair;
     return WEIR_OK;
@@ -295,10 +295,10 @@ static weir_status add_pairs(struct document *document, struct merges *merges, s
         struct pair pair = {.key = yaml_document_get_node(&document->tree, at->key),
                             .value = yaml_document_get_node(&document->tree, at->value)};
         pair.name = node_text(pair.key);
-        if (++document->pairs_read > MOST_NODES) {
+        if (++document->pairs_read > MAX_NODES) {
             status = document_error(document, pair.key, error,
                                     "with its aliases the file has more than %d keys: shorten it",
-                                    MOST_NODES);
+                                    MAX_NODES);
         } else if (!pair.name || pair.key->data.scalar.length > 200) {
             status = document_error(document, pair.key, error,
                                     "a key must be a name of 200 bytes at most");

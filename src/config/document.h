@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 
-#define MOST_KEYS 256 /* in a mapping, with those that it merges */
+#define MAX_KEYS 256 /* in a mapping, with those that it merges */
 
 struct document {
     const char *path;
@@ -29,7 +29,7 @@ struct mapping {
     struct pair {
         const char *name;
         yaml_node_t *key, *value;
-    } pairs[MOST_KEYS];
+    } pairs[MAX_KEYS];
     size_t count;
 };
 

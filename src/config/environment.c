@@ -11,7 +11,7 @@
 #include "config/option.h"
 
 #define PREFIX "WEIR_"
-#define MOST_NAME_SIZE 128
+#define MAX_NAME_SIZE 128
 
 /* Whether Kubernetes made it, for a Service with a name such as weir or weir-kafka-bootstrap. */
 static bool describes_a_service(const char *variable)
@@ -65,7 +65,7 @@ static weir_status refuse_typing_error(const char *variable, const char *name, w
     if (!meant || meant->type == TYPE_PROPERTY || distance > (strlen(name) + 1) / 7) {
         return WEIR_OK;
     }
-    char spelled[MOST_NAME_SIZE] = {0};
+    char spelled[MAX_NAME_SIZE] = {0};
     for (size_t i = 0; meant->about.name[i]; i++) {
         char c = meant->about.name[i];
         spelled[i] = (char)(c == '-' ? '_' : c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
@@ -98,11 +98,11 @@ static weir_status read_variable(weir_config *config, const char *entry, weir_er
 {
     weir_bytes value = bytes_of(entry);
     weir_bytes before = bytes_cut(&value, '=');
-    if (before.size >= MOST_NAME_SIZE || bytes_trim(value).size == 0) {
+    if (before.size >= MAX_NAME_SIZE || bytes_trim(value).size == 0) {
         return WEIR_OK;
     }
-    char variable[MOST_NAME_SIZE];
-    char name[MOST_NAME_SIZE];
+    char variable[MAX_NAME_SIZE];
+    char name[MAX_NAME_SIZE];
     snprintf(variable, sizeof variable, "%.*s", (int)before.size, before.data);
     if (describes_a_service(variable)) {
         return WEIR_OK;

@@ -52,7 +52,7 @@ static weir_status expand_one(struct buffer *out, const char **text, const char 
 weir_status expand(struct buffer *out, const char *text, const char *place, weir_error *error)
 {
     weir_status status = WEIR_OK;
-    while (status == WEIR_OK && *text && out->size <= MOST_VALUE_SIZE) {
+    while (status == WEIR_OK && *text && out->size <= MAX_VALUE_SIZE) {
         if (after_prefix(text, "$${")) {
             buffer_add_text(out, "${");
             text += 3;
@@ -69,7 +69,7 @@ weir_status expand(struct buffer *out, const char *text, const char *place, weir
     if (out->failed) {
         return error_no_memory(error);
     }
-    if (--out->size > MOST_VALUE_SIZE) {
+    if (--out->size > MAX_VALUE_SIZE) {
         return error_set(error, WEIR_INVALID, "%s: the value is over 1MiB: shorten it", place);
     }
     return WEIR_OK;

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 
-#define MOST_VALUE_SIZE MIB
+#define MAX_VALUE_SIZE MIB
 
 /* Appends `text` with ${NAME} and ${NAME:-default} replaced. What comes from a variable is not
  * looked at again. "$${" stands for "${". ${WEIR_MESSAGE_...} stays for a command's shell to read.

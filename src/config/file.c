@@ -8,7 +8,7 @@
 #include "config/option.h"
 
 /* Aliases and variables let a small file say a great deal. */
-#define MOST_EXPANDED_SIZE (16 * MIB)
+#define MAX_EXPANDED_SIZE (16 * MIB)
 #define COST_OF_A_VALUE 256
 
 struct loader {
@@ -78,7 +78,7 @@ static weir_status add_scalar(struct loader *loader, const yaml_node_t *node)
     weir_status status = expand(&loader->value, node_is_null(node) ? "" : node_text(node),
                                 loader->place.data, loader->error);
     loader->expanded += COST_OF_A_VALUE + node->data.scalar.length + loader->value.size - before;
-    if (status == WEIR_OK && loader->expanded > MOST_EXPANDED_SIZE) {
+    if (status == WEIR_OK && loader->expanded > MAX_EXPANDED_SIZE) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: with its aliases and variables the file is over 16MiB: shorten it",
                          loader->place.data);
@@ -319,13 +319,13 @@ static weir_status list_consumers(struct loader *loader, const struct pair *sect
     }
     yaml_node_t *item;
     while ((item = document_item(loader->document, section->value, consumers->count)) &&
-           consumers->count < MOST_KEYS) {
+           consumers->count < MAX_KEYS) {
         consumers->pairs[consumers->count++] = (struct pair){NULL, item, item};
     }
     if (status == WEIR_OK && (item || consumers->count == 0 || consumers->count > capacity)) {
         return document_error(loader->document, section->key, loader->error,
                               "consumers: give at least 1, and at most %zu",
-                              MIN(capacity, MOST_KEYS));
+                              MIN(capacity, MAX_KEYS));
     }
     return status;
 }

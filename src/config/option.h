@@ -30,7 +30,7 @@ struct option {
     weir_option about;
     enum option_type type;
     size_t offset, size; /* of its field in the settings; no size if only the program reads it */
-    int64_t least, most; /* of a number; `least` is also the value of the first choice */
+    int64_t min, max;    /* of a number; `min` is also the value of the first choice */
     const char *word;    /* stands for no number: AUTOMATIC, WEIR_FOREVER or no limit */
     bool by_source;      /* the default is not for parsing: the field is left zeroed */
 };

@@ -60,7 +60,7 @@ static weir_status parse_choice(const struct option *option, weir_bytes *text, i
         return error_set(error, WEIR_INVALID, "\"%.*s\" must be one of %s", BYTES_ARG(*text),
                          option->about.value);
     }
-    *choice = index + (int)option->least;
+    *choice = index + (int)option->min;
     *text = word;
     return WEIR_OK;
 }
@@ -86,10 +86,10 @@ static weir_status parse_count(const struct option *option, weir_bytes text, uin
         return WEIR_OK;
     }
     int64_t number = whole_number(text);
-    if (number < option->least || number > option->most) {
+    if (number < option->min || number > option->max) {
         return error_set(error, WEIR_INVALID,
                          "\"%.*s\" must be a whole number from %lld to %lld%s%s", BYTES_ARG(text),
-                         (long long)option->least, (long long)option->most,
+                         (long long)option->min, (long long)option->max,
                          option->word ? ", or " : "", option->word ? option->word : "");
     }
     *count = (uint32_t)number;
@@ -104,9 +104,9 @@ static weir_status parse_duration(const struct option *option, weir_bytes text,
         return WEIR_OK;
     }
     weir_status status = duration_parse(text, duration, error);
-    if (status == WEIR_OK && (*duration < option->least || *duration > option->most)) {
+    if (status == WEIR_OK && (*duration < option->min || *duration > option->max)) {
         return error_set(error, WEIR_INVALID, "\"%.*s\" must be from %s to %s%s%s", BYTES_ARG(text),
-                         duration_text(option->least).text, duration_text(option->most).text,
+                         duration_text(option->min).text, duration_text(option->max).text,
                          option->word ? ", or " : "", option->word ? option->word : "");
     }
     return status;
@@ -115,12 +115,12 @@ static weir_status parse_duration(const struct option *option, weir_bytes text,
 static weir_status parse_size(const struct option *option, weir_bytes text, uint64_t *size,
                               weir_error *error)
 {
-    uint64_t least = (uint64_t)option->least;
-    uint64_t most = (uint64_t)option->most;
+    uint64_t min = (uint64_t)option->min;
+    uint64_t max = (uint64_t)option->max;
     weir_status status = size_parse(text, size, error);
-    if (status == WEIR_OK && (*size < least || *size > most)) {
+    if (status == WEIR_OK && (*size < min || *size > max)) {
         return error_set(error, WEIR_INVALID, "\"%.*s\" must be from %s to %s", BYTES_ARG(text),
-                         size_text(least).text, size_text(most).text);
+                         size_text(min).text, size_text(max).text);
     }
     return status;
 }
@@ -138,7 +138,7 @@ static weir_status parse_backoff(const struct option *option, weir_bytes text,
         return error_set(error, WEIR_INVALID,
                          "\"%.*s\" must be the first wait and the longest, such as 1s..60s, and "
                          "%s at most",
-                         BYTES_ARG(text), duration_text(option->most).text);
+                         BYTES_ARG(text), duration_text(option->max).text);
     }
     return WEIR_OK;
 }
@@ -148,7 +148,7 @@ static weir_status parse_cost(const struct option *option, weir_bytes text, stru
 {
     int64_t number = whole_number(text);
     *cost = (struct cost){.fixed = 1, .bytes = bytes_is_word(text, "bytes")};
-    if (number >= option->least && number <= option->most) {
+    if (number >= option->min && number <= option->max) {
         cost->fixed = (uint64_t)number;
     } else if (text.data[0] == '/' || strchr(text.data, ':')) {
         return selector_parse(arena, text, &cost->selector, error);
@@ -156,7 +156,7 @@ static weir_status parse_cost(const struct option *option, weir_bytes text, stru
         return error_set(error, WEIR_INVALID,
                          "\"%.*s\" must be a whole number from %lld to %lld, or bytes, or a "
                          "selector such as /weight",
-                         BYTES_ARG(text), (long long)option->least, (long long)option->most);
+                         BYTES_ARG(text), (long long)option->min, (long long)option->max);
     }
     return WEIR_OK;
 }

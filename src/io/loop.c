@@ -41,7 +41,7 @@ weir_status loop_open(struct loop *loop, weir_error *error)
 void loop_turn(struct loop *loop, weir_duration wait)
 {
     assert(!loop->turning); /* libuv cannot be re-entered */
-    workers_rouse(loop);
+    workers_dispatch(loop);
     if (wait > 0 && wait != WEIR_FOREVER) {
         uv_update_time(&loop->uv);
         uv_timer_start(&loop->alarm, on_alarm, (uint64_t)((wait - 1) / WEIR_MILLIS(1) + 1), 0);

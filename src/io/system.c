@@ -14,7 +14,8 @@ const char *system_variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-weir_status system_read_file(const char *path, size_t most, struct buffer *text, weir_error *error)
+weir_status system_read_file(const char *path, size_t max_size, struct buffer *text,
+                             weir_error *error)
 {
     FILE *file = fopen(path, "re");
     if (!file) {
@@ -30,9 +31,9 @@ weir_status system_read_file(const char *path, size_t most, struct buffer *text,
         buffer_advance(text, fread(room, 1, BUFSIZ, file));
         if (ferror(file)) {
             status = error_system(error, errno, "cannot read %s", path);
-        } else if (text->size > most) {
-            status =
-                error_set(error, WEIR_INVALID, "%s is larger than %s", path, size_text(most).text);
+        } else if (text->size > max_size) {
+            status = error_set(error, WEIR_INVALID, "%s is larger than %s", path,
+                               size_text(max_size).text);
         }
     }
     fclose(file);

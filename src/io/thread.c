@@ -20,13 +20,13 @@ weir_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument
     return code == 0 ? WEIR_OK : error_system(error, code, "cannot start a thread");
 }
 
-bool thread_try(void *(*run)(void *), void *argument, weir_duration patience)
+bool thread_try(void *(*run)(void *), void *argument, weir_duration timeout)
 {
     pthread_t thread;
     if (thread_start(&thread, run, argument, NULL) != WEIR_OK) {
         return false;
     }
-    int64_t millis = clock_wall_millis() + patience / WEIR_MILLIS(1);
+    int64_t millis = clock_wall_millis() + timeout / WEIR_MILLIS(1);
     struct timespec deadline = {millis / 1000, WEIR_MILLIS(millis % 1000)};
     if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
         pthread_detach(thread);

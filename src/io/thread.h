@@ -11,9 +11,9 @@
 weir_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                          weir_error *error);
 
-/* Runs a call that may block for ever, and leaves it behind on its thread after `patience`. It must
+/* Runs a call that may block for ever, and leaves it behind on its thread after `timeout`. It must
  * own its argument. False if no thread could be had, and it has not run. */
-bool thread_try(void *(*run)(void *), void *argument, weir_duration patience);
+bool thread_try(void *(*run)(void *), void *argument, weir_duration timeout);
 
 /* Waits for a signal or the deadline, which may be NEVER. False if the deadline came. */
 bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, weir_time deadline);

@@ -3,21 +3,21 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct watch {
+struct fd_watch {
     uv_poll_t poll;
     int events;
     void (*ready)(void *user);
     void *user;
 };
 
-int watch_new(struct watch **watch, struct loop *loop, int fd, void (*ready)(void *user),
+int watch_new(struct fd_watch **watch, struct loop *loop, int fd, void (*ready)(void *user),
               void *user)
 {
-    struct watch *made = malloc(sizeof *made);
+    struct fd_watch *made = malloc(sizeof *made);
     if (!made) {
         return ENOMEM;
     }
-    *made = (struct watch){.ready = ready, .user = user};
+    *made = (struct fd_watch){.ready = ready, .user = user};
     int code = uv_poll_init(&loop->uv, &made->poll, fd);
     if (code != 0) {
         free(made);
@@ -32,11 +32,11 @@ static void on_ready(uv_poll_t *poll, int status, int events)
 {
     (void)status;
     (void)events;
-    struct watch *watch = CONTAINER_OF(poll, struct watch, poll);
+    struct fd_watch *watch = CONTAINER_OF(poll, struct fd_watch, poll);
     watch->ready(watch->user);
 }
 
-void watch_for(struct watch *watch, int events)
+void watch_for(struct fd_watch *watch, int events)
 {
     if (events != watch->events) {
         watch->events = events;
@@ -46,10 +46,10 @@ void watch_for(struct watch *watch, int events)
 
 static void on_closed(uv_handle_t *poll)
 {
-    free(CONTAINER_OF((uv_poll_t *)poll, struct watch, poll));
+    free(CONTAINER_OF((uv_poll_t *)poll, struct fd_watch, poll));
 }
 
-void watch_free(struct watch *watch)
+void watch_free(struct fd_watch *watch)
 {
     if (watch) {
         uv_close((uv_handle_t *)&watch->poll, on_closed);

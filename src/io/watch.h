@@ -5,14 +5,14 @@
 
 #include "io/loop.h"
 
-struct watch;
+struct fd_watch;
 
 /* Makes the descriptor non-blocking, and borrows it until watch_free. Returns 0 or an errno. */
-int watch_new(struct watch **watch, struct loop *loop, int fd, void (*ready)(void *user),
+int watch_new(struct fd_watch **watch, struct loop *loop, int fd, void (*ready)(void *user),
               void *user);
 /* UV_READABLE, UV_WRITABLE, or 0 for nothing, as at the start. */
-void watch_for(struct watch *watch, int events);
+void watch_for(struct fd_watch *watch, int events);
 /* Takes NULL. */
-void watch_free(struct watch *watch);
+void watch_free(struct fd_watch *watch);
 
 #endif

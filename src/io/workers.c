@@ -17,7 +17,7 @@ struct worker {
 struct workers {
     struct link link; /* in the loop's pools */
     struct loop *loop;
-    size_t most_threads;
+    size_t max_threads;
 
     /* The loop's own. */
     struct list threads;
@@ -80,7 +80,7 @@ static weir_status add_thread(struct workers *workers, weir_error *error)
     return status;
 }
 
-weir_status workers_new(struct workers **out, struct loop *loop, size_t most_threads,
+weir_status workers_new(struct workers **out, struct loop *loop, size_t max_threads,
                         weir_error *error)
 {
     struct workers *workers = malloc(sizeof *workers);
@@ -88,7 +88,7 @@ weir_status workers_new(struct workers **out, struct loop *loop, size_t most_thr
         return error_no_memory(error);
     }
     *workers = (struct workers){.loop = loop,
-                                .most_threads = most_threads,
+                                .max_threads = max_threads,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .work = PTHREAD_COND_INITIALIZER};
     weir_status status = add_thread(workers, error);
@@ -107,12 +107,12 @@ void workers_submit(struct workers *workers, struct task *task)
     list_append(&workers->submitted, &task->link);
     workers->unfinished++;
     loop_hurry(workers->loop);
-    if (workers->threads.count < MIN(workers->unfinished, workers->most_threads)) {
+    if (workers->threads.count < MIN(workers->unfinished, workers->max_threads)) {
         add_thread(workers, NULL); /* if it fails, the task waits for a thread that there is */
     }
 }
 
-void workers_rouse(struct loop *loop)
+void workers_dispatch(struct loop *loop)
 {
     LIST_EACH (workers, &loop->pools, struct workers, link) {
         if (workers->submitted.first) {
@@ -164,7 +164,7 @@ void workers_free(struct workers *workers)
         pthread_join(worker->thread, NULL);
         free(worker);
     }
-    workers->most_threads = 0;
+    workers->max_threads = 0;
     call_done(workers, &workers->finished);
     call_done(workers, &workers->waiting);
     call_done(workers, &workers->submitted);

@@ -15,7 +15,7 @@ struct task {
 struct workers;
 
 /* Starts the first thread, so that a submitted task is sure to run. */
-weir_status workers_new(struct workers **workers, struct loop *loop, size_t most_threads,
+weir_status workers_new(struct workers **workers, struct loop *loop, size_t max_threads,
                         weir_error *error);
 void workers_submit(struct workers *workers, struct task *task);
 /* Waits for the tasks that are running. Calls `done` for them, and also for those that never ran,
@@ -26,7 +26,7 @@ void workers_free(struct workers *workers);
 bool workers_closing(const struct workers *workers);
 
 /* For the loop: wakes workers for what was submitted, and calls `done` for what has run. */
-void workers_rouse(struct loop *loop);
+void workers_dispatch(struct loop *loop);
 void workers_collect(struct loop *loop);
 
 #endif

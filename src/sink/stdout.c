@@ -12,7 +12,7 @@
 #include "client/worker_job.h"
 #include "port/sink.h"
 
-#define GLANCE_MILLIS 50 /* between looks at whether to give up */
+#define POLL_MILLIS 50 /* between looks at whether to give up */
 
 struct output {
     struct sink sink;
@@ -43,7 +43,7 @@ static int write_text(const struct output *output, const struct delivery *delive
             return ECANCELED;
         }
         struct pollfd writable = {.fd = STDOUT_FILENO, .events = POLLOUT};
-        if (!output->is_file && poll(&writable, 1, GLANCE_MILLIS) <= 0) {
+        if (!output->is_file && poll(&writable, 1, POLL_MILLIS) <= 0) {
             continue;
         }
         const char *text = output->text.data + *written;
@@ -91,8 +91,9 @@ static enum outcome write_lines(void *owner, struct job *job)
         buffer_add(&output->text, delivery->messages[i]->body);
         buffer_add_char(&output->text, '\n');
     }
-    bool stranger = output->torn > 0 && output->torn_id != bytes_hash(delivery->messages[0]->id, 0);
-    size_t written = stranger ? 0 : 1 + output->torn;
+    bool other_is_torn =
+        output->torn > 0 && output->torn_id != bytes_hash(delivery->messages[0]->id, 0);
+    size_t written = other_is_torn ? 0 : 1 + output->torn;
     int code = output->text.failed ? ENOMEM : write_text(output, delivery, &written);
     uint32_t count = written > 0 ? acknowledge(output, delivery, written - 1) : 0;
     if (code == ECANCELED || code == ENOMEM) {

@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         !sniff.sure) {
         abort();
     }
-    struct lines lines = {.fd = memfd_create("lines", MFD_CLOEXEC), .longest = 8};
+    struct lines lines = {.fd = memfd_create("lines", MFD_CLOEXEC), .max_line_size = 8};
     if (write(lines.fd, data, size) != (ssize_t)size) {
         abort();
     }
@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     enum likeness likeness;
     struct position found;
-    lines.longest = MIB;
+    lines.max_line_size = MIB;
     if (place.detail[PLACE_LINE] > 0 && (!place_find(&lines, &place, true, &likeness, &found) ||
                                          likeness != LIKE_SAME || found.at != place.at - 1)) {
         abort();

@@ -55,7 +55,7 @@ static void add(struct environment *environment, const char *kind, weir_bytes na
     } else {
         text_base64_encode(text, value);
     }
-    if (text->size > LONGEST_VARIABLE || environment->bytes + text->size > MOST_VARIABLE_BYTES) {
+    if (text->size > MAX_VARIABLE_SIZE || environment->bytes + text->size > MAX_VARIABLE_BYTES) {
         environment->omitted++;
         return;
     }

@@ -5,8 +5,8 @@
 #include "port/message.h"
 
 /* The system bounds one variable, and all of them together. */
-#define LONGEST_VARIABLE (32 * KIB)
-#define MOST_VARIABLE_BYTES (96 * KIB)
+#define MAX_VARIABLE_SIZE (32 * KIB)
+#define MAX_VARIABLE_BYTES (96 * KIB)
 
 /* Lives in the arena; NULL without memory. `*omitted` counts the variables that were too large. */
 char **environment_for(const weir_message *message, struct arena *arena, size_t *omitted);

@@ -18,8 +18,8 @@ struct exec {
     const struct logger *logger;
 };
 
-struct run {
-    struct child child;
+struct invocation {
+    struct shell_child child;
     struct delivery *delivery;
 };
 
@@ -36,28 +36,28 @@ static weir_verdict verdict_for(int code)
 }
 
 /* A command that was told to end may well exit with 0 from a trap, with its work undone. */
-static void judge(const struct child *child, struct delivery *delivery)
+static void judge(const struct shell_child *child, struct delivery *delivery)
 {
     weir_message *message = delivery->messages[0];
     bool ended = child->kill_at != 0;
     enum outcome outcome = OUTCOME_DONE;
     if (child->code == 0 && !ended) {
         message->verdict = WEIR_ACK;
-        child->shell->proven = true;
+        child->shell->has_worked = true;
     } else {
-        outcome = child_blame(child, delivery, ended ? WEIR_RETRY : verdict_for(child->code));
+        outcome = child_set_verdict(child, delivery, ended ? WEIR_RETRY : verdict_for(child->code));
     }
     delivery->job.state = NULL;
     job_finish(&delivery->job, outcome);
 }
 
-static void on_exit_of(struct child *child)
+static void on_exit_of(struct shell_child *child)
 {
-    struct run *run = CONTAINER_OF(child, struct run, child);
+    struct invocation *invocation = CONTAINER_OF(child, struct invocation, child);
     if (!child->shell->closing) {
-        judge(child, run->delivery);
+        judge(child, invocation->delivery);
     }
-    free(run);
+    free(invocation);
 }
 
 /* The body is whole before the command starts. Through a pipe, our death would look like its end.
@@ -74,7 +74,7 @@ static int write_body(int fd, weir_bytes body)
     return 0;
 }
 
-static int start(struct exec *exec, struct run *run, const weir_message *message)
+static int start(struct exec *exec, struct invocation *invocation, const weir_message *message)
 {
     int input = memfd_create("weir-message", MFD_CLOEXEC);
     if (input < 0) {
@@ -85,7 +85,7 @@ static int start(struct exec *exec, struct run *run, const weir_message *message
     char **environment = environment_for(message, &arena, &omitted);
     int code = environment ? write_body(input, message->body) : ENOMEM;
     if (code == 0) {
-        code = shell_start(&exec->shell, &run->child, input, -1, environment);
+        code = shell_start(&exec->shell, &invocation->child, input, -1, environment);
     }
     if (omitted > 0) {
         log_warning(exec->logger,
@@ -100,16 +100,16 @@ static int start(struct exec *exec, struct run *run, const weir_message *message
 
 static void exec_deliver(struct sink *sink, struct delivery *delivery)
 {
-    struct run *run = malloc(sizeof *run);
+    struct invocation *invocation = malloc(sizeof *invocation);
     int code = ENOMEM;
-    if (run) {
-        *run = (struct run){.child = {.exited = on_exit_of}, .delivery = delivery};
-        code = start(CONTAINER_OF(sink, struct exec, sink), run, delivery->messages[0]);
+    if (invocation) {
+        *invocation = (struct invocation){.child = {.exited = on_exit_of}, .delivery = delivery};
+        code = start(CONTAINER_OF(sink, struct exec, sink), invocation, delivery->messages[0]);
     }
     if (code == 0) {
-        delivery->job.state = run;
+        delivery->job.state = invocation;
     } else {
-        free(run);
+        free(invocation);
         shell_postpone(delivery, code);
     }
 }
@@ -117,9 +117,9 @@ static void exec_deliver(struct sink *sink, struct delivery *delivery)
 static void exec_cancel(struct sink *sink, struct delivery *delivery)
 {
     (void)sink;
-    struct run *run = delivery->job.state;
-    if (run) {
-        child_end(&run->child, SIGTERM);
+    struct invocation *invocation = delivery->job.state;
+    if (invocation) {
+        child_end(&invocation->child, SIGTERM);
     }
 }
 

@@ -16,8 +16,8 @@
 #include "sink/command/shell.h"
 
 #define SCHEME "pipe:"
-#define TIME_TO_LEAVE WEIR_SECONDS(5) /* for a worker whose input has ended */
-#define LARGEST_KEPT_REQUEST (256 * KIB)
+#define EXIT_TIMEOUT WEIR_SECONDS(5) /* for a worker whose input has ended */
+#define MAX_KEPT_REQUEST (256 * KIB)
 #define OUT_OF_TURN "a worker wrote out of turn: it must answer each message with one line"
 #define DESCRIPTORS_PER_WORKER 3 /* both ends of its input, and one of its output */
 #define HINT_AFTER_MILLIS 5000
@@ -28,27 +28,27 @@ struct pipe {
     struct sink sink;
     struct shell shell;
     const struct logger *logger;
-    struct list idle, engaged;
+    struct list idle, busy;
     uv_timer_t hint_timer; /* runs from the first delivery to the first answer */
     bool has_delivered;
 };
 
-struct worker {
-    struct child child;
+struct pipe_worker {
+    struct shell_child child;
     struct pipe *pipe;
     struct link link; /* in neither list once its input is closed */
     int input[2], output[2];
-    struct watch *writable, *readable;
-    bool seasoned;
+    struct fd_watch *writable, *readable;
+    bool has_replied;
 
     struct delivery *delivery; /* NULL while it is idle */
     struct pipe_request request;
     size_t sent; /* bytes of it */
-    char answer[LONGEST_ANSWER];
+    char answer[MAX_ANSWER_SIZE];
     size_t answer_size;
 };
 
-static void free_worker(struct worker *worker)
+static void free_worker(struct pipe_worker *worker)
 {
     assert(!worker->link.list);
     watch_free(worker->readable);
@@ -62,7 +62,7 @@ static void free_worker(struct worker *worker)
 }
 
 /* Ends its input, and stops reading its output. */
-static void dismiss(struct worker *worker)
+static void close_worker(struct pipe_worker *worker)
 {
     list_remove(&worker->link);
     watch_free(worker->readable);
@@ -71,62 +71,62 @@ static void dismiss(struct worker *worker)
     system_close(&worker->input[WRITE_END]);
 }
 
-static size_t bytes_in_input(const struct worker *worker)
+static size_t bytes_in_input(const struct pipe_worker *worker)
 {
     int size = 0;
     ioctl(worker->input[READ_END], FIONREAD, &size);
     return (size_t)size;
 }
 
-static bool has_read_any(const struct worker *worker)
+static bool has_read_any(const struct pipe_worker *worker)
 {
     return bytes_in_input(worker) < worker->sent;
 }
 
 /* A streaming parser may leave the line feed for later. */
-static bool has_read_all(const struct worker *worker)
+static bool has_read_all(const struct pipe_worker *worker)
 {
     size_t unsent = worker->request.text.size + worker->request.rest.size;
     return unsent + bytes_in_input(worker) <= 1;
 }
 
-static void finish(struct worker *worker, enum outcome outcome)
+static void finish(struct pipe_worker *worker, enum outcome outcome)
 {
     worker->delivery->job.state = NULL;
     job_finish(&worker->delivery->job, outcome);
     worker->delivery = NULL;
-    if (worker->request.text.capacity > LARGEST_KEPT_REQUEST) {
+    if (worker->request.text.capacity > MAX_KEPT_REQUEST) {
         buffer_free(&worker->request.text);
     }
 }
 
 /* Its delivery stays open until the worker has exited, since it may be working on it. */
-static void distrust(struct worker *worker)
+static void terminate_worker(struct pipe_worker *worker)
 {
-    dismiss(worker);
+    close_worker(worker);
     child_end(&worker->child, SIGTERM);
 }
 
-static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
+static void take_answer(struct pipe_worker *worker, weir_bytes line, weir_bytes rest)
 {
     weir_message *message = worker->delivery ? worker->delivery->messages[0] : NULL;
     if (!message || !has_read_all(worker)) {
         log_warning(worker->pipe->logger, OUT_OF_TURN ", and wrote \"%.*s\"", BYTES_ARG(line));
-        distrust(worker);
+        terminate_worker(worker);
         return;
     }
     if (!protocol_read_answer(line, message)) {
-        distrust(worker);
+        terminate_worker(worker);
         return;
     }
     if (bytes_trim(rest).size > 0) {
         message->verdict = WEIR_RETRY;
         weir_message_set_reason(message, OUT_OF_TURN);
-        distrust(worker);
+        terminate_worker(worker);
         return;
     }
-    worker->seasoned = true;
-    worker->pipe->shell.proven = true;
+    worker->has_replied = true;
+    worker->pipe->shell.has_worked = true;
     uv_timer_stop(&worker->pipe->hint_timer);
     stderr_pipe_flush(worker->child.errors);
     stderr_pipe_forget(worker->child.errors);
@@ -137,12 +137,12 @@ static void hear_answer(struct worker *worker, weir_bytes line, weir_bytes rest)
 
 static void on_readable(void *user)
 {
-    struct worker *worker = user;
+    struct pipe_worker *worker = user;
     ssize_t size = read(worker->output[READ_END], worker->answer + worker->answer_size,
                         sizeof worker->answer - worker->answer_size);
     if (size <= 0) {
         if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
-            dismiss(worker);
+            close_worker(worker);
             child_end(&worker->child, 0);
         }
         return;
@@ -155,9 +155,9 @@ static void on_readable(void *user)
     } while (rest.data && bytes_trim(line).size == 0);
     if (rest.data || (!worker->delivery && bytes_trim(line).size > 0)) {
         worker->answer_size = 0;
-        hear_answer(worker, line, rest);
+        take_answer(worker, line, rest);
     } else if (line.size == sizeof worker->answer) {
-        hear_answer(worker, bytes_of("(a line of more than 4 KiB)"), rest);
+        take_answer(worker, bytes_of("(a line of more than 4 KiB)"), rest);
     } else {
         memmove(worker->answer, line.data, line.size);
         worker->answer_size = line.size;
@@ -166,7 +166,7 @@ static void on_readable(void *user)
 
 static void on_writable(void *user)
 {
-    struct worker *worker = user;
+    struct pipe_worker *worker = user;
     struct pipe_request *request = &worker->request;
     ssize_t size = write(worker->input[WRITE_END], request->text.data, request->text.size);
     if (size > 0) {
@@ -181,29 +181,29 @@ static void on_writable(void *user)
 
 /* A message that the worker never read spends no attempt. If that worker had answered before, it
  * merely exited between messages, and this one is left untried for another. */
-static enum outcome judge_unanswered(const struct worker *worker)
+static enum outcome judge_unanswered(const struct pipe_worker *worker)
 {
     weir_message *message = worker->delivery->messages[0];
     if (message->verdict != 0) {
         return OUTCOME_DONE;
     }
     if (has_read_any(worker) || weir_message_cancelled(message)) {
-        return child_blame(&worker->child, worker->delivery, WEIR_RETRY);
+        return child_set_verdict(&worker->child, worker->delivery, WEIR_RETRY);
     }
-    if (worker->seasoned) {
+    if (worker->has_replied) {
         return OUTCOME_DONE;
     }
     message->down = true;
-    return child_blame(&worker->child, worker->delivery, WEIR_BUSY);
+    return child_set_verdict(&worker->child, worker->delivery, WEIR_BUSY);
 }
 
-static void on_exit_of(struct child *child)
+static void on_exit_of(struct shell_child *child)
 {
-    struct worker *worker = CONTAINER_OF(child, struct worker, child);
+    struct pipe_worker *worker = CONTAINER_OF(child, struct pipe_worker, child);
     if (worker->link.list) {
         on_readable(worker); /* it may have answered, and then left */
     }
-    dismiss(worker);
+    close_worker(worker);
     if (worker->delivery && !child->shell->closing) {
         finish(worker, judge_unanswered(worker));
     }
@@ -211,13 +211,13 @@ static void on_exit_of(struct child *child)
 }
 
 /* Adds an idle worker. Returns 0 or an errno. */
-static int hire(struct pipe *pipe)
+static int spawn_worker(struct pipe *pipe)
 {
-    struct worker *worker = malloc(sizeof *worker);
+    struct pipe_worker *worker = malloc(sizeof *worker);
     if (!worker) {
         return ENOMEM;
     }
-    *worker = (struct worker){
+    *worker = (struct pipe_worker){
         .child = {.exited = on_exit_of}, .pipe = pipe, .input = {-1, -1}, .output = {-1, -1}};
     struct loop *loop = pipe->shell.loop;
     bool piped = pipe2(worker->input, O_CLOEXEC) == 0 && pipe2(worker->output, O_CLOEXEC) == 0;
@@ -245,7 +245,7 @@ static int hire(struct pipe *pipe)
 static void hint_at_flushing(uv_timer_t *timer)
 {
     struct pipe *pipe = CONTAINER_OF(timer, struct pipe, hint_timer);
-    struct worker *oldest = LIST_FIRST_OF(&pipe->engaged, struct worker, link);
+    struct pipe_worker *oldest = LIST_FIRST_OF(&pipe->busy, struct pipe_worker, link);
     if (oldest && has_read_all(oldest)) {
         log_warning(pipe->logger,
                     "no worker has answered yet: unless it is still at work, it must flush each "
@@ -257,8 +257,8 @@ static void hint_at_flushing(uv_timer_t *timer)
 static void pipe_deliver(struct sink *sink, struct delivery *delivery)
 {
     struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
-    int code = pipe->idle.first ? 0 : hire(pipe);
-    struct worker *worker = LIST_FIRST_OF(&pipe->idle, struct worker, link);
+    int code = pipe->idle.first ? 0 : spawn_worker(pipe);
+    struct pipe_worker *worker = LIST_FIRST_OF(&pipe->idle, struct pipe_worker, link);
     if (!worker) {
         shell_postpone(delivery, code);
         return;
@@ -268,7 +268,7 @@ static void pipe_deliver(struct sink *sink, struct delivery *delivery)
         return;
     }
     assert(!worker->delivery);
-    list_move(&pipe->engaged, &worker->link);
+    list_move(&pipe->busy, &worker->link);
     worker->delivery = delivery;
     worker->sent = 0;
     delivery->job.state = worker;
@@ -286,7 +286,7 @@ static void pipe_cancel(struct sink *sink, struct delivery *delivery)
         hint_at_flushing(&pipe->hint_timer);
     }
     if (delivery->job.state) {
-        distrust(delivery->job.state);
+        terminate_worker(delivery->job.state);
     }
 }
 
@@ -298,13 +298,13 @@ static void free_pipe(uv_handle_t *timer)
 static void pipe_close(struct sink *sink)
 {
     struct pipe *pipe = CONTAINER_OF(sink, struct pipe, sink);
-    LIST_EACH (worker, &pipe->engaged, struct worker, link) {
-        distrust(worker);
+    LIST_EACH (worker, &pipe->busy, struct pipe_worker, link) {
+        terminate_worker(worker);
     }
-    LIST_EACH (worker, &pipe->idle, struct worker, link) {
-        dismiss(worker);
+    LIST_EACH (worker, &pipe->idle, struct pipe_worker, link) {
+        close_worker(worker);
     }
-    shell_close(&pipe->shell, TIME_TO_LEAVE);
+    shell_close(&pipe->shell, EXIT_TIMEOUT);
     uv_close((uv_handle_t *)&pipe->hint_timer, free_pipe);
 }
 

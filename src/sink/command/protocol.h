@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "port/message.h"
 
-#define LONGEST_ANSWER (4 * KIB)
+#define MAX_ANSWER_SIZE (4 * KIB)
 
 /* A message as one line of JSON. Escapes can make a body six times its size, so the line is made a
  * piece at a time. Zero it at first, and free `text` at last. */

@@ -128,13 +128,13 @@ weir_status shell_open(struct shell *shell, const struct host *host, const char 
     return check_kernel(error);
 }
 
-static bool has_exited(const struct child *child)
+static bool has_exited(const struct shell_child *child)
 {
     return poll(&(struct pollfd){.fd = child->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
 /* Waits for the exit, and frees what the child took. */
-static void reap(struct child *child)
+static void reap(struct shell_child *child)
 {
     int status;
     bool known = TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) > 0;
@@ -147,7 +147,7 @@ static void reap(struct child *child)
 
 static void on_exit_of(void *user)
 {
-    struct child *child = user;
+    struct shell_child *child = user;
     assert(child->pid > 1); /* or kill would reach other groups */
     if (child->link.list == &child->shell->ending) {
         kill(-child->pid, SIGKILL);
@@ -161,7 +161,7 @@ static void on_exit_of(void *user)
 }
 
 /* A child that cannot be watched is killed. */
-static int watch_exit(struct child *child)
+static int watch_exit(struct shell_child *child)
 {
     child->pidfd = open_pidfd(child->pid);
     int code = child->pidfd < 0 ? errno : 0;
@@ -177,7 +177,7 @@ static int watch_exit(struct child *child)
     return 0;
 }
 
-static int start_process(struct child *child, const struct spawn *spawn)
+static int start_process(struct shell_child *child, const struct spawn *spawn)
 {
     int code = lifeline_open(&child->lifeline);
     if (code != 0) {
@@ -190,7 +190,7 @@ static int start_process(struct child *child, const struct spawn *spawn)
     return code;
 }
 
-int shell_start(struct shell *shell, struct child *child, int input, int output,
+int shell_start(struct shell *shell, struct shell_child *child, int input, int output,
                 char *const *environment)
 {
     struct spawn spawn = {.flags = "-c",
@@ -223,7 +223,7 @@ static void on_tick(uv_timer_t *timer)
 {
     struct shell *shell = timer->data;
     weir_time now = clock_now();
-    LIST_EACH (child, &shell->ending, struct child, link) {
+    LIST_EACH (child, &shell->ending, struct shell_child, link) {
         if (child->kill_at <= now) {
             kill(-child->pid, SIGKILL);
         }
@@ -233,7 +233,7 @@ static void on_tick(uv_timer_t *timer)
     }
 }
 
-void child_end(struct child *child, int signal)
+void child_end(struct shell_child *child, int signal)
 {
     struct shell *shell = child->shell;
     if (child->link.list != &shell->running) {
@@ -255,20 +255,20 @@ static void free_timer(uv_handle_t *timer)
 /* The loop does not turn while the shell closes, and a child may be waiting to write. */
 static void flush_errors(struct shell *shell)
 {
-    LIST_EACH (child, &shell->ending, struct child, link) {
+    LIST_EACH (child, &shell->ending, struct shell_child, link) {
         stderr_pipe_flush(child->errors);
     }
 }
 
-void shell_close(struct shell *shell, weir_duration patience)
+void shell_close(struct shell *shell, weir_duration timeout)
 {
     shell->closing = true;
-    weir_time deadline = clock_now() + patience;
-    LIST_EACH (child, &shell->running, struct child, link) {
+    weir_time deadline = clock_now() + timeout;
+    LIST_EACH (child, &shell->running, struct shell_child, link) {
         child->kill_at = deadline;
         list_move(&shell->ending, &child->link);
     }
-    LIST_EACH (child, &shell->ending, struct child, link) {
+    LIST_EACH (child, &shell->ending, struct shell_child, link) {
         while (!has_exited(child) && clock_now() < MIN(child->kill_at, deadline)) {
             flush_errors(shell);
             uv_sleep(1);
@@ -282,7 +282,7 @@ void shell_close(struct shell *shell, weir_duration patience)
     }
 }
 
-static void add_stderr(const struct child *child, weir_message *message)
+static void add_stderr(const struct shell_child *child, weir_message *message)
 {
     weir_bytes tail = stderr_pipe_tail(child->errors);
     if (tail.size > 0 && message->reason) {
@@ -290,16 +290,17 @@ static void add_stderr(const struct child *child, weir_message *message)
     }
 }
 
-enum outcome child_blame(const struct child *child, struct delivery *delivery, weir_verdict verdict)
+enum outcome child_set_verdict(const struct shell_child *child, struct delivery *delivery,
+                               weir_verdict verdict)
 {
     weir_message *message = delivery->messages[0];
     message->verdict = verdict;
     if (child->code == CANNOT_RUN || child->code == NOT_FOUND) {
         const char *fault = child->code == NOT_FOUND ? "was not found" : "cannot be run";
         message_set_reason(message, "the command %s (exit status %d)", fault, child->code);
-        message->verdict = child->shell->proven ? WEIR_BUSY : 0;
+        message->verdict = child->shell->has_worked ? WEIR_BUSY : 0;
         message->down = true;
-        if (!child->shell->proven) {
+        if (!child->shell->has_worked) {
             error_format(&delivery->job.error, WEIR_NOT_FOUND,
                          "the sink's command, or one that it calls, %s (exit status %d): check its "
                          "path, its permissions, and that its #! line does not end in CRLF",

@@ -17,14 +17,14 @@ struct shell {
     struct stderr_relay relay;
     uv_timer_t *timer; /* ticks while any child is being ended */
     struct list running, ending;
-    bool proven; /* the command has been seen to work */
+    bool has_worked; /* the command has been seen to work */
     bool closing;
 };
 
 /* Part of the caller's own struct, which is borrowed from shell_start until `exited`. */
-struct child {
+struct shell_child {
     /* Is also called while the shell closes. */
-    void (*exited)(struct child *child);
+    void (*exited)(struct shell_child *child);
     int code;   /* the exit status; -1 after a signal, or if it cannot be known */
     int signal; /* that ended it, or 0 */
 
@@ -34,7 +34,7 @@ struct child {
     struct lifeline lifeline;
     struct stderr_pipe *errors;
     int pidfd;
-    struct watch *exit_watch;
+    struct fd_watch *exit_watch;
     weir_time kill_at;
 };
 
@@ -47,19 +47,19 @@ weir_status shell_open(struct shell *shell, const struct host *host, const char 
                        weir_error *error);
 
 /* An `output` of -1 is this process's own. Returns 0 or an errno. */
-int shell_start(struct shell *shell, struct child *child, int input, int output,
+int shell_start(struct shell *shell, struct shell_child *child, int input, int output,
                 char *const *environment);
 
-/* Gives the children `patience` to exit, and kills those that have not. */
-void shell_close(struct shell *shell, weir_duration patience);
+/* Gives the children `timeout` to exit, and kills those that have not. */
+void shell_close(struct shell *shell, weir_duration timeout);
 
 /* Sends its group `signal`, which may be 0, and SIGKILL when the child exits or a second later. */
-void child_end(struct child *child, int signal);
+void child_end(struct shell_child *child, int signal);
 
 /* Gives the message the verdict for a child that exited without accepting it: `verdict`, unless
  * the command itself is at fault. Returns the delivery's outcome. */
-enum outcome child_blame(const struct child *child, struct delivery *delivery,
-                         weir_verdict verdict);
+enum outcome child_set_verdict(const struct shell_child *child, struct delivery *delivery,
+                               weir_verdict verdict);
 
 /* Finishes a delivery that found no memory, descriptor or process, which is not its fault. */
 void shell_postpone(struct delivery *delivery, int code);

@@ -21,7 +21,7 @@ struct stderr_pipe {
     struct link link;
     struct stderr_relay *relay;
     int fd;
-    struct watch *watch;
+    struct fd_watch *watch;
     bool released;
     char tail[TAIL_SIZE];
     size_t tail_size;

@@ -14,7 +14,7 @@
 
 struct file {
     struct source source;
-    struct reader reader;
+    struct file_reader reader;
     struct workers *workers;
     struct task task;
     struct fetch *fetch; /* the open one */

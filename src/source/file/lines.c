@@ -15,7 +15,7 @@ void lines_seek(struct lines *lines, uint64_t offset)
     buffer_clear(&lines->buffer);
     *lines = (struct lines){.fd = lines->fd,
                             .piped = lines->piped,
-                            .longest = lines->longest,
+                            .max_line_size = lines->max_line_size,
                             .buffer = lines->buffer,
                             .offset = offset,
                             .read_to = offset};
@@ -35,7 +35,7 @@ static void make_room(struct lines *lines)
     lines->taken = 0;
     size_t kept = LINE_HEAD + BOM_AND_CR;
     if (lines->searched == buffer->size && buffer->size > kept &&
-        lines->dropped + buffer->size - BOM_AND_CR > lines->longest) {
+        lines->dropped + buffer->size - BOM_AND_CR > lines->max_line_size) {
         buffer->data[kept - 1] = buffer->data[buffer->size - 1];
         lines->dropped += buffer->size - kept;
         buffer->size = lines->searched = kept;
@@ -131,7 +131,7 @@ bool lines_peek(struct lines *lines, bool last, struct line *line)
         line->text.size--;
     }
     line->size = line->text.size + lines->dropped;
-    if (line->size > lines->longest) {
+    if (line->size > lines->max_line_size) {
         line->text.size = MIN(line->text.size, LINE_HEAD);
     }
     return true;

@@ -17,8 +17,8 @@ struct line {
 /* Zero it, and set the first three. It does not own the descriptor. */
 struct lines {
     int fd;
-    bool piped;       /* it can be read only once, and may keep a reader waiting */
-    uint64_t longest; /* the longest line to keep whole */
+    bool piped;             /* it can be read only once, and may keep a reader waiting */
+    uint64_t max_line_size; /* the longest line to keep whole */
 
     bool drained; /* the last read met the end */
     bool in_hole; /* among the NULs that a writer leaves when its file is truncated under it */

@@ -14,7 +14,7 @@
 #define FIRST_MARK (~LAST_MARK)
 
 /* Beyond this offset, the first line, the last and the offset stand for all that lies between. */
-#define MOST_RESCANNED (16 * MIB)
+#define MAX_RESCANNED (16 * MIB)
 #define LAST_LINE_WINDOW (256 * KIB)
 
 static uint64_t mix(uint64_t hash, uint64_t value)
@@ -77,7 +77,7 @@ void place_advance(struct position *place, const struct line *line)
 }
 
 /* By hand, since printf would cost more than all else that is done for a line. */
-size_t place_id(const struct position *place, char id[LONGEST_PLACE_ID])
+size_t place_id(const struct position *place, char id[MAX_PLACE_ID_SIZE])
 {
     uint64_t chain = htobe64(place->detail[PLACE_CHAIN]);
     text_hex(id, (const unsigned char *)&chain, sizeof chain);
@@ -94,7 +94,7 @@ size_t place_id(const struct position *place, char id[LONGEST_PLACE_ID])
 }
 
 /* One pass over a file. */
-struct scan {
+struct file_scan {
     struct lines *lines;
     bool growing;
     struct line line; /* peeked, and passed when the next is asked for */
@@ -102,13 +102,13 @@ struct scan {
     int code; /* the errno that ended it */
 };
 
-static void scan_from(struct scan *scan, uint64_t offset)
+static void scan_from(struct file_scan *scan, uint64_t offset)
 {
     lines_seek(scan->lines, offset);
     scan->peeked = false;
 }
 
-static bool scan_next(struct scan *scan)
+static bool scan_next(struct file_scan *scan)
 {
     struct lines *lines = scan->lines;
     if (scan->peeked) {
@@ -126,13 +126,13 @@ static bool scan_next(struct scan *scan)
     }
 }
 
-static bool scan_end(const struct scan *scan)
+static bool scan_end(const struct file_scan *scan)
 {
     errno = scan->code;
     return scan->code == 0;
 }
 
-static bool starts_alike(struct scan *scan, const struct position *place)
+static bool starts_alike(struct file_scan *scan, const struct position *place)
 {
     scan_from(scan, 0);
     while (scan_next(scan) && line_is_blank(&scan->line)) {
@@ -140,7 +140,7 @@ static bool starts_alike(struct scan *scan, const struct position *place)
     return scan->peeked && has_mark(place, FIRST_MARK, &scan->line);
 }
 
-static bool ends_alike(struct scan *scan, const struct position *place)
+static bool ends_alike(struct file_scan *scan, const struct position *place)
 {
     uint64_t offset = place->detail[PLACE_OFFSET];
     scan_from(scan, offset - LAST_LINE_WINDOW);
@@ -150,7 +150,7 @@ static bool ends_alike(struct scan *scan, const struct position *place)
            has_mark(place, LAST_MARK, &scan->line);
 }
 
-static bool has_last_line(struct scan *scan, const struct position *place)
+static bool has_last_line(struct file_scan *scan, const struct position *place)
 {
     scan_from(scan, 0);
     while (scan_next(scan) && !has_mark(place, LAST_MARK, &scan->line)) {
@@ -165,7 +165,7 @@ static bool leads_to(struct position before, const struct line *line, const stru
 }
 
 /* Leaves the place's last line peeked, and `before` just ahead of it. */
-static enum likeness rescan(struct scan *scan, const struct position *place,
+static enum likeness rescan(struct file_scan *scan, const struct position *place,
                             struct position *before)
 {
     *before = place_rewound(place);
@@ -188,9 +188,9 @@ static enum likeness rescan(struct scan *scan, const struct position *place,
 bool place_find(struct lines *lines, const struct position *place, bool thorough,
                 enum likeness *likeness, struct position *found)
 {
-    struct scan scan = {.lines = lines};
+    struct file_scan scan = {.lines = lines};
     bool alike = starts_alike(&scan, place);
-    bool big = place->detail[PLACE_OFFSET] > MOST_RESCANNED;
+    bool big = place->detail[PLACE_OFFSET] > MAX_RESCANNED;
     if (big && alike && ends_alike(&scan, place)) {
         lines_pass(lines, &scan.line);
         *found = *place;
@@ -208,7 +208,7 @@ bool place_find(struct lines *lines, const struct position *place, bool thorough
 bool place_walk(struct lines *lines, uint64_t last, bool growing, struct position *place,
                 uint64_t *count)
 {
-    struct scan scan = {.lines = lines, .growing = growing};
+    struct file_scan scan = {.lines = lines, .growing = growing};
     struct position cursor = *place;
     scan_from(&scan, 0);
     while (cursor.detail[PLACE_LINE] < last && scan_next(&scan)) {
@@ -223,7 +223,7 @@ bool place_walk(struct lines *lines, uint64_t last, bool growing, struct positio
 
 bool place_holds_all(struct lines *lines, int other, const struct position *place, bool *holds)
 {
-    struct lines others = {.fd = other, .longest = lines->longest};
+    struct lines others = {.fd = other, .max_line_size = lines->max_line_size};
     struct position end = place_rewound(place);
     struct position found;
     enum likeness likeness = LIKE_ANOTHER;

@@ -17,7 +17,7 @@ enum place_detail {
     PLACE_SEED    /* what sets this generation apart; never 0 */
 };
 
-#define LONGEST_PLACE_ID (16 + 1 + 20)
+#define MAX_PLACE_ID_SIZE (16 + 1 + 20)
 
 /* The start of a generation that follows `at` lines. Its seed is the same each time for one file,
  * and random for a pipe. */
@@ -29,7 +29,7 @@ bool place_is_from(const struct position *place, const struct lines *lines);
 void place_advance(struct position *place, const struct line *line);
 
 /* Writes the id of the line before `place`, with no NUL, and returns its size. */
-size_t place_id(const struct position *place, char id[LONGEST_PLACE_ID]);
+size_t place_id(const struct position *place, char id[MAX_PLACE_ID_SIZE]);
 
 /* The rest read the file. They return false, with errno, if they cannot. */
 

@@ -11,8 +11,8 @@
 #include "source/file/sniff.h"
 
 #define FULL_PARCEL MIB
-#define LONGEST_WAIT WEIR_MILLIS(100) /* for a pipe */
-#define LONGEST_DOUBT WEIR_SECONDS(1)
+#define MAX_WAIT WEIR_MILLIS(100) /* for a pipe */
+#define MAX_UNDECIDED_TIME WEIR_SECONDS(1)
 /* A pipe may never end. No `max-message-size` is above this. */
 #define MAX_PIPED_LINE (1024 * (uint64_t)MIB)
 /* Several writers do not all move to a new file at the same moment. */
@@ -21,15 +21,15 @@
 /* Within this file WEIR_TIMEOUT means "nothing more for now", and WEIR_CLOSED "nothing, ever". */
 
 /* Whether nothing will be added to what has been read of this generation. */
-static bool is_complete(const struct reader *reader)
+static bool is_complete(const struct file_reader *reader)
 {
     return reader->lines.drained &&
            (!reader->follow || (successors_begun(&reader->successors) &&
-                                clock_now() - reader->stirred_at >= ROTATION_GRACE));
+                                clock_now() - reader->active_at >= ROTATION_GRACE));
 }
 
 /* Checks the format of the input's head. One that is still being written gets a moment to grow. */
-static weir_status vet(struct reader *reader, weir_error *error)
+static weir_status check_format(struct file_reader *reader, weir_error *error)
 {
     weir_bytes head = lines_pending(&reader->lines);
     struct sniff sniff;
@@ -37,17 +37,17 @@ static weir_status vet(struct reader *reader, weir_error *error)
         return error_no_memory(error);
     }
     if (!sniff.sure && memchr(head.data, '\n', head.size)) {
-        reader->doubted_at = MIN(reader->doubted_at, clock_now());
-        sniff.sure = clock_now() - reader->doubted_at >= LONGEST_DOUBT;
+        reader->undecided_at = MIN(reader->undecided_at, clock_now());
+        sniff.sure = clock_now() - reader->undecided_at >= MAX_UNDECIDED_TIME;
     }
     if (sniff.sure && sniff.fault) {
         return error_set(error, WEIR_INVALID, "%s %s", reader->name, sniff.fault);
     }
-    reader->vetted = sniff.sure;
+    reader->format_checked = sniff.sure;
     return WEIR_OK;
 }
 
-static weir_status fill(struct reader *reader, weir_duration wait, weir_error *error)
+static weir_status fill(struct file_reader *reader, weir_duration wait, weir_error *error)
 {
     if (reader->lines.piped && reader->lines.dropped > MAX_PIPED_LINE) {
         return error_set(error, WEIR_INVALID,
@@ -63,19 +63,20 @@ static weir_status fill(struct reader *reader, weir_duration wait, weir_error *e
         return reader_failed(reader, error);
     }
     if (!reader->lines.drained || !successors_begun(&reader->successors)) {
-        reader->stirred_at = clock_now();
+        reader->active_at = clock_now();
     }
     return status;
 }
 
-static weir_status peek(struct reader *reader, bool patient, weir_time deadline, struct line *line,
-                        weir_error *error)
+static weir_status peek(struct file_reader *reader, bool may_wait, weir_time deadline,
+                        struct line *line, weir_error *error)
 {
     /* A followed file's end counts only if it has just been seen. */
     for (bool fresh = !reader->follow;; fresh = true) {
         bool complete = fresh && is_complete(reader);
-        weir_status status = reader->vetted ? WEIR_OK : vet(reader, error);
-        if (status != WEIR_OK || (reader->vetted && lines_peek(&reader->lines, complete, line))) {
+        weir_status status = reader->format_checked ? WEIR_OK : check_format(reader, error);
+        if (status != WEIR_OK ||
+            (reader->format_checked && lines_peek(&reader->lines, complete, line))) {
             return status;
         }
         if (complete && !reader->follow) {
@@ -88,7 +89,7 @@ static weir_status peek(struct reader *reader, bool patient, weir_time deadline,
         } else if ((fresh && reader->lines.drained) || (reader->lines.piped && left < 0)) {
             status = WEIR_TIMEOUT;
         } else {
-            status = fill(reader, patient ? left : 0, error);
+            status = fill(reader, may_wait ? left : 0, error);
         }
         if (status != WEIR_OK) {
             return status;
@@ -98,7 +99,7 @@ static weir_status peek(struct reader *reader, bool patient, weir_time deadline,
 
 /* Resuming may leave the last line that was given ahead of the cursor, as it may have lacked its
  * end. If it has grown, it counts as a new one. */
-static bool was_given(struct reader *reader, const struct line *line)
+static bool was_given(struct file_reader *reader, const struct line *line)
 {
     if (reader->cursor.at >= reader->given.at) {
         return false;
@@ -117,18 +118,18 @@ static bool was_given(struct reader *reader, const struct line *line)
 }
 
 /* Adds nothing, and moves nothing, without memory. */
-static bool add_message(struct reader *reader, const struct line *line, struct parcel *parcel)
+static bool add_message(struct file_reader *reader, const struct line *line, struct parcel *parcel)
 {
     struct position place = reader->cursor;
     place_advance(&place, line);
-    char text[LONGEST_PLACE_ID];
+    char text[MAX_PLACE_ID_SIZE];
     weir_bytes id = arena_copy(&parcel->arena, (weir_bytes){text, place_id(&place, text)});
-    uint64_t most = reader->settings->max_message_size;
-    bool fits = line->size <= most;
+    uint64_t max_size = reader->settings->max_message_size;
+    bool fits = line->size <= max_size;
     weir_bytes copy =
         fits ? arena_copy(&parcel->arena, line->text)
              : arena_format(&parcel->arena, "%" PRIu64 " bytes is over `max-message-size`, %s",
-                            line->size, size_text(most).text);
+                            line->size, size_text(max_size).text);
     weir_message *message = id.data && copy.data ? parcel_add(parcel) : NULL;
     if (!message) {
         return false;
@@ -141,11 +142,11 @@ static bool add_message(struct reader *reader, const struct line *line, struct p
 }
 
 /* It peeks once more when the parcel is full, to bring the end with the last message. */
-static weir_status gather(struct reader *reader, struct fetch *fetch)
+static weir_status gather(struct file_reader *reader, struct fetch *fetch)
 {
     struct parcel *parcel = &fetch->parcel;
-    weir_time deadline = clock_now() + LONGEST_WAIT;
-    size_t most_bytes = MIN(fetch->most_bytes, FULL_PARCEL);
+    weir_time deadline = clock_now() + MAX_WAIT;
+    size_t max_bytes = MIN(fetch->most_bytes, FULL_PARCEL);
     for (size_t bytes = 0;;) {
         struct line line;
         weir_status status = peek(reader, parcel->count == 0, deadline, &line, &fetch->job.error);
@@ -154,7 +155,7 @@ static weir_status gather(struct reader *reader, struct fetch *fetch)
         }
         if (line_is_blank(&line) || was_given(reader, &line)) {
             place_advance(&reader->cursor, &line);
-        } else if (parcel->count >= fetch->most || bytes > most_bytes) {
+        } else if (parcel->count >= fetch->most || bytes > max_bytes) {
             return WEIR_OK;
         } else if (add_message(reader, &line, parcel)) {
             bytes += line.text.size;
@@ -165,7 +166,7 @@ static weir_status gather(struct reader *reader, struct fetch *fetch)
     }
 }
 
-enum outcome reader_fetch(struct reader *reader, struct fetch *fetch)
+enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
 {
     weir_status status = reader_go_to(reader, &fetch->after, &fetch->job.error);
     if (status == WEIR_OK) {
@@ -185,28 +186,28 @@ enum outcome reader_fetch(struct reader *reader, struct fetch *fetch)
     return status == WEIR_NO_MEMORY || status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
-static weir_status vet_file(struct reader *reader, weir_error *error)
+static weir_status check_file(struct file_reader *reader, weir_error *error)
 {
     weir_status status = reader_reopen(reader, error);
-    while (status == WEIR_OK && !reader->vetted && !reader->lines.drained) {
+    while (status == WEIR_OK && !reader->format_checked && !reader->lines.drained) {
         status = fill(reader, 0, error);
         if (status == WEIR_OK) {
-            status = vet(reader, error);
+            status = check_format(reader, error);
         }
     }
     return status == WEIR_TIMEOUT ? WEIR_OK : status;
 }
 
-weir_status reader_open(struct reader *reader, const struct host *host, const char *path,
+weir_status reader_open(struct file_reader *reader, const struct host *host, const char *path,
                         weir_error *error)
 {
-    *reader = (struct reader){
-        .settings = host->settings,
-        .logger = host->logger,
-        .path = path,
-        .name = path ? path : "standard input",
-        .lines = {.fd = path ? -1 : STDIN_FILENO, .longest = host->settings->max_message_size},
-        .doubted_at = NEVER};
+    *reader = (struct file_reader){.settings = host->settings,
+                                   .logger = host->logger,
+                                   .path = path,
+                                   .name = path ? path : "standard input",
+                                   .lines = {.fd = path ? -1 : STDIN_FILENO,
+                                             .max_line_size = host->settings->max_message_size},
+                                   .undecided_at = NEVER};
     struct stat file;
     if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
         return reader_failed(reader, error);
@@ -218,7 +219,7 @@ weir_status reader_open(struct reader *reader, const struct host *host, const ch
     reader->follow =
         host->settings->follow && path && (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
     if (!reader->lines.piped) {
-        return vet_file(reader, error);
+        return check_file(reader, error);
     }
     /* Opening a FIFO lets its writer start, so that is left to the first fetch. */
     return !path || access(path, R_OK) == 0 ? WEIR_OK : reader_failed(reader, error);

@@ -7,7 +7,7 @@
 #include "source/file/lines.h"
 #include "source/file/rotation.h"
 
-struct reader {
+struct file_reader {
     const struct settings *settings;
     const struct logger *logger;
     const char *path; /* NULL for standard input */
@@ -15,36 +15,38 @@ struct reader {
     bool follow;
     struct lines lines;
     struct successors successors;
-    bool told_behind; /* the log has heard that more of those cannot be opened */
+    bool warned_behind; /* the log has heard that more of those cannot be opened */
 
     bool placed;            /* the next line of `lines` is the one after `cursor` */
     struct position cursor; /* `given`, but for blank lines, a resumption or a new generation */
     struct position given;  /* where the last fetch ended */
-    bool vetted;            /* the head of this generation is known not to be another format */
-    weir_time doubted_at;   /* when a head that could not be judged yet was first seen */
-    weir_time stirred_at;   /* when the file last grew, or was still the one that the path names */
+    bool format_checked;    /* the head of this generation is known not to be another format */
+    weir_time undecided_at; /* when a head that could not be judged yet was first seen */
+    weir_time active_at;    /* when the file last grew, or was still the one that the path names */
 };
 
 /* Refuses a file in the wrong format. The reader must be closed whatever this returns. */
-weir_status reader_open(struct reader *reader, const struct host *host, const char *path,
+weir_status reader_open(struct file_reader *reader, const struct host *host, const char *path,
                         weir_error *error);
 /* Fills in the results, or the job's error. */
-enum outcome reader_fetch(struct reader *reader, struct fetch *fetch);
+enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch);
 /* Notes a rotation, as each fetch does. */
-void reader_watch(struct reader *reader);
+void reader_watch(struct file_reader *reader);
 /* As source_ops.locate. */
-weir_status reader_locate(struct reader *reader, const char *target, const struct position *current,
-                          struct position *found, weir_error *error);
-void reader_close(struct reader *reader);
+weir_status reader_locate(struct file_reader *reader, const char *target,
+                          const struct position *current, struct position *found,
+                          weir_error *error);
+void reader_close(struct file_reader *reader);
 
 /* What reader.c asks of resume.c. */
 
 /* Explains errno. */
-weir_status reader_failed(const struct reader *reader, weir_error *error);
-weir_status reader_reopen(struct reader *reader, weir_error *error);
+weir_status reader_failed(const struct file_reader *reader, weir_error *error);
+weir_status reader_reopen(struct file_reader *reader, weir_error *error);
 /* Makes the next line the one after that position, in whichever file has it. */
-weir_status reader_go_to(struct reader *reader, const struct position *after, weir_error *error);
+weir_status reader_go_to(struct file_reader *reader, const struct position *after,
+                         weir_error *error);
 /* Goes from a finished file to its successor. */
-weir_status reader_move_on(struct reader *reader, weir_error *error);
+weir_status reader_move_on(struct file_reader *reader, weir_error *error);
 
 #endif

@@ -12,14 +12,14 @@
 #include "source/file/place.h"
 #include "source/file/reader.h"
 
-weir_status reader_failed(const struct reader *reader, weir_error *error)
+weir_status reader_failed(const struct file_reader *reader, weir_error *error)
 {
     int code = errno;
     weir_status status = error_system(error, code, "cannot read %s", reader->name);
     return code == EAGAIN ? WEIR_TIMEOUT : status;
 }
 
-static void adopt(struct reader *reader, int fd)
+static void adopt(struct file_reader *reader, int fd)
 {
     if (reader->path && reader->lines.fd >= 0) {
         close(reader->lines.fd);
@@ -29,7 +29,7 @@ static void adopt(struct reader *reader, int fd)
 
 /* Keeps the file that it has if the path names none just now. A followed FIFO is opened for writing
  * too, so that it does not end when a writer leaves. */
-weir_status reader_reopen(struct reader *reader, weir_error *error)
+weir_status reader_reopen(struct file_reader *reader, weir_error *error)
 {
     int access = reader->lines.piped && reader->follow ? O_RDWR : O_RDONLY;
     int fd = open(reader->path, access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -41,16 +41,17 @@ weir_status reader_reopen(struct reader *reader, weir_error *error)
     return WEIR_OK;
 }
 
-static void begin(struct reader *reader, struct position start)
+static void begin(struct file_reader *reader, struct position start)
 {
     lines_seek(&reader->lines, 0);
     reader->cursor = start;
     reader->placed = true;
-    reader->vetted = reader->follow && start.at > 0; /* a rotated file may start with anything */
-    reader->doubted_at = NEVER;
+    reader->format_checked =
+        reader->follow && start.at > 0; /* a rotated file may start with anything */
+    reader->undecided_at = NEVER;
 }
 
-static weir_status refuse_changed(const struct reader *reader, enum likeness likeness,
+static weir_status refuse_changed(const struct file_reader *reader, enum likeness likeness,
                                   weir_error *error)
 {
     return error_set(error, WEIR_INVALID,
@@ -62,19 +63,20 @@ static weir_status refuse_changed(const struct reader *reader, enum likeness lik
 }
 
 /* Goes on after `given` if the open file has those lines. */
-static weir_status try_resume(struct reader *reader, enum likeness *likeness, weir_error *error)
+static weir_status try_resume(struct file_reader *reader, enum likeness *likeness,
+                              weir_error *error)
 {
     if (!place_find(&reader->lines, &reader->given, true, likeness, &reader->cursor)) {
         return reader_failed(reader, error);
     }
-    reader->placed = reader->vetted = *likeness == LIKE_SAME;
+    reader->placed = reader->format_checked = *likeness == LIKE_SAME;
     return WEIR_OK;
 }
 
 /* Rotation has renamed or copied the file that `given` is in: the rest of that comes first. The
  * open file may have `given` too, as a header. Only if it has that rest as well is it the same
  * file. */
-static weir_status try_rotated(struct reader *reader, weir_error *error)
+static weir_status try_rotated(struct file_reader *reader, weir_error *error)
 {
     bool alike = reader->placed;
     int fd;
@@ -109,7 +111,7 @@ static weir_status try_rotated(struct reader *reader, weir_error *error)
 }
 
 /* Nothing of its file was consumed, but that file may have been filled and rotated since. */
-static weir_status resume_at_start(struct reader *reader, bool search, weir_error *error)
+static weir_status resume_at_start(struct file_reader *reader, bool search, weir_error *error)
 {
     if (search && !place_is_from(&reader->given, &reader->lines)) {
         int fd;
@@ -126,7 +128,7 @@ static weir_status resume_at_start(struct reader *reader, bool search, weir_erro
 }
 
 /* Finds `given` in the open file, or in a rotated one if `search` is set, or starts afresh. */
-static weir_status resume(struct reader *reader, bool search, weir_error *error)
+static weir_status resume(struct file_reader *reader, bool search, weir_error *error)
 {
     const struct position *given = &reader->given;
     reader->placed = false;
@@ -155,7 +157,8 @@ static weir_status resume(struct reader *reader, bool search, weir_error *error)
     return WEIR_OK;
 }
 
-weir_status reader_go_to(struct reader *reader, const struct position *after, weir_error *error)
+weir_status reader_go_to(struct file_reader *reader, const struct position *after,
+                         weir_error *error)
 {
     if (reader->placed && after->at == reader->given.at) {
         return WEIR_OK;
@@ -177,7 +180,7 @@ weir_status reader_go_to(struct reader *reader, const struct position *after, we
 }
 
 /* A file that still has a name was rotated. One that has none may have been saved by an editor. */
-weir_status reader_move_on(struct reader *reader, weir_error *error)
+weir_status reader_move_on(struct file_reader *reader, weir_error *error)
 {
     struct stat old;
     bool rotated = fstat(reader->lines.fd, &old) == 0 && old.st_nlink > 0;
@@ -190,7 +193,7 @@ weir_status reader_move_on(struct reader *reader, weir_error *error)
     return WEIR_OK;
 }
 
-void reader_watch(struct reader *reader)
+void reader_watch(struct file_reader *reader)
 {
     if (!reader->placed || !reader->follow || reader->lines.piped) {
         return;
@@ -198,21 +201,21 @@ void reader_watch(struct reader *reader)
     int code = rotation_watch(reader->path, reader->lines.fd, &reader->successors);
     bool failed = code != 0 && code != EAGAIN;
     bool full = reader->successors.count == MAX_SUCCESSORS;
-    if (failed && !reader->told_behind) {
+    if (failed && !reader->warned_behind) {
         weir_error error;
         error_system(&error, code, "waiting to open a rotated file of %s", reader->name);
         log_warning(reader->logger, "%s", error.message);
-    } else if (full && !reader->told_behind) {
+    } else if (full && !reader->warned_behind) {
         log_warning(reader->logger,
                     "%s is %d rotations ahead: further ones are missed if they are compressed or "
                     "deleted before their turn",
                     reader->name, MAX_SUCCESSORS);
     }
-    reader->told_behind = failed || full;
+    reader->warned_behind = failed || full;
 }
 
 /* A replay keeps its ids. A file that is not the one that was read gets new ones. */
-static bool find_start(struct reader *reader, const struct position *current, bool anew,
+static bool find_start(struct file_reader *reader, const struct position *current, bool anew,
                        struct position *start)
 {
     enum likeness likeness = LIKE_SAME;
@@ -231,8 +234,8 @@ static bool find_start(struct reader *reader, const struct position *current, bo
     return true;
 }
 
-weir_status reader_locate(struct reader *reader, const char *target, const struct position *current,
-                          struct position *found, weir_error *error)
+weir_status reader_locate(struct file_reader *reader, const char *target,
+                          const struct position *current, struct position *found, weir_error *error)
 {
     bool start = bytes_is_word(bytes_of(target), "start");
     bool end = bytes_is_word(bytes_of(target), "end");
@@ -261,7 +264,7 @@ weir_status reader_locate(struct reader *reader, const char *target, const struc
     return WEIR_OK;
 }
 
-void reader_close(struct reader *reader)
+void reader_close(struct file_reader *reader)
 {
     adopt(reader, -1);
     successors_close(&reader->successors);

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-static weir_config *configs[MOST_KEYS];
+static weir_config *configs[MAX_KEYS];
 static size_t count;
 static weir_error error;
 
