@@ -64,10 +64,12 @@ static int on_connected(void *user, char *peer, char *local, int peer_port, int 
     return ++transfer->sends > MOST_SENDS ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
-/* libcurl parses a CA file once for all connections only if it has no CA folder as well. */
+/* libcurl parses a CA file once for all connections only if it has no CA folder as well. A proxy
+ * keeps the folder, so it may have a certificate from either. */
 static bool set_trust(CURL *easy, const char *ca_file)
 {
-    if (ca_file && curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file) != CURLE_OK) {
+    if (ca_file && (curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file) != CURLE_OK ||
+                    curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, ca_file) != CURLE_OK)) {
         return false;
     }
     if (ca_file || curl_version_info(CURLVERSION_NOW)->cainfo) {

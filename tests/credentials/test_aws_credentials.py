@@ -1,6 +1,8 @@
 """Credentials, regions and endpoints, found as AWS's own tools find them."""
 
 import json
+import os
+import pwd
 
 import pytest
 
@@ -255,3 +257,32 @@ def test_a_private_ca_is_trusted_only_when_it_is_named(sandbox):
         passes(weir, queue, "private")
         weir.stop()
         assert weir.stdout == "private\n"
+
+
+def test_a_proxy_may_have_its_certificate_from_the_private_ca(sandbox):
+    authority = Authority(sandbox)
+    with ScriptedSqs(tls=authority.context()) as proxy:
+        proxy.queue("orders")
+        sandbox.run("weir", "check", "--source", "sqs:orders", "--sink", "stdout", env=proxy.env | {
+            "AWS_ENDPOINT_URL": "http://sqs.invalid", "http_proxy": proxy.url,
+            "AWS_CA_BUNDLE": authority.ca})
+        assert {call.target for call in proxy.record} == {"http://sqs.invalid/"}
+
+
+def test_loopback_endpoints_are_reached_past_any_proxy(sandbox, identity, check):
+    check(AWS_WEB_IDENTITY_TOKEN_FILE=sandbox.write("token", "hush.jwt"), AWS_ROLE_ARN=ROLE + "pod",
+          http_proxy=f"http://127.0.0.1:{free_port()}")
+    assert identity.owners() == {"pod"}
+
+
+def test_without_home_the_user_database_says_where_it_is(sandbox, identity, check):
+    path = sandbox.write("keys", "[default]\n" + identity.issue("file").lines())
+    from_home = os.path.relpath(path, os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir))
+    check(HOME=None, AWS_CONFIG_FILE="/dev/null", AWS_SHARED_CREDENTIALS_FILE=f"~/{from_home}")
+    assert identity.owners() == {"file"}
+
+
+def test_a_folder_in_place_of_a_shared_file_is_no_file(sandbox, identity, check):
+    (sandbox.home / ".aws/credentials").mkdir(parents=True)
+    check()
+    assert identity.owners() == {"instance"}

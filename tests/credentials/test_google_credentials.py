@@ -1,6 +1,8 @@
 """Application Default Credentials, against loopback mocks of Google's token services."""
 
 import json
+import os
+import pwd
 import time
 
 import pytest
@@ -218,3 +220,15 @@ def test_the_variable_must_hold_a_path(sandbox, google, orders):
     assert "No such file" in refusal(sandbox, orders, env={KEY_VARIABLE: "none.json"})
     line = refusal(sandbox, orders, env={KEY_VARIABLE: json.dumps(google.service_account())})
     assert "seems to hold a key itself" in line and "PRIVATE" not in line
+
+
+def test_without_home_the_user_database_says_where_it_is(sandbox, google, orders):
+    path = sandbox.write("me/application_default_credentials.json", json.dumps(google.user()))
+    from_home = os.path.relpath(path.parent, os.path.realpath(pwd.getpwuid(os.getuid()).pw_dir))
+    check(sandbox, orders,
+          env={KEY_VARIABLE: None, "HOME": None, "CLOUDSDK_CONFIG": f"~/{from_home}"})
+
+
+def test_a_folder_in_place_of_gclouds_file_is_no_file(sandbox, google, orders):
+    (sandbox.home / ".config/gcloud/application_default_credentials.json").mkdir(parents=True)
+    check(sandbox, orders, env={KEY_VARIABLE: None, "GCE_METADATA_HOST": google.address})

@@ -233,7 +233,9 @@ weir_status aws_client_new(struct aws_client **out, struct loop *loop, const str
         .search = {.region = service->region},
         .signer = {.region = service->region, .service = service->name},
     };
-    struct http_options options = {.ca_file = service->ca_file, .most_reply = service->most_reply};
+    struct http_options options = {.ca_file = service->ca_file,
+                                   .direct = service->endpoint.loopback,
+                                   .most_reply = service->most_reply};
     weir_status status = http_client_new(&client->http, loop, &options, error);
     if (status == WEIR_OK) {
         status = load_credentials(client, loop, error);

@@ -3,9 +3,9 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/error.h"
+#include "io/home.h"
 #include "io/system.h"
 
 static const struct partition {
@@ -22,13 +22,11 @@ static weir_status load_file(struct aws_config *config, const char *variable, co
                              weir_error *error)
 {
     const char *path = system_variable(variable) ? system_variable(variable) : usual;
-    if (after_prefix(path, "~/") && system_variable("HOME")) {
-        path = arena_format(&config->arena, "%s%s", system_variable("HOME"), path + 1).data;
-        if (!path) {
-            return error_no_memory(error);
-        }
+    path = home_expand(&config->arena, path);
+    if (!path) {
+        return error_no_memory(error);
     }
-    if (access(path, F_OK) != 0) {
+    if (!home_file_exists(path)) {
         return WEIR_OK;
     }
     struct buffer text = {0};

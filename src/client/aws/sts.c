@@ -57,7 +57,8 @@ static weir_status write_form(struct exchange *exchange, weir_error *error)
 static bool try_once(struct aws_lookup *lookup, struct exchange *exchange)
 {
     struct aws_search *search = lookup->search;
-    struct http_options options = {.ca_file = aws_config_ca_file(&lookup->config)};
+    struct http_options options = {.ca_file = aws_config_ca_file(&lookup->config),
+                                   .direct = exchange->url.loopback};
     struct aws_request parts = {&exchange->url, CONTENT_TYPE, NULL, buffer_bytes(&exchange->form)};
     struct http_request request = {
         .url = exchange->url.text, .body = parts.body, .timeout = CALL_TIMEOUT};

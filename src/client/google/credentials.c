@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "client/url.h"
+#include "io/home.h"
 #include "io/system.h"
 
 #define MOST_FILE (64 * KIB)
@@ -201,19 +202,15 @@ static weir_status use_first(struct google_credentials *credentials, weir_error 
         return use_file(credentials, path, error);
     }
     const char *folder = system_variable("CLOUDSDK_CONFIG");
-    const char *home = system_variable("HOME");
-    if (folder || home) {
-        path = arena_format(&credentials->arena, "%s%s/application_default_credentials.json",
-                            folder ? folder : home, folder ? "" : "/.config/gcloud")
-                   .data;
-        if (!path) {
-            return error_no_memory(error);
-        }
-        if (access(path, F_OK) == 0) {
-            return use_file(credentials, path, error);
-        }
+    path = arena_format(&credentials->arena, "%s/application_default_credentials.json",
+                        folder ? folder : "~/.config/gcloud")
+               .data;
+    path = path ? home_expand(&credentials->arena, path) : NULL;
+    if (!path) {
+        return error_no_memory(error);
     }
-    return use_metadata(credentials, error);
+    return home_file_exists(path) ? use_file(credentials, path, error)
+                                  : use_metadata(credentials, error);
 }
 
 weir_status google_credentials_find(struct google_credentials *credentials, weir_error *error)
