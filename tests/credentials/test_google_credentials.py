@@ -232,3 +232,10 @@ def test_without_home_the_user_database_says_where_it_is(sandbox, google, orders
 def test_a_folder_in_place_of_gclouds_file_is_no_file(sandbox, google, orders):
     (sandbox.home / ".config/gcloud/application_default_credentials.json").mkdir(parents=True)
     check(sandbox, orders, env={KEY_VARIABLE: None, "GCE_METADATA_HOST": google.address})
+
+
+@pytest.mark.parametrize("name", ["GOOGLE_CLOUD_UNIVERSE_DOMAIN", "CLOUDSDK_CORE_UNIVERSE_DOMAIN"])
+def test_another_universe_is_refused_before_any_request(sandbox, google, orders, name):
+    assert f"{name}: the universe a.invalid" in refusal(sandbox, orders, env={name: "a.invalid"})
+    assert not google.requests
+    check(sandbox, orders, env={name: "googleapis.com"})

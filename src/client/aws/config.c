@@ -123,19 +123,47 @@ const char *aws_partition(const char *region)
     return partition_of(region)->name;
 }
 
-static const char *usual_endpoint(struct aws_config *config, const char *service,
-                                  const char *region)
+/* GovCloud's plain names are its FIPS endpoints. */
+static bool needs_fips_name(const struct aws_config *config, const char *region, bool dual_stack)
+{
+    return is_on(config, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint") &&
+           (dual_stack || !after_prefix(region, "us-gov-"));
+}
+
+static weir_status regional_endpoint(struct aws_config *config, const char *service,
+                                     const char *region, bool dual_stack, struct url *url,
+                                     weir_error *error)
 {
     const struct partition *partition = partition_of(region);
-    bool dual_stack = is_on(config, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
-    bool fips = is_on(config, "AWS_USE_FIPS_ENDPOINT", "use_fips_endpoint");
-    if (!dual_stack && after_prefix(region, "us-gov-")) {
-        fips = false; /* GovCloud's plain names are its FIPS endpoints */
-    }
     const char *domain = dual_stack ? partition->dual_stack_domain : partition->domain;
-    return arena_format(&config->arena, "https://%s%s.%s.%s", service, fips ? "-fips" : "", region,
-                        domain)
-        .data;
+    const char *fips = needs_fips_name(config, region, dual_stack) ? "-fips" : "";
+    const char *text =
+        arena_format(&config->arena, "https://%s%s.%s.%s", service, fips, region, domain).data;
+    return text ? url_parse_http(url, &config->arena, text, error) : error_no_memory(error);
+}
+
+/* A resource's own URL must not undo the wish for FIPS. */
+static weir_status own_endpoint(struct aws_config *config, const char *service, const char *region,
+                                const char *text, struct url *url, weir_error *error)
+{
+    weir_status status = url_parse_http(url, &config->arena, text, error);
+    if (status != WEIR_OK || !aws_owns_host(bytes_of(url->host)) || strstr(url->host, "-fips.")) {
+        return status;
+    }
+    char dual_stack_host[256];
+    snprintf(dual_stack_host, sizeof dual_stack_host, "%s.%s.%s", service, region,
+             partition_of(region)->dual_stack_domain);
+    if (bytes_is_word(bytes_of(url->host), dual_stack_host)) {
+        return regional_endpoint(config, service, region, true, url, error);
+    }
+    if (needs_fips_name(config, region, false)) {
+        return error_set(error, WEIR_INVALID,
+                         "AWS_USE_FIPS_ENDPOINT or use_fips_endpoint is on, but %s is not a FIPS "
+                         "endpoint; give the ARN in place of the URL, or name the endpoint in "
+                         "AWS_ENDPOINT_URL",
+                         url->origin);
+    }
+    return WEIR_OK;
 }
 
 weir_status aws_endpoint(struct aws_config *config, const char *service, const char *region,
@@ -146,17 +174,21 @@ weir_status aws_endpoint(struct aws_config *config, const char *service, const c
                          region);
     }
     const char *text = configured_endpoint(config, service);
-    if (!text) {
-        text = otherwise ? otherwise : usual_endpoint(config, service, region);
+    if (!text && otherwise) {
+        return own_endpoint(config, service, region, otherwise, url, error);
     }
-    weir_status status = text ? url_parse_http(url, &config->arena, text, NULL) : WEIR_NO_MEMORY;
+    if (!text) {
+        bool dual_stack = is_on(config, "AWS_USE_DUALSTACK_ENDPOINT", "use_dualstack_endpoint");
+        return regional_endpoint(config, service, region, dual_stack, url, error);
+    }
+    weir_status status = url_parse_http(url, &config->arena, text, error);
     if (status == WEIR_INVALID) {
         return error_set(error, status,
                          "the endpoint for %s, from AWS_ENDPOINT_URL or a profile's endpoint_url, "
                          "must be a URL such as http://localhost:4566",
                          service);
     }
-    return status == WEIR_OK ? WEIR_OK : error_no_memory(error);
+    return status;
 }
 
 bool aws_is_region(weir_bytes text)

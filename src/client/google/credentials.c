@@ -15,6 +15,7 @@
 
 #define MOST_FILE (64 * KIB)
 #define FILE_VARIABLE "GOOGLE_APPLICATION_CREDENTIALS"
+#define UNIVERSE "googleapis.com"
 #define LOG_IN "gcloud auth application-default login"
 
 static weir_status read_file(const char *path, struct buffer *text, weir_error *error)
@@ -90,7 +91,7 @@ static weir_status take_addresses(struct google_credentials *credentials, json *
                                   weir_error *error)
 {
     weir_bytes url = bytes_of("https://oauth2.googleapis.com/token");
-    weir_bytes universe = bytes_of("googleapis.com");
+    weir_bytes universe = bytes_of(UNIVERSE);
     weir_bytes project = {0};
     const struct member members[] = {{"token_uri", &url, true},
                                      {"universe_domain", &universe, true},
@@ -99,7 +100,7 @@ static weir_status take_addresses(struct google_credentials *credentials, json *
     if (status != WEIR_OK) {
         return status;
     }
-    if (!bytes_is(universe, "googleapis.com")) {
+    if (!bytes_is(universe, UNIVERSE)) {
         return error_set(error, WEIR_UNSUPPORTED, "the universe %.*s is not supported",
                          BYTES_ARG(universe));
     }
@@ -213,10 +214,28 @@ static weir_status use_first(struct google_credentials *credentials, weir_error 
                                   : use_metadata(credentials, error);
 }
 
+static weir_status check_universe(weir_error *error)
+{
+    static const char *const variables[] = {"GOOGLE_CLOUD_UNIVERSE_DOMAIN",
+                                            "CLOUDSDK_CORE_UNIVERSE_DOMAIN"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++) {
+        weir_bytes universe = bytes_trim(bytes_of(getenv(variables[i])));
+        if (universe.size > 0 && !bytes_is_word(universe, UNIVERSE)) {
+            return error_set(error, WEIR_UNSUPPORTED,
+                             "%s: the universe %.*s is not supported; unset it to use " UNIVERSE,
+                             variables[i], BYTES_ARG(universe));
+        }
+    }
+    return WEIR_OK;
+}
+
 weir_status google_credentials_find(struct google_credentials *credentials, weir_error *error)
 {
     *credentials = (struct google_credentials){0};
-    weir_status status = use_first(credentials, error);
+    weir_status status = check_universe(error);
+    if (status == WEIR_OK) {
+        status = use_first(credentials, error);
+    }
     weir_bytes project = bytes_trim(bytes_of(getenv("GOOGLE_CLOUD_QUOTA_PROJECT")));
     if (status == WEIR_OK && project.size > 0) {
         credentials->quota_project = arena_copy(&credentials->arena, project).data;

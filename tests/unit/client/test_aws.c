@@ -142,6 +142,28 @@ static void each_region_has_its_own_endpoint(void **state)
                      WEIR_INVALID);
 }
 
+static const char *endpoint_for(const char *origin)
+{
+    struct url url;
+    weir_status status = aws_endpoint(&config, "sqs", "us-east-2", origin, &url, &error);
+    return status == WEIR_OK ? url.origin : error.message;
+}
+
+static void a_queues_url_does_not_undo_the_wish_for_fips(void **state)
+{
+    (void)state;
+    const char *dual_stack = "https://sqs.us-east-2.api.aws";
+    const char *in_vpc = "https://vpce-1a.sqs.us-east-2.vpce.amazonaws.com";
+    const char *fips_in_vpc = "https://vpce-1a.sqs-fips.us-east-2.vpce.amazonaws.com";
+    assert_string_equal(endpoint_for(dual_stack), dual_stack);
+    assert_string_equal(endpoint_for(in_vpc), in_vpc);
+    setenv("AWS_USE_FIPS_ENDPOINT", "true", 1);
+    assert_string_equal(endpoint_for(dual_stack), "https://sqs-fips.us-east-2.api.aws");
+    assert_non_null(strstr(endpoint_for(in_vpc), "is not a FIPS endpoint"));
+    assert_string_equal(endpoint_for(fips_in_vpc), fips_in_vpc);
+    assert_string_equal(endpoint_for("http://localhost:4566"), "http://localhost:4566");
+}
+
 static void the_most_particular_endpoint_setting_wins(void **state)
 {
     (void)state;
@@ -249,6 +271,7 @@ int main(void)
         TEST(marks_inside_a_value_or_a_command_are_no_comment),
         TEST(a_broken_line_is_named_and_not_quoted),
         TEST(each_region_has_its_own_endpoint),
+        TEST(a_queues_url_does_not_undo_the_wish_for_fips),
         TEST(the_most_particular_endpoint_setting_wins),
         TEST(an_expiry_is_read_in_each_of_its_spellings),
         TEST(credentials_are_refreshed_well_before_they_expire),
