@@ -127,6 +127,10 @@ def test_a_container_is_asked_with_its_token_again_and_past_any_proxy(sandbox, i
     ("[profile ci]\nsso_session = corp", "aws configure export-credentials --profile ci"),
     (f"[profile ci]\nrole_arn = {ROLE}a\nsource_profile = b\n[profile b]\nsso_start_url = x",
      '"b" uses SSO'),
+    (f"[profile ci]\nrole_arn = {ROLE}a\nsource_profile = b\n[profile b]\nsso_session = x",
+     "export-credentials --profile ci"),
+    (f"[profile ci]\nrole_arn = {ROLE}a\nsource_profile = b\n[profile b]\nrole_arn = {ROLE}b\n"
+     "mfa_serial = x", "export-credentials --profile ci"),
     (f"[profile ci]\nrole_arn = {ROLE}a\nsource_profile = ci\nmfa_serial = x", "an MFA code"),
     (f"[profile ci]\nrole_arn = {ROLE}a", "needs a source_profile"),
     (f"[profile ci]\nrole_arn = {ROLE}a\nsource_profile = ci", "leads in a circle"),

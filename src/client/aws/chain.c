@@ -47,13 +47,14 @@ static weir_status from_web_identity(struct aws_lookup *lookup)
     return aws_assume_role(lookup, &role);
 }
 
+/* The profile to export is the chosen one: that of a role's source is another identity. */
 static weir_status needs_a_person(struct aws_lookup *lookup, const char *profile, const char *what)
 {
     return error_set(lookup->error, WEIR_UNSUPPORTED,
                      "AWS profile \"%s\" uses %s, which Weir leaves to the AWS CLI: sign in with "
                      "that, and set AWS_PROFILE to a new profile that has the line "
                      "\"credential_process = aws configure export-credentials --profile %s\"",
-                     profile, what, profile);
+                     profile, what, lookup->config.profile);
 }
 
 /* A profile's keys or its command, whatever role it may name. */
