@@ -8,6 +8,10 @@
 #include "base/buffer.h"
 #include "io/loop.h"
 
+/* For "%.*s": a service's own words, whole if an error has room for them. */
+#define QUOTE_ARG(bytes)                                                                           \
+    (int)MIN((bytes).size, sizeof(weir_error)), ((bytes).data ? (bytes).data : "")
+
 /* The texts must outlive the client. */
 struct http_options {
     const char *ca_file;     /* trusted in place of SSL_CERT_FILE or the system's; may be NULL */

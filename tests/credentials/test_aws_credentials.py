@@ -7,7 +7,7 @@ import pwd
 import pytest
 
 from harness import free_port
-from servers.sqs import ScriptedSqs
+from servers.sqs import RECEIVE, ScriptedSqs, refuse
 from servers.web import HANG, Authority, Reply
 
 ROLE = "arn:aws:iam::123456789012:role/"
@@ -290,3 +290,30 @@ def test_a_folder_in_place_of_a_shared_file_is_no_file(sandbox, identity, check)
     (sandbox.home / ".aws/credentials").mkdir(parents=True)
     check()
     assert identity.owners() == {"instance"}
+
+
+DENY = (f"User: arn:aws:sts::123456789012:assumed-role/{'r' * 64}/{'s' * 40} is not authorized to "
+        "perform: sqs:receivemessage on resource: arn:aws:sqs:us-east-1:123456789012:orders with "
+        "an explicit deny in a service control policy")
+
+
+def test_an_explicit_deny_is_quoted_whole_with_no_advice_to_allow(sandbox, sqs, identity, check):
+    sqs.always(RECEIVE, refuse("AccessDenied", 403, DENY))
+    said = check(1)
+    assert DENY in said and "allow" not in said
+    identity.script(Reply(403, f"<Code>AccessDenied</Code><Message>{DENY}</Message>".encode()))
+    said = check(1, AWS_WEB_IDENTITY_TOKEN_FILE=sandbox.write("jwt", "a"), AWS_ROLE_ARN=ROLE + "a")
+    assert DENY in said and "allow" not in said
+
+
+@pytest.mark.asan
+def test_an_agents_own_reason_is_quoted_but_not_its_token(identity, check):
+    reason = "(AccessDeniedException): Unauthorized Exception! EKS does not have permissions"
+    container = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{identity.url}/container",
+                 "AWS_CONTAINER_AUTHORIZATION_TOKEN": "hush"}
+    identity.script(Reply(400, reason.encode()), Reply(400, b"Bad token hush"))
+    assert f"HTTP status 400: {reason}" in check(1, **container)
+    assert "HTTP status 400" in check(1, **container)
+    identity.script(identity.answer, identity.answer, Reply(200, {
+        "Code": "AssumeRoleUnauthorizedAccess", "Message": "EC2 cannot assume the role web."}))
+    assert "AssumeRoleUnauthorizedAccess: EC2 cannot assume the role web." in check(1)

@@ -78,26 +78,40 @@ weir_status aws_credentials_set(struct aws_credentials *credentials, const char 
     return WEIR_OK;
 }
 
+static weir_status take_object(struct aws_credentials *credentials, const char *origin, json *root,
+                               weir_error *error)
+{
+    if (json_integer(json_member(root, "Version"), 1) != 1) {
+        return error_set(error, WEIR_UNSUPPORTED,
+                         "the AWS credentials from %s have a Version other than 1", origin);
+    }
+    /* An instance that cannot assume its role says why, with the status 200. */
+    const char *code = json_string(json_member(root, "Code")).data;
+    const char *message = json_string(json_member(root, "Message")).data;
+    if (code && message && !json_member(root, "AccessKeyId")) {
+        return error_set(error, WEIR_DENIED, "cannot get AWS credentials from %s: %s: %s", origin,
+                         code, message);
+    }
+    json *token = json_member(root, "SessionToken");
+    struct aws_credential_texts texts = {
+        .id = json_string(json_member(root, "AccessKeyId")),
+        .secret = json_string(json_member(root, "SecretAccessKey")),
+        .token = json_string(token ? token : json_member(root, "Token")),
+        .expiration = json_text(json_member(root, "Expiration")),
+    };
+    return aws_credentials_set(credentials, origin, texts, error);
+}
+
 weir_status aws_credentials_from_json(struct aws_credentials *credentials, const char *origin,
                                       weir_bytes text, weir_error *error)
 {
     struct json_parser parser = {0};
     json *root;
     weir_status status = json_parse(&parser, bytes_trim(text), &root, error);
-    if (status == WEIR_INVALID) {
+    if (status == WEIR_OK) {
+        status = take_object(credentials, origin, root, error);
+    } else if (status == WEIR_INVALID) {
         error_format(error, status, "the AWS credentials from %s are not JSON", origin);
-    } else if (status == WEIR_OK && json_integer(json_member(root, "Version"), 1) != 1) {
-        status = error_set(error, WEIR_UNSUPPORTED,
-                           "the AWS credentials from %s have a Version other than 1", origin);
-    } else if (status == WEIR_OK) {
-        json *token = json_member(root, "SessionToken");
-        struct aws_credential_texts texts = {
-            json_string(json_member(root, "AccessKeyId")),
-            json_string(json_member(root, "SecretAccessKey")),
-            json_string(token ? token : json_member(root, "Token")),
-            json_text(json_member(root, "Expiration")),
-        };
-        status = aws_credentials_set(credentials, origin, texts, error);
     }
     json_parser_free(&parser);
     return status;

@@ -9,7 +9,6 @@
 #include "io/clock.h"
 
 #define TOLERATED_SKEW (4 * 60)
-#define LONGEST_QUOTE 260
 
 /* A code is matched by its start, since many come both with and without "Exception". */
 static const struct {
@@ -102,14 +101,14 @@ static void classify(struct aws_fault *fault, int status, weir_bytes code, weir_
     if (fault->kind == AWS_REFUSED && (status >= 500 || status == 408 || status == 429)) {
         fault->kind = AWS_PASSING;
     }
+    fault->explicit_deny = fault->kind == AWS_DENIED && after(message, "explicit deny").data;
     /* Below its first line, a complaint about a signature repeats the session token. */
     message = bytes_trim(bytes_cut(&message, '\n'));
     if (code.size == 0) {
         error_format(&fault->error, WEIR_IO, "HTTP status %d", status);
     } else {
         error_format(&fault->error, status_of(fault->kind), "%s%s%.*s", fault->code,
-                     message.size > 0 ? ": " : "", (int)MIN(message.size, LONGEST_QUOTE),
-                     message.data ? message.data : "");
+                     message.size > 0 ? ": " : "", QUOTE_ARG(message));
     }
 }
 
@@ -117,6 +116,7 @@ void aws_fault_read(struct aws_fault *fault, const struct http_reply *reply,
                     const char *query_error)
 {
     fault->code[0] = '\0';
+    fault->explicit_deny = false;
     if (reply->fault != HTTP_ANSWERED) {
         fault->kind = AWS_UNANSWERED;
         error_format(&fault->error, reply->error.status, "%s%s", reply->error.message,

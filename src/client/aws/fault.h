@@ -16,8 +16,9 @@ enum aws_fault_kind {
 
 struct aws_fault {
     enum aws_fault_kind kind;
-    char code[64];    /* without any namespace; empty if none came */
-    weir_error error; /* the cause, for the caller to prefix with what and where */
+    bool explicit_deny; /* with AWS_DENIED: a policy forbids it, so allowing it would not help */
+    char code[64];      /* without any namespace; empty if none came */
+    weir_error error;   /* the cause, for the caller to prefix with what and where */
 };
 
 /* Reads a reply in JSON or XML. `query_error` is its x-amzn-query-error header, or NULL. */

@@ -30,6 +30,21 @@ static bool may_pass(const struct http_reply *reply)
     return reply->fault != HTTP_ANSWERED || reply->status >= 500 || reply->status == 429;
 }
 
+/* An agent explains itself in JSON or in plain text. A page of HTML says no more than its status.
+ */
+static void explain_refusal(const struct question *question, const struct http_reply *reply,
+                            weir_status status, weir_error *error)
+{
+    weir_bytes words = bytes_trim(buffer_bytes(&reply->body));
+    weir_bytes secret = question->value;
+    bool has_secret = secret.size > 0 && memmem(words.data, words.size, secret.data, secret.size);
+    if (has_secret || after_prefix(words.data, "<")) {
+        words.size = 0;
+    }
+    error_format(error, status, "cannot get AWS credentials from %s: HTTP status %d%s%.*s",
+                 question->who, reply->status, words.size > 0 ? ": " : "", QUOTE_ARG(words));
+}
+
 static weir_status ask(struct aws_lookup *lookup, struct question *question)
 {
     if (!question->url) {
@@ -55,9 +70,8 @@ static weir_status ask(struct aws_lookup *lookup, struct question *question)
                      reply.error.message);
     } else if (reply.status != 200) {
         question->absent = question->may_be_absent && !may_pass(&reply);
-        status = error_set(lookup->error, may_pass(&reply) ? WEIR_IO : WEIR_DENIED,
-                           "cannot get AWS credentials from %s: HTTP status %d", question->who,
-                           reply.status);
+        status = may_pass(&reply) ? WEIR_IO : WEIR_DENIED;
+        explain_refusal(question, &reply, status, lookup->error);
     } else {
         question->answer = arena_copy(&lookup->config.arena, bytes_trim(buffer_bytes(&reply.body)));
         status = question->answer.data ? WEIR_OK : error_no_memory(lookup->error);

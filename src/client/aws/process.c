@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "client/aws/providers.h"
+#include "client/http.h"
 #include "io/clock.h"
 
 #define LONGEST_RUN WEIR_SECONDS(60)
@@ -138,7 +139,7 @@ weir_status aws_run_process(struct aws_lookup *lookup, const char *origin, const
         status = error_set(lookup->error, WEIR_IO, "%s ended with %s %d%s%.*s", origin,
                            exited ? "status" : "signal",
                            exited ? WEXITSTATUS(child.ending) : WTERMSIG(child.ending),
-                           complaint.size > 0 ? ": " : "", BYTES_ARG(complaint));
+                           complaint.size > 0 ? ": " : "", QUOTE_ARG(complaint));
     }
     if (status == WEIR_OK) {
         status = aws_credentials_from_json(lookup->found, origin, buffer_bytes(&child.output[OUT]),

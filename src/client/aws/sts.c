@@ -80,6 +80,10 @@ static bool try_once(struct aws_lookup *lookup, struct exchange *exchange)
 static weir_status conclude(struct aws_lookup *lookup, const struct exchange *exchange)
 {
     const struct aws_fault *fault = &exchange->fault;
+    if (fault->explicit_deny) { /* AWS's words name the role */
+        return error_set(lookup->error, WEIR_DENIED, "cannot assume a role: %s",
+                         fault->error.message);
+    }
     if (fault->kind == AWS_DENIED) {
         return error_set(lookup->error, WEIR_DENIED,
                          "cannot assume role %s: its trust policy must allow sts:%s (%s)",

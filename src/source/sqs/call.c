@@ -41,6 +41,8 @@ static void explain(const struct sqs_queue *queue, const struct sqs_action *acti
                      "its name, region and account",
                      name, queue->service.region, queue->service.endpoint.origin,
                      action->permission);
+    } else if (fault->explicit_deny) {
+        error_format(error, WEIR_DENIED, "cannot %s queue %s: %s", action->doing, name, cause);
     } else if (fault->kind == AWS_DENIED) {
         error_format(error, WEIR_DENIED, "cannot %s queue %s: allow %s on it (%s)", action->doing,
                      name, action->permission, cause);

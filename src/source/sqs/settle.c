@@ -35,7 +35,7 @@ static void note_failure(const struct sqs_queue *queue, struct settlement *settl
     message = reason ? bytes_of(reason + strlen("Reason: ")) : message; /* past the long handle */
     error_format(&settlement->job.error, WEIR_IO, "cannot %s queue %s: %.*s: %.*s",
                  action_for(settlement)->doing, queue->address.name, BYTES_ARG(code),
-                 BYTES_ARG(message));
+                 QUOTE_ARG(message));
 }
 
 static enum outcome read_results(const struct sqs_queue *queue, struct settlement *settlement,
