@@ -3,12 +3,13 @@
 import json
 import os
 import pwd
+import time
 
 import pytest
 
 from harness import free_port
 from servers.sqs import RECEIVE, ScriptedSqs, refuse
-from servers.web import HANG, Authority, Reply
+from servers.web import HANG, Authority, Reply, WebServer
 
 ROLE = "arn:aws:iam::123456789012:role/"
 RUN = ["weir", "run", "--source", "sqs:orders", "--sink", "stdout", "--poll-time", "1s"]
@@ -317,3 +318,13 @@ def test_an_agents_own_reason_is_quoted_but_not_its_token(identity, check):
     identity.script(identity.answer, identity.answer, Reply(200, {
         "Code": "AssumeRoleUnauthorizedAccess", "Message": "EC2 cannot assume the role web."}))
     assert "AssumeRoleUnauthorizedAccess: EC2 cannot assume the role web." in check(1)
+
+
+def test_a_containers_agent_that_starts_late_is_waited_for(sandbox, identity, queue):
+    port = free_port()
+    weir = sandbox.start(*RUN, env={
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"http://127.0.0.1:{port}/container"})
+    time.sleep(1.5)  # longer than the tries that an error gets
+    with WebServer(port) as agent:
+        agent.answer = identity.answer
+        passes(weir, queue, "one")

@@ -4,6 +4,7 @@
 #include "client/aws/providers.h"
 #include "client/http.h"
 #include "client/url.h"
+#include "io/clock.h"
 #include "io/system.h"
 
 #define ECS_HOST "169.254.170.2"
@@ -12,6 +13,7 @@
 /* Away from EC2 nothing answers, and a user without credentials waits that long to be told. */
 #define CONNECT_TIMEOUT WEIR_SECONDS(1)
 #define CALL_TIMEOUT WEIR_SECONDS(5)
+#define AGENT_START_TIME WEIR_SECONDS(20)
 
 struct question {
     const char *who;
@@ -28,6 +30,17 @@ struct question {
 static bool may_pass(const struct http_reply *reply)
 {
     return reply->fault != HTTP_ANSWERED || reply->status >= 500 || reply->status == 429;
+}
+
+/* A new pod may start before its agent listens. A refresh is tried again by the cache. */
+static bool try_again(const struct aws_lookup *lookup, const struct http_reply *reply,
+                      weir_time began, int *tries)
+{
+    bool starting = lookup->search->provider == AWS_ANY_PROVIDER;
+    if (starting && reply->fault == HTTP_UNREACHABLE && clock_now() - began < AGENT_START_TIME) {
+        return aws_try_again(lookup, 1);
+    }
+    return aws_try_again(lookup, ++*tries);
 }
 
 /* An agent explains itself in JSON or in plain text. A page of HTML says no more than its status.
@@ -54,6 +67,7 @@ static weir_status ask(struct aws_lookup *lookup, struct question *question)
     struct http_reply reply = {0};
     weir_status status;
     int tries = 0;
+    weir_time began = clock_now();
     do {
         struct http_request request = {
             .method = question->method, .url = question->url, .timeout = CALL_TIMEOUT};
@@ -63,7 +77,7 @@ static weir_status ask(struct aws_lookup *lookup, struct question *question)
         buffer_free(&reply.body);
         status = http_exchange(&options, &request, lookup->search->closing, &reply);
         question->absent = question->may_be_absent && reply.fault == HTTP_UNREACHABLE;
-    } while (may_pass(&reply) && !question->absent && aws_try_again(lookup, ++tries));
+    } while (may_pass(&reply) && !question->absent && try_again(lookup, &reply, began, &tries));
 
     if (status != WEIR_OK) {
         error_format(lookup->error, status, "cannot get AWS credentials from %s: %s", question->who,
