@@ -9,6 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from harness import free_port
 from servers.google_tokens import EMAIL, pem, private_key
 from servers.pubsub import GET, PERMISSIONS, PULL, ScriptedPubsub, refuse, silence
 from servers.web import HANG, Authority, Reply, WebServer
@@ -239,3 +240,30 @@ def test_another_universe_is_refused_before_any_request(sandbox, google, orders,
     assert f"{name}: the universe a.invalid" in refusal(sandbox, orders, env={name: "a.invalid"})
     assert not google.requests
     check(sandbox, orders, env={name: "googleapis.com"})
+
+
+DISABLED = ("Cloud Pub/Sub API has not been used in project 123456789012 before or it is disabled. "
+            "Enable it by visiting https://console.developers.google.com/apis/api/pubsub.googleapis"
+            ".com/overview?project=123456789012 then retry. If you enabled this API recently, wait "
+            "a few minutes for the action to propagate to our systems and retry")
+
+
+@pytest.mark.parametrize("reason, message, remedy", [
+    ("SERVICE_DISABLED", DISABLED, ""),
+    ("ACCESS_TOKEN_SCOPE_INSUFFICIENT", "Insufficient authentication scopes", "cloud-platform"),
+    ("USER_PROJECT_DENIED", "Caller may not use project mine. " * 10 + "Grant it a role",
+     "GOOGLE_CLOUD_QUOTA_PROJECT"),
+], ids=["disabled", "scope", "quota"])
+def test_a_denial_that_no_role_would_mend_gives_googles_reason_whole(
+        sandbox, pubsub, orders, reason, message, remedy):
+    for action in (GET, PERMISSIONS, PULL):
+        pubsub.always(action, refuse("PERMISSION_DENIED", message + ".", reason))
+    for said in (refusal(sandbox, orders), start(sandbox, orders).wait(1).stderr):
+        assert message in said and remedy in said and "roles/pubsub" not in said
+
+
+def test_the_metadata_servers_own_reason_is_quoted(sandbox, google, orders):
+    reason = "Unable to generate access token; IAM returned 403 Forbidden: Permission denied"
+    google.answer = Reply(403, reason.encode())
+    assert reason in refusal(sandbox, orders,
+                             env={KEY_VARIABLE: None, "GCE_METADATA_HOST": google.address})

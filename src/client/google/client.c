@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "client/credential_cache.h"
+#include "client/google/error.h"
 #include "client/google/token.h"
 
 #define MOST_REFUSALS 2 /* of a call's token, each followed by a new one */
@@ -51,18 +52,25 @@ static enum google_result classify(int status, bool googles)
     }
 }
 
-static void read_refusal(struct google_reply *reply, int status, struct json_parser *parser)
+static enum google_denial denial_of(weir_bytes reason)
 {
-    json *root;
-    json_parse(parser, reply->body, &root, NULL);
-    json *error = json_member(root, "error");
-    weir_bytes code = json_string(json_member(error, "status"));
-    weir_bytes words = json_string(json_member(error, "message"));
-    reply->result = classify(status, json_is_object(error));
-    reply->details = json_member(error, "details");
-    words.size -= words.size > 0 && words.data[words.size - 1] == '.';
-    error_format(&reply->error, WEIR_IO, "HTTP %d%s%.*s%s%.*s", status, code.size ? " " : "",
-                 BYTES_ARG(code), words.size ? ": " : "", BYTES_ARG(words));
+    if (reason.size == 0 || bytes_is(reason, "IAM_PERMISSION_DENIED")) {
+        return GOOGLE_BY_ROLE;
+    }
+    if (bytes_is(reason, "ACCESS_TOKEN_SCOPE_INSUFFICIENT")) {
+        return GOOGLE_BY_SCOPE;
+    }
+    return bytes_is(reason, "USER_PROJECT_DENIED") ? GOOGLE_BY_QUOTA_PROJECT : GOOGLE_BY_OTHER;
+}
+
+static void read_refusal(struct google_reply *reply, const struct http_reply *http,
+                         struct json_parser *parser)
+{
+    struct google_error cause = google_error_read(http, parser);
+    reply->result = classify(cause.status, cause.from_api);
+    reply->denial = denial_of(cause.reason);
+    reply->details = cause.details;
+    google_error_describe(&cause, WEIR_IO, &reply->error);
 }
 
 static void submit(struct google_call *call);
@@ -91,7 +99,7 @@ static void on_reply(struct http_call *http)
         reply.result = silent ? GOOGLE_DEADLINE : GOOGLE_TRANSIENT;
         reply.error = http->reply.error;
     } else if (status != 200) {
-        read_refusal(&reply, status, &parser);
+        read_refusal(&reply, &http->reply, &parser);
     }
     call->done(call, &reply);
     json_parser_free(&parser);

@@ -16,10 +16,19 @@ enum google_result {
     GOOGLE_UNIDENTIFIED /* the credentials give no token that the service takes */
 };
 
+/* What a denial is due to. */
+enum google_denial {
+    GOOGLE_BY_ROLE,
+    GOOGLE_BY_SCOPE, /* of the token */
+    GOOGLE_BY_QUOTA_PROJECT,
+    GOOGLE_BY_OTHER /* such as a disabled API; the service's words have the remedy */
+};
+
 /* Borrowed until `done` returns. */
 struct google_reply {
     enum google_result result;
     enum http_fault fault;
+    enum google_denial denial; /* with GOOGLE_DENIED */
     weir_bytes body;
     json *details;    /* of the service's error: an array, or NULL */
     weir_error error; /* the cause, unless GOOGLE_OK */

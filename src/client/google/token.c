@@ -1,7 +1,7 @@
 #include "client/google/token.h"
 
 #include "base/error.h"
-#include "base/json.h"
+#include "client/google/error.h"
 
 #define USUAL_LIFE 3600
 #define LONGEST_LIFE 86400
@@ -28,26 +28,34 @@ static weir_status take_token(struct google_token *token, json *root, weir_error
     return token->header.data ? WEIR_OK : error_no_memory(error);
 }
 
+/* WEIR_DENIED if it is for good. */
+static weir_status read_refusal(const struct http_reply *reply, bool quote_text, weir_error *error)
+{
+    struct json_parser parser = {0};
+    struct google_error cause = google_error_read(reply, &parser);
+    weir_bytes text = bytes_trim(buffer_bytes(&reply->body));
+    if (quote_text && !cause.code.data && !cause.message.data && !after_prefix(text.data, "<")) {
+        cause.message = text;
+    }
+    bool lasting = reply->status / 100 == 4 && reply->status != 408 && reply->status != 429;
+    weir_status status = google_error_describe(&cause, lasting ? WEIR_DENIED : WEIR_IO, error);
+    json_parser_free(&parser);
+    return status;
+}
+
 static weir_status read_reply(struct google_token *token, const struct http_reply *reply,
-                              weir_error *error)
+                              bool quote_text, weir_error *error)
 {
     if (reply->fault != HTTP_ANSWERED) {
         return error_set(error, WEIR_IO, "%s", reply->error.message);
     }
+    if (reply->status != 200) {
+        return read_refusal(reply, quote_text, error);
+    }
     struct json_parser parser = {0};
     json *root;
     json_parse(&parser, buffer_bytes(&reply->body), &root, NULL);
-    weir_status status;
-    if (reply->status == 200) {
-        status = take_token(token, root, error);
-    } else {
-        weir_bytes code = json_string(json_member(root, "error"));
-        weir_bytes words = json_string(json_member(root, "error_description"));
-        bool lasting = reply->status / 100 == 4 && reply->status != 408 && reply->status != 429;
-        status = lasting ? WEIR_DENIED : WEIR_IO;
-        error_format(error, status, "HTTP %d%s%.*s%s%.*s", reply->status, code.size ? " " : "",
-                     BYTES_ARG(code), words.size ? ": " : "", BYTES_ARG(words));
-    }
+    weir_status status = take_token(token, root, error);
     json_parser_free(&parser);
     return status;
 }
@@ -74,7 +82,7 @@ weir_status google_token_fetch(struct google_token *token,
     google_credentials_ask(credentials, scope, &request, &form);
     request.headers.failed |= form.failed;
     http_exchange(&options, &request, closing, &reply);
-    weir_status status = read_reply(token, &reply, error);
+    weir_status status = read_reply(token, &reply, credentials->identity == GOOGLE_METADATA, error);
     buffer_free(&form);
     buffer_free(&reply.body);
     return status == WEIR_OK ? name_owner(token, credentials, error) : status;

@@ -2,6 +2,25 @@
 #include "base/error.h"
 #include "source/pubsub/pubsub.h"
 
+static weir_status explain_denial(const struct subscription *subscription, const char *action,
+                                  const struct google_reply *reply, weir_error *error)
+{
+    static const char *const remedies[] = {
+        [GOOGLE_BY_SCOPE] = "; give the machine, or the gcloud login, the scope pubsub or "
+                            "cloud-platform",
+        [GOOGLE_BY_QUOTA_PROJECT] = "; or set GOOGLE_CLOUD_QUOTA_PROJECT",
+        [GOOGLE_BY_OTHER] = "",
+    };
+    if (reply->denial != GOOGLE_BY_ROLE) {
+        return error_set(error, WEIR_DENIED, "cannot %s %s: %s%s", action, subscription->name,
+                         reply->error.message, remedies[reply->denial]);
+    }
+    return error_set(error, WEIR_DENIED,
+                     "cannot %s %s: %s; %s needs " CONSUME ", which roles/pubsub.subscriber grants",
+                     action, subscription->name, reply->error.message,
+                     google_client_identity(subscription->client));
+}
+
 weir_status pubsub_explain(const struct subscription *subscription, const char *action,
                            const struct google_reply *reply, weir_error *error)
 {
@@ -15,10 +34,7 @@ weir_status pubsub_explain(const struct subscription *subscription, const char *
             "with `gcloud pubsub subscriptions create`",
             name);
     case GOOGLE_DENIED:
-        return error_set(error, WEIR_DENIED,
-                         "cannot %s %s: %s; %s needs " CONSUME
-                         ", which roles/pubsub.subscriber grants",
-                         action, name, cause, google_client_identity(subscription->client));
+        return explain_denial(subscription, action, reply, error);
     case GOOGLE_UNIDENTIFIED:
         if (reply->fault == HTTP_UNSENT) {
             return error_copy(error, &reply->error);

@@ -17,7 +17,9 @@ static void on_answer(struct google_call *call, const struct google_reply *reply
 {
     struct question *question = CONTAINER_OF(call, struct question, call);
     question->answered = true;
-    question->reply = (struct google_reply){reply->result, reply->fault, .error = reply->error};
+    question->reply = *reply;
+    question->reply.body = (weir_bytes){0};
+    question->reply.details = NULL;
     question->answer = NULL;
     if (reply->result == GOOGLE_OK) {
         json_parse(&question->subscription->parser, reply->body, &question->answer, NULL);
@@ -114,11 +116,12 @@ weir_status pubsub_inspect(struct subscription *subscription, const struct host 
     } else if (result != GOOGLE_DENIED) {
         status = pubsub_explain(subscription, "open", &question->reply, error);
     }
+    bool lacks_role = result == GOOGLE_DENIED && question->reply.denial == GOOGLE_BY_ROLE;
     bool in_doubt = host->probing || result == GOOGLE_DENIED;
     if (status == WEIR_OK && in_doubt && !subscription->emulated) { /* an emulator has no roles */
         status = check_access(question, host, error);
     }
-    if (status == WEIR_OK && result == GOOGLE_DENIED) {
+    if (status == WEIR_OK && lacks_role) {
         log_info(
             host->logger,
             "the settings of %s cannot be read without roles/pubsub.viewer: assuming a deadline "
