@@ -267,3 +267,25 @@ def test_the_metadata_servers_own_reason_is_quoted(sandbox, google, orders):
     google.answer = Reply(403, reason.encode())
     assert reason in refusal(sandbox, orders,
                              env={KEY_VARIABLE: None, "GCE_METADATA_HOST": google.address})
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_a_key_file_that_is_rotated_is_read_again(sandbox, google, orders):
+    weir = start(sandbox, orders)
+    pass_one(weir, orders)
+    google.use("{")  # caught in the middle of the rewrite
+    google.revoke()
+    pass_one(weir, orders)
+    google.use(google.service_account(private_key=pem(private_key("next"))))
+    google.key = private_key("next")
+    google.revoke()
+    pass_one(weir, orders)
+    assert "cannot" not in weir.stop().stderr
+
+
+@pytest.mark.parametrize("reply", [{"error": "internal_failure"}, {"error": "server_error"},
+                                   {"error": "x", "error_description": "internal_failure"}])
+def test_a_token_services_own_failure_is_tried_again(sandbox, google, orders, reply):
+    google.script(Reply(400, reply))
+    check(sandbox, orders)

@@ -40,6 +40,7 @@ class Tokens(WebServer):
         self.sandbox = sandbox
         self.answer = self.grant
         self.life = 3600
+        self.key = private_key()  # the one that is enabled
         self.expiries = {}  # of each token, in the order of issue
         self.expired_uses = 0
 
@@ -65,7 +66,7 @@ class Tokens(WebServer):
         if form["grant_type"] != "urn:ietf:params:oauth:grant-type:jwt-bearer":
             return form == USER | {"grant_type": "refresh_token"}
         try:
-            claims = jwt.decode(form["assertion"], private_key().public_key(), ["RS256"],
+            claims = jwt.decode(form["assertion"], self.key.public_key(), ["RS256"],
                                 audience="https://oauth2.googleapis.com/token", issuer=EMAIL,
                                 options={"require": ["iat", "exp"]}, leeway=5)
         except jwt.InvalidTokenError:

@@ -146,6 +146,7 @@ static weir_status fetch_token(void *user, const atomic_bool *closing, weir_erro
 {
     struct google_client *client = user;
     const struct google_credentials *credentials = &client->credentials;
+    google_credentials_reload(&client->credentials);
     google_token_free(&client->fetched);
     weir_status status =
         google_token_fetch(&client->fetched, credentials, client->scope, closing, error);

@@ -4,6 +4,7 @@
 #include <openssl/pem.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -214,6 +215,16 @@ static weir_status use_first(struct google_credentials *credentials, weir_error 
                                   : use_metadata(credentials, error);
 }
 
+static weir_status use_quota_variable(struct google_credentials *credentials, weir_error *error)
+{
+    weir_bytes project = bytes_trim(bytes_of(getenv("GOOGLE_CLOUD_QUOTA_PROJECT")));
+    if (project.size == 0) {
+        return WEIR_OK;
+    }
+    credentials->quota_project = arena_copy(&credentials->arena, project).data;
+    return credentials->quota_project ? WEIR_OK : error_no_memory(error);
+}
+
 static weir_status check_universe(weir_error *error)
 {
     static const char *const variables[] = {"GOOGLE_CLOUD_UNIVERSE_DOMAIN",
@@ -236,12 +247,24 @@ weir_status google_credentials_find(struct google_credentials *credentials, weir
     if (status == WEIR_OK) {
         status = use_first(credentials, error);
     }
-    weir_bytes project = bytes_trim(bytes_of(getenv("GOOGLE_CLOUD_QUOTA_PROJECT")));
-    if (status == WEIR_OK && project.size > 0) {
-        credentials->quota_project = arena_copy(&credentials->arena, project).data;
-        return credentials->quota_project ? WEIR_OK : error_no_memory(error);
+    return status == WEIR_OK ? use_quota_variable(credentials, error) : status;
+}
+
+void google_credentials_reload(struct google_credentials *credentials)
+{
+    struct stat file;
+    if (credentials->identity == GOOGLE_METADATA || stat(credentials->origin, &file) != 0 ||
+        !S_ISREG(file.st_mode)) {
+        return;
     }
-    return status;
+    struct google_credentials fresh = {0};
+    if (use_file(&fresh, credentials->origin, NULL) == WEIR_OK &&
+        use_quota_variable(&fresh, NULL) == WEIR_OK) {
+        google_credentials_free(credentials);
+        *credentials = fresh;
+    } else {
+        google_credentials_free(&fresh);
+    }
 }
 
 void google_credentials_free(struct google_credentials *credentials)

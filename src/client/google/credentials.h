@@ -25,6 +25,9 @@ struct google_credentials {
 
 /* Reads variables and files, and makes no request. They must be freed whatever this returns. */
 weir_status google_credentials_find(struct google_credentials *credentials, weir_error *error);
+/* Reads their file again, if they came from one. While it is missing or half written, they stay as
+ * they are. */
+void google_credentials_reload(struct google_credentials *credentials);
 void google_credentials_free(struct google_credentials *credentials);
 
 /* Fills in a request for a token. Its body is written to `form`. */

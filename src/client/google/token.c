@@ -28,6 +28,19 @@ static weir_status take_token(struct google_token *token, json *root, weir_error
     return token->header.data ? WEIR_OK : error_no_memory(error);
 }
 
+/* A token service can report a fault of its own with the status 400. */
+static bool may_pass(const struct google_error *error)
+{
+    static const char *const words[] = {"internal_failure", "server_error",
+                                        "temporarily_unavailable"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (bytes_is(error->code, words[i]) || bytes_is(error->message, words[i])) {
+            return true;
+        }
+    }
+    return error->status / 100 != 4 || error->status == 408 || error->status == 429;
+}
+
 /* WEIR_DENIED if it is for good. */
 static weir_status read_refusal(const struct http_reply *reply, bool quote_text, weir_error *error)
 {
@@ -37,8 +50,8 @@ static weir_status read_refusal(const struct http_reply *reply, bool quote_text,
     if (quote_text && !cause.code.data && !cause.message.data && !after_prefix(text.data, "<")) {
         cause.message = text;
     }
-    bool lasting = reply->status / 100 == 4 && reply->status != 408 && reply->status != 429;
-    weir_status status = google_error_describe(&cause, lasting ? WEIR_DENIED : WEIR_IO, error);
+    weir_status status =
+        google_error_describe(&cause, may_pass(&cause) ? WEIR_IO : WEIR_DENIED, error);
     json_parser_free(&parser);
     return status;
 }
