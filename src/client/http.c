@@ -351,6 +351,7 @@ static void collect(void *user)
         curl_multi_remove_handle(client->multi, easy);
         struct transfer *transfer = owner;
         transfer->call.reply.status = (int)status;
+        transfer->call.reply.unresolved = code == CURLE_COULDNT_RESOLVE_HOST;
         finish(transfer, code == CURLE_OK ? HTTP_ANSWERED : explain(transfer, code));
     }
 }

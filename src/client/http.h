@@ -45,7 +45,8 @@ enum http_fault {
 
 struct http_reply {
     enum http_fault fault;
-    int status; /* 0 if none came */
+    bool unresolved; /* with HTTP_UNREACHABLE: the host's name has no address */
+    int status;      /* 0 if none came */
     struct buffer body;
     char date[40];    /* from http_exchange: the Date header, or empty */
     weir_error error; /* the cause of a fault, for the caller to prefix with what and where */

@@ -36,9 +36,9 @@ def refusal(sandbox, orders, **how):
     return line
 
 
-def start(sandbox, orders):
+def start(sandbox, orders, *options, **how):
     return sandbox.start("weir", "run", "--source", orders.source, "--sink", "stdout",
-                         "--poll-time", "1s", "--log-level", "debug")
+                         "--poll-time", "1s", "--log-level", "debug", *options, **how)
 
 
 def pass_one(weir, orders):
@@ -289,3 +289,19 @@ def test_a_key_file_that_is_rotated_is_read_again(sandbox, google, orders):
 def test_a_token_services_own_failure_is_tried_again(sandbox, google, orders, reply):
     google.script(Reply(400, reply))
     check(sandbox, orders)
+
+
+def test_a_metadata_server_that_starts_late_and_answers_slowly_is_waited_for(
+        sandbox, google, orders):
+    port = free_port()
+    env = {KEY_VARIABLE: None, "GCE_METADATA_HOST": f"127.0.0.1:{port}"}
+    weir, stopped = start(sandbox, orders, env=env), start(sandbox, orders, env=env)
+    impatient = start(sandbox, orders, "--max-outage", "1s", env=env)
+    time.sleep(4)  # longer than the tries that another fault gets
+    weir.wait_for_output("waiting for it")
+    stopped.stop(status=None, timeout=20)
+    assert "from the metadata server" in impatient.wait(1).stderr
+    with WebServer(port) as metadata:
+        metadata.answer = lambda request: time.sleep(3.5) or google.grant(request)
+        pass_one(weir, orders)
+        assert len(metadata.requests) == 1

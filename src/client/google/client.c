@@ -29,8 +29,13 @@ struct google_client {
 
 static void fail(struct google_call *call, enum google_result result, const weir_error *error)
 {
-    call->done(call,
-               &(struct google_reply){.result = result, .fault = HTTP_UNSENT, .error = *error});
+    struct google_reply reply = {
+        .result = result,
+        .fault = HTTP_UNSENT,
+        .awaits_metadata = error->status == WEIR_TIMEOUT,
+        .error = *error,
+    };
+    call->done(call, &reply);
 }
 
 /* Without Google's own error in it, a refusal is a proxy's, and says nothing of the resource. */
@@ -145,21 +150,10 @@ static void transmit(struct google_call *call)
 static weir_status fetch_token(void *user, const atomic_bool *closing, weir_error *error)
 {
     struct google_client *client = user;
-    const struct google_credentials *credentials = &client->credentials;
     google_credentials_reload(&client->credentials);
     google_token_free(&client->fetched);
-    weir_status status =
-        google_token_fetch(&client->fetched, credentials, client->scope, closing, error);
-    if (status == WEIR_OK) {
-        return WEIR_OK;
-    }
-    /* Off Google Cloud, the search for credentials ends at a metadata server that is not there. */
-    bool none_found = credentials->identity == GOOGLE_METADATA && client->generation == 0;
-    bool advise = status == WEIR_DENIED || none_found;
-    return error_set(error, status, "cannot get a Google access token %s %.150s: %s%s%s",
-                     credentials->identity == GOOGLE_METADATA ? "from" : "with",
-                     credentials->origin, error->message, advise ? "; " : "",
-                     advise ? google_credentials_remedy(credentials) : "");
+    return google_token_fetch(&client->fetched, &client->credentials, client->scope, closing,
+                              error);
 }
 
 static struct credential_life adopt_token(void *user)

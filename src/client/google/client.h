@@ -29,6 +29,7 @@ struct google_reply {
     enum google_result result;
     enum http_fault fault;
     enum google_denial denial; /* with GOOGLE_DENIED */
+    bool awaits_metadata;      /* with GOOGLE_TRANSIENT: the metadata server is not serving yet */
     weir_bytes body;
     json *details;    /* of the service's error: an array, or NULL */
     weir_error error; /* the cause, unless GOOGLE_OK */

@@ -80,13 +80,6 @@ void google_credentials_ask(const struct google_credentials *credentials, const 
                             struct http_request *request, struct buffer *form)
 {
     request->url = credentials->token_url;
-    request->timeout = WEIR_SECONDS(10);
-    if (credentials->identity == GOOGLE_METADATA) {
-        request->method = "GET";
-        request->timeout = WEIR_SECONDS(3);
-        http_add_header(request, "Metadata-Flavor", bytes_of("Google"));
-        return;
-    }
     if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
         add_field(form, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:jwt-bearer"));
         buffer_add_text(form, "&assertion=");

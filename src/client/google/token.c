@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "client/google/error.h"
 
+#define CALL_TIMEOUT WEIR_SECONDS(15)
+#define MAX_REPLY (64 * KIB)
 #define USUAL_LIFE 3600
 #define LONGEST_LIFE 86400
 
@@ -84,20 +86,62 @@ static weir_status name_owner(struct google_token *token,
     return copied ? WEIR_OK : error_no_memory(error);
 }
 
-weir_status google_token_fetch(struct google_token *token,
-                               const struct google_credentials *credentials, const char *scope,
-                               const atomic_bool *closing, weir_error *error)
+static weir_status ask_metadata_server(struct google_token *token,
+                                       const struct google_credentials *credentials,
+                                       const atomic_bool *closing, weir_error *error)
 {
-    struct http_options options = {.direct = credentials->direct, .most_reply = 64 * KIB};
-    struct http_request request = {0};
+    struct http_options options = {.direct = true, .most_reply = MAX_REPLY};
+    struct http_request request = {
+        .method = "GET", .url = credentials->token_url, .timeout = CALL_TIMEOUT};
+    http_add_header(&request, "Metadata-Flavor", bytes_of("Google"));
+    struct http_reply reply;
+    http_exchange(&options, &request, closing, &reply);
+    weir_status status = read_reply(token, &reply, true, error);
+    buffer_free(&reply.body);
+    if (status == WEIR_OK) {
+        return WEIR_OK;
+    }
+    /* Off Google Cloud, the search for credentials ends at a name that has no address. */
+    bool advise = reply.unresolved || reply.status == 404;
+    if (status == WEIR_IO && !reply.unresolved) {
+        status = WEIR_TIMEOUT;
+    }
+    return error_set(
+        error, status, "cannot get a Google access token from the metadata server: %s%s%s",
+        error->message, advise ? "; " : "", advise ? google_credentials_remedy(credentials) : "");
+}
+
+static weir_status ask_token_service(struct google_token *token,
+                                     const struct google_credentials *credentials,
+                                     const char *scope, const atomic_bool *closing,
+                                     weir_error *error)
+{
+    struct http_options options = {.direct = credentials->direct, .most_reply = MAX_REPLY};
+    struct http_request request = {.timeout = CALL_TIMEOUT};
     struct buffer form = {0};
     struct http_reply reply;
     google_credentials_ask(credentials, scope, &request, &form);
     request.headers.failed |= form.failed;
     http_exchange(&options, &request, closing, &reply);
-    weir_status status = read_reply(token, &reply, credentials->identity == GOOGLE_METADATA, error);
+    weir_status status = read_reply(token, &reply, false, error);
     buffer_free(&form);
     buffer_free(&reply.body);
+    if (status == WEIR_OK) {
+        return WEIR_OK;
+    }
+    bool advise = status == WEIR_DENIED;
+    return error_set(error, status, "cannot get a Google access token with %.150s: %s%s%s",
+                     credentials->origin, error->message, advise ? "; " : "",
+                     advise ? google_credentials_remedy(credentials) : "");
+}
+
+weir_status google_token_fetch(struct google_token *token,
+                               const struct google_credentials *credentials, const char *scope,
+                               const atomic_bool *closing, weir_error *error)
+{
+    weir_status status = credentials->identity == GOOGLE_METADATA
+                             ? ask_metadata_server(token, credentials, closing, error)
+                             : ask_token_service(token, credentials, scope, closing, error);
     return status == WEIR_OK ? name_owner(token, credentials, error) : status;
 }
 

@@ -14,7 +14,8 @@ struct google_token {
 };
 
 /* Blocks, on any thread, until *closing is set. Fills an empty token, which must be freed whatever
- * this returns. WEIR_DENIED if asking again will not help. */
+ * this returns. WEIR_DENIED if asking again will not help; WEIR_TIMEOUT if the metadata server has
+ * an address but does not serve, as on a pod that has just started. */
 weir_status google_token_fetch(struct google_token *token,
                                const struct google_credentials *credentials, const char *scope,
                                const atomic_bool *closing, weir_error *error);

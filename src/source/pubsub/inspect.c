@@ -3,7 +3,12 @@
 #include "io/clock.h"
 #include "source/pubsub/pubsub.h"
 
-#define TRIES 5
+#define MAX_TRIES 5
+#define RETRY_TIME WEIR_SECONDS(10)
+/* On a new GKE pod, the metadata server is not there at once. */
+#define METADATA_WAIT WEIR_SECONDS(60)
+#define METADATA_PAUSE WEIR_MILLIS(500)
+#define TRIES_BEFORE_WARNING 3
 
 struct question {
     struct google_call call;
@@ -30,27 +35,44 @@ static void on_answer(struct google_call *call, const struct google_reply *reply
     }
 }
 
-/* Tries for a few seconds: a new pod's metadata server, for one, is not there at once. */
-static enum google_result ask(struct question *question, struct loop *loop, const char *url)
+/* When to ask again after that many tries, or NEVER. */
+static weir_time next_try(const struct question *question, int tries, weir_time began)
+{
+    const struct google_reply *reply = &question->reply;
+    if (reply->awaits_metadata) {
+        weir_duration max_outage = question->subscription->settings->max_outage;
+        weir_duration wait = max_outage > 0 ? MIN(max_outage, METADATA_WAIT) : METADATA_WAIT;
+        weir_time next = clock_now() + METADATA_PAUSE;
+        return next - began <= wait ? next : NEVER;
+    }
+    bool may_pass = (reply->result == GOOGLE_TRANSIENT || reply->result == GOOGLE_DEADLINE) &&
+                    reply->fault != HTTP_UNTRUSTED;
+    if (!may_pass || tries >= MAX_TRIES) {
+        return NEVER;
+    }
+    weir_time next = clock_now() + (WEIR_MILLIS(100) << tries);
+    return next - began <= RETRY_TIME ? next : NEVER;
+}
+
+static enum google_result ask(struct question *question, const struct host *host, const char *url)
 {
     question->call.url = url;
     question->call.timeout = WEIR_SECONDS(10);
     question->call.done = on_answer;
-    weir_time last_start = clock_now() + WEIR_SECONDS(10);
+    weir_time began = clock_now();
     for (int tries = 1;; tries++) {
         question->answered = false;
         google_send(&question->call);
-        loop_await(loop, &question->answered);
-        enum google_result result = question->reply.result;
-        weir_time now = clock_now();
-        weir_time next = now + (WEIR_MILLIS(100) << tries);
-        bool may_pass = (result == GOOGLE_TRANSIENT || result == GOOGLE_DEADLINE) &&
-                        question->reply.fault != HTTP_UNTRUSTED;
-        if (!may_pass || tries == TRIES || next > last_start) {
-            return result;
+        loop_await(host->loop, &question->answered);
+        weir_time next = next_try(question, tries, began);
+        if (next == NEVER) {
+            return question->reply.result;
         }
-        for (; now < next; now = clock_now()) {
-            loop_turn(loop, next - now);
+        if (question->reply.awaits_metadata && tries == TRIES_BEFORE_WARNING) {
+            log_warning(host->logger, "%s; waiting for it", question->reply.error.message);
+        }
+        for (weir_time now = clock_now(); now < next; now = clock_now()) {
+            loop_turn(host->loop, next - now);
         }
     }
 }
@@ -91,7 +113,7 @@ static weir_status check_access(struct question *question, const struct host *ho
 {
     struct subscription *subscription = question->subscription;
     buffer_add_text(&question->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
-    enum google_result result = ask(question, host->loop, subscription->permissions_url);
+    enum google_result result = ask(question, host, subscription->permissions_url);
     bool refused = result == GOOGLE_NOT_FOUND || (result == GOOGLE_DENIED && host->probing);
     if (result == GOOGLE_OK && json_length(json_member(question->answer, "permissions")) == 0) {
         refused = true;
@@ -110,7 +132,7 @@ weir_status pubsub_inspect(struct subscription *subscription, const struct host 
     }
     question->subscription = subscription;
     weir_status status = WEIR_OK;
-    enum google_result result = ask(question, host->loop, subscription->url);
+    enum google_result result = ask(question, host, subscription->url);
     if (result == GOOGLE_OK) {
         status = take_settings(subscription, question->answer, error);
     } else if (result != GOOGLE_DENIED) {
