@@ -38,7 +38,8 @@ static enum outcome take_messages(struct pull *pull, weir_bytes reply)
     return OUTCOME_DONE;
 }
 
-/* Silence is an empty subscription only if a pull that may not wait is answered. */
+/* A deadline, ours or the service's, ends a pull both when there is nothing to wait for and when
+ * the service is slow or failing. A pull that may not wait tells which. */
 static void probe(struct pull *pull)
 {
     pull->probing = true;
@@ -55,10 +56,6 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
     struct subscription *subscription = pull->subscription;
     if (reply->result == GOOGLE_OK) {
         finish(pull, take_messages(pull, reply->body));
-        return;
-    }
-    if (reply->result == GOOGLE_DEADLINE && reply->fault == HTTP_ANSWERED) {
-        finish(pull, OUTCOME_DONE);
         return;
     }
     if (reply->result == GOOGLE_DEADLINE && !pull->probing) {

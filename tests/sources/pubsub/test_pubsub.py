@@ -259,6 +259,26 @@ def test_an_endpoint_that_never_answers_is_not_an_empty_subscription(sandbox, pu
     assert "timed out" in weir.stderr
 
 
+def test_a_deadline_for_every_pull_is_not_an_empty_subscription(sandbox, pubsub):
+    orders = pubsub.subscription()
+    orders.send("one")
+    pubsub.always(PULL, refuse("DEADLINE_EXCEEDED"))
+    weir = start(sandbox, orders, "stdout", "--until-idle", "1s").wait(status=1)
+    assert "DEADLINE_EXCEEDED" in weir.stderr and len(pubsub.calls(PULL)) < 30
+
+
+def test_a_deadline_for_each_pull_that_waits_is_no_outage(sandbox, pubsub):
+    def fault(call, serve):
+        waits = not call.request.get("returnImmediately")
+        return refuse("DEADLINE_EXCEEDED")(call, serve) if waits else serve()
+
+    orders = pubsub.subscription()
+    orders.send("one")
+    pubsub.always(PULL, fault)
+    weir = start(sandbox, orders, "stdout", "--until-idle", "1s").wait()
+    assert weir.stdout == "one\n" and "cannot" not in weir.stderr
+
+
 def test_a_reply_that_was_too_slow_is_given_longer_the_next_time(sandbox, pubsub):
     orders = pubsub.subscription(deadline=600)
     orders.send("one")
