@@ -289,10 +289,11 @@ def test_lambda_rejects_a_body_that_json_cannot_carry(sandbox, receiver, pubsub)
     assert "not UTF-8" in json.loads(listed.stdout)["error"]
 
 
-def test_a_lambda_batch_fits_six_megabytes_with_its_escapes(sandbox, receiver):
-    lines = [f"{n}" + '"' * 400_000 for n in range(20)]
-    receiver.script(Reply(200, b"{}", stall=0.3))  # meanwhile, the rest are read
-    requests = read_file(sandbox, receiver, "lambda", "\n".join(lines), "--format", "lines",
-                         "--attempts", 1, "--concurrency", 1, "--max-in-flight", 20)
-    assert 1_000_000 < max(len(request.body) for request in requests) <= 6_000_000
-    assert sorted(sum(batches(requests), [])) == sorted(lines)
+def test_a_lambda_batch_fits_six_megabytes_with_its_escapes(sandbox, receiver, sqs):
+    queue = sqs.queue()
+    bodies = [f"{n}" + '"' * 400_000 for n in range(10)]
+    queue.send(*bodies)
+    requests = drain(sandbox, queue, receiver, "lambda", "--concurrency", 1)
+    assert 3_000_000 < max(len(request.body) for request in requests) <= 6_000_000
+    assert sorted(sum(batches(requests), [])) == bodies
+    assert queue.receive_counts() == [1] * 10
