@@ -1,27 +1,12 @@
 #include "client/aws/credentials.h"
 
-#include <time.h>
-
 #include "base/error.h"
 #include "base/json.h"
+#include "client/timestamp.h"
 
 #define REFRESH_AHEAD (15 * 60)
 #define LONGEST_USE (24 * 3600)
 #define WAIT_WHEN_EXPIRED 30
-
-/* RFC 3339. A time without an offset is in UTC. 0 if it cannot be read. */
-static int64_t parse_time(const char *text)
-{
-    struct tm time = {0};
-    struct tm zone = {0};
-    const char *rest = strptime(text, "%Y-%m-%d", &time);
-    rest = rest && *rest ? strptime(rest + 1, "%H:%M:%S", &time) : NULL;
-    if (!rest) {
-        return 0;
-    }
-    long offset = strptime(rest + strspn(rest, ".0123456789"), "%z", &zone) ? zone.tm_gmtoff : 0;
-    return (int64_t)timegm(&time) - offset;
-}
 
 static bool is_visible_ascii(weir_bytes text)
 {
@@ -67,7 +52,7 @@ weir_status aws_credentials_set(struct aws_credentials *credentials, const char 
     new.id = texts.id.data;
     new.secret = texts.secret.data;
     new.token = texts.token.size > 0 ? texts.token.data : NULL;
-    new.expires_at = parse_time(texts.expiration.data);
+    new.expires_at = timestamp_parse(texts.expiration.data) / 1000;
     const char *flaw = flaw_of(&texts, new.expires_at);
     if (flaw) {
         aws_credentials_free(&new);

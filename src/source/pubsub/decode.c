@@ -1,9 +1,9 @@
 /* From a pull's reply to messages. */
 #include <stdlib.h>
-#include <time.h>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "client/timestamp.h"
 #include "source/pubsub/pubsub.h"
 #include "source/pubsub/scanner.h"
 
@@ -15,22 +15,6 @@ struct decoding {
     struct arena *arena;
     const char *complaint; /* about JSON that is not a pull's reply */
 };
-
-/* From RFC 3339 in UTC; 0 if it is not that. */
-static int64_t millis_of(weir_bytes text)
-{
-    struct tm parts = {0};
-    const char *rest = strptime(text.data, "%Y-%m-%dT%H:%M:%S", &parts);
-    if (!rest) {
-        return 0;
-    }
-    int64_t millis = (int64_t)timegm(&parts) * 1000;
-    rest += *rest == '.';
-    for (int64_t worth = 100; *rest >= '0' && *rest <= '9'; rest++, worth /= 10) {
-        millis += worth * (*rest - '0');
-    }
-    return *rest == 'Z' ? millis : 0;
-}
 
 static void refuse(struct decoding *decoding, const char *complaint)
 {
@@ -127,7 +111,7 @@ static void take_content(struct decoding *decoding, weir_message *message)
             scanner_value(scanner);
         }
     }
-    message->sent_at = millis_of(published);
+    message->sent_at = timestamp_parse(published.data);
     if (decoding->subscription->settings->envelope == ENVELOPE_PUBSUB) {
         keep_system(decoding, message, published);
     }
