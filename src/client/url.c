@@ -49,6 +49,12 @@ static bool is_loopback(const char *host)
     return bytes_is_word(name, "localhost") || bytes_is(name, "[::1]");
 }
 
+static bool is_link_local(const char *host)
+{
+    struct in_addr address;
+    return inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 16 == 0xA9FE;
+}
+
 weir_status url_parse(struct url *url, struct arena *arena, const char *text, weir_error *error)
 {
     *url = (struct url){0};
@@ -78,6 +84,7 @@ weir_status url_parse(struct url *url, struct arena *arena, const char *text, we
         url->text = arena_format(arena, "%s%s", url->origin, url->path).data;
     }
     url->secure = strcmp(url->scheme, "https") == 0;
+    url->link_local = is_link_local(url->host);
     url->loopback = is_loopback(url->host);
     return url->text ? WEIR_OK : error_no_memory(error);
 }

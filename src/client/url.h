@@ -22,6 +22,7 @@ struct url {
 
     bool secure; /* https */
     bool loopback;
+    bool link_local; /* 169.254.0.0/16, where a cloud's machines have their metadata service */
 };
 
 /* Takes any scheme. The parts go in the arena. WEIR_NO_MEMORY, or WEIR_INVALID with a cause that

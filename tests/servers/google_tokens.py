@@ -77,9 +77,14 @@ class Tokens(WebServer):
     def grant(self, request):
         if not self._is_genuine(request):
             return Reply(400, {"error": "invalid_grant", "error_description": "Invalid grant"})
+        return Reply(200, {"access_token": self.issue(), "expires_in": self.life,
+                           "token_type": "Bearer"})
+
+    def issue(self):
+        """A token that Pub/Sub takes."""
         token = f"ya29.secret{len(self.expiries)}"
         self.expiries[token] = time.monotonic() + self.life
-        return Reply(200, {"access_token": token, "expires_in": self.life, "token_type": "Bearer"})
+        return token
 
     def revoke(self):
         self.expiries = dict.fromkeys(self.expiries, 0)

@@ -23,13 +23,13 @@ static weir_status use_metadata(struct google_credentials *credentials, weir_err
     credentials->identity = GOOGLE_METADATA;
     credentials->name = "the attached service account";
     credentials->origin = "the metadata server";
-    credentials->direct = true;
-    credentials->token_url =
+    credentials->token_endpoint.direct = true;
+    credentials->token_endpoint.url =
         arena_format(&credentials->arena,
                      "http://%s/computeMetadata/v1/instance/service-accounts/default/token",
                      host ? host : "metadata.google.internal")
             .data;
-    return credentials->token_url ? WEIR_OK : error_no_memory(error);
+    return credentials->token_endpoint.url ? WEIR_OK : error_no_memory(error);
 }
 
 static weir_status use_first(struct google_credentials *credentials, weir_error *error)
@@ -124,6 +124,8 @@ const char *google_credentials_remedy(const struct google_credentials *credentia
                "clock is right";
     case GOOGLE_USER:
         return "run `" GOOGLE_LOG_IN "` again";
+    case GOOGLE_EXTERNAL:
+        return "check that the pool's provider accepts the subject token";
     default:
         return "on Google Cloud, attach a service account; elsewhere, name a key "
                "in " GOOGLE_FILE_VARIABLE " or run `" GOOGLE_LOG_IN "`";

@@ -5,22 +5,48 @@
 #include "base/arena.h"
 #include "client/http.h"
 
-enum google_identity { GOOGLE_SERVICE_ACCOUNT, GOOGLE_USER, GOOGLE_METADATA };
+enum google_identity { GOOGLE_SERVICE_ACCOUNT, GOOGLE_USER, GOOGLE_EXTERNAL, GOOGLE_METADATA };
+
+struct google_endpoint {
+    const char *url;
+    bool direct; /* never behind a proxy */
+};
+
+/* An external account has a token from another identity provider, the subject token, which Google
+ * exchanges for one of its own. */
+struct google_external {
+    weir_bytes audience, subject_token_type;
+    weir_bytes user_project; /* a workforce pool's; may be empty */
+
+    /* The subject token is in the file, or else at the endpoint. */
+    weir_bytes file;
+    struct google_endpoint endpoint;
+    struct google_header {
+        const char *name;
+        weir_bytes value;
+    } * headers;
+    size_t header_count;
+    weir_bytes member; /* of the JSON that holds it; empty if it is plain text */
+
+    /* If this has a URL, the exchanged token only buys that of a service account. */
+    struct google_endpoint impersonation;
+    int64_t impersonation_seconds;
+};
 
 struct google_credentials {
     struct arena arena;
     enum google_identity identity;
     const char *name;   /* for errors: whose they are */
     const char *origin; /* for errors: a file's path, or the metadata server */
-    const char *token_url;
-    bool direct;               /* the token's URL is never behind a proxy */
+    struct google_endpoint token_endpoint;
     const char *quota_project; /* or NULL */
 
     /* A service account's. */
     struct evp_pkey_st *key;
     weir_bytes key_id, email;
-    /* A user's. */
+    /* A user's. An external account may have the client too. */
     weir_bytes client_id, client_secret, refresh_token;
+    struct google_external external;
 };
 
 /* Reads variables and files, and makes no request. They must be freed whatever this returns. */
@@ -30,10 +56,7 @@ weir_status google_credentials_find(struct google_credentials *credentials, weir
 void google_credentials_reload(struct google_credentials *credentials);
 void google_credentials_free(struct google_credentials *credentials);
 
-/* Fills in a request for a token. Its body is written to `form`. */
-void google_credentials_ask(const struct google_credentials *credentials, const char *scope,
-                            struct http_request *request, struct buffer *form);
-/* What to do when such a request is refused. */
+/* What to do when they get no token. */
 const char *google_credentials_remedy(const struct google_credentials *credentials);
 
 #endif

@@ -1,14 +1,15 @@
-/* The request for an access token, for each kind of identity. */
+#include "client/google/grant.h"
+
 #include <inttypes.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 
 #include "base/json.h"
 #include "base/text.h"
-#include "client/google/credentials.h"
 #include "io/clock.h"
 
 #define MOST_SIGNATURE 2048 /* of the largest RSA key that OpenSSL takes */
+#define IMPERSONATION_SCOPE "https://www.googleapis.com/auth/cloud-platform"
 
 static void add_base64url(struct buffer *out, weir_bytes bytes)
 {
@@ -76,20 +77,80 @@ static void add_field(struct buffer *form, const char *name, weir_bytes value)
     text_percent_encode(form, value, text_is_unreserved);
 }
 
-void google_credentials_ask(const struct google_credentials *credentials, const char *scope,
-                            struct http_request *request, struct buffer *form)
+static void add_client(struct http_request *request, const struct google_credentials *credentials)
 {
-    request->url = credentials->token_url;
-    if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
-        add_field(form, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:jwt-bearer"));
-        buffer_add_text(form, "&assertion=");
-        add_jwt(form, credentials, scope);
-    } else {
-        add_field(form, "grant_type", bytes_of("refresh_token"));
-        add_field(form, "client_id", credentials->client_id);
-        add_field(form, "client_secret", credentials->client_secret);
-        add_field(form, "refresh_token", credentials->refresh_token);
+    struct buffer pair = {0};
+    struct buffer header = {0};
+    buffer_add(&pair, credentials->client_id);
+    buffer_add_char(&pair, ':');
+    buffer_add(&pair, credentials->client_secret);
+    buffer_add_text(&header, "Basic ");
+    text_base64_encode(&header, buffer_bytes(&pair));
+    request->headers.failed |= pair.failed || header.failed;
+    http_add_header(request, "Authorization", buffer_bytes(&header));
+    buffer_free(&pair);
+    buffer_free(&header);
+}
+
+static void add_user_project(struct buffer *form, weir_bytes project)
+{
+    struct buffer options = {0};
+    buffer_add_text(&options, "{\"userProject\":");
+    json_write_string(&options, project);
+    buffer_add_char(&options, '}');
+    add_field(form, "options", buffer_bytes(&options));
+    form->failed |= options.failed;
+    buffer_free(&options);
+}
+
+/* RFC 8693. */
+static void write_exchange(struct http_request *request, struct buffer *form,
+                           const struct google_credentials *credentials, const char *scope,
+                           weir_bytes subject_token)
+{
+    const struct google_external *external = &credentials->external;
+    add_field(form, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:token-exchange"));
+    add_field(form, "requested_token_type",
+              bytes_of("urn:ietf:params:oauth:token-type:access_token"));
+    add_field(form, "audience", external->audience);
+    add_field(form, "scope", bytes_of(external->impersonation.url ? IMPERSONATION_SCOPE : scope));
+    add_field(form, "subject_token_type", external->subject_token_type);
+    add_field(form, "subject_token", subject_token);
+    if (credentials->client_id.size > 0) {
+        add_client(request, credentials);
+    } else if (external->user_project.size > 0) {
+        add_user_project(form, external->user_project);
     }
+}
+
+void google_write_grant(struct http_request *request, struct buffer *body,
+                        const struct google_credentials *credentials, const char *scope,
+                        weir_bytes subject_token)
+{
     http_add_header(request, "Content-Type", bytes_of("application/x-www-form-urlencoded"));
-    request->body = buffer_bytes(form);
+    if (credentials->identity == GOOGLE_EXTERNAL) {
+        write_exchange(request, body, credentials, scope, subject_token);
+    } else if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
+        add_field(body, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:jwt-bearer"));
+        buffer_add_text(body, "&assertion=");
+        add_jwt(body, credentials, scope);
+    } else {
+        add_field(body, "grant_type", bytes_of("refresh_token"));
+        add_field(body, "client_id", credentials->client_id);
+        add_field(body, "client_secret", credentials->client_secret);
+        add_field(body, "refresh_token", credentials->refresh_token);
+    }
+}
+
+void google_write_impersonation(struct http_request *request, struct buffer *body,
+                                const struct google_credentials *credentials, const char *scope,
+                                weir_bytes authorization)
+{
+    http_add_header(request, "Content-Type", bytes_of("application/json"));
+    http_add_header(request, "Authorization", authorization);
+    if (credentials->quota_project) {
+        http_add_header(request, "X-Goog-User-Project", bytes_of(credentials->quota_project));
+    }
+    buffer_format(body, "{\"scope\":[\"%s\"],\"lifetime\":\"%" PRId64 "s\"}", scope,
+                  credentials->external.impersonation_seconds);
 }
