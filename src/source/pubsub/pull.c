@@ -3,6 +3,7 @@
 #include "source/pubsub/pubsub.h"
 
 #define SLOW_GRACE WEIR_SECONDS(60)
+#define SLOW_PULL_TIMEOUT WEIR_SECONDS(10)
 #define MOST_PULLED_BYTES (2 * MIB) /* a larger reply would save nothing, and cost memory */
 
 struct pull {
@@ -40,13 +41,13 @@ static enum outcome take_messages(struct pull *pull, weir_bytes reply)
 
 /* A deadline, ours or the service's, ends a pull both when there is nothing to wait for and when
  * the service is slow or failing. A pull that may not wait tells which. */
-static void probe(struct pull *pull)
+static void probe(struct pull *pull, weir_duration timeout)
 {
     pull->probing = true;
     buffer_clear(&pull->call.body);
     buffer_format(&pull->call.body, "{\"maxMessages\":%u,\"returnImmediately\":true}", pull->asked);
     pull->call.server_timeout = 0;
-    pull->call.timeout = pull->subscription->grace;
+    pull->call.timeout = timeout;
     google_send(&pull->call);
 }
 
@@ -59,7 +60,8 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
         return;
     }
     if (reply->result == GOOGLE_DEADLINE && !pull->probing) {
-        probe(pull);
+        bool reachable = reply->fault == HTTP_ANSWERED;
+        probe(pull, reachable ? MAX(subscription->grace, SLOW_PULL_TIMEOUT) : subscription->grace);
         return;
     }
     /* The same messages will come again, and must not meet the same end. */

@@ -279,6 +279,19 @@ def test_a_deadline_for_each_pull_that_waits_is_no_outage(sandbox, pubsub):
     assert weir.stdout == "one\n" and "cannot" not in weir.stderr
 
 
+def test_a_pull_that_needs_longer_than_the_deadline_that_weir_asks_for_delivers(sandbox, pubsub):
+    def slow(call, serve):
+        if "x-server-timeout" in call.headers:
+            time.sleep(float(call.headers["x-server-timeout"]))
+            return refuse("DEADLINE_EXCEEDED")(call, serve)
+        return time.sleep(3.2 if len(orders) else 0) or serve()
+
+    orders = pubsub.subscription()
+    orders.send("one")
+    pubsub.always(PULL, slow)
+    assert start(sandbox, orders, "stdout", "--until-idle", "1s").wait().stdout == "one\n"
+
+
 def test_a_reply_that_was_too_slow_is_given_longer_the_next_time(sandbox, pubsub):
     orders = pubsub.subscription(deadline=600)
     orders.send("one")
