@@ -76,3 +76,10 @@ def test_a_pipe_that_is_read_gets_all_that_workers_write_even_as_they_leave(sand
     weir = start(sandbox, "--sink", f"pipe:{command}", stderr=subprocess.PIPE)
     lines = weir.popen.stderr.read().decode().splitlines()
     assert lines[:-1] == 2 * [str(n) for n in range(1, 50001)] and "1 acked" in lines[-1]
+
+
+def test_running_commands_take_no_thread_each(sandbox):
+    sandbox.write(INPUT, numbered(50))
+    weir = start(sandbox, "--concurrency", "50", "--sink", "exec:echo >>started; exec sleep 600")
+    weir.wait_until(lambda: len(sandbox.lines("started")) == 50)
+    assert len(os.listdir(f"/proc/{weir.pid}/task")) < 10

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
@@ -27,8 +28,8 @@ struct stderr_pipe {
     size_t tail_size;
 };
 
-/* Standard error is shared with other processes, so it stays in blocking mode, and each write has a
- * thread that can be left behind. */
+/* Standard error is shared with other processes, so it stays in blocking mode, and a write that
+ * may wait has a thread that can be left behind. */
 struct stderr_write {
     atomic_uint references; /* the relay's, and the thread's until it is done */
     size_t size;
@@ -64,11 +65,23 @@ static void *write_on_thread(void *argument)
     return NULL;
 }
 
+/* Returns what is left, which is all for a terminal, and for a pipe before Linux 6.4. */
+static weir_bytes write_without_waiting(weir_bytes text)
+{
+    struct iovec piece = {.iov_base = (void *)text.data, .iov_len = text.size};
+    ssize_t size = pwritev2(STDERR_FILENO, &piece, 1, -1, RWF_NOWAIT);
+    return size > 0 ? (weir_bytes){text.data + size, text.size - (size_t)size} : text;
+}
+
 /* False if an earlier write is still blocked, or there is no memory or thread. */
 static bool try_write(struct stderr_relay *relay, weir_bytes text)
 {
     if (relay->last_write && atomic_load(&relay->last_write->references) > 1) {
         return false;
+    }
+    text = write_without_waiting(text);
+    if (text.size == 0) {
+        return true;
     }
     struct stderr_write *pending = malloc(sizeof *pending + text.size);
     if (!pending) {
