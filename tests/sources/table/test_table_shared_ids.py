@@ -59,3 +59,16 @@ def test_each_row_of_an_id_has_a_dead_letter_of_its_own(sandbox, database):
     assert database.execute("SELECT event, body FROM effects ORDER BY id") \
         == [(1, "1-1"), (1, "1-2"), (1, "1-3")]
     assert consumer.command("dead", "list").stdout == ""
+
+
+def test_a_stop_among_the_rows_of_an_id_loses_none(sandbox, database):
+    share_ids(database, 2, 3)
+    sink = ("exec:b=$(cat); [ $b != 1-2 ] || [ -e go ] || { touch stuck; sleep 600; };"
+            " echo $b >> got")
+    consumer = Consumer(sandbox, database, "--stop-timeout", "100ms", sink=sink)
+    run = consumer.start()
+    run.wait_until((sandbox.path / "stuck").exists)
+    run.stop(status=None)
+    sandbox.write("go", "")
+    consumer.drain()
+    assert set(sandbox.lines("got")) == {f"{id}-{part}" for id in (1, 2) for part in (1, 2, 3)}
