@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +11,8 @@
 #include "client/aws/providers.h"
 #include "client/http.h"
 #include "io/clock.h"
+#include "io/spawn.h"
+#include "io/system.h"
 
 #define LONGEST_RUN WEIR_SECONDS(60)
 #define MOST_OUTPUT (1 * MIB)
@@ -28,56 +29,27 @@ struct child {
 };
 
 /* It stays in our process group, so that it may prompt on the terminal. Returns an errno value. */
-static int spawn(pid_t *pid, char *command, const int *write_ends)
+static int start(struct child *child, const char *command)
 {
-    char shell[] = "/bin/sh";
-    char flag[] = "-c";
-    char *arguments[] = {shell, flag, command, NULL};
-    sigset_t none;
-    sigset_t all;
-    sigemptyset(&none);
-    sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int code = ENOMEM;
-    if (posix_spawn_file_actions_adddup2(&actions, write_ends[OUT], STDOUT_FILENO) == 0 &&
-        posix_spawn_file_actions_adddup2(&actions, write_ends[ERR], STDERR_FILENO) == 0 &&
-        posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) == 0) {
-        code = posix_spawn(pid, shell, &actions, &attributes, arguments, environ);
-    }
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return code;
-}
-
-static void close_end(int *end)
-{
-    if (*end >= 0) {
-        close(*end);
-        *end = -1;
-    }
-}
-
-static int start(struct child *child, char *command)
-{
-    int write_ends[STREAMS] = {-1, -1};
-    int code = 0;
+    struct spawn spawn = {
+        .flags = "-c", .script = command, .name = "/bin/sh", .environment = environ};
+    spawn.input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int code = spawn.input < 0 ? errno : 0;
+    int *write_ends[STREAMS] = {&spawn.output, &spawn.errors};
     for (size_t i = 0; i < STREAMS; i++) {
         int ends[2] = {-1, -1};
-        code = pipe2(ends, O_CLOEXEC) == 0 ? code : errno;
+        if (pipe2(ends, O_CLOEXEC) != 0) {
+            code = errno;
+        }
         child->pipes[i] = (struct pollfd){.fd = ends[0], .events = POLLIN};
-        write_ends[i] = ends[1];
+        *write_ends[i] = ends[1];
     }
     if (code == 0) {
-        code = spawn(&child->pid, command, write_ends);
+        code = spawn_shell(&child->pid, &spawn);
     }
-    close_end(&write_ends[OUT]);
-    close_end(&write_ends[ERR]);
+    system_close(&spawn.input);
+    system_close(&spawn.output);
+    system_close(&spawn.errors);
     return code;
 }
 
@@ -93,7 +65,7 @@ static bool read_some(struct child *child, int millis)
         if (size > 0) {
             buffer_add(&child->output[i], (weir_bytes){piece, (size_t)size});
         } else if (size == 0) {
-            close_end(&child->pipes[i].fd);
+            system_close(&child->pipes[i].fd);
         }
     }
     return true;
@@ -125,12 +97,8 @@ static weir_status await(struct aws_lookup *lookup, struct child *child, const c
 
 weir_status aws_run_process(struct aws_lookup *lookup, const char *origin, const char *command)
 {
-    char *copy = arena_take(&lookup->config.arena, strlen(command) + 1);
-    if (!copy) {
-        return error_no_memory(lookup->error);
-    }
     struct child child = {0};
-    int code = start(&child, memcpy(copy, command, strlen(command) + 1));
+    int code = start(&child, command);
     weir_status status = code == 0 ? await(lookup, &child, origin)
                                    : error_system(lookup->error, code, "cannot start %s", origin);
     if (status == WEIR_OK && child.ending != 0) {
@@ -146,7 +114,7 @@ weir_status aws_run_process(struct aws_lookup *lookup, const char *origin, const
                                            lookup->error);
     }
     for (size_t i = 0; i < STREAMS; i++) {
-        close_end(&child.pipes[i].fd);
+        system_close(&child.pipes[i].fd);
         buffer_free(&child.output[i]);
     }
     return status;
