@@ -15,7 +15,7 @@ static weir_status build_tree(struct json_parser *parser, weir_bytes text, weir_
         return json_scan_refuse(error, text.size ? "too much text" : "no text", 0);
     }
     if (!parser->tokener) {
-        parser->tokener = json_tokener_new_ex(JSON_MOST_DEPTH + 1);
+        parser->tokener = json_tokener_new_ex(JSON_MAX_DEPTH + 1);
         if (!parser->tokener) {
             return error_no_memory(error);
         }
@@ -34,7 +34,7 @@ static weir_status build_tree(struct json_parser *parser, weir_bytes text, weir_
     }
     enum json_tokener_error fault = json_tokener_get_error(tokener);
     if (fault == json_tokener_error_depth) {
-        return error_set(error, WEIR_INVALID, "JSON nested more than %d deep", JSON_MOST_DEPTH);
+        return error_set(error, WEIR_INVALID, "JSON nested more than %d deep", JSON_MAX_DEPTH);
     }
     if (fault != json_tokener_success || end < text.size) {
         return json_scan_refuse(

@@ -4,9 +4,9 @@
 
 #include "base/buffer.h"
 
-#define JSON_MOST_DEPTH 256
+#define JSON_MAX_DEPTH 256
 /* These bound a tree's memory: a value takes about 100 bytes there, and an object 800. */
-#define JSON_MOST_VALUES 500000
+#define JSON_MAX_VALUES 500000
 #define JSON_MAX_OBJECTS 100000
 
 /* A value, borrowed from its parser until the next parse. NULL is both null and "not there", and

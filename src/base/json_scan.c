@@ -200,9 +200,8 @@ static weir_status scan_punctuation(struct json_scan *scan)
         return error_set(scan->error, WEIR_INVALID, "JSON of more than %d objects",
                          JSON_MAX_OBJECTS);
     }
-    if ((c == ',' || c == '[' || c == '{') && ++scan->values > JSON_MOST_VALUES) {
-        return error_set(scan->error, WEIR_INVALID, "JSON of more than %d values",
-                         JSON_MOST_VALUES);
+    if ((c == ',' || c == '[' || c == '{') && ++scan->values > JSON_MAX_VALUES) {
+        return error_set(scan->error, WEIR_INVALID, "JSON of more than %d values", JSON_MAX_VALUES);
     }
     return WEIR_OK;
 }

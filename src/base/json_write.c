@@ -14,8 +14,10 @@ void json_write_string(struct buffer *out, weir_bytes text)
             continue;
         }
         buffer_add(out, (weir_bytes){text.data + plain, at - plain});
-        if (c == '"' || c == '\\' || c == '\n') {
-            buffer_add_text(out, c == '"' ? "\\\"" : c == '\\' ? "\\\\" : "\\n");
+        if (c == '"' || c == '\\') {
+            buffer_add(out, (weir_bytes){(char[]){'\\', (char)c}, 2});
+        } else if (c == '\n') {
+            buffer_add_text(out, "\\n");
         } else {
             buffer_format(out, "\\u%04x", size > 0 ? c : 0xFFFDU);
         }

@@ -2,6 +2,7 @@
  * what has changed. */
 #include "client/http.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -9,8 +10,8 @@
 #include "base/error.h"
 #include "client/http_sockets.h"
 
-#define MOST_SENDS 2
-#define MOST_KEPT (64 * KIB) /* of each buffer of an idle call */
+#define MAX_SENDS 2
+#define MAX_KEPT (64 * KIB) /* of each buffer of an idle call */
 
 struct http_client {
     struct loop *loop;
@@ -47,7 +48,7 @@ static size_t on_body(char *data, size_t one, size_t size, void *user)
     (void)one;
     struct transfer *transfer = user;
     struct buffer *body = &transfer->call.reply.body;
-    size_t room = transfer->client->options.most_reply - body->size;
+    size_t room = transfer->client->options.max_reply - body->size;
     buffer_add(body, (weir_bytes){data, MIN(size, room)});
     transfer->overflowed = size > room;
     return transfer->overflowed || body->failed ? 0 : size;
@@ -61,7 +62,7 @@ static int on_connected(void *user, char *peer, char *local, int peer_port, int 
     (void)peer_port;
     (void)local_port;
     struct transfer *transfer = user;
-    return ++transfer->sends > MOST_SENDS ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+    return ++transfer->sends > MAX_SENDS ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 /* libcurl parses a CA file once for all connections only if it has no CA folder as well. A proxy
@@ -140,7 +141,7 @@ struct http_call *http_call_new(struct http_client *client)
 
 static void empty(struct buffer *buffer)
 {
-    if (buffer->capacity > MOST_KEPT) {
+    if (buffer->capacity > MAX_KEPT) {
         buffer_free(buffer);
     } else {
         buffer_clear(buffer);
@@ -150,6 +151,7 @@ static void empty(struct buffer *buffer)
 void http_call_discard(struct http_call *call)
 {
     struct transfer *transfer = transfer_of(call);
+    assert(transfer->link.list == &transfer->client->busy);
     empty(&call->request.headers);
     empty(&call->scratch);
     empty(&call->reply.body);
@@ -159,43 +161,6 @@ void http_call_discard(struct http_call *call)
     transfer->overflowed = false;
     list_remove(&transfer->link);
     list_prepend(&transfer->client->idle, &transfer->link);
-}
-
-bool http_is_token(unsigned char c)
-{
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
-           (c != '\0' && strchr("!#$%&'*+.^_`|~", c));
-}
-
-/* Each header is a line that ends in a NUL, in libcurl's spelling: "Name;" has no value. */
-void http_add_header(struct http_request *request, const char *name, weir_bytes value)
-{
-    struct buffer *headers = &request->headers;
-    bool valid = *name != '\0';
-    size_t size = 0;
-    for (; name[size]; size++) {
-        valid &= http_is_token((unsigned char)name[size]);
-    }
-    for (size_t i = 0; i < value.size; i++) {
-        valid &= (unsigned char)value.data[i] >= ' ' || value.data[i] == '\t';
-    }
-    headers->failed |= !valid;
-    buffer_add(headers, (weir_bytes){name, size});
-    buffer_add_text(headers, value.size > 0 ? ": " : ";");
-    buffer_add(headers, value);
-    buffer_add_char(headers, '\0');
-}
-
-bool http_has_header(const struct http_request *request, const char *name)
-{
-    const struct buffer *headers = &request->headers;
-    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1) {
-        const char *rest = after_prefix(headers->data + at, name);
-        if (rest && (*rest == ':' || *rest == ';')) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static bool set_headers(struct transfer *transfer)
@@ -265,6 +230,7 @@ static void finish(struct transfer *transfer, enum http_fault fault)
 
 void http_send(struct http_call *call)
 {
+    assert(call->done);
     if (call->request.headers.failed) {
         error_format(&call->reply.error, WEIR_NO_MEMORY,
                      "out of memory, or a header holds a control character");
@@ -302,7 +268,7 @@ static enum http_fault explain(struct transfer *transfer, CURLcode code)
     }
     if (transfer->overflowed) {
         error_format(error, WEIR_IO, "the reply is longer than %zu bytes",
-                     transfer->client->options.most_reply);
+                     transfer->client->options.max_reply);
         return HTTP_TOO_LARGE;
     }
     if (shortage != 0) {
@@ -341,9 +307,9 @@ static void collect(void *user)
 {
     struct http_client *client = user;
     int left;
-    for (CURLMsg *news; (news = curl_multi_info_read(client->multi, &left));) {
-        CURL *easy = news->easy_handle;
-        CURLcode code = news->data.result;
+    for (CURLMsg *message; (message = curl_multi_info_read(client->multi, &left));) {
+        CURL *easy = message->easy_handle;
+        CURLcode code = message->data.result;
         void *owner;
         long status;
         curl_easy_getinfo(easy, CURLINFO_PRIVATE, &owner);
@@ -372,8 +338,8 @@ weir_status http_client_new(struct http_client **out, struct loop *loop,
     if (options->connect_timeout == 0) {
         client->options.connect_timeout = WEIR_SECONDS(10);
     }
-    if (options->most_reply == 0) {
-        client->options.most_reply = MIB;
+    if (options->max_reply == 0) {
+        client->options.max_reply = MIB;
     }
     client->sockets = client->multi ? http_sockets_new(loop, client->multi, collect, client) : NULL;
     if (!client->sockets) {

@@ -20,7 +20,7 @@ struct http_options {
     bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
     bool large_replies;      /* are usual: spend memory on fewer reads */
     weir_duration connect_timeout; /* 0: 10 s */
-    size_t most_reply;             /* bytes of a reply's body; 0: 1 MiB */
+    size_t max_reply;              /* bytes of a reply's body; 0: 1 MiB */
 };
 
 /* What is borrowed must last until the call is done. */
@@ -38,7 +38,7 @@ enum http_fault {
     HTTP_UNTRUSTED,   /* the server's certificate, or the CA file, was refused */
     HTTP_TIMED_OUT,   /* sent, but not answered in time */
     HTTP_BROKEN,      /* sent, but the reply was cut short or was not HTTP */
-    HTTP_TOO_LARGE,   /* the status and the first `most_reply` bytes are there */
+    HTTP_TOO_LARGE,   /* the status and the first `max_reply` bytes are there */
     HTTP_CANCELLED,
     HTTP_UNSENT /* no memory or descriptor, or a URL or header that cannot be sent */
 };

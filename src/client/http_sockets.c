@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-struct watch {
+struct socket_watch {
     uv_poll_t poll;
     struct http_sockets *sockets;
     int fd;
@@ -21,7 +21,7 @@ struct http_sockets {
     CURLM *multi;
     void (*progressed)(void *user);
     void *user;
-    struct watch **watches; /* by descriptor */
+    struct socket_watch **watches; /* by descriptor */
     size_t watch_count;
     int shortage;
 };
@@ -31,16 +31,17 @@ static void free_handle(uv_handle_t *handle)
     free(handle->data);
 }
 
-static struct watch *watch_find(const struct http_sockets *sockets, int fd)
+static struct socket_watch *watch_find(const struct http_sockets *sockets, int fd)
 {
     return (size_t)fd < sockets->watch_count ? sockets->watches[fd] : NULL;
 }
 
-static struct watch *watch_new(struct http_sockets *sockets, int fd)
+static struct socket_watch *watch_new(struct http_sockets *sockets, int fd)
 {
     if ((size_t)fd >= sockets->watch_count) {
         size_t count = 2 * (size_t)fd + 1;
-        struct watch **watches = realloc(sockets->watches, count * sizeof(struct watch *));
+        struct socket_watch **watches =
+            realloc(sockets->watches, count * sizeof(struct socket_watch *));
         if (!watches) {
             return NULL;
         }
@@ -49,7 +50,7 @@ static struct watch *watch_new(struct http_sockets *sockets, int fd)
             watches[sockets->watch_count++] = NULL;
         }
     }
-    struct watch *watch = calloc(1, sizeof *watch);
+    struct socket_watch *watch = calloc(1, sizeof *watch);
     if (!watch || uv_poll_init_socket(sockets->timer.loop, &watch->poll, fd) != 0) {
         free(watch);
         return NULL;
@@ -61,7 +62,7 @@ static struct watch *watch_new(struct http_sockets *sockets, int fd)
     return watch;
 }
 
-static void watch_free(struct watch *watch)
+static void watch_free(struct socket_watch *watch)
 {
     if (watch) {
         watch->sockets->watches[watch->fd] = NULL;
@@ -78,7 +79,7 @@ static void act(struct http_sockets *sockets, curl_socket_t fd, int events)
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
-    struct watch *watch = poll->data;
+    struct socket_watch *watch = poll->data;
     if (!watch->wanted || status < 0) {
         uv_poll_stop(poll);
         watch->watched = 0;
@@ -99,7 +100,7 @@ static int on_interest(CURL *easy, curl_socket_t fd, int what, void *user, void 
 {
     (void)easy;
     (void)assigned;
-    struct watch *watch = watch_find(user, fd);
+    struct socket_watch *watch = watch_find(user, fd);
     if (what == CURL_POLL_REMOVE) {
         if (watch && watch->connection) {
             watch->wanted = false;
@@ -131,7 +132,7 @@ static curl_socket_t on_open(void *user, curlsocktype purpose, struct curl_socka
         return CURL_SOCKET_BAD;
     }
     watch_free(watch_find(sockets, fd));
-    struct watch *watch = watch_new(sockets, fd);
+    struct socket_watch *watch = watch_new(sockets, fd);
     if (!watch) {
         sockets->shortage = ENOMEM;
         close(fd);

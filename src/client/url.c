@@ -102,3 +102,12 @@ weir_status url_parse_http(struct url *url, struct arena *arena, const char *tex
     }
     return status;
 }
+
+weir_bytes url_without_final_slash(const char *text)
+{
+    weir_bytes url = bytes_of(text);
+    if (url.size > 0 && url.data[url.size - 1] == '/') {
+        url.size--;
+    }
+    return url;
+}

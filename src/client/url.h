@@ -32,4 +32,7 @@ weir_status url_parse(struct url *url, struct arena *arena, const char *text, we
 weir_status url_parse_http(struct url *url, struct arena *arena, const char *text,
                            weir_error *error);
 
+/* For a URL that a path is appended to. */
+weir_bytes url_without_final_slash(const char *text);
+
 #endif

@@ -13,7 +13,7 @@ static void as_fault(weir_bytes text)
     struct aws_fault fault;
     buffer_add(&reply.body, text);
     aws_fault_read(&fault, &reply, NULL);
-    if (fault.kind == AWS_FINE || strchr(fault.error.message, '\n')) {
+    if (fault.kind == AWS_OK || strchr(fault.error.message, '\n')) {
         abort();
     }
     aws_fault_read(&fault, &reply, reply.body.data);

@@ -18,7 +18,7 @@ static void compare_with_parser(weir_bytes text)
     struct json_parser theirs = {0};
     json *root;
     if (json_parse_strictly(&theirs, text, &root, NULL) == WEIR_OK) {
-        struct scanner scanner = {.rest = text, .parser = &ours};
+        struct reply_scanner scanner = {.rest = text, .parser = &ours};
         weir_bytes value = scanner_value(&scanner);
         if ((json_string(root).data && !bytes_equal(value, json_string(root))) ||
             scanner_end(&scanner) != WEIR_OK) {

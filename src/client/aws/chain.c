@@ -1,14 +1,13 @@
 #include "client/aws/chain.h"
 
-#include <poll.h>
+#include <assert.h>
 #include <stdio.h>
 
 #include "base/error.h"
 #include "client/aws/providers.h"
 #include "io/system.h"
 
-#define MOST_ROLES 8
-#define RETRY_PAUSE_MILLIS 200
+#define MAX_ROLES 8
 
 static const char *value_in(const struct aws_lookup *lookup, const char *profile, const char *key)
 {
@@ -128,11 +127,11 @@ static weir_status from_role(struct aws_lookup *lookup, const char *profile, int
         .duration = value_in(lookup, profile, "duration_seconds"),
         .token_file = value_in(lookup, profile, "web_identity_token_file"),
     };
-    if (depth == MOST_ROLES) {
+    if (depth == MAX_ROLES) {
         return error_set(lookup->error, WEIR_INVALID,
                          "the source_profile of AWS profile \"%s\" leads in a circle, or through "
                          "more than %d roles",
-                         lookup->config.profile, MOST_ROLES);
+                         lookup->config.profile, MAX_ROLES);
     }
     if (value_in(lookup, profile, "mfa_serial")) {
         return needs_a_person(lookup, profile, "an MFA code");
@@ -173,8 +172,10 @@ static weir_status walk(struct aws_lookup *lookup)
     };
     enum aws_provider only = lookup->search->provider;
     for (enum aws_provider at = AWS_ENVIRONMENT; at <= AWS_INSTANCE; at++) {
-        weir_status status =
-            only == AWS_ANY_PROVIDER || only == at ? providers[at](lookup) : WEIR_OK;
+        if (only != AWS_ANY_PROVIDER && only != at) {
+            continue;
+        }
+        weir_status status = providers[at](lookup);
         if (status != WEIR_OK) {
             return status;
         }
@@ -193,6 +194,7 @@ static weir_status walk(struct aws_lookup *lookup)
 weir_status aws_find_credentials(struct aws_search *search, struct aws_credentials *found,
                                  weir_error *error)
 {
+    assert(!found->id);
     struct aws_lookup lookup = {.search = search, .found = found, .error = error};
     weir_status status = aws_config_load(&lookup.config, error);
     if (status == WEIR_OK) {
@@ -203,13 +205,4 @@ weir_status aws_find_credentials(struct aws_search *search, struct aws_credentia
     }
     aws_config_free(&lookup.config);
     return status;
-}
-
-bool aws_try_again(const struct aws_lookup *lookup, int tries)
-{
-    if (tries >= AWS_PROVIDER_TRIES || atomic_load(lookup->search->closing)) {
-        return false;
-    }
-    poll(NULL, 0, tries * RETRY_PAUSE_MILLIS);
-    return true;
 }

@@ -1,5 +1,6 @@
 #include "client/aws/client.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -26,57 +27,57 @@ struct aws_client {
     struct aws_credentials found;
 };
 
-struct inquiry {
+struct signed_call {
     struct aws_call call;
     struct link link;
     struct aws_client *client;
     struct http_call *http; /* while it is in `sent` */
     int64_t signed_at;
     uint64_t generation; /* of the credentials that signed it */
-    bool retimed, rekeyed;
+    bool clock_corrected, credentials_refreshed;
     struct aws_reply reply;
 };
 
-static struct inquiry *inquiry_of(struct aws_call *call)
+static struct signed_call *signed_call_of(struct aws_call *call)
 {
-    return CONTAINER_OF(call, struct inquiry, call);
+    return CONTAINER_OF(call, struct signed_call, call);
 }
 
 struct aws_call *aws_call_new(struct aws_client *client)
 {
-    struct inquiry *inquiry = LIST_SHIFT(&client->idle, struct inquiry, link);
-    if (!inquiry) {
-        inquiry = calloc(1, sizeof *inquiry);
+    struct signed_call *pending = LIST_SHIFT(&client->idle, struct signed_call, link);
+    if (!pending) {
+        pending = calloc(1, sizeof *pending);
     }
-    if (!inquiry) {
+    if (!pending) {
         return NULL;
     }
-    inquiry->client = client;
-    inquiry->retimed = inquiry->rekeyed = false;
-    inquiry->call = (struct aws_call){.body = inquiry->call.body};
-    buffer_clear(&inquiry->call.body);
-    return &inquiry->call;
+    pending->client = client;
+    pending->clock_corrected = pending->credentials_refreshed = false;
+    pending->call = (struct aws_call){.body = pending->call.body};
+    buffer_clear(&pending->call.body);
+    return &pending->call;
 }
 
-static void finish(struct inquiry *inquiry, weir_bytes body)
+static void finish(struct signed_call *pending, weir_bytes body)
 {
-    list_remove(&inquiry->link);
-    inquiry->reply.body = body;
-    inquiry->call.done(&inquiry->call, &inquiry->reply);
-    list_prepend(&inquiry->client->idle, &inquiry->link);
+    list_remove(&pending->link);
+    pending->reply.body = body;
+    pending->call.done(&pending->call, &pending->reply);
+    list_prepend(&pending->client->idle, &pending->link);
 }
 
-static void finish_unsent(struct inquiry *inquiry, weir_status status, const char *cause)
+static void finish_unsent(struct signed_call *pending, weir_status status, const char *cause)
 {
-    inquiry->reply.fault = (struct aws_fault){.kind = AWS_PASSING};
-    error_format(&inquiry->reply.fault.error, status, "%s", cause);
-    finish(inquiry, bytes_of(""));
+    pending->reply.fault = (struct aws_fault){.kind = AWS_TRANSIENT};
+    error_format(&pending->reply.fault.error, status, "%s", cause);
+    finish(pending, bytes_of(""));
 }
 
-static void finish_refused(struct inquiry *inquiry)
+static void finish_refused(struct signed_call *pending)
 {
-    const struct aws_client *client = inquiry->client;
-    struct aws_fault *fault = &inquiry->reply.fault;
+    const struct aws_client *client = pending->client;
+    struct aws_fault *fault = &pending->reply.fault;
     bool expired = fault->kind == AWS_EXPIRED;
     error_format(&fault->error, WEIR_DENIED, "the AWS credentials from %s %s (%s)",
                  client->credentials.origin,
@@ -84,9 +85,9 @@ static void finish_refused(struct inquiry *inquiry)
                          : "were refused; check the key, its secret and any session token",
                  fault->error.message);
     if (expired && client->replaceable) {
-        fault->kind = AWS_PASSING;
+        fault->kind = AWS_TRANSIENT;
     }
-    finish(inquiry, bytes_of(""));
+    finish(pending, bytes_of(""));
 }
 
 static weir_status fetch_credentials(void *user, const atomic_bool *closing, weir_error *error)
@@ -124,22 +125,22 @@ static void on_refreshed(void *user, const weir_error *failure)
     struct aws_client *client = user;
     struct list *refused = &client->refused;
     while (refused->first) {
-        struct inquiry *inquiry = LIST_SHIFT(refused, struct inquiry, link);
+        struct signed_call *pending = LIST_SHIFT(refused, struct signed_call, link);
         if (failure) {
-            finish_unsent(inquiry, failure->status, failure->message);
-        } else if (inquiry->generation != client->generation) {
-            aws_send(&inquiry->call);
+            finish_unsent(pending, failure->status, failure->message);
+        } else if (pending->generation != client->generation) {
+            aws_send(&pending->call);
         } else {
-            finish_refused(inquiry);
+            finish_refused(pending);
         }
     }
 }
 
-static bool retime(struct inquiry *inquiry, const char *date)
+static bool correct_clock(struct signed_call *pending, const char *date)
 {
-    struct aws_client *client = inquiry->client;
+    struct aws_client *client = pending->client;
     int64_t skew = client->skew;
-    if (inquiry->retimed || !aws_correct_skew(&skew, inquiry->signed_at, date)) {
+    if (pending->clock_corrected || !aws_correct_skew(&skew, pending->signed_at, date)) {
         return false;
     }
     if (llabs(skew - client->skew) > 60) {
@@ -147,61 +148,66 @@ static bool retime(struct inquiry *inquiry, const char *date)
                     llabs(skew), skew > 0 ? "behind" : "ahead of");
     }
     client->skew = skew;
-    inquiry->retimed = true;
+    pending->clock_corrected = true;
     return true;
 }
 
 static void on_reply(struct http_call *http)
 {
-    struct inquiry *inquiry = http->user;
-    struct aws_client *client = inquiry->client;
-    struct aws_fault *fault = &inquiry->reply.fault;
+    struct signed_call *pending = http->user;
+    struct aws_client *client = pending->client;
+    struct aws_fault *fault = &pending->reply.fault;
     bool failed = http->reply.status != 200;
     aws_fault_read(fault, &http->reply,
                    failed ? http_reply_header(http, "x-amzn-query-error") : NULL);
     if (fault->kind != AWS_BAD_KEY && fault->kind != AWS_EXPIRED) {
-        finish(inquiry, buffer_bytes(&http->reply.body));
-    } else if (retime(inquiry, http_reply_header(http, "Date")) ||
-               inquiry->generation != client->generation) {
-        aws_send(&inquiry->call);
-    } else if (inquiry->rekeyed || !client->replaceable) {
-        finish_refused(inquiry);
+        finish(pending, buffer_bytes(&http->reply.body));
+    } else if (correct_clock(pending, http_reply_header(http, "Date")) ||
+               pending->generation != client->generation) {
+        aws_send(&pending->call);
+    } else if (pending->credentials_refreshed || !client->replaceable) {
+        finish_refused(pending);
     } else {
-        inquiry->rekeyed = true;
-        list_move(&client->refused, &inquiry->link);
+        pending->credentials_refreshed = true;
+        list_move(&client->refused, &pending->link);
         credential_cache_refresh(client->cache);
     }
 }
 
 void aws_send(struct aws_call *call)
 {
-    struct inquiry *inquiry = inquiry_of(call);
-    struct aws_client *client = inquiry->client;
+    struct signed_call *pending = signed_call_of(call);
+    struct aws_client *client = pending->client;
+    assert(client->credentials.id);
     struct http_call *http = call->body.failed ? NULL : http_call_new(client->http);
     if (!http) {
-        finish_unsent(inquiry, WEIR_NO_MEMORY, "out of memory");
+        finish_unsent(pending, WEIR_NO_MEMORY, "out of memory");
         return;
     }
-    inquiry->http = http;
-    inquiry->signed_at = aws_now(client->skew);
-    inquiry->generation = client->generation;
-    struct aws_request request = {&client->service.endpoint, "application/x-amz-json-1.0",
-                                  call->target, buffer_bytes(&call->body)};
-    aws_sign(&client->signer, &client->credentials, &request, inquiry->signed_at, &http->request);
+    pending->http = http;
+    pending->signed_at = aws_now(client->skew);
+    pending->generation = client->generation;
+    struct aws_request request = {
+        .url = &client->service.endpoint,
+        .content_type = "application/x-amz-json-1.0",
+        .target = call->target,
+        .body = buffer_bytes(&call->body),
+    };
+    aws_sign(&client->signer, &client->credentials, &request, pending->signed_at, &http->request);
     http->request.timeout = call->timeout;
     http->done = on_reply;
-    http->user = inquiry;
-    list_move(&client->sent, &inquiry->link);
+    http->user = pending;
+    list_move(&client->sent, &pending->link);
     http_send(http);
 }
 
 void aws_cancel(struct aws_call *call)
 {
-    struct inquiry *inquiry = inquiry_of(call);
-    if (inquiry->link.list == &inquiry->client->sent) {
-        http_cancel(inquiry->http);
+    struct signed_call *pending = signed_call_of(call);
+    if (pending->link.list == &pending->client->sent) {
+        http_cancel(pending->http);
     } else {
-        finish_unsent(inquiry, WEIR_CLOSED, "cancelled");
+        finish_unsent(pending, WEIR_CLOSED, "cancelled");
     }
 }
 
@@ -235,7 +241,7 @@ weir_status aws_client_new(struct aws_client **out, struct loop *loop, const str
     };
     struct http_options options = {.ca_file = service->ca_file,
                                    .direct = service->endpoint.loopback,
-                                   .most_reply = service->most_reply};
+                                   .max_reply = service->max_reply};
     weir_status status = http_client_new(&client->http, loop, &options, error);
     if (status == WEIR_OK) {
         status = load_credentials(client, loop, error);
@@ -248,11 +254,11 @@ weir_status aws_client_new(struct aws_client **out, struct loop *loop, const str
     return WEIR_OK;
 }
 
-static void free_inquiries(struct list *inquiries)
+static void free_calls(struct list *calls)
 {
-    LIST_EACH (inquiry, inquiries, struct inquiry, link) {
-        buffer_free(&inquiry->call.body);
-        free(inquiry);
+    LIST_EACH (pending, calls, struct signed_call, link) {
+        buffer_free(&pending->call.body);
+        free(pending);
     }
 }
 
@@ -266,8 +272,8 @@ void aws_client_free(struct aws_client *client)
     aws_credentials_free(&client->found);
     aws_signer_free(&client->signer);
     http_client_free(client->http);
-    free_inquiries(&client->idle);
-    free_inquiries(&client->sent);
-    free_inquiries(&client->refused);
+    free_calls(&client->idle);
+    free_calls(&client->sent);
+    free_calls(&client->refused);
     free(client);
 }

@@ -14,7 +14,7 @@ struct aws_service {
     const char *region;
     struct url endpoint;
     const char *ca_file; /* may be NULL */
-    size_t most_reply;
+    size_t max_reply;
 };
 
 struct aws_reply {

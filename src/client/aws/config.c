@@ -8,7 +8,7 @@
 #include "io/home.h"
 #include "io/system.h"
 
-static const struct partition {
+static const struct aws_partition {
     const char *region_prefix, *name, *domain, *dual_stack_domain;
 } partitions[] = {
     {"cn-", "aws-cn", "amazonaws.com.cn", "api.amazonwebservices.com.cn"},
@@ -30,7 +30,7 @@ static weir_status load_file(struct aws_config *config, const char *variable, co
         return WEIR_OK;
     }
     struct buffer text = {0};
-    weir_status status = system_read_file(path, AWS_LARGEST_FILE, &text, error);
+    weir_status status = system_read_file(path, AWS_MAX_FILE_SIZE, &text, error);
     if (status == WEIR_OK) {
         status =
             aws_profiles_parse(&config->profiles, &config->arena, path, buffer_bytes(&text), error);
@@ -109,9 +109,9 @@ static const char *configured_endpoint(const struct aws_config *config, const ch
     return NULL;
 }
 
-static const struct partition *partition_of(const char *region)
+static const struct aws_partition *partition_of(const char *region)
 {
-    const struct partition *partition = partitions;
+    const struct aws_partition *partition = partitions;
     while (!after_prefix(region, partition->region_prefix)) {
         partition++;
     }
@@ -134,7 +134,7 @@ static weir_status regional_endpoint(struct aws_config *config, const char *serv
                                      const char *region, bool dual_stack, struct url *url,
                                      weir_error *error)
 {
-    const struct partition *partition = partition_of(region);
+    const struct aws_partition *partition = partition_of(region);
     const char *domain = dual_stack ? partition->dual_stack_domain : partition->domain;
     const char *fips = needs_fips_name(config, region, dual_stack) ? "-fips" : "";
     const char *text =

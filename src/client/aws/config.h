@@ -6,7 +6,7 @@
 #include "client/aws/profiles.h"
 #include "client/url.h"
 
-#define AWS_LARGEST_FILE (16 * MIB)
+#define AWS_MAX_FILE_SIZE (16 * MIB)
 
 struct aws_config {
     struct arena arena; /* holds what is returned below, and may be used for more */

@@ -5,7 +5,7 @@
 #include "client/timestamp.h"
 
 #define REFRESH_AHEAD (15 * 60)
-#define LONGEST_USE (24 * 3600)
+#define MAX_USE (24 * 3600)
 #define WAIT_WHEN_EXPIRED 30
 
 static bool is_visible_ascii(weir_bytes text)
@@ -121,7 +121,7 @@ weir_duration aws_credentials_fresh_for(const struct aws_credentials *credential
     if (credentials->expires_at == 0) {
         return WEIR_FOREVER;
     }
-    int64_t left = MIN(credentials->expires_at - now, LONGEST_USE);
+    int64_t left = MIN(credentials->expires_at - now, MAX_USE);
     if (left <= 0) {
         return WEIR_SECONDS(WAIT_WHEN_EXPIRED);
     }

@@ -30,16 +30,16 @@ static const struct {
     {"RequestTimeTooSkewed", AWS_BAD_KEY},
     {"SignatureDoesNotMatch", AWS_BAD_KEY},
     {"UnrecognizedClient", AWS_BAD_KEY},
-    {"IDPCommunicationError", AWS_PASSING},
-    {"Internal", AWS_PASSING},
-    {"Kms", AWS_PASSING}, /* a key's trouble holds up only the messages under that key */
-    {"OverLimit", AWS_PASSING},
-    {"RequestLimitExceeded", AWS_PASSING},
-    {"RequestThrottled", AWS_PASSING},
-    {"RequestTimeout", AWS_PASSING},
-    {"ServiceUnavailable", AWS_PASSING},
-    {"Throttl", AWS_PASSING},
-    {"TooManyRequests", AWS_PASSING},
+    {"IDPCommunicationError", AWS_TRANSIENT},
+    {"Internal", AWS_TRANSIENT},
+    {"Kms", AWS_TRANSIENT}, /* a key's trouble holds up only the messages under that key */
+    {"OverLimit", AWS_TRANSIENT},
+    {"RequestLimitExceeded", AWS_TRANSIENT},
+    {"RequestThrottled", AWS_TRANSIENT},
+    {"RequestTimeout", AWS_TRANSIENT},
+    {"ServiceUnavailable", AWS_TRANSIENT},
+    {"Throttl", AWS_TRANSIENT},
+    {"TooManyRequests", AWS_TRANSIENT},
 };
 
 enum aws_fault_kind aws_fault_kind_of(weir_bytes code)
@@ -50,7 +50,7 @@ enum aws_fault_kind aws_fault_kind_of(weir_bytes code)
             return kinds[i].kind;
         }
     }
-    return code.size > 0 ? AWS_REFUSED : AWS_PASSING;
+    return code.size > 0 ? AWS_REFUSED : AWS_TRANSIENT;
 }
 
 static weir_bytes after(weir_bytes text, const char *mark)
@@ -88,7 +88,7 @@ weir_bytes aws_xml_text(weir_bytes xml, const char *element)
 
 static weir_status status_of(enum aws_fault_kind kind)
 {
-    return kind == AWS_PASSING || kind == AWS_REFUSED ? WEIR_IO : WEIR_DENIED;
+    return kind == AWS_TRANSIENT || kind == AWS_REFUSED ? WEIR_IO : WEIR_DENIED;
 }
 
 static void classify(struct aws_fault *fault, int status, weir_bytes code, weir_bytes message)
@@ -99,7 +99,7 @@ static void classify(struct aws_fault *fault, int status, weir_bytes code, weir_
     snprintf(fault->code, sizeof fault->code, "%.*s", BYTES_ARG(code));
     fault->kind = aws_fault_kind_of(code);
     if (fault->kind == AWS_REFUSED && (status >= 500 || status == 408 || status == 429)) {
-        fault->kind = AWS_PASSING;
+        fault->kind = AWS_TRANSIENT;
     }
     fault->explicit_deny = fault->kind == AWS_DENIED && after(message, "explicit deny").data;
     /* Below its first line, a complaint about a signature repeats the session token. */
@@ -124,7 +124,7 @@ void aws_fault_read(struct aws_fault *fault, const struct http_reply *reply,
         return;
     }
     if (reply->status == 200) {
-        fault->kind = AWS_FINE;
+        fault->kind = AWS_OK;
         return;
     }
     weir_bytes body = buffer_bytes(&reply->body);

@@ -5,9 +5,9 @@
 #include "client/http.h"
 
 enum aws_fault_kind {
-    AWS_FINE,
+    AWS_OK,
     AWS_UNANSWERED, /* no whole reply came, so the call may or may not have had its effect */
-    AWS_PASSING,    /* throttled, a server's fault, or an answer that is not AWS's */
+    AWS_TRANSIENT,  /* throttled, a server's fault, or an answer that is not AWS's */
     AWS_EXPIRED,    /* the credentials have run out */
     AWS_BAD_KEY,    /* the key, the token or the signature is wrong */
     AWS_DENIED,     /* a policy does not allow it */

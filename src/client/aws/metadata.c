@@ -15,7 +15,7 @@
 #define CALL_TIMEOUT WEIR_SECONDS(5)
 #define AGENT_START_TIME WEIR_SECONDS(20)
 
-struct question {
+struct metadata_query {
     const char *who;
     const char *method;
     const char *url;
@@ -45,22 +45,22 @@ static bool try_again(const struct aws_lookup *lookup, const struct http_reply *
 
 /* An agent explains itself in JSON or in plain text. A page of HTML says no more than its status.
  */
-static void explain_refusal(const struct question *question, const struct http_reply *reply,
+static void explain_refusal(const struct metadata_query *query, const struct http_reply *reply,
                             weir_status status, weir_error *error)
 {
     weir_bytes words = bytes_trim(buffer_bytes(&reply->body));
-    weir_bytes secret = question->value;
+    weir_bytes secret = query->value;
     bool has_secret = secret.size > 0 && memmem(words.data, words.size, secret.data, secret.size);
     if (has_secret || after_prefix(words.data, "<")) {
         words.size = 0;
     }
     error_format(error, status, "cannot get AWS credentials from %s: HTTP status %d%s%.*s",
-                 question->who, reply->status, words.size > 0 ? ": " : "", QUOTE_ARG(words));
+                 query->who, reply->status, words.size > 0 ? ": " : "", QUOTE_ARG(words));
 }
 
-static weir_status ask(struct aws_lookup *lookup, struct question *question)
+static weir_status ask(struct aws_lookup *lookup, struct metadata_query *query)
 {
-    if (!question->url) {
+    if (!query->url) {
         return error_no_memory(lookup->error);
     }
     struct http_options options = {.direct = true, .connect_timeout = CONNECT_TIMEOUT};
@@ -70,25 +70,25 @@ static weir_status ask(struct aws_lookup *lookup, struct question *question)
     weir_time began = clock_now();
     do {
         struct http_request request = {
-            .method = question->method, .url = question->url, .timeout = CALL_TIMEOUT};
-        if (question->value.size > 0) {
-            http_add_header(&request, question->header, question->value);
+            .method = query->method, .url = query->url, .timeout = CALL_TIMEOUT};
+        if (query->value.size > 0) {
+            http_add_header(&request, query->header, query->value);
         }
         buffer_free(&reply.body);
         status = http_exchange(&options, &request, lookup->search->closing, &reply);
-        question->absent = question->may_be_absent && reply.fault == HTTP_UNREACHABLE;
-    } while (may_pass(&reply) && !question->absent && try_again(lookup, &reply, began, &tries));
+        query->absent = query->may_be_absent && reply.fault == HTTP_UNREACHABLE;
+    } while (may_pass(&reply) && !query->absent && try_again(lookup, &reply, began, &tries));
 
     if (status != WEIR_OK) {
-        error_format(lookup->error, status, "cannot get AWS credentials from %s: %s", question->who,
+        error_format(lookup->error, status, "cannot get AWS credentials from %s: %s", query->who,
                      reply.error.message);
     } else if (reply.status != 200) {
-        question->absent = question->may_be_absent && !may_pass(&reply);
+        query->absent = query->may_be_absent && !may_pass(&reply);
         status = may_pass(&reply) ? WEIR_IO : WEIR_DENIED;
-        explain_refusal(question, &reply, status, lookup->error);
+        explain_refusal(query, &reply, status, lookup->error);
     } else {
-        question->answer = arena_copy(&lookup->config.arena, bytes_trim(buffer_bytes(&reply.body)));
-        status = question->answer.data ? WEIR_OK : error_no_memory(lookup->error);
+        query->answer = arena_copy(&lookup->config.arena, bytes_trim(buffer_bytes(&reply.body)));
+        status = query->answer.data ? WEIR_OK : error_no_memory(lookup->error);
     }
     buffer_free(&reply.body);
     return status;
@@ -117,7 +117,7 @@ weir_status aws_ask_container(struct aws_lookup *lookup)
 {
     const char *path = system_variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
     const char *token_file = system_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
-    struct question question = {
+    struct metadata_query query = {
         .who = "the container's endpoint",
         .method = "GET",
         .url = system_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"),
@@ -125,25 +125,24 @@ weir_status aws_ask_container(struct aws_lookup *lookup)
         .value = bytes_of(system_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN")),
     };
     if (path) {
-        question.url =
+        query.url =
             arena_format(&lookup->config.arena, "http://" ECS_HOST "/%s", path + (*path == '/'))
                 .data;
-    } else if (!question.url) {
+    } else if (!query.url) {
         return WEIR_OK;
     }
     struct buffer token = {0};
-    weir_status status = check_container_url(lookup, question.url);
+    weir_status status = check_container_url(lookup, query.url);
     if (status == WEIR_OK && token_file) {
-        status = system_read_file(token_file, AWS_LARGEST_FILE, &token, lookup->error);
-        question.value = text_without_bom(buffer_bytes(&token));
+        status = system_read_file(token_file, AWS_MAX_FILE_SIZE, &token, lookup->error);
+        query.value = text_without_bom(buffer_bytes(&token));
     }
     if (status == WEIR_OK) {
-        question.value = bytes_trim(question.value);
-        status = ask(lookup, &question);
+        query.value = bytes_trim(query.value);
+        status = ask(lookup, &query);
     }
     if (status == WEIR_OK) {
-        status =
-            aws_credentials_from_json(lookup->found, question.who, question.answer, lookup->error);
+        status = aws_credentials_from_json(lookup->found, query.who, query.answer, lookup->error);
     }
     buffer_free(&token);
     return status;
@@ -159,8 +158,10 @@ static const char *instance_url(struct aws_config *config, const char *path, wei
         bool six = bytes_is_word(bytes_of(mode), "IPv6");
         base = six ? "http://[fd00:ec2::254]" : "http://169.254.169.254";
     }
-    int size = (int)strlen(base) - (base[strlen(base) - 1] == '/');
-    return arena_format(&config->arena, "%.*s%s%.*s", size, base, path, BYTES_ARG(role)).data;
+    weir_bytes root = url_without_final_slash(base);
+    return arena_format(&config->arena, "%.*s%s%.*s", (int)root.size, root.data, path,
+                        BYTES_ARG(role))
+        .data;
 }
 
 weir_status aws_ask_instance(struct aws_lookup *lookup)
@@ -168,7 +169,7 @@ weir_status aws_ask_instance(struct aws_lookup *lookup)
     if (bytes_is_word(bytes_trim(bytes_of(system_variable("AWS_EC2_METADATA_DISABLED"))), "true")) {
         return WEIR_OK;
     }
-    struct question question = {
+    struct metadata_query query = {
         .who = "the instance's metadata service",
         .method = "PUT",
         .url = instance_url(&lookup->config, "/latest/api/token", (weir_bytes){0}),
@@ -176,27 +177,26 @@ weir_status aws_ask_instance(struct aws_lookup *lookup)
         .value = bytes_of("300"),
         .may_be_absent = lookup->search->provider == AWS_ANY_PROVIDER,
     };
-    weir_status status = ask(lookup, &question);
-    if (status == WEIR_TIMEOUT && !question.absent) {
+    weir_status status = ask(lookup, &query);
+    if (status == WEIR_TIMEOUT && !query.absent) {
         return error_set(lookup->error, status,
                          "cannot get AWS credentials: %s gave no token; in a container, the "
                          "instance needs a metadata hop limit of 2",
-                         question.who);
+                         query.who);
     }
     if (status == WEIR_OK) {
-        question.method = "GET";
-        question.url = instance_url(&lookup->config, ROLES_PATH, (weir_bytes){0});
-        question.header = "X-aws-ec2-metadata-token";
-        question.value = question.answer;
-        status = ask(lookup, &question);
+        query.method = "GET";
+        query.url = instance_url(&lookup->config, ROLES_PATH, (weir_bytes){0});
+        query.header = "X-aws-ec2-metadata-token";
+        query.value = query.answer;
+        status = ask(lookup, &query);
     }
     if (status == WEIR_OK) {
-        question.url = instance_url(&lookup->config, ROLES_PATH, bytes_cut(&question.answer, '\n'));
-        status = ask(lookup, &question);
+        query.url = instance_url(&lookup->config, ROLES_PATH, bytes_cut(&query.answer, '\n'));
+        status = ask(lookup, &query);
     }
     if (status == WEIR_OK) {
-        status =
-            aws_credentials_from_json(lookup->found, question.who, question.answer, lookup->error);
+        status = aws_credentials_from_json(lookup->found, query.who, query.answer, lookup->error);
     }
-    return question.absent ? WEIR_OK : status;
+    return query.absent ? WEIR_OK : status;
 }

@@ -20,7 +20,7 @@ struct aws_property {
     weir_bytes value;
 };
 
-struct parser {
+struct profile_parser {
     struct aws_profiles *profiles;
     struct arena *arena;
     struct section section;
@@ -66,7 +66,8 @@ static weir_bytes plain_value(weir_bytes text)
     return unquoted(trimmed(text, 0, end));
 }
 
-static weir_status add(struct parser *parser, weir_bytes parent, weir_bytes key, weir_bytes value)
+static weir_status add(struct profile_parser *parser, weir_bytes parent, weir_bytes key,
+                       weir_bytes value)
 {
     struct aws_property *property = arena_take(parser->arena, sizeof *property);
     value = arena_copy(parser->arena, value);
@@ -78,13 +79,13 @@ static weir_status add(struct parser *parser, weir_bytes parent, weir_bytes key,
     return WEIR_OK;
 }
 
-static weir_status refuse(struct parser *parser, const char *fault)
+static weir_status refuse(struct profile_parser *parser, const char *fault)
 {
     parser->fault = fault;
     return WEIR_INVALID;
 }
 
-static weir_status parse_header(struct parser *parser, weir_bytes line)
+static weir_status parse_header(struct profile_parser *parser, weir_bytes line)
 {
     size_t end = find_any(line, "]");
     if (end == line.size) {
@@ -103,7 +104,7 @@ static weir_status parse_header(struct parser *parser, weir_bytes line)
     return add(parser, (weir_bytes){0}, (weir_bytes){0}, (weir_bytes){0});
 }
 
-static weir_status parse_property(struct parser *parser, weir_bytes line, size_t indent)
+static weir_status parse_property(struct profile_parser *parser, weir_bytes line, size_t indent)
 {
     bool indented = parser->outer && indent > parser->outer_indent;
     size_t sign = find_any(line, "=:");
@@ -126,7 +127,7 @@ static weir_status parse_property(struct parser *parser, weir_bytes line, size_t
     return status;
 }
 
-static weir_status parse_line(struct parser *parser, weir_bytes raw)
+static weir_status parse_line(struct profile_parser *parser, weir_bytes raw)
 {
     weir_bytes line = bytes_trim(raw);
     if (line.size == 0 || is_one_of(line.data[0], "#;")) {
@@ -145,7 +146,9 @@ static weir_bytes take_line(weir_bytes *text)
 {
     weir_bytes line = {text->data, find_any(*text, "\r\n")};
     size_t used = MIN(line.size + 1, text->size);
-    used += used < text->size && text->data[used - 1] == '\r' && text->data[used] == '\n';
+    if (used < text->size && text->data[used - 1] == '\r' && text->data[used] == '\n') {
+        used++;
+    }
     *text = (weir_bytes){text->data + used, text->size - used};
     return line;
 }
@@ -156,9 +159,12 @@ static weir_bytes copy_with_plain_spaces(struct arena *arena, weir_bytes text)
     char *copy = arena_take(arena, text.size);
     size_t size = 0;
     for (size_t at = 0; copy && at < text.size; at++) {
-        bool no_break = text.size - at >= 2 && memcmp(text.data + at, "\xC2\xA0", 2) == 0;
-        copy[size++] = no_break ? ' ' : text.data[at];
-        at += no_break;
+        if (text.size - at >= 2 && memcmp(text.data + at, "\xC2\xA0", 2) == 0) {
+            copy[size++] = ' ';
+            at++;
+        } else {
+            copy[size++] = text.data[at];
+        }
     }
     return (weir_bytes){copy, size};
 }
@@ -166,7 +172,7 @@ static weir_bytes copy_with_plain_spaces(struct arena *arena, weir_bytes text)
 weir_status aws_profiles_parse(struct aws_profiles *profiles, struct arena *arena, const char *path,
                                weir_bytes text, weir_error *error)
 {
-    struct parser parser = {.profiles = profiles, .arena = arena};
+    struct profile_parser parser = {.profiles = profiles, .arena = arena};
     text = copy_with_plain_spaces(arena, text_without_bom(text));
     weir_status status = text.data ? WEIR_OK : WEIR_NO_MEMORY;
     size_t line = 0;

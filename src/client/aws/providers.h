@@ -6,8 +6,6 @@
 #include "client/aws/chain.h"
 #include "client/aws/config.h"
 
-#define AWS_PROVIDER_TRIES 3
-
 struct aws_lookup {
     struct aws_search *search;
     struct aws_config config;

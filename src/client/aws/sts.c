@@ -11,7 +11,7 @@
 #define CALL_TIMEOUT WEIR_SECONDS(15)
 #define CONTENT_TYPE "application/x-www-form-urlencoded; charset=utf-8"
 
-struct exchange {
+struct sts_call {
     const struct aws_role *role;
     const char *action;
     struct url url;
@@ -30,13 +30,13 @@ static void add_field(struct buffer *form, const char *name, weir_bytes value)
 }
 
 /* The token file is read each time, since the platform replaces it. */
-static weir_status write_form(struct exchange *exchange, weir_error *error)
+static weir_status write_form(struct sts_call *call, weir_error *error)
 {
-    const struct aws_role *role = exchange->role;
-    struct buffer *form = &exchange->form;
+    const struct aws_role *role = call->role;
+    struct buffer *form = &call->form;
     char session_name[32];
     snprintf(session_name, sizeof session_name, "weir-%lld", (long long)aws_now(0));
-    buffer_format(form, "Action=%s&Version=2011-06-15", exchange->action);
+    buffer_format(form, "Action=%s&Version=2011-06-15", call->action);
     add_field(form, "RoleArn", bytes_of(role->arn));
     add_field(form, "RoleSessionName",
               bytes_of(role->session_name ? role->session_name : session_name));
@@ -44,7 +44,7 @@ static weir_status write_form(struct exchange *exchange, weir_error *error)
     weir_status status = WEIR_OK;
     if (role->token_file) {
         struct buffer token = {0};
-        status = system_read_file(role->token_file, AWS_LARGEST_FILE, &token, error);
+        status = system_read_file(role->token_file, AWS_MAX_FILE_SIZE, &token, error);
         add_field(form, "WebIdentityToken", bytes_trim(text_without_bom(buffer_bytes(&token))));
         buffer_free(&token);
     } else {
@@ -54,32 +54,33 @@ static weir_status write_form(struct exchange *exchange, weir_error *error)
 }
 
 /* True if it failed in a way that another try may mend. */
-static bool try_once(struct aws_lookup *lookup, struct exchange *exchange)
+static bool try_once(struct aws_lookup *lookup, struct sts_call *call)
 {
     struct aws_search *search = lookup->search;
     struct http_options options = {.ca_file = aws_config_ca_file(&lookup->config),
-                                   .direct = exchange->url.loopback};
-    struct aws_request parts = {&exchange->url, CONTENT_TYPE, NULL, buffer_bytes(&exchange->form)};
+                                   .direct = call->url.loopback};
+    struct aws_request parts = {
+        .url = &call->url, .content_type = CONTENT_TYPE, .body = buffer_bytes(&call->form)};
     struct http_request request = {
-        .url = exchange->url.text, .body = parts.body, .timeout = CALL_TIMEOUT};
+        .url = call->url.text, .body = parts.body, .timeout = CALL_TIMEOUT};
     int64_t now = aws_now(search->skew);
-    if (exchange->role->token_file) {
+    if (call->role->token_file) {
         http_add_header(&request, "Content-Type", bytes_of(CONTENT_TYPE));
     } else {
-        aws_sign(&exchange->signer, lookup->found, &parts, now, &request);
+        aws_sign(&call->signer, lookup->found, &parts, now, &request);
     }
-    buffer_free(&exchange->reply.body);
-    http_exchange(&options, &request, search->closing, &exchange->reply);
-    aws_fault_read(&exchange->fault, &exchange->reply, NULL);
-    enum aws_fault_kind kind = exchange->fault.kind;
-    return kind == AWS_UNANSWERED || kind == AWS_PASSING ||
-           strcmp(exchange->fault.code, "InvalidIdentityToken") == 0 || /* as AWS advises */
-           (kind == AWS_BAD_KEY && aws_correct_skew(&search->skew, now, exchange->reply.date));
+    buffer_free(&call->reply.body);
+    http_exchange(&options, &request, search->closing, &call->reply);
+    aws_fault_read(&call->fault, &call->reply, NULL);
+    enum aws_fault_kind kind = call->fault.kind;
+    return kind == AWS_UNANSWERED || kind == AWS_TRANSIENT ||
+           strcmp(call->fault.code, "InvalidIdentityToken") == 0 || /* as AWS advises */
+           (kind == AWS_BAD_KEY && aws_correct_skew(&search->skew, now, call->reply.date));
 }
 
-static weir_status conclude(struct aws_lookup *lookup, const struct exchange *exchange)
+static weir_status conclude(struct aws_lookup *lookup, const struct sts_call *call)
 {
-    const struct aws_fault *fault = &exchange->fault;
+    const struct aws_fault *fault = &call->fault;
     if (fault->explicit_deny) { /* AWS's words name the role */
         return error_set(lookup->error, WEIR_DENIED, "cannot assume a role: %s",
                          fault->error.message);
@@ -87,13 +88,13 @@ static weir_status conclude(struct aws_lookup *lookup, const struct exchange *ex
     if (fault->kind == AWS_DENIED) {
         return error_set(lookup->error, WEIR_DENIED,
                          "cannot assume role %s: its trust policy must allow sts:%s (%s)",
-                         exchange->role->arn, exchange->action, fault->error.message);
+                         call->role->arn, call->action, fault->error.message);
     }
-    if (fault->kind != AWS_FINE) {
+    if (fault->kind != AWS_OK) {
         return error_set(lookup->error, fault->error.status, "cannot assume role %s at %s: %s",
-                         exchange->role->arn, exchange->url.origin, fault->error.message);
+                         call->role->arn, call->url.origin, fault->error.message);
     }
-    weir_bytes xml = aws_xml_text(buffer_bytes(&exchange->reply.body), "Credentials");
+    weir_bytes xml = aws_xml_text(buffer_bytes(&call->reply.body), "Credentials");
     struct aws_credential_texts texts = {
         aws_xml_text(xml, "AccessKeyId"),
         aws_xml_text(xml, "SecretAccessKey"),
@@ -101,30 +102,30 @@ static weir_status conclude(struct aws_lookup *lookup, const struct exchange *ex
         aws_xml_text(xml, "Expiration"),
     };
     char origin[200];
-    snprintf(origin, sizeof origin, "role %s", exchange->role->arn);
+    snprintf(origin, sizeof origin, "role %s", call->role->arn);
     return aws_credentials_set(lookup->found, origin, texts, lookup->error);
 }
 
 weir_status aws_assume_role(struct aws_lookup *lookup, const struct aws_role *role)
 {
     const char *region = aws_config_region(&lookup->config);
-    struct exchange exchange = {
+    struct sts_call call = {
         .role = role,
         .action = role->token_file ? "AssumeRoleWithWebIdentity" : "AssumeRole",
         .signer = {.region = region ? region : lookup->search->region, .service = "sts"},
     };
-    weir_status status = aws_endpoint(&lookup->config, "sts", exchange.signer.region, NULL,
-                                      &exchange.url, lookup->error);
+    weir_status status =
+        aws_endpoint(&lookup->config, "sts", call.signer.region, NULL, &call.url, lookup->error);
     if (status == WEIR_OK) {
-        status = write_form(&exchange, lookup->error);
+        status = write_form(&call, lookup->error);
     }
     if (status == WEIR_OK) {
-        for (int tries = 1; try_once(lookup, &exchange) && aws_try_again(lookup, tries); tries++) {
+        for (int tries = 1; try_once(lookup, &call) && aws_try_again(lookup, tries); tries++) {
         }
-        status = conclude(lookup, &exchange);
+        status = conclude(lookup, &call);
     }
-    aws_signer_free(&exchange.signer);
-    buffer_free(&exchange.form);
-    buffer_free(&exchange.reply.body);
+    aws_signer_free(&call.signer);
+    buffer_free(&call.form);
+    buffer_free(&call.reply.body);
     return status;
 }

@@ -1,5 +1,6 @@
 #include "client/google/client.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 #include "client/google/error.h"
 #include "client/google/token.h"
 
-#define MOST_REFUSALS 2 /* of a call's token, each followed by a new one */
+#define MAX_REFUSALS 2 /* of a call's token, each followed by a new one */
 #define RENEW_AHEAD WEIR_SECONDS(225)
 #define LAST_USE_AHEAD WEIR_SECONDS(10)
 
@@ -89,7 +90,7 @@ static void on_reply(struct http_call *http)
     call->http = NULL;
     struct google_client *client = call->client;
     int status = http->reply.status;
-    if (status == 401 && client->cache && call->refusals++ < MOST_REFUSALS) {
+    if (status == 401 && client->cache && call->refusals++ < MAX_REFUSALS) {
         if (call->generation == client->generation) {
             credential_cache_invalidate(client->cache);
         }
@@ -199,6 +200,7 @@ static void submit(struct google_call *call)
 
 void google_send(struct google_call *call)
 {
+    assert(!call->http); /* one send at a time */
     call->refusals = 0;
     submit(call);
 }

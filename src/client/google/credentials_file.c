@@ -9,13 +9,13 @@
 #include "client/url.h"
 #include "io/system.h"
 
-#define MOST_FILE (64 * KIB)
+#define MAX_FILE_SIZE (64 * KIB)
 #define DEFAULT_LIFETIME 3600
 #define MAX_LIFETIME 43200
 
 static weir_status read_file(const char *path, struct buffer *text, weir_error *error)
 {
-    weir_status status = system_read_file(path, MOST_FILE, text, error);
+    weir_status status = system_read_file(path, MAX_FILE_SIZE, text, error);
     if (status == WEIR_OK && memchr(text->data, '\0', text->size)) {
         return error_set(error, WEIR_INVALID, "not UTF-8 text: perhaps UTF-16, or a P12 key");
     }
@@ -23,16 +23,16 @@ static weir_status read_file(const char *path, struct buffer *text, weir_error *
 }
 
 /* Copies the members that are named. All but the optional ones must be there. */
-struct member {
+struct file_member {
     const char *name;
     weir_bytes *value;
     bool optional;
 };
 
-static weir_status take_members(struct arena *arena, json *root, const struct member *members,
+static weir_status take_members(struct arena *arena, json *root, const struct file_member *members,
                                 size_t count, weir_error *error)
 {
-    for (const struct member *member = members; member < members + count; member++) {
+    for (const struct file_member *member = members; member < members + count; member++) {
         weir_bytes text = bytes_trim(json_string(json_member(root, member->name)));
         if (text.size == 0 && !member->optional) {
             return error_set(error, WEIR_INVALID, "\"%s\" is missing", member->name);
@@ -49,9 +49,9 @@ static weir_status take_service_account(struct google_credentials *credentials, 
 {
     credentials->identity = GOOGLE_SERVICE_ACCOUNT;
     weir_bytes pem = {0};
-    const struct member members[] = {{"client_email", &credentials->email, false},
-                                     {"private_key", &pem, false},
-                                     {"private_key_id", &credentials->key_id, true}};
+    const struct file_member members[] = {{"client_email", &credentials->email, false},
+                                          {"private_key", &pem, false},
+                                          {"private_key_id", &credentials->key_id, true}};
     weir_status status = take_members(&credentials->arena, root, members, COUNT_OF(members), error);
     if (status != WEIR_OK) {
         return status;
@@ -76,9 +76,9 @@ static weir_status take_user(struct google_credentials *credentials, json *root,
 {
     credentials->identity = GOOGLE_USER;
     credentials->name = "your gcloud user";
-    const struct member members[] = {{"client_id", &credentials->client_id, false},
-                                     {"client_secret", &credentials->client_secret, false},
-                                     {"refresh_token", &credentials->refresh_token, false}};
+    const struct file_member members[] = {{"client_id", &credentials->client_id, false},
+                                          {"client_secret", &credentials->client_secret, false},
+                                          {"refresh_token", &credentials->refresh_token, false}};
     return take_members(&credentials->arena, root, members, COUNT_OF(members), error);
 }
 
@@ -87,7 +87,8 @@ static weir_status take_endpoint(struct google_endpoint *endpoint, struct arena 
                                  const char *name, const char *otherwise, weir_error *error)
 {
     weir_bytes text = bytes_of(otherwise);
-    weir_status status = take_members(arena, root, &(struct member){name, &text, true}, 1, error);
+    weir_status status =
+        take_members(arena, root, &(struct file_member){name, &text, true}, 1, error);
     if (status != WEIR_OK || !text.data) {
         return status;
     }
@@ -152,7 +153,7 @@ static weir_status take_format(struct google_external *external, struct arena *a
         return error_set(error, WEIR_INVALID, "the format \"%.*s\" is neither text nor json",
                          BYTES_ARG(type));
     }
-    const struct member member = {"subject_token_field_name", &external->member, false};
+    const struct file_member member = {"subject_token_field_name", &external->member, false};
     return take_members(arena, format, &member, 1, error);
 }
 
@@ -181,7 +182,7 @@ static weir_status take_source(struct google_external *external, struct arena *a
                                weir_error *error)
 {
     weir_bytes url = {0};
-    const struct member members[] = {{"file", &external->file, true}, {"url", &url, true}};
+    const struct file_member members[] = {{"file", &external->file, true}, {"url", &url, true}};
     weir_status status = refuse_other_sources(source, error);
     if (status == WEIR_OK) {
         status = take_members(arena, source, members, COUNT_OF(members), error);
@@ -228,7 +229,7 @@ static weir_status take_external(struct google_credentials *credentials, json *r
     struct arena *arena = &credentials->arena;
     credentials->identity = GOOGLE_EXTERNAL;
     credentials->name = "the federated identity";
-    const struct member members[] = {
+    const struct file_member members[] = {
         {"audience", &external->audience, false},
         {"subject_token_type", &external->subject_token_type, false},
         {"workforce_pool_user_project", &external->user_project, true},
@@ -249,8 +250,8 @@ static weir_status take_common(struct google_credentials *credentials, json *roo
     struct arena *arena = &credentials->arena;
     weir_bytes universe = bytes_of(GOOGLE_UNIVERSE);
     weir_bytes project = {0};
-    const struct member members[] = {{"universe_domain", &universe, true},
-                                     {"quota_project_id", &project, true}};
+    const struct file_member members[] = {{"universe_domain", &universe, true},
+                                          {"quota_project_id", &project, true}};
     weir_status status = take_members(arena, root, members, COUNT_OF(members), error);
     if (status != WEIR_OK) {
         return status;

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "io/clock.h"
 
-#define MOST_SIGNATURE 2048 /* of the largest RSA key that OpenSSL takes */
+#define MAX_SIGNATURE 2048 /* of the largest RSA key that OpenSSL takes */
 #define IMPERSONATION_SCOPE "https://www.googleapis.com/auth/cloud-platform"
 
 static void add_base64url(struct buffer *out, weir_bytes bytes)
@@ -28,7 +28,7 @@ static void add_base64url(struct buffer *out, weir_bytes bytes)
 /* Appends a dot and the RS256 signature of what follows `start`. */
 static void add_signature(struct buffer *out, size_t start, EVP_PKEY *key)
 {
-    unsigned char signature[MOST_SIGNATURE];
+    unsigned char signature[MAX_SIGNATURE];
     size_t size = sizeof signature;
     EVP_MD_CTX *context = out->failed ? NULL : EVP_MD_CTX_new();
     if (context && EVP_DigestSignInit(context, NULL, EVP_sha256(), NULL, key) == 1 &&

@@ -15,7 +15,7 @@
 #define CALL_TIMEOUT WEIR_SECONDS(15)
 #define MAX_REPLY MIB /* a subject token may be a SAML assertion */
 #define USUAL_LIFE 3600
-#define LONGEST_LIFE 86400
+#define MAX_LIFE 86400
 
 struct token_fetch {
     const struct google_credentials *credentials;
@@ -61,7 +61,7 @@ static weir_status read_refusal(struct token_fetch *fetch)
 /* Sends the request, as a GET if it has no body. WEIR_OK for the status 200. */
 static weir_status call(struct token_fetch *fetch, struct google_endpoint endpoint)
 {
-    struct http_options options = {.direct = endpoint.direct, .most_reply = MAX_REPLY};
+    struct http_options options = {.direct = endpoint.direct, .max_reply = MAX_REPLY};
     struct http_request *request = &fetch->request;
     request->method = fetch->body.size > 0 ? "POST" : "GET";
     request->url = endpoint.url;
@@ -101,7 +101,7 @@ static weir_status set_token(struct token_fetch *fetch, weir_bytes text, int64_t
     if (!is_token(text)) {
         return error_set(fetch->error, WEIR_IO, "the reply holds no token");
     }
-    token->life = WEIR_SECONDS(MIN(MAX(seconds, 1), LONGEST_LIFE));
+    token->life = WEIR_SECONDS(MIN(MAX(seconds, 1), MAX_LIFE));
     token->header = arena_format(&token->arena, "Bearer %s", text.data);
     return token->header.data ? WEIR_OK : error_no_memory(fetch->error);
 }

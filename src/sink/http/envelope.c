@@ -6,33 +6,33 @@
 #include "base/text.h"
 #include "io/clock.h"
 
-void wrapper_begin(struct wrapper *wrapper, struct http_call *call)
+void builder_begin(struct request_builder *builder, struct http_call *call)
 {
-    wrapper->call = call;
-    wrapper->refusal = NULL;
-    const struct texts *headers = &wrapper->settings->headers;
+    builder->call = call;
+    builder->refusal = NULL;
+    const struct texts *headers = &builder->settings->headers;
     for (size_t i = 0; i < headers->count; i++) {
         weir_bytes value = bytes_of(headers->items[i]);
-        buffer_clear(&wrapper->name);
-        buffer_add(&wrapper->name, bytes_cut(&value, ':'));
-        call->request.headers.failed |= wrapper->name.failed;
-        http_add_header(&call->request, buffer_bytes(&wrapper->name).data, bytes_trim(value));
+        buffer_clear(&builder->name);
+        buffer_add(&builder->name, bytes_cut(&value, ':'));
+        call->request.headers.failed |= builder->name.failed;
+        http_add_header(&call->request, buffer_bytes(&builder->name).data, bytes_trim(value));
     }
 }
 
-void wrapper_header(struct wrapper *wrapper, const char *name, weir_bytes value)
+void builder_header(struct request_builder *builder, const char *name, weir_bytes value)
 {
-    const struct texts *headers = &wrapper->settings->headers;
+    const struct texts *headers = &builder->settings->headers;
     for (size_t i = 0; i < headers->count; i++) {
         const char *rest = after_prefix(headers->items[i], name);
         if (rest && *rest == ':') {
             return;
         }
     }
-    http_add_header(&wrapper->call->request, name, value);
+    http_add_header(&builder->call->request, name, value);
 }
 
-void wrapper_encoded(struct wrapper *wrapper, const char *name, weir_bytes value,
+void builder_encoded(struct request_builder *builder, const char *name, weir_bytes value,
                      bool (*keep)(unsigned char))
 {
     size_t plain = 0;
@@ -40,10 +40,10 @@ void wrapper_encoded(struct wrapper *wrapper, const char *name, weir_bytes value
         plain++;
     }
     if (plain == value.size && bytes_trim(value).size == value.size) {
-        wrapper_header(wrapper, name, value);
+        builder_header(builder, name, value);
         return;
     }
-    struct buffer *out = &wrapper->value;
+    struct buffer *out = &builder->value;
     buffer_clear(out);
     if (value.data[0] == ' ') {
         buffer_add_text(out, "%20");
@@ -52,15 +52,15 @@ void wrapper_encoded(struct wrapper *wrapper, const char *name, weir_bytes value
     bool ends_in_space = value.size > 0 && value.data[value.size - 1] == ' ';
     text_percent_encode(out, (weir_bytes){value.data, value.size - ends_in_space}, keep);
     buffer_add_text(out, ends_in_space ? "%20" : "");
-    wrapper->call->request.headers.failed |= out->failed;
-    wrapper_header(wrapper, name, buffer_bytes(out));
+    builder->call->request.headers.failed |= out->failed;
+    builder_header(builder, name, buffer_bytes(out));
 }
 
-void wrapper_number(struct wrapper *wrapper, const char *name, uint32_t number)
+void builder_number(struct request_builder *builder, const char *name, uint32_t number)
 {
     char digits[12];
     snprintf(digits, sizeof digits, "%u", number);
-    wrapper_header(wrapper, name, bytes_of(digits));
+    builder_header(builder, name, bytes_of(digits));
 }
 
 static bool is_safe_in_name(unsigned char c)
@@ -68,27 +68,27 @@ static bool is_safe_in_name(unsigned char c)
     return c != '%' && http_is_token(c);
 }
 
-void wrapper_attribute(struct wrapper *wrapper, const char *prefix,
+void builder_attribute(struct request_builder *builder, const char *prefix,
                        const struct attribute *attribute, bool (*keep)(unsigned char))
 {
-    buffer_clear(&wrapper->name);
-    buffer_add_text(&wrapper->name, prefix);
-    text_percent_encode(&wrapper->name, attribute->name, is_safe_in_name);
-    wrapper->call->request.headers.failed |= wrapper->name.failed;
-    wrapper_encoded(wrapper, buffer_bytes(&wrapper->name).data, attribute->value, keep);
+    buffer_clear(&builder->name);
+    buffer_add_text(&builder->name, prefix);
+    text_percent_encode(&builder->name, attribute->name, is_safe_in_name);
+    builder->call->request.headers.failed |= builder->name.failed;
+    builder_encoded(builder, buffer_bytes(&builder->name).data, attribute->value, keep);
 }
 
-void wrapper_json_body(struct wrapper *wrapper)
+void builder_json_body(struct request_builder *builder)
 {
-    const char *type = wrapper->settings->content_type;
-    wrapper_header(wrapper, "Content-Type", bytes_of(type ? type : "application/json"));
-    wrapper->call->request.body = buffer_bytes(&wrapper->call->scratch);
+    const char *type = builder->settings->content_type;
+    builder_header(builder, "Content-Type", bytes_of(type ? type : "application/json"));
+    builder->call->request.body = buffer_bytes(&builder->call->scratch);
 }
 
-void wrapper_free(struct wrapper *wrapper)
+void builder_free(struct request_builder *builder)
 {
-    buffer_free(&wrapper->name);
-    buffer_free(&wrapper->value);
+    buffer_free(&builder->name);
+    buffer_free(&builder->value);
 }
 
 struct stamp stamp_of(int64_t millis, bool with_millis)

@@ -8,7 +8,7 @@
 #include "sink/http/statuses.h"
 
 /* Writes one request at a time. */
-struct wrapper {
+struct request_builder {
     const struct settings *settings;
     const char *source_name;
     const char *content_type; /* of a body that goes as it is */
@@ -25,7 +25,7 @@ struct envelope_form {
     /* Why the message cannot go in this envelope, or NULL. */
     const char *(*refuse)(const weir_message *message);
     /* Sets the call's body, and adds its headers. */
-    void (*wrap)(struct wrapper *wrapper, const struct delivery *delivery);
+    void (*wrap)(struct request_builder *builder, const struct delivery *delivery);
     /* For a batch: reads a reply whose status means ack, and sets the verdicts. An error is a
      * failure of the batch as a whole. NULL where the status says everything. */
     weir_status (*read)(struct http_call *call, struct json_parser *parser,
@@ -35,25 +35,25 @@ struct envelope_form {
 extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
     cloudevents_envelope, lambda_envelope;
 
-#define MOST_ATTRIBUTES 1000
+#define MAX_ATTRIBUTES 1000
 #define BUSY_STATUSES "429,502-504"
 #define UNUSABLE_STATUSES "400,413,415,422"
 
 /* Starts a request with the user's headers. */
-void wrapper_begin(struct wrapper *wrapper, struct http_call *call);
+void builder_begin(struct request_builder *builder, struct http_call *call);
 /* Adds a header unless the user gave one of that name. The value must be safe in a header. */
-void wrapper_header(struct wrapper *wrapper, const char *name, weir_bytes value);
+void builder_header(struct request_builder *builder, const char *name, weir_bytes value);
 /* The same, for a value in which each byte that `keep` refuses must become %XX, as must spaces at
  * its ends. */
-void wrapper_encoded(struct wrapper *wrapper, const char *name, weir_bytes value,
+void builder_encoded(struct request_builder *builder, const char *name, weir_bytes value,
                      bool (*keep)(unsigned char));
-void wrapper_number(struct wrapper *wrapper, const char *name, uint32_t number);
+void builder_number(struct request_builder *builder, const char *name, uint32_t number);
 /* The same for an attribute, whose name is encoded too and follows `prefix`. */
-void wrapper_attribute(struct wrapper *wrapper, const char *prefix,
+void builder_attribute(struct request_builder *builder, const char *prefix,
                        const struct attribute *attribute, bool (*keep)(unsigned char));
 /* Sends the call's scratch buffer as a JSON body. */
-void wrapper_json_body(struct wrapper *wrapper);
-void wrapper_free(struct wrapper *wrapper);
+void builder_json_body(struct request_builder *builder);
+void builder_free(struct request_builder *builder);
 
 /* RFC 3339 in UTC, from milliseconds since 1970. */
 struct stamp {

@@ -3,22 +3,22 @@
 #include "base/text.h"
 
 /* Shorter words are taken for ordinary ones, such as "orders" in a path. */
-#define SHORTEST_SECRET 4
-#define SHORTEST_PATH_SECRET 10
+#define MIN_SECRET 4
+#define MIN_PATH_SECRET 10
 
 /* Stars out the word wherever it starts in the excerpt, even if it runs past the end. */
 static void hide_word(char *shown, size_t size, weir_bytes reply, weir_bytes word)
 {
     for (size_t at = 0; at < size; at++) {
         size_t overlap = MIN(word.size, reply.size - at);
-        if (overlap >= SHORTEST_SECRET && memcmp(reply.data + at, word.data, overlap) == 0) {
+        if (overlap >= MIN_SECRET && memcmp(reply.data + at, word.data, overlap) == 0) {
             memset(shown + at, '*', MIN(overlap, size - at));
         }
     }
 }
 
 /* Word by word, since a reply may quote a part, or escape the punctuation. */
-static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes text, size_t shortest)
+static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes text, size_t min_size)
 {
     for (size_t at = 0; at < text.size;) {
         weir_bytes word = {text.data + at, 0};
@@ -26,11 +26,12 @@ static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes te
                text_is_unreserved((unsigned char)word.data[word.size])) {
             word.size++;
         }
-        if (word.size >= shortest) {
+        if (word.size >= min_size) {
             hide_word(shown, size, reply, word);
         }
         at += word.size;
-        at += at < text.size && text.data[at] == '%' ? 3 : 1;
+        bool escape = at < text.size && text.data[at] == '%';
+        at += escape ? strlen("%XX") : 1;
     }
 }
 
@@ -42,7 +43,7 @@ struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
     weir_bytes user = bytes_cut(&host, '@');
 
     reply = bytes_trim(reply);
-    size_t size = MIN(reply.size, LONGEST_EXCERPT);
+    size_t size = MIN(reply.size, MAX_EXCERPT);
     const char *basic = host.data && size > 0 ? memmem(reply.data, size, "Basic ", 6) : NULL;
     size = basic ? (size_t)(basic - reply.data) : size; /* the URL's password, in base64 */
 
@@ -50,15 +51,15 @@ struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
     for (size_t i = 0; i < size; i++) {
         excerpt.text[i] = (char)((unsigned char)reply.data[i] < ' ' ? ' ' : reply.data[i]);
     }
-    hide_words(excerpt.text, size, reply, path, SHORTEST_PATH_SECRET);
-    hide_words(excerpt.text, size, reply, query, SHORTEST_SECRET);
+    hide_words(excerpt.text, size, reply, path, MIN_PATH_SECRET);
+    hide_words(excerpt.text, size, reply, query, MIN_SECRET);
     if (host.data) {
-        hide_words(excerpt.text, size, reply, user, SHORTEST_SECRET);
+        hide_words(excerpt.text, size, reply, user, MIN_SECRET);
     }
     for (size_t i = 0; i < settings->headers.count; i++) {
         weir_bytes value = bytes_of(settings->headers.items[i]);
         bytes_cut(&value, ':');
-        hide_words(excerpt.text, size, reply, value, SHORTEST_SECRET);
+        hide_words(excerpt.text, size, reply, value, MIN_SECRET);
     }
     return excerpt;
 }

@@ -4,10 +4,10 @@
 
 #include "port/settings.h"
 
-#define LONGEST_EXCERPT 200
+#define MAX_EXCERPT 200
 
 struct excerpt {
-    char text[LONGEST_EXCERPT + 1];
+    char text[MAX_EXCERPT + 1];
 };
 
 /* Receivers echo what they were sent. So whatever in it may be a secret from the sink's URL or from

@@ -93,9 +93,9 @@ static void write_origin(struct buffer *out, const weir_message *message, const 
     json_write_member(out, "awsRegion", region.size > 0 ? region : bytes_of("local"));
 }
 
-static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+static void wrap(struct request_builder *builder, const struct delivery *delivery)
 {
-    struct buffer *out = &wrapper->call->scratch;
+    struct buffer *out = &builder->call->scratch;
     buffer_add_text(out, "{\"Records\":[");
     for (uint32_t i = 0; i < delivery->count; i++) {
         const weir_message *message = delivery->messages[i];
@@ -108,14 +108,14 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
         buffer_add_text(out, ",\"messageAttributes\":");
         attributes_write_json(out, &message->attributes, write_attribute);
         write_digests(out, message);
-        write_origin(out, message, wrapper->settings->name);
+        write_origin(out, message, builder->settings->name);
         buffer_add_char(out, '}');
     }
     buffer_add_text(out, "]}");
     if (out->size > MAX_EVENT_SIZE && delivery->count > 1) {
-        wrapper->refusal = "the batch makes an event of more than 6 MB";
+        builder->refusal = "the batch makes an event of more than 6 MB";
     }
-    wrapper_json_body(wrapper);
+    builder_json_body(builder);
 }
 
 struct failure {
@@ -149,11 +149,14 @@ static weir_status judge_each(struct delivery *delivery, const struct map *map, 
         weir_message *message = delivery->messages[i];
         struct map_entry *entry = map_find(map, message->id, bytes_hash(message->id, 0));
         message->verdict = entry ? WEIR_RETRY : WEIR_ACK;
-        if (entry) {
-            struct failure *failure = CONTAINER_OF(entry, struct failure, entry);
-            found += !failure->in_batch;
+        if (!entry) {
+            continue;
+        }
+        weir_message_set_reason(message, "the function named it in batchItemFailures");
+        struct failure *failure = CONTAINER_OF(entry, struct failure, entry);
+        if (!failure->in_batch) {
             failure->in_batch = true;
-            weir_message_set_reason(message, "the function named it in batchItemFailures");
+            found++;
         }
     }
     if (found < map->count) {

@@ -30,10 +30,10 @@ static void write_message(struct buffer *out, const weir_message *message)
     buffer_add_char(out, '}');
 }
 
-static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+static void wrap(struct request_builder *builder, const struct delivery *delivery)
 {
     const weir_message *message = delivery->messages[0];
-    struct buffer *out = &wrapper->call->scratch;
+    struct buffer *out = &builder->call->scratch;
     buffer_add_text(out, "{\"message\":");
     write_message(out, message);
     weir_bytes subscription = attributes_find(&message->system, "subscription");
@@ -41,14 +41,14 @@ static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
         json_write_member(out, "subscription", subscription);
     } else {
         buffer_add_text(out, ",\"subscription\":\"projects/weir/subscriptions/");
-        text_percent_encode(out, bytes_of(wrapper->settings->name), text_is_unreserved);
+        text_percent_encode(out, bytes_of(builder->settings->name), text_is_unreserved);
         buffer_add_char(out, '"');
     }
     if (message->receive_count > 0 || message->attempt > 1) {
         buffer_format(out, ",\"deliveryAttempt\":%u", message->attempt);
     }
     buffer_add_char(out, '}');
-    wrapper_json_body(wrapper);
+    builder_json_body(builder);
 }
 
 const struct envelope_form pubsub_envelope = {

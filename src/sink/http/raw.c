@@ -6,22 +6,22 @@ static bool is_safe(unsigned char c)
     return c >= ' ' && c <= '~' && c != '%';
 }
 
-static void wrap(struct wrapper *wrapper, const struct delivery *delivery)
+static void wrap(struct request_builder *builder, const struct delivery *delivery)
 {
     const weir_message *message = delivery->messages[0];
-    wrapper->call->request.body = message->body;
-    wrapper_header(wrapper, "Content-Type", bytes_of(wrapper->content_type));
-    wrapper_encoded(wrapper, "Idempotency-Key", message->id, is_safe);
-    wrapper_encoded(wrapper, "Weir-Message-Id", message->id, is_safe);
-    wrapper_number(wrapper, "Weir-Attempt", message->attempt);
+    builder->call->request.body = message->body;
+    builder_header(builder, "Content-Type", bytes_of(builder->content_type));
+    builder_encoded(builder, "Idempotency-Key", message->id, is_safe);
+    builder_encoded(builder, "Weir-Message-Id", message->id, is_safe);
+    builder_number(builder, "Weir-Attempt", message->attempt);
     if (message->key.size > 0) {
-        wrapper_encoded(wrapper, "Weir-Key", message->key, is_safe);
+        builder_encoded(builder, "Weir-Key", message->key, is_safe);
     }
     if (message->replay) {
-        wrapper_header(wrapper, "Weir-Replay", bytes_of("true"));
+        builder_header(builder, "Weir-Replay", bytes_of("true"));
     }
     for (size_t i = 0; i < message->attributes.count; i++) {
-        wrapper_attribute(wrapper, "Weir-Attr-", &message->attributes.items[i], is_safe);
+        builder_attribute(builder, "Weir-Attr-", &message->attributes.items[i], is_safe);
     }
 }
 

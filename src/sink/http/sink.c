@@ -1,4 +1,5 @@
 /* The HTTP sink: a POST for each delivery, and a verdict from its reply. */
+#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,15 +12,15 @@
 #include "sink/http/envelope.h"
 #include "sink/http/excerpt.h"
 
-#define MOST_HEADER_BYTES (512 * KIB)
-#define MOST_REPLY (64 * KIB)
+#define MAX_HEADER_BYTES (512 * KIB)
+#define MAX_REPLY (64 * KIB)
 
 /* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
  * bodies fit unless they need many escapes. */
 #define USUAL_BATCH 10
-#define MOST_BATCH 10000
-#define MOST_BATCH_BYTES (4 * MIB)
-#define MOST_BATCH_REPLY (2 * MIB)
+#define MAX_BATCH 10000
+#define MAX_BATCH_BYTES (4 * MIB)
+#define MAX_BATCH_REPLY (2 * MIB)
 
 static const struct envelope_form *const forms[] = {
     [ENVELOPE_RAW] = &raw_envelope,       [ENVELOPE_SQSD] = &sqsd_envelope,
@@ -27,7 +28,7 @@ static const struct envelope_form *const forms[] = {
     [ENVELOPE_LAMBDA] = &lambda_envelope,
 };
 
-struct poster {
+struct http_sink {
     struct sink sink;
     const struct settings *settings;
     const struct envelope_form *form;
@@ -35,12 +36,12 @@ struct poster {
     struct url url;
     struct http_client *client;
     struct statuses statuses;
-    struct wrapper wrapper;
+    struct request_builder builder;
     struct json_parser parser;
     bool answered; /* at least once */
 };
 
-/* The same for each message, with no narrowing: none of them is at fault. */
+/* No message is at fault, so the batch is not bisected. */
 static void judge_busy(struct delivery *delivery, bool down, weir_duration delay,
                        const char *reason)
 {
@@ -53,32 +54,35 @@ static void judge_busy(struct delivery *delivery, bool down, weir_duration delay
     }
 }
 
-static const char *receiver_of(const struct poster *poster)
+static const char *receiver_of(const struct http_sink *http)
 {
-    return poster->settings->unix_socket ? poster->settings->unix_socket : poster->url.origin;
+    return http->settings->unix_socket ? http->settings->unix_socket : http->url.origin;
 }
 
-static weir_status explain_fault(const struct poster *poster, const struct http_reply *reply,
+static weir_status explain_fault(const struct http_sink *http, const struct http_reply *reply,
                                  weir_error *error)
 {
     if (reply->fault == HTTP_UNTRUSTED) {
         return error_set(error, WEIR_DENIED,
                          "%s is not trusted: %s; if a private CA signed its certificate, name that "
                          "CA's PEM file in ca-file",
-                         receiver_of(poster), reply->error.message);
+                         receiver_of(http), reply->error.message);
     }
-    const char *what = reply->fault == HTTP_UNREACHABLE ? "cannot connect to"
-                       : reply->fault == HTTP_UNSENT    ? "cannot send to"
-                                                        : "no whole reply from";
-    return error_set(error, WEIR_IO, "%s %s: %s", what, receiver_of(poster), reply->error.message);
+    const char *what = "no whole reply from";
+    if (reply->fault == HTTP_UNREACHABLE) {
+        what = "cannot connect to";
+    } else if (reply->fault == HTTP_UNSENT) {
+        what = "cannot send to";
+    }
+    return error_set(error, WEIR_IO, "%s %s: %s", what, receiver_of(http), reply->error.message);
 }
 
-static enum outcome judge_fault(const struct poster *poster, const struct http_reply *reply,
+static enum outcome judge_fault(const struct http_sink *http, const struct http_reply *reply,
                                 struct delivery *delivery)
 {
     weir_error cause;
-    explain_fault(poster, reply, &cause);
-    if (reply->fault == HTTP_UNTRUSTED && !poster->answered) {
+    explain_fault(http, reply, &cause);
+    if (reply->fault == HTTP_UNTRUSTED && !http->answered) {
         delivery->job.error = cause; /* a mistake in the options; later on, it is an outage */
         return OUTCOME_FATAL;
     }
@@ -91,11 +95,11 @@ static enum outcome judge_fault(const struct poster *poster, const struct http_r
     return OUTCOME_DONE;
 }
 
-static void judge_failure(const struct poster *poster, struct http_call *call,
+static void judge_failure(const struct http_sink *http, struct http_call *call,
                           struct delivery *delivery, weir_verdict verdict, const char *note)
 {
     int status = call->reply.status;
-    struct excerpt excerpt = excerpt_of(buffer_bytes(&call->reply.body), poster->settings);
+    struct excerpt excerpt = excerpt_of(buffer_bytes(&call->reply.body), http->settings);
     char reason[LONGEST_REASON];
     snprintf(reason, sizeof reason, "HTTP %d%s%s%s%s", status, *note ? ", " : "", note,
              *excerpt.text ? ": " : "", excerpt.text);
@@ -112,62 +116,64 @@ static void judge_failure(const struct poster *poster, struct http_call *call,
     }
 }
 
-static void judge_success(struct poster *poster, struct http_call *call, struct delivery *delivery)
+static void judge_success(struct http_sink *http, struct http_call *call, struct delivery *delivery)
 {
-    if (!poster->form->read) {
+    if (!http->form->read) {
+        assert(delivery->count == 1);
         delivery->messages[0]->verdict = WEIR_ACK;
         return;
     }
     weir_error cause = call->reply.error;
     if (call->reply.fault == HTTP_TOO_LARGE ||
-        poster->form->read(call, &poster->parser, delivery, &cause) != WEIR_OK) {
-        judge_failure(poster, call, delivery, WEIR_RETRY, cause.message);
+        http->form->read(call, &http->parser, delivery, &cause) != WEIR_OK) {
+        judge_failure(http, call, delivery, WEIR_RETRY, cause.message);
     }
-    json_parser_clear(&poster->parser);
+    json_parser_clear(&http->parser);
 }
 
-static enum outcome judge_reply(struct poster *poster, struct http_call *call,
+static enum outcome judge_reply(struct http_sink *http, struct http_call *call,
                                 struct delivery *delivery)
 {
     int status = call->reply.status;
-    weir_verdict verdict = statuses_verdict(&poster->statuses, status);
-    poster->answered = true;
+    weir_verdict verdict = statuses_verdict(&http->statuses, status);
+    http->answered = true;
     if (verdict == WEIR_ACK) {
-        judge_success(poster, call, delivery);
+        judge_success(http, call, delivery);
     } else if (verdict) {
-        judge_failure(poster, call, delivery, verdict, "");
-    } else if (status == 410 && poster->form->gone_is_final) {
+        judge_failure(http, call, delivery, verdict, "");
+    } else if (status == 410 && http->form->gone_is_final) {
         error_format(&delivery->job.error, WEIR_NOT_FOUND,
                      "%s answered 410, which asks a sender of CloudEvents to stop; to go on "
                      "instead, put 410 in retry-status or reject-status",
-                     receiver_of(poster));
+                     receiver_of(http));
         return OUTCOME_FATAL;
+    } else if (status < 300) {
+        judge_failure(http, call, delivery, WEIR_RETRY,
+                      "which this envelope takes for a failure (see ack-status)");
     } else {
-        const char *note = status < 300 ? "which this envelope takes for a failure (see ack-status)"
-                           : status < 400 ? "a redirect, which is not followed"
-                                          : "";
-        judge_failure(poster, call, delivery, WEIR_RETRY, note);
+        judge_failure(http, call, delivery, WEIR_RETRY,
+                      status < 400 ? "a redirect, which is not followed" : "");
     }
     return OUTCOME_DONE;
 }
 
 static void on_reply(struct http_call *call)
 {
-    struct poster *poster = call->owner;
+    struct http_sink *http = call->owner;
     struct delivery *delivery = call->user;
     bool has_status = call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE;
     delivery->job.state = NULL;
-    job_finish(&delivery->job, has_status ? judge_reply(poster, call, delivery)
-                                          : judge_fault(poster, &call->reply, delivery));
+    job_finish(&delivery->job, has_status ? judge_reply(http, call, delivery)
+                                          : judge_fault(http, &call->reply, delivery));
 }
 
-/* Rejects the delivery, naming the culprit, if a message in it cannot be sent. */
-static bool refuse(const struct poster *poster, struct delivery *delivery)
+/* Rejects the delivery, if a message in it cannot be sent, and names that message. */
+static bool refuse(const struct http_sink *http, struct delivery *delivery)
 {
     for (uint32_t i = 0; i < delivery->count; i++) {
         weir_message *message = delivery->messages[i];
-        const char *reason = poster->form->refuse ? poster->form->refuse(message) : NULL;
-        if (message->attributes.count > MOST_ATTRIBUTES) {
+        const char *reason = http->form->refuse ? http->form->refuse(message) : NULL;
+        if (message->attributes.count > MAX_ATTRIBUTES) {
             reason = "it has more than 1,000 attributes, which is the most that is sent by HTTP";
         }
         if (reason) {
@@ -180,20 +186,20 @@ static bool refuse(const struct poster *poster, struct delivery *delivery)
 }
 
 /* NULL if the delivery has its verdict already. */
-static struct http_call *prepare(struct poster *poster, struct delivery *delivery)
+static struct http_call *prepare(struct http_sink *http, struct delivery *delivery)
 {
-    if (refuse(poster, delivery)) {
+    if (refuse(http, delivery)) {
         return NULL;
     }
-    struct http_call *call = http_call_new(poster->client);
+    struct http_call *call = http_call_new(http->client);
     if (!call) {
         judge_busy(delivery, true, -1, "out of memory");
         return NULL;
     }
-    wrapper_begin(&poster->wrapper, call);
-    poster->form->wrap(&poster->wrapper, delivery);
-    const char *refusal = poster->wrapper.refusal;
-    if (call->request.headers.size > MOST_HEADER_BYTES) {
+    builder_begin(&http->builder, call);
+    http->form->wrap(&http->builder, delivery);
+    const char *refusal = http->builder.refusal;
+    if (call->request.headers.size > MAX_HEADER_BYTES) {
         refusal = "its key and attributes need more than 512 KiB of headers";
     }
     if (refusal) {
@@ -206,15 +212,15 @@ static struct http_call *prepare(struct poster *poster, struct delivery *deliver
 
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
-    struct poster *poster = CONTAINER_OF(sink, struct poster, sink);
-    struct http_call *call = prepare(poster, delivery);
+    struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
+    struct http_call *call = prepare(http, delivery);
     if (!call) {
         job_finish(&delivery->job, OUTCOME_DONE);
         return;
     }
-    call->request.url = poster->settings->sink;
+    call->request.url = http->settings->sink;
     call->done = on_reply;
-    call->owner = poster;
+    call->owner = http;
     call->user = delivery;
     delivery->job.state = call;
     http_send(call);
@@ -230,12 +236,12 @@ static void cancel(struct sink *sink, struct delivery *delivery)
 
 static void close_sink(struct sink *sink)
 {
-    struct poster *poster = CONTAINER_OF(sink, struct poster, sink);
-    http_client_free(poster->client);
-    wrapper_free(&poster->wrapper);
-    json_parser_free(&poster->parser);
-    arena_free(&poster->arena);
-    free(poster);
+    struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
+    http_client_free(http->client);
+    builder_free(&http->builder);
+    json_parser_free(&http->parser);
+    arena_free(&http->arena);
+    free(http);
 }
 
 static bool matches(const struct settings *settings)
@@ -260,25 +266,25 @@ static weir_status check_options(const struct settings *settings, weir_error *er
                              "remove it");
         }
     }
-    size_t longest = sizeof((struct sockaddr_un){0}).sun_path - 1;
-    if (settings->unix_socket && strlen(settings->unix_socket) > longest) {
+    size_t max_size = sizeof((struct sockaddr_un){0}).sun_path - 1;
+    if (settings->unix_socket && strlen(settings->unix_socket) > max_size) {
         return error_set(error, WEIR_INVALID,
                          "unix-socket: the path is longer than %zu bytes; use a shorter one",
-                         longest);
+                         max_size);
     }
     return WEIR_OK;
 }
 
-static weir_status read_settings(struct poster *poster, const struct settings *settings,
+static weir_status read_settings(struct http_sink *http, const struct settings *settings,
                                  weir_error *error)
 {
-    poster->settings = settings;
-    poster->form = forms[settings->envelope];
+    http->settings = settings;
+    http->form = forms[settings->envelope];
     weir_error cause;
-    if (url_parse_http(&poster->url, &poster->arena, settings->sink, &cause) != WEIR_OK) {
+    if (url_parse_http(&http->url, &http->arena, settings->sink, &cause) != WEIR_OK) {
         return error_set(error, cause.status, "sink: %s", cause.message);
     }
-    weir_status status = statuses_make(&poster->statuses, &poster->form->statuses, settings, error);
+    weir_status status = statuses_make(&http->statuses, &http->form->statuses, settings, error);
     return status == WEIR_OK ? check_options(settings, error) : status;
 }
 
@@ -288,27 +294,27 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = 1};
     if (settings->envelope == ENVELOPE_LAMBDA) {
         traits->grouping = GROUP_BATCH;
-        traits->most_messages = settings->batch ? MOST_BATCH : USUAL_BATCH;
-        traits->most_bytes = MOST_BATCH_BYTES;
+        traits->most_messages = settings->batch ? MAX_BATCH : USUAL_BATCH;
+        traits->most_bytes = MAX_BATCH_BYTES;
     }
-    struct poster trial = {0};
+    struct http_sink trial = {0};
     weir_status status = read_settings(&trial, settings, error);
     arena_free(&trial.arena);
     return status;
 }
 
-static weir_status probe(const struct poster *poster, struct http_options options,
+static weir_status probe(const struct http_sink *http, struct http_options options,
                          weir_error *error)
 {
     options.connect_only = true;
-    struct http_request request = {.url = poster->settings->sink};
+    struct http_request request = {.url = http->settings->sink};
     struct http_reply reply;
     weir_status status = http_exchange(&options, &request, NULL, &reply);
     buffer_free(&reply.body);
-    return status == WEIR_OK ? WEIR_OK : explain_fault(poster, &reply, error);
+    return status == WEIR_OK ? WEIR_OK : explain_fault(http, &reply, error);
 }
 
-static weir_status start_client(struct poster *poster, const struct host *host, weir_error *error)
+static weir_status start_client(struct http_sink *http, const struct host *host, weir_error *error)
 {
     const struct settings *settings = host->settings;
     if (settings->ca_file && access(settings->ca_file, R_OK) != 0) {
@@ -317,40 +323,39 @@ static weir_status start_client(struct poster *poster, const struct host *host, 
     struct http_options options = {
         .ca_file = settings->ca_file,
         .unix_socket = settings->unix_socket,
-        .direct = poster->url.loopback,
+        .direct = http->url.loopback,
         .connect_timeout = settings->connect_timeout,
-        .most_reply = poster->form->read ? MOST_BATCH_REPLY : MOST_REPLY,
+        .max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_REPLY,
     };
-    weir_status status = host->probing ? probe(poster, options, error) : WEIR_OK;
-    return status == WEIR_OK ? http_client_new(&poster->client, host->loop, &options, error)
-                             : status;
+    weir_status status = host->probing ? probe(http, options, error) : WEIR_OK;
+    return status == WEIR_OK ? http_client_new(&http->client, host->loop, &options, error) : status;
 }
 
 static weir_status open_sink(struct sink **sink, const struct host *host,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {deliver, cancel, close_sink};
+    static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .close = close_sink};
     const struct settings *settings = host->settings;
-    struct poster *poster = calloc(1, sizeof *poster);
-    if (!poster) {
+    struct http_sink *http = calloc(1, sizeof *http);
+    if (!http) {
         return error_no_memory(error);
     }
     const char *usual_type =
         settings->format == FORMAT_LINES ? "text/plain; charset=utf-8" : "application/json";
-    poster->sink = (struct sink){&ops, *traits};
-    poster->wrapper = (struct wrapper){
+    http->sink = (struct sink){.ops = &ops, .traits = *traits};
+    http->builder = (struct request_builder){
         .settings = settings,
         .source_name = host->source->traits.name,
         .content_type = settings->content_type ? settings->content_type : usual_type,
     };
-    weir_status status = read_settings(poster, settings, error);
+    weir_status status = read_settings(http, settings, error);
     if (status == WEIR_OK) {
-        status = start_client(poster, host, error);
+        status = start_client(http, host, error);
     }
     if (status == WEIR_OK) {
-        *sink = &poster->sink;
+        *sink = &http->sink;
     } else {
-        close_sink(&poster->sink);
+        close_sink(&http->sink);
     }
     return status;
 }

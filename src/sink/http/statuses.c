@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/units.h"
 
-#define LONGEST_RETRY_AFTER 3600.0
+#define MAX_RETRY_AFTER 3600.0
 
 /* "404", or with `wild` for its last two digits, "4xx". 0 if it is neither. */
 static int read_status(weir_bytes text, int wild)
@@ -102,5 +102,5 @@ weir_duration retry_after_parse(const char *retry_after, const char *date, int64
         seconds = until < 0 ? 0 : (double)(until - (now < 0 ? wall_seconds : now));
     }
     /* "At once" is left to the back-off, or a receiver that always says so would be hammered. */
-    return seconds > 0 ? (weir_duration)(MIN(seconds, LONGEST_RETRY_AFTER) * 1e9) : -1;
+    return seconds > 0 ? (weir_duration)(MIN(seconds, MAX_RETRY_AFTER) * 1e9) : -1;
 }

@@ -7,16 +7,16 @@
 #include "source/pubsub/pubsub.h"
 #include "source/pubsub/scanner.h"
 
-#define MOST_ATTRIBUTES 256 /* Pub/Sub takes 100, and adds a few of its own */
+#define MAX_ATTRIBUTES 256 /* Pub/Sub takes 100, and adds a few of its own */
 
-struct decoding {
-    struct scanner scanner;
+struct pull_decoding {
+    struct reply_scanner scanner;
     const struct subscription *subscription;
     struct arena *arena;
     const char *complaint; /* about JSON that is not a pull's reply */
 };
 
-static void refuse(struct decoding *decoding, const char *complaint)
+static void refuse(struct pull_decoding *decoding, const char *complaint)
 {
     if (decoding->scanner.status == WEIR_OK) {
         decoding->scanner.status = WEIR_INVALID;
@@ -24,7 +24,7 @@ static void refuse(struct decoding *decoding, const char *complaint)
     }
 }
 
-static bool allocated(struct decoding *decoding, const void *memory)
+static bool allocated(struct pull_decoding *decoding, const void *memory)
 {
     if (!memory) {
         decoding->scanner.status = WEIR_NO_MEMORY;
@@ -32,23 +32,23 @@ static bool allocated(struct decoding *decoding, const void *memory)
     return memory != NULL;
 }
 
-static weir_bytes keep(struct decoding *decoding, weir_bytes text)
+static weir_bytes keep(struct pull_decoding *decoding, weir_bytes text)
 {
     weir_bytes copy = text.size > 0 ? arena_copy(decoding->arena, text) : bytes_of("");
     return allocated(decoding, copy.data) ? copy : bytes_of("");
 }
 
-static weir_bytes keep_value(struct decoding *decoding)
+static weir_bytes keep_value(struct pull_decoding *decoding)
 {
     return keep(decoding, scanner_value(&decoding->scanner));
 }
 
-static void take_attributes(struct decoding *decoding, weir_message *message)
+static void take_attributes(struct pull_decoding *decoding, weir_message *message)
 {
-    struct attribute items[MOST_ATTRIBUTES];
+    struct attribute items[MAX_ATTRIBUTES];
     size_t count = 0;
     for (weir_bytes name; scanner_member(&decoding->scanner, &name);) {
-        if (count == MOST_ATTRIBUTES) {
+        if (count == MAX_ATTRIBUTES) {
             message->defect = "it has more than 256 attributes";
             scanner_value(&decoding->scanner);
             continue;
@@ -63,7 +63,7 @@ static void take_attributes(struct decoding *decoding, weir_message *message)
     }
 }
 
-static void take_body(struct decoding *decoding, weir_message *message)
+static void take_body(struct pull_decoding *decoding, weir_message *message)
 {
     weir_bytes text = scanner_value(&decoding->scanner);
     if (text.size == 0) {
@@ -79,7 +79,7 @@ static void take_body(struct decoding *decoding, weir_message *message)
 }
 
 /* What the push envelope repeats. */
-static void keep_system(struct decoding *decoding, weir_message *message, weir_bytes published)
+static void keep_system(struct pull_decoding *decoding, weir_message *message, weir_bytes published)
 {
     const struct attribute items[] = {
         {.name = bytes_of("publishTime"), .value = published},
@@ -92,9 +92,9 @@ static void keep_system(struct decoding *decoding, weir_message *message, weir_b
     }
 }
 
-static void take_content(struct decoding *decoding, weir_message *message)
+static void take_content(struct pull_decoding *decoding, weir_message *message)
 {
-    struct scanner *scanner = &decoding->scanner;
+    struct reply_scanner *scanner = &decoding->scanner;
     weir_bytes published = bytes_of("");
     for (weir_bytes name; scanner_member(scanner, &name);) {
         if (bytes_is(name, "data")) {
@@ -117,9 +117,9 @@ static void take_content(struct decoding *decoding, weir_message *message)
     }
 }
 
-static void take_message(struct decoding *decoding, weir_message *message)
+static void take_message(struct pull_decoding *decoding, weir_message *message)
 {
-    struct scanner *scanner = &decoding->scanner;
+    struct reply_scanner *scanner = &decoding->scanner;
     message->body = message->key = bytes_of("");
     for (weir_bytes name; scanner_member(scanner, &name);) {
         if (bytes_is(name, "ackId")) {
@@ -141,7 +141,7 @@ static void take_message(struct decoding *decoding, weir_message *message)
     }
 }
 
-static void take_messages(struct decoding *decoding, struct fetch *fetch)
+static void take_messages(struct pull_decoding *decoding, struct fetch *fetch)
 {
     while (scanner_element(&decoding->scanner)) {
         if (fetch->parcel.count == fetch->most) {
@@ -160,11 +160,11 @@ static void take_messages(struct decoding *decoding, struct fetch *fetch)
 weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, struct fetch *fetch,
                           weir_error *error)
 {
-    struct decoding decoding = {.scanner = {.rest = reply, .parser = &subscription->parser},
-                                .subscription = subscription,
-                                .arena = &fetch->parcel.arena,
-                                .complaint = "it is cut short, or is not a JSON object"};
-    struct scanner *scanner = &decoding.scanner;
+    struct pull_decoding decoding = {.scanner = {.rest = reply, .parser = &subscription->parser},
+                                     .subscription = subscription,
+                                     .arena = &fetch->parcel.arena,
+                                     .complaint = "it is cut short, or is not a JSON object"};
+    struct reply_scanner *scanner = &decoding.scanner;
     if (!scanner_enter(scanner, '{')) {
         scanner->status = WEIR_INVALID;
     }

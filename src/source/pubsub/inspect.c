@@ -10,7 +10,7 @@
 #define METADATA_PAUSE WEIR_MILLIS(500)
 #define TRIES_BEFORE_WARNING 3
 
-struct question {
+struct inspection {
     struct google_call call;
     struct subscription *subscription;
     bool answered;
@@ -20,27 +20,27 @@ struct question {
 
 static void on_answer(struct google_call *call, const struct google_reply *reply)
 {
-    struct question *question = CONTAINER_OF(call, struct question, call);
-    question->answered = true;
-    question->reply = *reply;
-    question->reply.body = (weir_bytes){0};
-    question->reply.details = NULL;
-    question->answer = NULL;
+    struct inspection *inspection = CONTAINER_OF(call, struct inspection, call);
+    inspection->answered = true;
+    inspection->reply = *reply;
+    inspection->reply.body = (weir_bytes){0};
+    inspection->reply.details = NULL;
+    inspection->answer = NULL;
     if (reply->result == GOOGLE_OK) {
-        json_parse(&question->subscription->parser, reply->body, &question->answer, NULL);
-        if (!json_is_object(question->answer)) {
-            question->reply.result = GOOGLE_TRANSIENT;
-            error_format(&question->reply.error, WEIR_IO, "the reply is not a JSON object");
+        json_parse(&inspection->subscription->parser, reply->body, &inspection->answer, NULL);
+        if (!json_is_object(inspection->answer)) {
+            inspection->reply.result = GOOGLE_TRANSIENT;
+            error_format(&inspection->reply.error, WEIR_IO, "the reply is not a JSON object");
         }
     }
 }
 
 /* When to ask again after that many tries, or NEVER. */
-static weir_time next_try(const struct question *question, int tries, weir_time began)
+static weir_time next_try(const struct inspection *inspection, int tries, weir_time began)
 {
-    const struct google_reply *reply = &question->reply;
+    const struct google_reply *reply = &inspection->reply;
     if (reply->awaits_metadata) {
-        weir_duration max_outage = question->subscription->settings->max_outage;
+        weir_duration max_outage = inspection->subscription->settings->max_outage;
         weir_duration wait = max_outage > 0 ? MIN(max_outage, METADATA_WAIT) : METADATA_WAIT;
         weir_time next = clock_now() + METADATA_PAUSE;
         return next - began <= wait ? next : NEVER;
@@ -54,22 +54,23 @@ static weir_time next_try(const struct question *question, int tries, weir_time 
     return next - began <= RETRY_TIME ? next : NEVER;
 }
 
-static enum google_result ask(struct question *question, const struct host *host, const char *url)
+static enum google_result ask(struct inspection *inspection, const struct host *host,
+                              const char *url)
 {
-    question->call.url = url;
-    question->call.timeout = WEIR_SECONDS(10);
-    question->call.done = on_answer;
+    inspection->call.url = url;
+    inspection->call.timeout = WEIR_SECONDS(10);
+    inspection->call.done = on_answer;
     weir_time began = clock_now();
     for (int tries = 1;; tries++) {
-        question->answered = false;
-        google_send(&question->call);
-        loop_await(host->loop, &question->answered);
-        weir_time next = next_try(question, tries, began);
+        inspection->answered = false;
+        google_send(&inspection->call);
+        loop_await(host->loop, &inspection->answered);
+        weir_time next = next_try(inspection, tries, began);
         if (next == NEVER) {
-            return question->reply.result;
+            return inspection->reply.result;
         }
-        if (question->reply.awaits_metadata && tries == TRIES_BEFORE_WARNING) {
-            log_warning(host->logger, "%s; waiting for it", question->reply.error.message);
+        if (inspection->reply.awaits_metadata && tries == TRIES_BEFORE_WARNING) {
+            log_warning(host->logger, "%s; waiting for it", inspection->reply.error.message);
         }
         for (weir_time now = clock_now(); now < next; now = clock_now()) {
             loop_turn(host->loop, next - now);
@@ -106,42 +107,42 @@ static weir_status take_settings(struct subscription *subscription, json *settin
     return WEIR_OK;
 }
 
-/* Anyone may ask which permissions they have. Where the question itself fails, a run goes on and
+/* Anyone may ask which permissions they have. Where that call itself fails, a run goes on and
  * lets its first pull tell. */
-static weir_status check_access(struct question *question, const struct host *host,
+static weir_status check_access(struct inspection *inspection, const struct host *host,
                                 weir_error *error)
 {
-    struct subscription *subscription = question->subscription;
-    buffer_add_text(&question->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
-    enum google_result result = ask(question, host, subscription->permissions_url);
+    struct subscription *subscription = inspection->subscription;
+    buffer_add_text(&inspection->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
+    enum google_result result = ask(inspection, host, subscription->permissions_url);
     bool refused = result == GOOGLE_NOT_FOUND || (result == GOOGLE_DENIED && host->probing);
-    if (result == GOOGLE_OK && json_length(json_member(question->answer, "permissions")) == 0) {
+    if (result == GOOGLE_OK && json_length(json_member(inspection->answer, "permissions")) == 0) {
         refused = true;
-        question->reply.result = GOOGLE_DENIED;
-        error_format(&question->reply.error, WEIR_DENIED, "permission denied");
+        inspection->reply.result = GOOGLE_DENIED;
+        error_format(&inspection->reply.error, WEIR_DENIED, "permission denied");
     }
-    return refused ? pubsub_explain(subscription, "pull from", &question->reply, error) : WEIR_OK;
+    return refused ? pubsub_explain(subscription, "pull from", &inspection->reply, error) : WEIR_OK;
 }
 
 weir_status pubsub_inspect(struct subscription *subscription, const struct host *host,
                            weir_error *error)
 {
-    struct question *question = google_call_new(subscription->client, sizeof *question);
-    if (!question) {
+    struct inspection *inspection = google_call_new(subscription->client, sizeof *inspection);
+    if (!inspection) {
         return error_no_memory(error);
     }
-    question->subscription = subscription;
+    inspection->subscription = subscription;
     weir_status status = WEIR_OK;
-    enum google_result result = ask(question, host, subscription->url);
+    enum google_result result = ask(inspection, host, subscription->url);
     if (result == GOOGLE_OK) {
-        status = take_settings(subscription, question->answer, error);
+        status = take_settings(subscription, inspection->answer, error);
     } else if (result != GOOGLE_DENIED) {
-        status = pubsub_explain(subscription, "open", &question->reply, error);
+        status = pubsub_explain(subscription, "open", &inspection->reply, error);
     }
-    bool lacks_role = result == GOOGLE_DENIED && question->reply.denial == GOOGLE_BY_ROLE;
+    bool lacks_role = result == GOOGLE_DENIED && inspection->reply.denial == GOOGLE_BY_ROLE;
     bool in_doubt = host->probing || result == GOOGLE_DENIED;
     if (status == WEIR_OK && in_doubt && !subscription->emulated) { /* an emulator has no roles */
-        status = check_access(question, host, error);
+        status = check_access(inspection, host, error);
     }
     if (status == WEIR_OK && lacks_role) {
         log_info(
@@ -151,6 +152,6 @@ weir_status pubsub_inspect(struct subscription *subscription, const struct host 
             subscription->name);
     }
     json_parser_clear(&subscription->parser);
-    google_call_free(&question->call);
+    google_call_free(&inspection->call);
     return status;
 }

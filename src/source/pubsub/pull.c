@@ -4,7 +4,7 @@
 
 #define SLOW_GRACE WEIR_SECONDS(60)
 #define SLOW_PULL_TIMEOUT WEIR_SECONDS(10)
-#define MOST_PULLED_BYTES (2 * MIB) /* a larger reply would save nothing, and cost memory */
+#define MAX_PULLED_BYTES (2 * MIB) /* a larger reply would save nothing, and cost memory */
 
 struct pull {
     struct google_call call;
@@ -64,7 +64,7 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
         probe(pull, reachable ? MAX(subscription->grace, SLOW_PULL_TIMEOUT) : subscription->grace);
         return;
     }
-    /* The same messages will come again, and must not meet the same end. */
+    /* The same messages will come again, so ask for fewer of them, or allow them longer. */
     if (reply->fault == HTTP_TOO_LARGE) {
         subscription->usual_size = 4 * reply->body.size / pull->asked;
     } else if (reply->fault == HTTP_TIMED_OUT && reply->result != GOOGLE_DEADLINE) {
@@ -78,7 +78,7 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
 /* Pull takes no limit of bytes, so the count stands in for one. */
 static uint32_t count_for(const struct subscription *subscription, const struct fetch *fetch)
 {
-    size_t room = MIN(fetch->most_bytes, MOST_PULLED_BYTES);
+    size_t room = MIN(fetch->most_bytes, MAX_PULLED_BYTES);
     size_t fitting = subscription->usual_size > 0 ? room / subscription->usual_size : fetch->most;
     return (uint32_t)MAX(MIN(fitting, fetch->most), 1);
 }
@@ -97,8 +97,8 @@ void pubsub_fetch(struct source *source, struct fetch *fetch)
     pull->asked = count_for(subscription, fetch);
     fetch->job.state = pull;
 
-    /* The service ends the wait, since it may still give messages to a pull that we abandon. It is
-     * not told to return at once, which it would do even with a backlog. */
+    /* The service ends the wait, since it may still give messages to a pull that we abandon. With
+     * returnImmediately, it could answer empty despite a backlog. */
     struct google_call *call = &pull->call;
     buffer_format(&call->body, "{\"maxMessages\":%u}", pull->asked);
     call->url = subscription->pull_url;

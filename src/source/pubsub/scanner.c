@@ -1,13 +1,13 @@
 #include "source/pubsub/scanner.h"
 
-static void fail(struct scanner *scanner, weir_status status)
+static void fail(struct reply_scanner *scanner, weir_status status)
 {
     if (scanner->status == WEIR_OK) {
         scanner->status = status;
     }
 }
 
-static weir_bytes advance(struct scanner *scanner, size_t size)
+static weir_bytes advance(struct reply_scanner *scanner, size_t size)
 {
     weir_bytes taken = {scanner->rest.data, size};
     scanner->rest = (weir_bytes){taken.data + size, scanner->rest.size - size};
@@ -20,7 +20,7 @@ static bool is_blank(char c)
 }
 
 /* The next character after any blanks. NUL at the end, and after a failure. */
-static char peek(struct scanner *scanner)
+static char peek(struct reply_scanner *scanner)
 {
     while (scanner->rest.size > 0 && is_blank(*scanner->rest.data)) {
         advance(scanner, 1);
@@ -31,12 +31,16 @@ static char peek(struct scanner *scanner)
     return *scanner->rest.data;
 }
 
-static bool take(struct scanner *scanner, char c)
+static bool take(struct reply_scanner *scanner, char c)
 {
-    return peek(scanner) == c && advance(scanner, 1).data;
+    if (peek(scanner) != c) {
+        return false;
+    }
+    advance(scanner, 1);
+    return true;
 }
 
-static bool expect(struct scanner *scanner, char c)
+static bool expect(struct reply_scanner *scanner, char c)
 {
     if (!take(scanner, c)) {
         fail(scanner, WEIR_INVALID);
@@ -44,14 +48,14 @@ static bool expect(struct scanner *scanner, char c)
     return scanner->status == WEIR_OK;
 }
 
-static json *parse(struct scanner *scanner, weir_bytes text)
+static json *parse(struct reply_scanner *scanner, weir_bytes text)
 {
     json *value;
     fail(scanner, json_parse(scanner->parser, text, &value, NULL));
     return value;
 }
 
-static weir_bytes take_string(struct scanner *scanner)
+static weir_bytes take_string(struct reply_scanner *scanner)
 {
     if (!expect(scanner, '"')) {
         return (weir_bytes){0};
@@ -59,7 +63,9 @@ static weir_bytes take_string(struct scanner *scanner)
     const char *start = scanner->rest.data;
     const char *quote = memchr(start, '"', scanner->rest.size);
     if (quote && !memchr(start, '\\', (size_t)(quote - start))) {
-        return (weir_bytes){start, advance(scanner, (size_t)(quote - start) + 1).size - 1};
+        size_t size = (size_t)(quote - start);
+        advance(scanner, size + 1);
+        return (weir_bytes){start, size};
     }
     for (size_t at = 0; at < scanner->rest.size; at += start[at] == '\\' ? 2 : 1) {
         if (start[at] == '"') {
@@ -71,19 +77,19 @@ static weir_bytes take_string(struct scanner *scanner)
     return (weir_bytes){0};
 }
 
-bool scanner_enter(struct scanner *scanner, char bracket)
+bool scanner_enter(struct reply_scanner *scanner, char bracket)
 {
     if (!take(scanner, bracket)) {
         return false;
     }
     scanner->opened = true;
-    if (++scanner->depth > JSON_MOST_DEPTH + 1) {
+    if (++scanner->depth > JSON_MAX_DEPTH + 1) {
         fail(scanner, WEIR_INVALID);
     }
     return true;
 }
 
-static bool next(struct scanner *scanner, char closing)
+static bool next(struct reply_scanner *scanner, char closing)
 {
     bool first = scanner->opened;
     scanner->opened = false;
@@ -94,7 +100,7 @@ static bool next(struct scanner *scanner, char closing)
     return first ? scanner->status == WEIR_OK : expect(scanner, ',');
 }
 
-bool scanner_member(struct scanner *scanner, weir_bytes *name)
+bool scanner_member(struct reply_scanner *scanner, weir_bytes *name)
 {
     if (!next(scanner, '}')) {
         return false;
@@ -103,13 +109,13 @@ bool scanner_member(struct scanner *scanner, weir_bytes *name)
     return expect(scanner, ':');
 }
 
-bool scanner_element(struct scanner *scanner)
+bool scanner_element(struct reply_scanner *scanner)
 {
     return next(scanner, ']');
 }
 
 /* A number, true, false or null. False for null. */
-static bool take_word(struct scanner *scanner)
+static bool take_word(struct reply_scanner *scanner)
 {
     size_t size = 0;
     while (size < scanner->rest.size && !strchr(" \n\r\t,]}", scanner->rest.data[size])) {
@@ -118,7 +124,8 @@ static bool take_word(struct scanner *scanner)
     return scanner->status == WEIR_OK && parse(scanner, advance(scanner, size));
 }
 
-weir_bytes scanner_value(struct scanner *scanner) /* NOLINT(misc-no-recursion): depth is bounded */
+weir_bytes
+scanner_value(struct reply_scanner *scanner) /* NOLINT(misc-no-recursion): depth is bounded */
 {
     if (peek(scanner) == '"') {
         return take_string(scanner);
@@ -138,7 +145,7 @@ weir_bytes scanner_value(struct scanner *scanner) /* NOLINT(misc-no-recursion): 
     return (weir_bytes){start, (size_t)(scanner->rest.data - start)};
 }
 
-weir_status scanner_end(struct scanner *scanner)
+weir_status scanner_end(struct reply_scanner *scanner)
 {
     peek(scanner);
     if (scanner->rest.size > 0) {

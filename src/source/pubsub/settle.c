@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "source/pubsub/pubsub.h"
 
-#define MOST_REQUEST 500000 /* the service takes 512 KiB, the subscription's name included */
+#define MAX_REQUEST 500000 /* the service takes 512 KiB, the subscription's name included */
 
 struct settling {
     struct google_call call;
@@ -48,7 +48,7 @@ static void send_next(struct settling *settling)
         const struct settlement_entry *entry = settling->entries[settling->end];
         if (settling->end > settling->first) {
             if ((!acknowledging && entry->duration != duration) ||
-                body->size + entry->message->receipt.size > MOST_REQUEST) {
+                body->size + entry->message->receipt.size > MAX_REQUEST) {
                 break;
             }
             buffer_add_char(body, ',');
@@ -84,10 +84,9 @@ static bool obey_results(struct settling *settling, json *details)
             if (result.data) {
                 entry->outcome =
                     after_prefix(result.data, "TRANSIENT_") ? OUTCOME_AGAIN : OUTCOME_FENCED;
-                for (size_t j = i; j > settling->first;
-                     j--) { /* a key's ids must keep their order */
-                    settling->entries[j] = settling->entries[j - 1];
-                }
+                /* Not a swap: a key's ids must keep their order. */
+                struct settlement_entry **rest = &settling->entries[settling->first];
+                memmove(rest + 1, rest, (i - settling->first) * sizeof *rest);
                 settling->entries[settling->first++] = entry;
             }
         }

@@ -12,11 +12,11 @@
 #define EMULATOR_VARIABLE "PUBSUB_EMULATOR_HOST"
 
 /* Pub/Sub's own limits. A pull brings at most 10 MB, which base64 makes a third longer. */
-#define MOST_PULLED 1000
-#define MOST_REPLY (32 * MIB)
-#define SHORTEST_DEADLINE WEIR_SECONDS(10)
-#define LONGEST_DEADLINE WEIR_SECONDS(600)
-#define LONGEST_RETENTION WEIR_SECONDS(31 * 24 * 3600)
+#define MAX_PULLED 1000
+#define MAX_REPLY (32 * MIB)
+#define MIN_DEADLINE WEIR_SECONDS(10)
+#define MAX_DEADLINE WEIR_SECONDS(600)
+#define MAX_RETENTION WEIR_SECONDS(31 * 24 * 3600)
 
 static bool matches(const char *address)
 {
@@ -68,17 +68,17 @@ static weir_status describe(const struct settings *settings, struct arena *arena
     *traits = (struct source_traits){
         .shape = SHAPE_QUEUE,
         .name = arena_format(arena, PREFIX "%s", name).data,
-        .batch = MOST_PULLED,
-        .fetch_size = MOST_PULLED,
+        .batch = MAX_PULLED,
+        .fetch_size = MAX_PULLED,
         .fetches = 4,
         .poll_period = WEIR_MILLIS(100),
         .ordered = true,
         .settle_size = 1000,
-        .first_lease = SHORTEST_DEADLINE,
+        .first_lease = MIN_DEADLINE,
         .lease = WEIR_SECONDS(60),
-        .longest_lease = LONGEST_RETENTION,
-        .longest_delay = LONGEST_DEADLINE,
-        .retention = LONGEST_RETENTION,
+        .longest_lease = MAX_RETENTION,
+        .longest_delay = MAX_DEADLINE,
+        .retention = MAX_RETENTION,
         .confirm_lease = true,
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
@@ -93,9 +93,7 @@ static weir_status make_urls(struct subscription *subscription, const char *endp
                              weir_error *error)
 {
     struct buffer url = {0};
-    weir_bytes root = bytes_of(endpoint);
-    root.size -= root.data[root.size - 1] == '/';
-    buffer_add(&url, root);
+    buffer_add(&url, url_without_final_slash(endpoint));
     buffer_add_text(&url, "/v1/");
     text_percent_encode(&url, bytes_of(subscription->name), is_safe_in_path);
     const struct {
@@ -144,9 +142,7 @@ static weir_status connect_to(struct subscription *subscription, const struct ho
     subscription->emulated = emulator != NULL;
     struct google_options options = {
         .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
-        .http = {.direct = emulator || url.loopback,
-                 .large_replies = true,
-                 .most_reply = MOST_REPLY},
+        .http = {.direct = emulator || url.loopback, .large_replies = true, .max_reply = MAX_REPLY},
         .logger = host->logger,
     };
     weir_status status = make_urls(subscription, endpoint, error);

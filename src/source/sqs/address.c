@@ -4,10 +4,10 @@
 #include "base/text.h"
 #include "client/aws/config.h"
 
-#define LONGEST_NAME 80
+#define MAX_NAME 80
 #define FIFO_SUFFIX ".fifo"
 
-struct parts {
+struct address_parts {
     weir_bytes name, account, region, endpoint;
 };
 
@@ -25,7 +25,7 @@ static bool is_name(weir_bytes name)
             return false;
         }
     }
-    return stem > 0 && name.size <= LONGEST_NAME;
+    return stem > 0 && name.size <= MAX_NAME;
 }
 
 static bool looks_like_region(weir_bytes label)
@@ -36,7 +36,7 @@ static bool looks_like_region(weir_bytes label)
 
 /* The public names are sqs.REGION.DOMAIN and the older [REGION.]queue.DOMAIN. A VPC endpoint, a
  * FIPS one or an emulator has the region in the same place, but must be called by its own name. */
-static void read_host(struct parts *parts, const struct url *url)
+static void read_host(struct address_parts *parts, const struct url *url)
 {
     weir_bytes rest = bytes_of(url->host);
     bool owned = aws_owns_host(rest);
@@ -57,7 +57,7 @@ static void read_host(struct parts *parts, const struct url *url)
     }
 }
 
-static weir_status read_url(struct parts *parts, struct arena *arena, const char *text)
+static weir_status read_url(struct address_parts *parts, struct arena *arena, const char *text)
 {
     struct url url;
     weir_status status = url_parse_http(&url, arena, text, NULL);
@@ -73,7 +73,7 @@ static weir_status read_url(struct parts *parts, struct arena *arena, const char
 }
 
 /* arn:PARTITION:sqs:REGION:ACCOUNT:NAME */
-static weir_status read_arn(struct parts *parts, weir_bytes text)
+static weir_status read_arn(struct address_parts *parts, weir_bytes text)
 {
     bytes_cut(&text, ':');
     bytes_cut(&text, ':');
@@ -95,13 +95,12 @@ weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, 
 {
     const char *text = after_prefix(source, "sqs:");
     text += strspn(text, " ");
-    struct parts parts = {0};
+    struct address_parts parts = {0};
     weir_bytes url = {0};
     weir_status status = WEIR_OK;
     if (strstr(text, "://")) {
-        url = bytes_of(text);
+        url = url_without_final_slash(text);
         status = read_url(&parts, arena, text);
-        url.size -= text[url.size - 1] == '/';
     } else if (after_prefix(text, "arn:")) {
         status = read_arn(&parts, bytes_of(text));
     } else {
@@ -112,7 +111,7 @@ weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, 
                          "source: after sqs: comes a queue's name, URL or ARN, as in sqs:orders or "
                          "sqs:https://sqs.eu-west-1.amazonaws.com/123456789012/orders; a name is "
                          "up to %d letters, digits, - and _, and may end in .fifo",
-                         LONGEST_NAME);
+                         MAX_NAME);
     }
     address->fifo = is_fifo(parts.name);
     bool kept = status == WEIR_OK && keep(arena, parts.name, &address->name) &&

@@ -19,7 +19,7 @@ struct aws_call *sqs_call_new(struct sqs_queue *queue, const struct sqs_action *
         call->target = action->target;
         call->timeout = SQS_CALL_TIMEOUT;
         call->user = queue;
-        buffer_add(&call->body, queue->opening);
+        buffer_add(&call->body, queue->request_prefix);
     }
     return call;
 }
@@ -61,10 +61,10 @@ enum outcome sqs_read_reply(struct sqs_queue *queue, const struct sqs_action *ac
 {
     const struct aws_fault *fault = &reply->fault;
     *root = NULL;
-    if (fault->kind != AWS_FINE) {
+    if (fault->kind != AWS_OK) {
         explain(queue, action, fault, error);
-        return fault->kind == AWS_UNANSWERED || fault->kind == AWS_PASSING ? OUTCOME_AGAIN
-                                                                           : OUTCOME_FATAL;
+        return fault->kind == AWS_UNANSWERED || fault->kind == AWS_TRANSIENT ? OUTCOME_AGAIN
+                                                                             : OUTCOME_FATAL;
     }
     weir_error cause;
     weir_status status = json_parse(&queue->parser, reply->body, root, &cause);

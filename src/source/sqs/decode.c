@@ -12,7 +12,7 @@
 
 static const char *const digest_names[] = {"MD5OfBody", "MD5OfMessageAttributes"};
 
-struct decoding {
+struct sqs_decoding {
     struct sqs_decoder *decoder;
     struct arena *arena;
     json *from;
@@ -42,14 +42,14 @@ static weir_bytes text_in(json *object, const char *name)
     return json_string(json_member(object, name));
 }
 
-static weir_bytes keep(struct decoding *decoding, weir_bytes bytes)
+static weir_bytes keep(struct sqs_decoding *decoding, weir_bytes bytes)
 {
     bytes = arena_copy(decoding->arena, bytes);
     decoding->out_of_memory |= !bytes.data;
     return bytes;
 }
 
-static bool make_room(struct decoding *decoding, struct attributes *attributes, json *object,
+static bool make_room(struct sqs_decoding *decoding, struct attributes *attributes, json *object,
                       size_t extra)
 {
     size_t count = extra;
@@ -67,10 +67,11 @@ static bool make_room(struct decoding *decoding, struct attributes *attributes, 
 
 static void add(struct attributes *attributes, weir_bytes name, weir_bytes value)
 {
-    attributes->items[attributes->count++] = (struct attribute){name, value, bytes_of(""), false};
+    attributes->items[attributes->count++] =
+        (struct attribute){.name = name, .value = value, .type = bytes_of("")};
 }
 
-static void read_system(struct decoding *decoding)
+static void read_system(struct sqs_decoding *decoding)
 {
     weir_message *message = decoding->message;
     json *object = json_member(decoding->from, "Attributes");
@@ -102,7 +103,7 @@ static void read_system(struct decoding *decoding)
 }
 
 /* A value that cannot be decoded is kept as it came, for the dead letter. */
-static void read_attribute(struct decoding *decoding, const char *name, json *from,
+static void read_attribute(struct sqs_decoding *decoding, const char *name, json *from,
                            struct attribute *attribute)
 {
     weir_bytes text = text_in(from, "StringValue");
@@ -131,7 +132,7 @@ static int by_name(const void *a, const void *b)
                   ((const struct attribute *)b)->name.data);
 }
 
-static void read_attributes(struct decoding *decoding)
+static void read_attributes(struct sqs_decoding *decoding)
 {
     struct attributes *attributes = &decoding->message->attributes;
     json *object = json_member(decoding->from, "MessageAttributes");
@@ -173,7 +174,7 @@ static bool digest_attributes(EVP_MD_CTX *digest, const weir_message *message)
 }
 
 /* A digest that was not sent matches. */
-static bool matches(struct decoding *decoding, const char *name,
+static bool matches(struct sqs_decoding *decoding, const char *name,
                     bool (*feed)(EVP_MD_CTX *, const weir_message *))
 {
     const struct sqs_decoder *decoder = decoding->decoder;
@@ -193,7 +194,7 @@ static bool matches(struct decoding *decoding, const char *name,
     return bytes_is_word(expected, hex);
 }
 
-static void check_digests(struct decoding *decoding)
+static void check_digests(struct sqs_decoding *decoding)
 {
     weir_message *message = decoding->message;
     if (!matches(decoding, "MD5OfBody", digest_body)) {
@@ -216,7 +217,8 @@ static weir_status decode_message(struct sqs_decoder *decoder, json *from, struc
     if (!message) {
         return WEIR_NO_MEMORY;
     }
-    struct decoding decoding = {decoder, &parcel->arena, from, message, false};
+    struct sqs_decoding decoding = {
+        .decoder = decoder, .arena = &parcel->arena, .from = from, .message = message};
     message->id = keep(&decoding, id);
     message->receipt = keep(&decoding, receipt);
     message->body = keep(&decoding, body);

@@ -4,9 +4,9 @@
 #include "io/clock.h"
 #include "source/sqs/queue.h"
 
-#define MOST_TRIES 3
+#define MAX_TRIES 3
 #define RETRY_PAUSE WEIR_MILLIS(200)
-#define SHORTEST_LEASE WEIR_SECONDS(2)
+#define MIN_LEASE WEIR_SECONDS(2)
 
 /* Each request is wrong in a way that SQS notices only once it has allowed the action. */
 #define NO_HANDLE "\"Id\":\"0\",\"ReceiptHandle\":\"weir-access-check\""
@@ -54,15 +54,15 @@ static weir_status ask(struct sqs_queue *queue, const struct sqs_action *action,
         aws_send(call);
         loop_await(queue->host->loop, &answer->came);
         if (answer->outcome != OUTCOME_AGAIN || answer->error.status != WEIR_IO ||
-            tries == MOST_TRIES) {
+            tries == MAX_TRIES) {
             return answer->outcome == OUTCOME_DONE ? WEIR_OK : answer->error.status;
         }
         pause_loop(queue->host->loop, tries * RETRY_PAUSE);
     }
 }
 
-static weir_status set_opening(struct sqs_queue *queue, const char *key, const char *value,
-                               const char *owner, weir_error *error)
+static weir_status set_request_prefix(struct sqs_queue *queue, const char *key, const char *value,
+                                      const char *owner, weir_error *error)
 {
     struct buffer text = {0};
     buffer_format(&text, "{\"%s\":", key);
@@ -71,8 +71,8 @@ static weir_status set_opening(struct sqs_queue *queue, const char *key, const c
         buffer_add_text(&text, ",\"QueueOwnerAWSAccountId\":");
         json_write_string(&text, bytes_of(owner));
     }
-    queue->opening = arena_copy(&queue->config.arena, buffer_bytes(&text));
-    bool failed = text.failed || !queue->opening.data;
+    queue->request_prefix = arena_copy(&queue->config.arena, buffer_bytes(&text));
+    bool failed = text.failed || !queue->request_prefix.data;
     buffer_free(&text);
     return failed ? error_no_memory(error) : WEIR_OK;
 }
@@ -81,7 +81,7 @@ static weir_status find_url(struct sqs_queue *queue, weir_error *error)
 {
     struct sqs_address *address = &queue->address;
     struct answer answer;
-    if (set_opening(queue, "QueueName", address->name, address->account, error) != WEIR_OK) {
+    if (set_request_prefix(queue, "QueueName", address->name, address->account, error) != WEIR_OK) {
         return WEIR_NO_MEMORY;
     }
     if (ask(queue, &sqs_get_url, "", &answer) != WEIR_OK) {
@@ -127,12 +127,12 @@ static weir_status set_facts(struct sqs_queue *queue, weir_bytes arn, weir_error
     return WEIR_OK;
 }
 
-/* Seconds above 0 and up to `most`; else `otherwise`. */
-static weir_duration duration_in(json *attributes, const char *name, weir_duration most,
+/* Seconds above 0 and up to `max`; else `otherwise`. */
+static weir_duration duration_in(json *attributes, const char *name, weir_duration max,
                                  weir_duration otherwise)
 {
     int64_t seconds = json_integer(json_member(attributes, name), 0);
-    return seconds > 0 ? WEIR_SECONDS(MIN(seconds, most / WEIR_SECONDS(1))) : otherwise;
+    return seconds > 0 ? WEIR_SECONDS(MIN(seconds, max / WEIR_SECONDS(1))) : otherwise;
 }
 
 static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
@@ -155,7 +155,7 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
     json *attributes = json_member(answer.root, "Attributes");
     weir_duration lease =
         duration_in(attributes, "VisibilityTimeout", traits->longest_lease, traits->lease);
-    traits->first_lease = traits->lease = MAX(lease, SHORTEST_LEASE);
+    traits->first_lease = traits->lease = MAX(lease, MIN_LEASE);
     traits->retention =
         duration_in(attributes, "MessageRetentionPeriod", traits->retention, traits->retention);
     if (queue->host->settings->envelope == ENVELOPE_RAW) {
@@ -177,7 +177,7 @@ weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error)
 {
     weir_status status = queue->address.url ? WEIR_OK : find_url(queue, error);
     if (status == WEIR_OK) {
-        status = set_opening(queue, "QueueUrl", queue->address.url, NULL, error);
+        status = set_request_prefix(queue, "QueueUrl", queue->address.url, NULL, error);
     }
     if (status == WEIR_OK) {
         status = read_attributes(queue, error);

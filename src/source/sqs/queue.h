@@ -10,7 +10,7 @@
 
 #define SQS_BATCH 10
 #define SQS_CALL_TIMEOUT WEIR_SECONDS(10)
-#define SQS_MOST_LOST_RECEIVES 16
+#define SQS_MAX_LOST_RECEIVES 16
 
 struct sqs_action {
     const char *target;     /* the call */
@@ -23,7 +23,7 @@ extern const struct sqs_action sqs_get_url, sqs_get_attributes, sqs_receive, sqs
 /* A FIFO receive whose answer never came. */
 struct sqs_lost_receive {
     uint64_t attempt;
-    uint32_t most;
+    uint32_t max_messages;
     weir_time repeatable_until;
 };
 
@@ -34,13 +34,13 @@ struct sqs_queue {
     struct sqs_address address;
     struct aws_service service;
     struct aws_client *client;
-    weir_bytes opening; /* of each request: {"QueueUrl":"..." */
+    weir_bytes request_prefix; /* {"QueueUrl":"..." */
     struct json_parser parser;
     struct sqs_decoder decoder;
 
-    weir_duration patience; /* how long a receive may take beyond its wait */
+    weir_duration reply_timeout; /* how long a receive may take beyond its wait */
     uint64_t attempts_id, attempts;
-    struct sqs_lost_receive lost[SQS_MOST_LOST_RECEIVES];
+    struct sqs_lost_receive lost[SQS_MAX_LOST_RECEIVES];
     size_t lost_count;
 };
 

@@ -5,27 +5,30 @@
 #include "io/clock.h"
 #include "source/sqs/queue.h"
 
-#define LONGEST_WAIT WEIR_SECONDS(20)
-#define MOST_PATIENCE WEIR_SECONDS(160)
+#define MAX_WAIT WEIR_SECONDS(20)
+#define MAX_REPLY_TIMEOUT WEIR_SECONDS(160)
 #define ATTEMPT_LIFE WEIR_SECONDS(300)
 
 /* A FIFO receive that is repeated with its attempt id brings the same messages. Otherwise their
  * groups would stand still until the leases ran out. */
-static void remember_lost(struct sqs_queue *queue, const struct aws_call *call, uint32_t most)
+static void remember_lost(struct sqs_queue *queue, const struct aws_call *call,
+                          uint32_t max_messages)
 {
     weir_duration life = MIN(queue->source.traits.first_lease, ATTEMPT_LIFE);
     if (queue->address.fifo && queue->lost_count < COUNT_OF(queue->lost)) {
         queue->lost[queue->lost_count++] =
-            (struct sqs_lost_receive){call->tag, most, clock_now() + life};
+            (struct sqs_lost_receive){.attempt = call->tag,
+                                      .max_messages = max_messages,
+                                      .repeatable_until = clock_now() + life};
     }
 }
 
-static uint64_t choose_attempt(struct sqs_queue *queue, uint32_t most)
+static uint64_t choose_attempt(struct sqs_queue *queue, uint32_t max_messages)
 {
     for (size_t i = queue->lost_count; i-- > 0;) {
         struct sqs_lost_receive lost = queue->lost[i];
         bool lapsed = clock_now() >= lost.repeatable_until;
-        if (lapsed || lost.most <= most) {
+        if (lapsed || lost.max_messages <= max_messages) {
             queue->lost[i] = queue->lost[--queue->lost_count];
             if (!lapsed) {
                 return lost.attempt;
@@ -63,7 +66,7 @@ static void on_received(struct aws_call *call, const struct aws_reply *reply)
         remember_lost(queue, call, fetch->most);
         /* Large messages on a slow link would otherwise never arrive. */
         if (fetch->job.error.status == WEIR_TIMEOUT && reply->body.size > 0) {
-            queue->patience = MIN(2 * queue->patience, MOST_PATIENCE);
+            queue->reply_timeout = MIN(2 * queue->reply_timeout, MAX_REPLY_TIMEOUT);
         }
     }
     fetch->job.state = NULL;
@@ -72,7 +75,7 @@ static void on_received(struct aws_call *call, const struct aws_reply *reply)
 
 /* The lease is always named, so that a change to the queue cannot shorten it unnoticed. Older
  * emulators know the system attributes only as AttributeNames. */
-static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32_t most,
+static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32_t max_messages,
                           weir_duration wait)
 {
     const char *system = queue->host->settings->envelope == ENVELOPE_RAW
@@ -82,10 +85,10 @@ static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32
                   ",\"MaxNumberOfMessages\":%" PRIu32 ",\"WaitTimeSeconds\":%" PRId64
                   ",\"VisibilityTimeout\":%" PRId64 ",\"MessageAttributeNames\":[\"All\"]"
                   ",\"MessageSystemAttributeNames\":[%s],\"AttributeNames\":[%s]",
-                  most, wait / WEIR_SECONDS(1), queue->source.traits.first_lease / WEIR_SECONDS(1),
-                  system, system);
+                  max_messages, wait / WEIR_SECONDS(1),
+                  queue->source.traits.first_lease / WEIR_SECONDS(1), system, system);
     if (queue->address.fifo) {
-        call->tag = choose_attempt(queue, most);
+        call->tag = choose_attempt(queue, max_messages);
         buffer_format(&call->body, ",\"ReceiveRequestAttemptId\":\"%016" PRIx64 "-%" PRIu64 "\"",
                       queue->attempts_id, call->tag);
     }
@@ -101,9 +104,9 @@ void sqs_fetch(struct source *source, struct fetch *fetch)
         job_finish(&fetch->job, OUTCOME_AGAIN);
         return;
     }
-    weir_duration wait = MIN(fetch->wait, LONGEST_WAIT);
+    weir_duration wait = MIN(fetch->wait, MAX_WAIT);
     write_request(queue, call, fetch->most, wait);
-    call->timeout = wait + queue->patience;
+    call->timeout = wait + queue->reply_timeout;
     call->done = on_received;
     call->subject = fetch;
     fetch->job.state = call;

@@ -1,5 +1,6 @@
-/* Deletes, renewals and hand-backs, in batches. An entry's Id is its index, since one MessageId
+/* Deletes, renewals and nacks, in batches. An entry's Id is its index, since one MessageId
  * can be in a batch twice. An entry that the reply does not mention stays unconfirmed. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/error.h"
@@ -27,7 +28,7 @@ static void note_failure(const struct sqs_queue *queue, struct settlement *settl
 {
     weir_bytes code = json_string(json_member(result, "Code"));
     bool ours = json_is_true(json_member(result, "SenderFault"));
-    if (means_lease_lost(code) || (ours && aws_fault_kind_of(code) != AWS_PASSING)) {
+    if (means_lease_lost(code) || (ours && aws_fault_kind_of(code) != AWS_TRANSIENT)) {
         settlement->entries[index_of(result)].outcome = OUTCOME_FENCED;
     }
     weir_bytes message = json_string(json_member(result, "Message"));
@@ -49,8 +50,8 @@ static enum outcome read_results(const struct sqs_queue *queue, struct settlemen
         }
     }
     size_t done = 0;
-    for (size_t i = 0; i < settlement->count; i++) {
-        done += settlement->entries[i].outcome == OUTCOME_DONE;
+    while (done < settlement->count && settlement->entries[done].outcome == OUTCOME_DONE) {
+        done++;
     }
     if (done == settlement->count) {
         return OUTCOME_DONE;
@@ -91,6 +92,7 @@ static void on_settled(struct aws_call *call, const struct aws_reply *reply)
 static void write_entries(struct buffer *body, const struct settlement *settlement)
 {
     _Static_assert(SQS_BATCH <= 10, "an entry's Id is one digit");
+    assert(settlement->count <= SQS_BATCH);
     buffer_add_text(body, ",\"Entries\":[");
     for (size_t i = 0; i < settlement->count; i++) {
         const struct settlement_entry *entry = &settlement->entries[i];

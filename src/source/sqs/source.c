@@ -7,10 +7,10 @@
 #include "source/sqs/queue.h"
 
 /* SQS refuses to hide a message for more than 12 hours from when it, not we, saw the receive. */
-#define LONGEST_LEASE WEIR_SECONDS(12 * 3600 - 60)
-#define FIRST_PATIENCE WEIR_SECONDS(5)
+#define MAX_LEASE WEIR_SECONDS(12 * 3600 - 60)
+#define FIRST_REPLY_TIMEOUT WEIR_SECONDS(5)
 /* Ten messages of 1 MiB, with every byte escaped as \u00XX. */
-#define MOST_REPLY (64 * MIB)
+#define MAX_REPLY (64 * MIB)
 
 static bool matches(const char *address)
 {
@@ -36,8 +36,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .settle_size = SQS_BATCH,
         .first_lease = WEIR_SECONDS(30),
         .lease = WEIR_SECONDS(30),
-        .longest_lease = LONGEST_LEASE,
-        .longest_delay = LONGEST_LEASE,
+        .longest_lease = MAX_LEASE,
+        .longest_delay = MAX_LEASE,
         .retention = WEIR_SECONDS(14 * 24 * 3600),
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
@@ -58,7 +58,7 @@ static weir_status locate_service(struct sqs_queue *queue, weir_error *error)
         .name = "sqs",
         .region = arena_copy(&config->arena, bytes_trim(bytes_of(region))).data,
         .ca_file = ca_file ? arena_copy(&config->arena, bytes_of(ca_file)).data : NULL,
-        .most_reply = MOST_REPLY,
+        .max_reply = MAX_REPLY,
     };
     if (!queue->service.region || (ca_file && !queue->service.ca_file)) {
         return error_no_memory(error);
@@ -89,7 +89,7 @@ static weir_status open_queue(struct source **source, const struct host *host,
     }
     *queue = (struct sqs_queue){.source = {.ops = &ops, .traits = *traits},
                                 .host = host,
-                                .patience = FIRST_PATIENCE,
+                                .reply_timeout = FIRST_REPLY_TIMEOUT,
                                 .attempts_id = (uint64_t)clock_now()};
     (void)!getrandom(&queue->attempts_id, sizeof queue->attempts_id, GRND_NONBLOCK);
     weir_status status = aws_config_load(&queue->config, error);

@@ -165,16 +165,16 @@ static void json_past_its_limits_is_refused(void **state)
 {
     (void)state;
     struct buffer text = {0};
-    for (int depth = JSON_MOST_DEPTH; depth <= JSON_MOST_DEPTH + 1; depth++) {
+    for (int depth = JSON_MAX_DEPTH; depth <= JSON_MAX_DEPTH + 1; depth++) {
         buffer_clear(&text);
         for (int i = 0; i <= 2 * depth; i++) {
             buffer_add_text(&text, i < depth ? "[" : i == depth ? "1" : "]");
         }
         assert_int_equal(parse(buffer_bytes(&text)),
-                         depth > JSON_MOST_DEPTH ? WEIR_INVALID : WEIR_OK);
+                         depth > JSON_MAX_DEPTH ? WEIR_INVALID : WEIR_OK);
     }
     buffer_clear(&text);
-    for (int i = 0; i < JSON_MOST_VALUES; i++) {
+    for (int i = 0; i < JSON_MAX_VALUES; i++) {
         buffer_add_text(&text, i == 0 ? "[1" : ",1");
     }
     buffer_add_char(&text, ']');

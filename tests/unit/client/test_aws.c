@@ -233,17 +233,17 @@ static void a_fault_is_classed_by_its_code_and_not_its_status(void **state)
         enum aws_fault_kind kind;
         const char *body, *query_error, *code;
     } cases[] = {
-        {403, AWS_PASSING, "{\"__type\":\"com.amazonaws.sqs#RequestThrottled\"}", NULL,
+        {403, AWS_TRANSIENT, "{\"__type\":\"com.amazonaws.sqs#RequestThrottled\"}", NULL,
          "RequestThrottled"},
-        {403, AWS_PASSING, "{\"__type\":\"OverLimit:http://internal/#x\"}", NULL, "OverLimit"},
+        {403, AWS_TRANSIENT, "{\"__type\":\"OverLimit:http://internal/#x\"}", NULL, "OverLimit"},
         {400, AWS_DENIED, "{\"__type\":\"a#AccessDeniedException\"}", NULL,
          "AccessDeniedException"},
-        {400, AWS_PASSING, "{}", "KMS.AccessDeniedException;Sender", "KMS.AccessDeniedException"},
+        {400, AWS_TRANSIENT, "{}", "KMS.AccessDeniedException;Sender", "KMS.AccessDeniedException"},
         {400, AWS_REFUSED, "{\"__type\":\"SQSException\"}",
          "AWS.SimpleQueueService.NonExistentQueue;Sender", "NonExistentQueue"},
         {403, AWS_EXPIRED, "<Error><Code>ExpiredToken</Code></Error>", NULL, "ExpiredToken"},
-        {503, AWS_PASSING, "{\"__type\":\"Novel\"}", NULL, "Novel"},
-        {403, AWS_PASSING, "<html>Forbidden by the proxy</html>", NULL, ""},
+        {503, AWS_TRANSIENT, "{\"__type\":\"Novel\"}", NULL, "Novel"},
+        {403, AWS_TRANSIENT, "<html>Forbidden by the proxy</html>", NULL, ""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct aws_fault fault = fault_of(cases[i].status, cases[i].body, cases[i].query_error);

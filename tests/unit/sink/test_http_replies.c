@@ -95,11 +95,11 @@ static void an_excerpt_keeps_ordinary_words_and_hides_secret_ones(void **state)
 static void a_secret_that_the_excerpt_cuts_in_two_is_hidden_too(void **state)
 {
     (void)state;
-    char reply[LONGEST_EXCERPT + 6];
+    char reply[MAX_EXCERPT + 6];
     memset(reply, '.', sizeof reply);
-    memcpy(reply + LONGEST_EXCERPT - 2, "hunter2", sizeof "hunter2");
+    memcpy(reply + MAX_EXCERPT - 2, "hunter2", sizeof "hunter2");
     struct excerpt excerpt = excerpt_of(bytes_of(reply), &secretive);
-    assert_string_equal(excerpt.text + LONGEST_EXCERPT - 3, ".**");
+    assert_string_equal(excerpt.text + MAX_EXCERPT - 3, ".**");
 }
 
 int main(void)
