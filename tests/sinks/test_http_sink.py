@@ -2,7 +2,10 @@
 
 import email.utils
 import json
+import os
+import resource
 import socket
+import subprocess
 import threading
 import time
 from types import SimpleNamespace
@@ -259,8 +262,14 @@ def test_a_connection_that_dies_with_its_receiver_costs_no_attempt(sandbox):
 def test_running_out_of_descriptors_is_named_and_loses_nothing(sandbox, receiver):
     said = threading.Event()
     receiver.answer = lambda request: said.wait() and 200
-    weir = sandbox.start("prlimit", "--nofile=64", *command(
-        sandbox, receiver.url, *QUICK, "--store", "none", "--concurrency", 100, count=100))
+    weir = sandbox.start("weir", "run", "--source", "-", "--format", "lines", "--sink",
+                         receiver.url, *QUICK, "--concurrency", 100, stdin=subprocess.PIPE)
+    os.write(weir.popen.stdin.fileno(), b"0\n")
+    weir.wait_until(lambda: receiver.requests)
+    # A limit that the start can see only lowers the concurrency.
+    resource.prlimit(weir.pid, resource.RLIMIT_NOFILE, (64, 64))
+    with weir.popen.stdin as lines:
+        lines.write(b"".join(b"%d\n" % n for n in range(1, 100)))
     weir.wait_for_output("too many open files")
     said.set()
     weir.wait()
