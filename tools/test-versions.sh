@@ -26,7 +26,8 @@ try() {
         ;;
     postgresql-*)
         setting=POSTGRES_BIN=$prefix/bin
-        uses=(tests/{sources/table,store,limits,contract} -k 'not sqlite and not redis')
+        uses=(tests/{sources/table,store,limits,contract}
+            -k 'postgres or not (sqlite or redis or _contract)')
         ;;
     valkey)
         setting=REDIS_SERVER=$prefix/bin/valkey-server
