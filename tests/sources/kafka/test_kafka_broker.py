@@ -162,7 +162,7 @@ def test_a_topic_that_is_made_anew_under_a_running_consumer_stops_it(sandbox, br
     assert rows(sandbox) == numbers(0, 10)
 
 
-@pytest.mark.parametrize("kept", ["group", "store"])
+@pytest.mark.parametrize("kept", ["group", "store", "store, and the group has expired"])
 def test_a_partition_that_was_added_during_a_stop_is_read_whole_under_start_end(
         sandbox, broker, kept):
     topic = broker.topic()
@@ -263,7 +263,7 @@ def test_scram_works_or_names_the_library_that_is_too_old(sandbox, broker, librd
 
 @pytest.mark.deadline(600)
 def test_a_restart_of_the_broker_loses_and_repeats_nothing(sandbox, own_broker):
-    """The rate keeps most of the topic, far more than is read ahead, for after the restart."""
+    """The rate spreads the topic, which is far more than is read ahead, around the restart."""
     topic = own_broker.topic()
     lines = [f"{n:01000}" for n in range(5000)]
     topic.produce(lines[:4000], "-X", "batch.num.messages=20")
