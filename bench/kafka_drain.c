@@ -1,6 +1,7 @@
 /* kafka_drain bare|tuned|handler|batch BROKERS TOPIC COUNT
  * Joins a group of its own, reads COUNT messages, does nothing with them, and commits. */
 #include <librdkafka/rdkafka.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -99,5 +100,8 @@ int main(int argc, char **argv)
     if (tuned || strcmp(argv[1], "bare") == 0) {
         return drain_bare(argv[2], argv[3], group, tuned);
     }
+    /* As the guide advises. */
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 16 << 20);
     return drain_with_weir(argv[2], argv[3], group, strcmp(argv[1], "batch") == 0);
 }

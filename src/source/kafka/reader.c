@@ -41,14 +41,6 @@ static size_t option_number(const rd_kafka_conf_t *conf, const char *name)
     return strtoul(text, NULL, 10);
 }
 
-/* glibc returns free memory to the kernel once it comes to twice the largest block that was ever
- * freed. That would be two replies, whose pages would then be faulted in again without end. */
-static void accustom_malloc(void)
-{
-    void *volatile untouched = malloc(8 * MIB);
-    free(untouched);
-}
-
 weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
 {
     struct kafka_reader *reader = &kafka->reader;
@@ -58,7 +50,6 @@ weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
     if (status != WEIR_OK) {
         return status;
     }
-    accustom_malloc();
     reader->full_count = option_number(conf, "queued.min.messages");
     reader->full_bytes = option_number(conf, "queued.max.messages.kbytes") * KIB;
     status = kafka_client_open(kafka, &reader->client, conf, error);
