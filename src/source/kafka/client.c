@@ -75,9 +75,7 @@ static void on_error(struct kafka *kafka, struct kafka_client *client, rd_kafka_
 {
     rd_kafka_resp_err_t code = rd_kafka_event_error(event);
     if (code == RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN) {
-        if (client == &kafka->reader.client) {
-            kafka_outage_suspect(kafka);
-        }
+        client->disconnected = true;
         return; /* each has been reported, with its reason */
     }
     weir_error error;
@@ -87,8 +85,8 @@ static void on_error(struct kafka *kafka, struct kafka_client *client, rd_kafka_
         kafka_login_advise(client->handle, &error);
     }
     if (!kafka->opened) {
-        if (kafka->trouble.status == WEIR_OK || kafka->trouble.status == WEIR_IO) {
-            kafka->trouble = error;
+        if (kafka->open_error.status == WEIR_OK || kafka->open_error.status == WEIR_IO) {
+            kafka->open_error = error;
         }
     } else if (error.status == WEIR_IO || code == RD_KAFKA_RESP_ERR__AUTHENTICATION) {
         /* A login that worked at the start may fail for a while, as when a token is renewed. */
@@ -104,8 +102,8 @@ static void on_log(struct kafka *kafka, rd_kafka_event_t *event)
     int level;
     if (rd_kafka_event_log(event, &facility, &line, &level) == 0) {
         /* A connection's failure comes as an error too. */
-        bool news = kafka->opened && level <= LOG_WARNING && strcmp(facility, "FAIL") != 0;
-        log_line(kafka->logger, news ? WEIR_LOG_WARNING : WEIR_LOG_DEBUG, "Kafka: %s", line);
+        bool notable = kafka->opened && level <= LOG_WARNING && strcmp(facility, "FAIL") != 0;
+        log_line(kafka->logger, notable ? WEIR_LOG_WARNING : WEIR_LOG_DEBUG, "Kafka: %s", line);
     }
 }
 
@@ -133,8 +131,10 @@ rd_kafka_resp_err_t kafka_resolve(struct kafka *kafka, offset_list *offsets)
     rd_kafka_resp_err_t code =
         rd_kafka_offsets_for_times(kafka->reader.client.handle, offsets, KAFKA_CALL_MILLIS);
     for (int i = 0; i < offsets->cnt && !code; i++) {
-        const rd_kafka_topic_partition_t *entry = &offsets->elems[i];
-        code = entry->err || entry->offset >= 0 ? entry->err : RD_KAFKA_RESP_ERR__NO_OFFSET;
+        code = offsets->elems[i].err;
+        if (!code && offsets->elems[i].offset < 0) {
+            code = RD_KAFKA_RESP_ERR__NO_OFFSET;
+        }
     }
     return code;
 }

@@ -70,17 +70,6 @@ void kafka_explain_replaced(const struct kafka *kafka, struct fetch *fetch, int6
     fail_as_replaced(kafka, fetch, offset, "holds another message than before");
 }
 
-void kafka_explain_error(const struct kafka *kafka, struct fetch *fetch,
-                         const rd_kafka_message_t *record)
-{
-    /* A broker's error may pass. One of librdkafka's own, such as a batch that it cannot unpack,
-     * would come again. */
-    rd_kafka_resp_err_t code = record->err;
-    bool may_pass = code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
-                    code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
-    fail_to_read(kafka, fetch, code, rd_kafka_message_errstr(record), may_pass);
-}
-
 struct range_query {
     struct task task;
     struct kafka *kafka;
@@ -118,16 +107,16 @@ static void on_oldest(struct task *task)
 {
     struct range_query *query = CONTAINER_OF(task, struct range_query, task);
     struct kafka *kafka = query->kafka;
-    bool closing = !kafka->group.workers;
-    if (!closing && query->result) {
+    if (!kafka->closing && query->result) {
         fail_to_read(kafka, query->fetch, query->result, rd_kafka_err2str(query->result), true);
-    } else if (!closing) {
+    } else if (!kafka->closing) {
         judge_range(kafka, query->fetch, query->oldest);
     }
     free(query);
 }
 
-void kafka_explain_range(struct kafka *kafka, struct fetch *fetch)
+/* The broker has no such offset. It is asked which it has. */
+static void query_range(struct kafka *kafka, struct fetch *fetch)
 {
     struct range_query *query = malloc(sizeof *query);
     if (!query) {
@@ -139,7 +128,21 @@ void kafka_explain_range(struct kafka *kafka, struct fetch *fetch)
                                   .kafka = kafka,
                                   .fetch = fetch,
                                   .partition = (int32_t)fetch->segment};
-    workers_submit(kafka->group.workers, &query->task);
+    workers_submit(kafka->workers, &query->task);
+}
+
+void kafka_explain_error(struct kafka *kafka, struct fetch *fetch, const rd_kafka_message_t *record)
+{
+    rd_kafka_resp_err_t code = record->err;
+    if (code == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
+        query_range(kafka, fetch);
+        return;
+    }
+    /* A broker's error may pass. One of librdkafka's own, such as a batch that it cannot unpack,
+     * would come again. */
+    bool may_pass = code > RD_KAFKA_RESP_ERR__END || code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
+                    code == RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION;
+    fail_to_read(kafka, fetch, code, rd_kafka_message_errstr(record), may_pass);
 }
 
 #endif

@@ -1,111 +1,19 @@
-/* Membership of the consumer group: which partitions are this process's, and their offsets.
+/* Membership of the consumer group: which partitions are this process's.
  *
- * - The group waits on one change at a time. A gain is answered once the partitions' starts are
- *   known. A loss is answered once the engine has let go, and after the last offsets are sent.
- * - librdkafka is always told that the member reads nothing.
- * - Bookmarks are gathered into one commit a tick. With a store they are only a mirror, and finish
- *   at once; with none they finish when the group has answered. */
+ * - The group waits on one change at a time. A gain is finished once the partitions' starts are
+ *   known. A loss is finished once the engine has let go, and after the last offsets are sent.
+ * - librdkafka is always told that the member reads nothing. */
 #include "base/error.h"
 
 #if WEIR_WITH_KAFKA
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "io/clock.h"
 #include "source/kafka/kafka.h"
 
 #define LAST_COMMIT_WAIT WEIR_SECONDS(3)
-#define RETRY_GAP WEIR_SECONDS(1)
-
-static rd_kafka_topic_partition_t *find(const struct kafka *kafka, const offset_list *list,
-                                        uint32_t partition)
-{
-    return rd_kafka_topic_partition_list_find(list, kafka->address.topic, (int32_t)partition);
-}
-
-static void commit(struct kafka *kafka)
-{
-    struct kafka_group *group = &kafka->group;
-    if (group->uncommitted && group->joined &&
-        !rd_kafka_commit_queue(group->client.handle, group->marks, group->client.events, NULL,
-                               NULL)) {
-        group->uncommitted = false;
-        group->open_commits++;
-        while (group->unsent.first) {
-            list_move(&group->sent, group->unsent.first);
-        }
-    }
-}
-
-static bool is_assigned(const struct assignment *assignment, uint32_t partition)
-{
-    for (size_t i = 0; i < assignment->count; i++) {
-        if (assignment->segments[i].segment == partition) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* The group does not wait for a revoked partition's commit to be tried again. */
-static void finish_bookmarks(struct kafka *kafka, struct list *bookmarks, rd_kafka_resp_err_t code)
-{
-    LIST_EACH (bookmark, bookmarks, struct bookmark, job.link) {
-        enum outcome outcome = OUTCOME_DONE;
-        if (code) {
-            error_format(&bookmark->job.error, kafka_status(code),
-                         "cannot commit the offset of partition %u to the Kafka group %s: %s",
-                         bookmark->segment, kafka->settings->name, rd_kafka_err2str(code));
-            bool held = is_assigned(&kafka->source.assignment, bookmark->segment);
-            outcome = held ? OUTCOME_AGAIN : OUTCOME_FENCED;
-        }
-        job_finish(&bookmark->job, outcome);
-    }
-    kafka->group.waiting_since = clock_now();
-}
-
-static void on_committed(struct kafka *kafka, rd_kafka_event_t *event)
-{
-    struct kafka_group *group = &kafka->group;
-    rd_kafka_resp_err_t code = kafka_commit_result(event);
-    if (--group->open_commits == 0) {
-        finish_bookmarks(kafka, &group->sent, code);
-    }
-    if (code == 0 || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
-        return; /* the latter if the partitions had gone, and nothing was sent */
-    }
-    log_debug(kafka->logger, "cannot commit to the Kafka group %s: %s", kafka->settings->name,
-              rd_kafka_err2str(code));
-    if (!kafka->settings->store && kafka_status(code) != WEIR_IO) {
-        kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
-    }
-    group->uncommitted = true;
-    group->retry_at = clock_now() + RETRY_GAP;
-}
-
-void kafka_group_bookmark(struct source *source, struct bookmark *bookmark)
-{
-    struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
-    struct kafka_group *group = &kafka->group;
-    rd_kafka_topic_partition_t *mark = find(kafka, group->marks, bookmark->segment);
-    if (mark) {
-        mark->offset = bookmark->position.at + 1;
-        group->uncommitted = true;
-    }
-    for (size_t i = 0; i < source->assignment.count; i++) {
-        if (source->assignment.segments[i].segment == bookmark->segment) {
-            source->assignment.segments[i].start = bookmark->position;
-        }
-    }
-    if (!mark || !group->joined || kafka->settings->store) {
-        job_finish(&bookmark->job, OUTCOME_DONE);
-        return;
-    }
-    if (!group->unsent.first && !group->sent.first) {
-        group->waiting_since = clock_now();
-    }
-    list_append(&group->unsent, &bookmark->job.link);
-}
 
 static bool is_cooperative(const struct kafka_group *group)
 {
@@ -114,10 +22,12 @@ static bool is_cooperative(const struct kafka_group *group)
 }
 
 /* Lets the group go on. */
-static void answer(struct kafka *kafka)
+static void finish_rebalance(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
     rd_kafka_t *member = group->client.handle;
+    assert(group->change != CHANGE_NONE);
+    assert(!group->looking); /* the worker would still have `changed` */
     bool gain = group->change == CHANGE_GAIN;
     offset_list *none = rd_kafka_topic_partition_list_new(0);
     if (group->joined && is_cooperative(group)) {
@@ -132,6 +42,7 @@ static void answer(struct kafka *kafka)
     group->change = CHANGE_NONE;
 }
 
+/* Tells the engine that the assignment has changed. */
 static void publish(struct kafka *kafka, bool lost, bool settling)
 {
     struct assignment *assignment = &kafka->source.assignment;
@@ -168,6 +79,7 @@ static void add_gained(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
     struct assignment *assignment = &kafka->source.assignment;
+    assert(group->change == CHANGE_GAIN);
     size_t count = assignment->count + (size_t)group->changed->cnt;
     struct assigned *segments = reallocarray(assignment->segments, count + 1, sizeof *segments);
     if (!segments) {
@@ -177,19 +89,19 @@ static void add_gained(struct kafka *kafka)
     assignment->segments = segments;
     for (int i = 0; i < group->changed->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &group->changed->elems[i];
-        segments[assignment->count++] =
-            (struct assigned){(uint32_t)entry->partition, kafka_position(kafka, entry->offset)};
-        rd_kafka_topic_partition_t *mark =
-            rd_kafka_topic_partition_list_add(group->marks, entry->topic, entry->partition);
-        /* Or the next owner would start at a later end, and skip what came in between. */
+        segments[assignment->count++] = (struct assigned){
+            .segment = (uint32_t)entry->partition, .start = kafka_position(kafka, entry->offset)};
+        rd_kafka_topic_partition_t *to_commit = rd_kafka_topic_partition_list_add(
+            kafka->commits.offsets, entry->topic, entry->partition);
+        /* A new start is committed, or the next owner might choose a later one. */
         if (entry->opaque && !kafka->settings->store) {
-            mark->offset = entry->offset;
-            group->uncommitted = true;
+            to_commit->offset = entry->offset;
+            kafka->commits.changed = true;
         }
     }
     publish(kafka, false, false);
-    answer(kafka);
-    commit(kafka);
+    finish_rebalance(kafka);
+    kafka_commit_send(kafka);
 }
 
 static void on_starts(struct task *task)
@@ -197,8 +109,8 @@ static void on_starts(struct task *task)
     struct kafka *kafka = CONTAINER_OF(task, struct kafka, group.lookup);
     rd_kafka_resp_err_t code = kafka->group.lookup_result;
     kafka->group.looking = false;
-    if (!kafka->group.workers) {
-        return; /* closing */
+    if (kafka->closing) {
+        return;
     }
     if (!code && kafka->group.joining) {
         subscribe(kafka);
@@ -207,18 +119,19 @@ static void on_starts(struct task *task)
     } else if (kafka_status(code) != WEIR_IO) {
         kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
     } else {
-        kafka->group.retry_at = clock_now() + RETRY_GAP;
+        kafka->group.retry_at = clock_now() + KAFKA_RETRY_GAP;
         log_warning(kafka->logger, "cannot learn where to start in the Kafka topic %s yet: %s",
                     kafka->address.topic, rd_kafka_err2str(code));
     }
 }
 
-static void look_up(struct kafka_group *group)
+static void look_up(struct kafka *kafka)
 {
+    struct kafka_group *group = &kafka->group;
     if ((group->joining || group->change == CHANGE_GAIN) && !group->looking) {
         group->looking = true;
         group->lookup = (struct task){.run = look_up_starts, .done = on_starts};
-        workers_submit(group->workers, &group->lookup);
+        workers_submit(kafka->workers, &group->lookup);
     }
 }
 
@@ -228,7 +141,7 @@ static void remove_lost(struct kafka *kafka)
     struct assignment *assignment = &kafka->source.assignment;
     size_t kept = 0;
     for (size_t i = 0; i < assignment->count; i++) {
-        if (!find(kafka, group->changed, assignment->segments[i].segment)) {
+        if (!kafka_find(kafka, group->changed, assignment->segments[i].segment)) {
             assignment->segments[kept++] = assignment->segments[i];
         }
     }
@@ -244,14 +157,14 @@ void kafka_group_assigned(struct source *source, uint64_t generation)
         return;
     }
     if (!source->assignment.lost) {
-        commit(kafka); /* librdkafka rejoins only after the reply */
+        kafka_commit_send(kafka); /* librdkafka rejoins only after the reply */
     }
     for (int i = 0; i < group->changed->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &group->changed->elems[i];
-        rd_kafka_topic_partition_list_del(group->marks, entry->topic, entry->partition);
+        rd_kafka_topic_partition_list_del(kafka->commits.offsets, entry->topic, entry->partition);
         kafka_reader_drop(&kafka->reader, (uint32_t)entry->partition);
     }
-    answer(kafka);
+    finish_rebalance(kafka);
 }
 
 static void on_rebalance(struct kafka *kafka, rd_kafka_event_t *event)
@@ -267,7 +180,7 @@ static void on_rebalance(struct kafka *kafka, rd_kafka_event_t *event)
     log_debug(kafka->logger, "the Kafka group %s %s %d partitions", kafka->settings->name,
               gain ? "assigns" : "revokes", group->changed->cnt);
     if (gain) {
-        look_up(group);
+        look_up(kafka);
     } else {
         remove_lost(kafka);
     }
@@ -278,7 +191,7 @@ static void serve(struct kafka *kafka, int millis)
     rd_kafka_event_t *event;
     for (; (event = kafka_client_event(kafka, &kafka->group.client, millis)); millis = 0) {
         if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_OFFSET_COMMIT) {
-            on_committed(kafka, event);
+            kafka_commit_on_reply(kafka, event);
         } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_REBALANCE) {
             on_rebalance(kafka, event);
         }
@@ -294,29 +207,22 @@ void kafka_group_serve(struct kafka *kafka)
 void kafka_group_tick(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
-    weir_time now = clock_now();
-    if (now - group->waiting_since > WEIR_MILLIS(KAFKA_CALL_MILLIS)) {
-        finish_bookmarks(kafka, &group->sent, RD_KAFKA_RESP_ERR__TIMED_OUT);
-        finish_bookmarks(kafka, &group->unsent, RD_KAFKA_RESP_ERR__TIMED_OUT);
-    }
-    if (now >= group->retry_at) {
-        look_up(group);
+    bool due = clock_now() >= group->retry_at;
+    kafka_commit_time_out(kafka);
+    if (due) {
+        look_up(kafka);
     }
     /* A partition that is being given up cannot wait out a retry's gap. */
-    if (group->open_commits == 0 && (now >= group->retry_at || group->change == CHANGE_LOSS)) {
-        commit(kafka);
+    if (kafka->commits.open == 0 && (due || group->change == CHANGE_LOSS)) {
+        kafka_commit_send(kafka);
     }
 }
 
-weir_status kafka_group_join(struct kafka *kafka, weir_error *error)
+void kafka_group_join(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
-    weir_status status = workers_new(&group->workers, kafka->loop, 1, error);
-    if (status != WEIR_OK) {
-        return status;
-    }
     kafka->source.assignment.settling = true;
-    group->marks = rd_kafka_topic_partition_list_new(0);
+    kafka->commits.offsets = rd_kafka_topic_partition_list_new(0);
     /* The first tick goes on from here. By then the store has said whether it has positions. */
     if (kafka->preview) {
         group->change = CHANGE_GAIN;
@@ -324,20 +230,18 @@ weir_status kafka_group_join(struct kafka *kafka, weir_error *error)
     } else {
         group->joining = true;
     }
-    return WEIR_OK;
 }
 
 /* Gives a mirror a moment to catch up. */
 static void commit_last(struct kafka *kafka)
 {
-    struct kafka_group *group = &kafka->group;
     weir_time deadline = clock_now() + LAST_COMMIT_WAIT;
     bool sent = false;
-    while (clock_now() < deadline && (group->open_commits > 0 || !sent)) {
-        if (group->open_commits > 0) {
+    while (clock_now() < deadline && (kafka->commits.open > 0 || !sent)) {
+        if (kafka->commits.open > 0) {
             serve(kafka, 100);
         } else {
-            commit(kafka);
+            kafka_commit_send(kafka);
             sent = true;
         }
     }
@@ -346,19 +250,18 @@ static void commit_last(struct kafka *kafka)
 void kafka_group_close(struct kafka *kafka)
 {
     struct kafka_group *group = &kafka->group;
-    group->unsent = group->sent = (struct list){0}; /* the jobs are dropped */
+    kafka->commits.unsent = kafka->commits.sent = (struct list){0}; /* the jobs are dropped */
     if (group->joined && kafka->settings->store) {
         commit_last(kafka);
     }
-    struct workers *workers = group->workers;
-    group->workers = NULL;
-    workers_free(workers);
+    kafka->closing = true;
+    workers_free(kafka->workers);
     if (group->change != CHANGE_NONE) {
-        answer(kafka);
+        finish_rebalance(kafka);
     }
     kafka_client_close(&group->client);
-    if (group->marks) {
-        rd_kafka_topic_partition_list_destroy(group->marks);
+    if (kafka->commits.offsets) {
+        rd_kafka_topic_partition_list_destroy(kafka->commits.offsets);
     }
     free(kafka->source.assignment.segments);
 }

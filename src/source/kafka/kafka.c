@@ -117,7 +117,7 @@ static const struct source_ops ops = {
     .locate = locate,
     .has_news = kafka_reader_has_news,
     .assigned = kafka_group_assigned,
-    .bookmark = kafka_group_bookmark,
+    .bookmark = kafka_commit_bookmark,
     .close = close_source,
 };
 
@@ -147,14 +147,14 @@ static weir_status describe(const struct settings *settings, struct arena *arena
 }
 
 /* A blocking call only says that it timed out. The reason is among the client's events. */
-static weir_status explain(struct kafka *kafka, rd_kafka_resp_err_t code, const char *what,
-                           const char *name, weir_error *error)
+static weir_status fail_to_open(struct kafka *kafka, rd_kafka_resp_err_t code, const char *what,
+                                const char *name, weir_error *error)
 {
     kafka_group_serve(kafka);
-    bool known = code < 0 && kafka->trouble.status != WEIR_OK;
-    return error_set(error, known ? kafka->trouble.status : kafka_status(code),
+    bool known = code < 0 && kafka->open_error.status != WEIR_OK;
+    return error_set(error, known ? kafka->open_error.status : kafka_status(code),
                      "cannot use the Kafka %s %s on %s: %s", what, name, kafka->address.brokers,
-                     known ? kafka->trouble.message : rd_kafka_err2str(code));
+                     known ? kafka->open_error.message : rd_kafka_err2str(code));
 }
 
 /* Asks with a growing time-out, so that a refusal is reported soon and a slow link still works. */
@@ -178,8 +178,8 @@ static rd_kafka_resp_err_t count_partitions(struct kafka *kafka)
         }
         kafka_group_serve(kafka);
         /* A name may have several addresses, so one failure to connect is not yet the answer. */
-        weir_status trouble = kafka->trouble.status;
-        if (trouble != WEIR_OK && (trouble != WEIR_IO || millis > 1000)) {
+        weir_status status = kafka->open_error.status;
+        if (status != WEIR_OK && (status != WEIR_IO || millis > 1000)) {
             break;
         }
     }
@@ -197,9 +197,9 @@ static weir_status check_topic(struct kafka *kafka, weir_error *error)
                          address->topic, address->brokers);
     }
     if (code) {
-        return explain(kafka, code, "topic", address->topic, error);
+        return fail_to_open(kafka, code, "topic", address->topic, error);
     }
-    kafka->trouble.status = WEIR_OK;
+    kafka->open_error.status = WEIR_OK;
     char *cluster = rd_kafka_clusterid(kafka->group.client.handle, KAFKA_CALL_MILLIS);
     kafka->identity = bytes_hash(bytes_of(address->topic), bytes_hash(bytes_of(cluster), 0));
     rd_kafka_mem_free(kafka->group.client.handle, cluster);
@@ -213,10 +213,12 @@ static weir_status check_group(struct kafka *kafka, bool probing, weir_error *er
     rd_kafka_topic_partition_list_add(list, kafka->address.topic, 0);
     rd_kafka_resp_err_t code =
         rd_kafka_committed(kafka->group.client.handle, list, KAFKA_CALL_MILLIS);
-    code = code ? code : list->elems[0].err;
+    if (!code) {
+        code = kafka_first_error(list);
+    }
     rd_kafka_topic_partition_list_destroy(list);
     weir_status status =
-        code ? explain(kafka, code, "group", kafka->settings->name, error) : WEIR_OK;
+        code ? fail_to_open(kafka, code, "group", kafka->settings->name, error) : WEIR_OK;
     return status == WEIR_IO && !probing ? WEIR_OK : status;
 }
 
@@ -266,7 +268,7 @@ static weir_status open_source(struct source **source, const struct host *host,
 
     weir_status status = connect_clients(kafka, host->probing, error);
     if (status == WEIR_OK && !host->probing) {
-        status = kafka_group_join(kafka, error);
+        status = workers_new(&kafka->workers, kafka->loop, 1, error);
     }
     if (status != WEIR_OK) {
         close_source(&kafka->source);
@@ -274,6 +276,7 @@ static weir_status open_source(struct source **source, const struct host *host,
     }
     kafka->opened = true;
     if (!host->probing) {
+        kafka_group_join(kafka);
         uv_timer_start(&kafka->ticker, on_tick, 0, TICK_MILLIS);
     }
     *source = &kafka->source;

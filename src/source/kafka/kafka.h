@@ -14,6 +14,8 @@
 #include "port/source.h"
 
 #define KAFKA_CALL_MILLIS 10000
+#define KAFKA_RETRY_GAP WEIR_SECONDS(1)
+#define KAFKA_MAX_ID_SIZE sizeof "2147483647:9223372036854775807"
 
 typedef rd_kafka_topic_partition_list_t offset_list;
 
@@ -24,12 +26,13 @@ struct kafka_address {
 struct kafka_client {
     rd_kafka_t *handle;
     rd_kafka_queue_t *events;
+    bool disconnected; /* set when it loses its last broker */
 };
 
 struct kafka_reader {
     struct kafka_client client;
     rd_kafka_topic_t *topic;
-    struct partition **partitions; /* by number; NULL for those that are not being read */
+    struct kafka_partition **partitions; /* by number; NULL for those that are not being read */
     size_t partition_count;
     size_t full_count, full_bytes; /* a partition's queue is not filled beyond either */
 };
@@ -43,18 +46,19 @@ struct kafka_group {
     enum { CHANGE_NONE, CHANGE_GAIN, CHANGE_LOSS } change;
     offset_list *changed;
 
-    /* Starting offsets are looked up on a worker, which has `changed` meanwhile. */
-    struct workers *workers;
+    /* Starting offsets are looked up on the worker, which has `changed` meanwhile. */
     struct task lookup;
     bool looking;
     rd_kafka_resp_err_t lookup_result;
+    weir_time retry_at; /* after a commit or a look-up has failed */
+};
 
-    offset_list *marks; /* what to commit for each partition that is held */
-    bool uncommitted;
-    size_t open_commits;
+struct kafka_commits {
+    offset_list *offsets; /* of each partition that is assigned */
+    bool changed;         /* since they were last sent */
+    size_t open;
     struct list unsent, sent; /* bookmarks that wait for a commit's result */
     weir_time waiting_since;
-    weir_time retry_at; /* after a commit or a look-up has failed */
 };
 
 struct kafka_outage {
@@ -74,10 +78,12 @@ struct kafka {
     uint64_t identity;   /* of the cluster and topic; the first detail of each position */
     int partition_count; /* when it was opened */
     bool preview;        /* it reads every partition, and leaves the group alone */
-    bool opened;
-    weir_error trouble; /* the gravest that a client has reported while opening */
+    bool opened, closing;
+    struct workers *workers; /* one thread, for the calls that block */
+    weir_error open_error;   /* the gravest that a client has reported while opening */
 
     struct kafka_group group;
+    struct kafka_commits commits;
     struct kafka_reader reader;
     struct kafka_outage outage;
 
@@ -126,6 +132,12 @@ offset_list *kafka_list_partitions(const struct kafka *kafka);
 rd_kafka_resp_err_t kafka_first_error(const offset_list *offsets);
 rd_kafka_resp_err_t kafka_commit_result(rd_kafka_event_t *reply);
 
+static inline rd_kafka_topic_partition_t *kafka_find(const struct kafka *kafka,
+                                                     const offset_list *list, uint32_t partition)
+{
+    return rd_kafka_topic_partition_list_find(list, kafka->address.topic, (int32_t)partition);
+}
+
 /* A position's details, which are stored. */
 enum {
     DETAIL_IDENTITY,
@@ -133,10 +145,9 @@ enum {
     DETAIL_RECORD_TIMESTAMP /* that record's */
 };
 
-static inline struct position kafka_position(const struct kafka *kafka, int64_t next_offset)
+static inline struct position kafka_position(const struct kafka *kafka, int64_t next)
 {
-    return (struct position){.at = next_offset - 1,
-                             .detail = {[DETAIL_IDENTITY] = kafka->identity}};
+    return (struct position){.at = next - 1, .detail = {[DETAIL_IDENTITY] = kafka->identity}};
 }
 
 static inline int64_t next_offset(const struct position *position)
@@ -152,9 +163,7 @@ static inline int64_t last_record_offset(const struct position *position)
 
 /* outage.c */
 
-/* The reader has lost its last connection. */
-void kafka_outage_suspect(struct kafka *kafka);
-/* Finds out whether it is over, and ends the run at `max-outage`. */
+/* Finds out whether one has begun or is over, and ends the run at `max-outage`. */
 void kafka_outage_tick(struct kafka *kafka);
 
 /* start.c; for the worker */
@@ -165,26 +174,40 @@ rd_kafka_resp_err_t kafka_start_commit_ends(struct kafka *kafka);
  * the second kind gets an `opaque` that is not NULL. */
 rd_kafka_resp_err_t kafka_start_find(struct kafka *kafka, offset_list *gained);
 
+/* commit.c */
+
+void kafka_commit_bookmark(struct source *source, struct bookmark *bookmark);
+/* Does nothing unless an offset has changed. */
+void kafka_commit_send(struct kafka *kafka);
+void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event);
+/* Fails the bookmarks that have waited too long. */
+void kafka_commit_time_out(struct kafka *kafka);
+
 /* group.c */
 
 /* Starts to gain partitions: by joining the group, or in a preview by taking them all. */
-weir_status kafka_group_join(struct kafka *kafka, weir_error *error);
+void kafka_group_join(struct kafka *kafka);
 void kafka_group_serve(struct kafka *kafka);
 /* Commits what is due, and tries again what failed. */
 void kafka_group_tick(struct kafka *kafka);
 void kafka_group_assigned(struct source *source, uint64_t generation);
-void kafka_group_bookmark(struct source *source, struct bookmark *bookmark);
 void kafka_group_close(struct kafka *kafka);
 
 /* explain.c; each finishes the fetch */
 
-/* `record` is an error that came in place of the next record. */
-void kafka_explain_error(const struct kafka *kafka, struct fetch *fetch,
+/* `record` is an error that came in place of the next record. The fetch may finish later. */
+void kafka_explain_error(struct kafka *kafka, struct fetch *fetch,
                          const rd_kafka_message_t *record);
 /* The record at `offset` is not the one that was read there. */
 void kafka_explain_replaced(const struct kafka *kafka, struct fetch *fetch, int64_t offset);
-/* The broker has no such offset. It is asked which it has, so the fetch is finished later. */
-void kafka_explain_range(struct kafka *kafka, struct fetch *fetch);
+
+/* record.c */
+
+/* False without memory. */
+bool kafka_record_copy(const struct kafka *kafka, rd_kafka_message_t *record,
+                       struct parcel *parcel);
+/* Whether a record from behind the position is the one that was read last. */
+bool kafka_record_is_last(const struct position *position, const rd_kafka_message_t *record);
 
 /* reader.c */
 

@@ -8,7 +8,7 @@
 
 #include "source/kafka/kafka.h"
 
-#define LONGEST_TOPIC 249
+#define MAX_TOPIC_SIZE 249
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define LIKE_THIS "as in kafka://broker:9092,other:9092/orders"
 
@@ -23,7 +23,7 @@ static const char *const defaults[][2] = {
 };
 
 /* Options that the user may only repeat. One without a value cannot be given at all. */
-static const struct fixed {
+static const struct fixed_option {
     const char *name, *value, *reason;
 } fixed[] = {
     {"bootstrap.servers", NULL, "the brokers are those in `source`"},
@@ -54,11 +54,11 @@ weir_status kafka_address_parse(const char *text, struct arena *arena,
                          "a Kafka address needs brokers and a topic, " LIKE_THIS);
     }
     const char *topic = rest + size + 1;
-    if (topic[strspn(topic, NAME_CHARACTERS)] || strlen(topic) > LONGEST_TOPIC) {
+    if (topic[strspn(topic, NAME_CHARACTERS)] || strlen(topic) > MAX_TOPIC_SIZE) {
         return error_set(error, WEIR_INVALID,
                          "a Kafka address ends with one topic, of at most %d letters, digits, "
                          "dots, dashes and underscores, " LIKE_THIS,
-                         LONGEST_TOPIC);
+                         MAX_TOPIC_SIZE);
     }
     *address = (struct kafka_address){arena_copy(arena, (weir_bytes){rest, size}).data,
                                       arena_copy(arena, bytes_of(topic)).data};
@@ -99,7 +99,7 @@ static weir_status set_option(rd_kafka_conf_t *conf, const char *option, weir_er
 
     /* librdkafka also takes a topic's options under this prefix. */
     const char *plain = after_prefix(name, "topic.");
-    for (const struct fixed *each = fixed; each < fixed + COUNT_OF(fixed); each++) {
+    for (const struct fixed_option *each = fixed; each < fixed + COUNT_OF(fixed); each++) {
         if (strcmp(each->name, plain ? plain : name) == 0 &&
             !(each->value && bytes_is_word(value, each->value))) {
             return error_set(error, WEIR_INVALID, "kafka.%s cannot be changed: %s", name,

@@ -10,15 +10,6 @@
 
 #define PROBE_MILLIS 1000
 
-void kafka_outage_suspect(struct kafka *kafka)
-{
-    struct kafka_outage *outage = &kafka->outage;
-    if (outage->state == OUTAGE_NONE) {
-        outage->state = OUTAGE_SUSPECTED;
-        outage->since = clock_now();
-    }
-}
-
 /* On the worker. */
 static void probe(struct task *task)
 {
@@ -37,6 +28,11 @@ static void on_probed(struct task *task)
 void kafka_outage_tick(struct kafka *kafka)
 {
     struct kafka_outage *outage = &kafka->outage;
+    if (outage->state == OUTAGE_NONE && kafka->reader.client.disconnected) {
+        outage->state = OUTAGE_SUSPECTED;
+        outage->since = clock_now();
+    }
+    kafka->reader.client.disconnected = false;
     if (outage->state == OUTAGE_NONE) {
         return;
     }
@@ -49,7 +45,7 @@ void kafka_outage_tick(struct kafka *kafka)
         outage->probing = true;
         outage->answered = false;
         outage->probe = (struct task){.run = probe, .done = on_probed};
-        workers_submit(kafka->group.workers, &outage->probe);
+        workers_submit(kafka->workers, &outage->probe);
     }
 }
 

@@ -9,24 +9,22 @@
 
 #if WEIR_WITH_KAFKA
 
-#include <inttypes.h>
+#include <assert.h>
 #include <stdlib.h>
 
-#include "base/text.h"
 #include "source/kafka/kafka.h"
 
 #define RECORDS_AT_ONCE 128
 #define CACHE_LINE 64
-#define LONGEST_ID sizeof "2147483647:9223372036854775807"
 
-struct partition {
+struct kafka_partition {
     int32_t number;
     struct position position; /* behind it, all has been handed over */
     bool verifying;           /* its last record has been asked for again, and has not come */
     rd_kafka_queue_t *queue;
-    size_t run_count, run_bytes; /* taken since the queue was last empty */
+    size_t taken_count, taken_bytes; /* since the queue was last empty */
     uv_async_t *waker;
-    atomic_bool news; /* the queue has stopped being empty since the last fetch began */
+    atomic_bool readable; /* the queue has stopped being empty since the last fetch began */
 
     /* Taken from the queue, and not handed over yet. */
     size_t first, end;
@@ -60,30 +58,31 @@ weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
     return reader->topic ? WEIR_OK : error_no_memory(error);
 }
 
-static struct partition *partition_find(const struct kafka_reader *reader, uint32_t number)
+static struct kafka_partition *partition_find(const struct kafka_reader *reader, uint32_t number)
 {
     return number < reader->partition_count ? reader->partitions[number] : NULL;
 }
 
 /* On one of librdkafka's threads. */
-static void on_news(rd_kafka_t *handle, void *user)
+static void on_readable(rd_kafka_t *handle, void *user)
 {
     (void)handle;
-    struct partition *partition = user;
-    atomic_store(&partition->news, true);
+    struct kafka_partition *partition = user;
+    atomic_store(&partition->readable, true);
     uv_async_send(partition->waker);
 }
 
 bool kafka_reader_has_news(struct source *source, uint32_t number)
 {
     const struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
-    struct partition *partition = partition_find(&kafka->reader, number);
-    return !partition || atomic_load(&partition->news) || kafka->outage.state == OUTAGE_CONFIRMED;
+    struct kafka_partition *partition = partition_find(&kafka->reader, number);
+    return !partition || atomic_load(&partition->readable) ||
+           kafka->outage.state == OUTAGE_CONFIRMED;
 }
 
 void kafka_reader_drop(struct kafka_reader *reader, uint32_t number)
 {
-    struct partition *partition = partition_find(reader, number);
+    struct kafka_partition *partition = partition_find(reader, number);
     if (!partition) {
         return;
     }
@@ -114,11 +113,13 @@ void kafka_reader_close(struct kafka_reader *reader)
 }
 
 /* The partition, set to read on from `after`. NULL without memory. */
-static struct partition *partition_at(struct kafka *kafka, uint32_t number, struct position after)
+static struct kafka_partition *partition_at(struct kafka *kafka, uint32_t number,
+                                            struct position after)
 {
     struct kafka_reader *reader = &kafka->reader;
     if (number >= reader->partition_count) {
-        struct partition **grown = reallocarray(reader->partitions, number + 1, sizeof *grown);
+        struct kafka_partition **grown =
+            reallocarray(reader->partitions, number + 1, sizeof *grown);
         if (!grown) {
             return NULL;
         }
@@ -127,7 +128,7 @@ static struct partition *partition_at(struct kafka *kafka, uint32_t number, stru
             grown[reader->partition_count++] = NULL;
         }
     }
-    struct partition *partition = reader->partitions[number];
+    struct kafka_partition *partition = reader->partitions[number];
     if (partition && partition->position.at == after.at) {
         return partition;
     }
@@ -139,18 +140,20 @@ static struct partition *partition_at(struct kafka *kafka, uint32_t number, stru
         free(partition);
         return NULL;
     }
-    *partition = (struct partition){.number = (int32_t)number,
-                                    .position = after,
-                                    .verifying = verifying,
-                                    .waker = &kafka->waker};
+    *partition = (struct kafka_partition){.number = (int32_t)number,
+                                          .position = after,
+                                          .verifying = verifying,
+                                          .waker = &kafka->waker};
     partition->queue =
         rd_kafka_queue_get_partition(reader->client.handle, kafka->address.topic, (int32_t)number);
-    rd_kafka_queue_cb_event_enable(partition->queue, on_news, partition);
-    return reader->partitions[number] = partition;
+    rd_kafka_queue_cb_event_enable(partition->queue, on_readable, partition);
+    reader->partitions[number] = partition;
+    return partition;
 }
 
-static void on_drained(struct kafka *kafka, struct partition *partition)
+static void on_drained(struct kafka *kafka, struct kafka_partition *partition)
 {
+    assert(partition->first == partition->end); /* so no error is waiting */
     struct kafka_reader *reader = &kafka->reader;
 
     /* The markers that end transactions have offsets, but are not handed over. */
@@ -163,14 +166,15 @@ static void on_drained(struct kafka *kafka, struct partition *partition)
 
     /* Once librdkafka has found a queue full, it may not look again for a second. A seek to where
      * the partition already stands makes it look now. */
-    if (partition->run_count >= reader->full_count || partition->run_bytes >= reader->full_bytes) {
+    if (partition->taken_count >= reader->full_count ||
+        partition->taken_bytes >= reader->full_bytes) {
         rd_kafka_seek(reader->topic, partition->number, next_offset(&partition->position), 0);
     }
-    partition->run_count = partition->run_bytes = 0;
+    partition->taken_count = partition->taken_bytes = 0;
 }
 
 /* Makes sure that a record is at hand, and that the parcel can hold those that are wanted. */
-static bool refill(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
+static bool refill(struct kafka *kafka, struct kafka_partition *partition, struct fetch *fetch)
 {
     if (partition->first < partition->end) {
         return true;
@@ -187,88 +191,15 @@ static bool refill(struct kafka *kafka, struct partition *partition, struct fetc
     for (size_t i = 0; i < partition->end; i++) {
         bytes += partition->records[i]->len + partition->records[i]->key_len;
     }
-    partition->run_count += partition->end;
-    partition->run_bytes += bytes;
-    size_t overhead = partition->end * (sizeof(weir_message) + LONGEST_ID + 16);
+    partition->taken_count += partition->end;
+    partition->taken_bytes += bytes;
+    size_t overhead = partition->end * (sizeof(weir_message) + KAFKA_MAX_ID_SIZE + 16);
     arena_expect(&fetch->parcel.arena, MIN(bytes, fetch->most_bytes) + overhead);
     return true;
 }
 
-static char *prepend_number(char *end, uint64_t number)
-{
-    do {
-        *--end = (char)('0' + number % 10);
-    } while (number /= 10);
-    return end;
-}
-
-/* "PARTITION:OFFSET". By hand, as printf would be a quarter of what a message costs. */
-static weir_bytes copy_id(struct arena *arena, const rd_kafka_message_t *record)
-{
-    char text[LONGEST_ID];
-    char *end = text + sizeof text;
-    char *start = prepend_number(end, (uint64_t)record->offset);
-    *--start = ':';
-    start = prepend_number(start, (uint64_t)record->partition);
-    return arena_copy(arena, (weir_bytes){start, (size_t)(end - start)});
-}
-
-static bool copy_headers(struct arena *arena, rd_kafka_message_t *record, weir_message *message)
-{
-    rd_kafka_headers_t *headers;
-    rd_kafka_resp_err_t code = rd_kafka_message_headers(record, &headers);
-    if (code) {
-        message->defect = code == RD_KAFKA_RESP_ERR__NOENT ? NULL : "its headers cannot be read";
-        return true;
-    }
-    size_t count = rd_kafka_header_cnt(headers);
-    struct attribute *items = arena_take(arena, count * sizeof *items);
-    for (size_t i = 0; items && i < count; i++) {
-        const char *name;
-        const void *data;
-        size_t size;
-        rd_kafka_header_get_all(headers, i, &name, &data, &size);
-        weir_bytes value = {data, size};
-        items[i] = (struct attribute){arena_copy(arena, bytes_of(name)), arena_copy(arena, value),
-                                      bytes_of(""), !text_is_utf8(value)};
-        if (!items[i].name.data || !items[i].value.data) {
-            return false;
-        }
-    }
-    message->attributes = (struct attributes){items, count};
-    return items != NULL;
-}
-
-static bool copy_record(struct kafka *kafka, rd_kafka_message_t *record, struct parcel *parcel)
-{
-    struct arena *arena = &parcel->arena;
-    weir_message *message = parcel_add(parcel);
-    if (!message) {
-        return false;
-    }
-    message->id = copy_id(arena, record);
-    message->key = arena_copy(arena, (weir_bytes){record->key, record->key_len});
-    message->body = arena_copy(arena, (weir_bytes){record->payload, record->len});
-    message->tombstone = !record->payload;
-    int64_t timestamp = rd_kafka_message_timestamp(record, NULL);
-    message->position = kafka_position(kafka, record->offset + 1);
-    message->position.detail[DETAIL_RECORD_END] = (uint64_t)record->offset + 1;
-    message->position.detail[DETAIL_RECORD_TIMESTAMP] = (uint64_t)timestamp;
-    message->sent_at = MAX(timestamp, 0);
-    return message->id.data && message->key.data && message->body.data &&
-           copy_headers(arena, record, message);
-}
-
-/* Whether a record from behind the position is the one that was read last. */
-static bool is_last_record(const struct position *position, const rd_kafka_message_t *record)
-{
-    uint64_t timestamp = (uint64_t)rd_kafka_message_timestamp(record, NULL);
-    return record->offset == last_record_offset(position) &&
-           timestamp == position->detail[DETAIL_RECORD_TIMESTAMP];
-}
-
 /* A body was last written by another thread, so ask for it a little before it is copied. */
-static void warm_up(const struct partition *partition)
+static void prefetch_body(const struct kafka_partition *partition)
 {
     const rd_kafka_message_t *later =
         partition->records[MIN(partition->first + 2, partition->end - 1)];
@@ -277,41 +208,32 @@ static void warm_up(const struct partition *partition)
     }
 }
 
-/* librdkafka has put an error in the queue, in place of a record. */
-static void fail_fetch(struct kafka *kafka, const rd_kafka_message_t *record, struct fetch *fetch)
-{
-    if (record->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
-        kafka_explain_range(kafka, fetch);
-    } else {
-        kafka_explain_error(kafka, fetch, record);
-    }
-}
-
 /* Finishes the fetch, or leaves that to explain.c. */
-static void take(struct kafka *kafka, struct partition *partition, struct fetch *fetch)
+static void take(struct kafka *kafka, struct kafka_partition *partition, struct fetch *fetch)
 {
+    assert(partition->position.at == fetch->after.at);
     size_t bytes = 0;
-    atomic_store(&partition->news, false);
+    atomic_store(&partition->readable, false);
     while (fetch->parcel.count < fetch->most && refill(kafka, partition, fetch)) {
         rd_kafka_message_t *record = partition->records[partition->first];
         if (fetch->parcel.count > 0 && (record->err || bytes >= fetch->most_bytes)) {
             break;
         }
         if (record->err) {
-            fail_fetch(kafka, record, fetch);
+            kafka_explain_error(kafka, fetch, record);
             kafka_reader_drop(&kafka->reader, (uint32_t)partition->number);
             return;
         }
-        warm_up(partition);
+        prefetch_body(partition);
         if (record->offset > partition->position.at) {
-            if (!copy_record(kafka, record, &fetch->parcel)) {
+            if (!kafka_record_copy(kafka, record, &fetch->parcel)) {
                 error_no_memory(&fetch->job.error);
                 job_finish(&fetch->job, OUTCOME_AGAIN);
                 return;
             }
             partition->position = fetch->parcel.last->position;
             bytes += record->len + record->key_len;
-        } else if (partition->verifying && !is_last_record(&partition->position, record)) {
+        } else if (partition->verifying && !kafka_record_is_last(&partition->position, record)) {
             kafka_explain_replaced(kafka, fetch, record->offset);
             return;
         }
@@ -339,7 +261,7 @@ void kafka_reader_fetch(struct source *source, struct fetch *fetch)
         job_finish(&fetch->job, OUTCOME_FATAL);
         return;
     }
-    struct partition *partition = partition_at(kafka, fetch->segment, fetch->after);
+    struct kafka_partition *partition = partition_at(kafka, fetch->segment, fetch->after);
     if (!partition) {
         error_no_memory(&fetch->job.error);
         job_finish(&fetch->job, OUTCOME_AGAIN);

@@ -1,0 +1,109 @@
+/* Offsets are gathered into one commit a tick. With a store they are only a mirror, and their jobs
+ * finish at once; with none they finish when the group has answered. */
+#include "base/error.h"
+
+#if WEIR_WITH_KAFKA
+
+#include <assert.h>
+
+#include "io/clock.h"
+#include "source/kafka/kafka.h"
+
+void kafka_commit_send(struct kafka *kafka)
+{
+    struct kafka_commits *commits = &kafka->commits;
+    const struct kafka_client *member = &kafka->group.client;
+    if (!commits->changed || !kafka->group.joined) {
+        return;
+    }
+    if (rd_kafka_commit_queue(member->handle, commits->offsets, member->events, NULL, NULL) != 0) {
+        return;
+    }
+    commits->changed = false;
+    commits->open++;
+    while (commits->unsent.first) {
+        list_move(&commits->sent, commits->unsent.first);
+    }
+}
+
+static bool is_assigned(const struct assignment *assignment, uint32_t partition)
+{
+    for (size_t i = 0; i < assignment->count; i++) {
+        if (assignment->segments[i].segment == partition) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The group does not wait for a revoked partition's commit to be tried again. */
+static void finish_bookmarks(struct kafka *kafka, struct list *bookmarks, rd_kafka_resp_err_t code)
+{
+    LIST_EACH (bookmark, bookmarks, struct bookmark, job.link) {
+        enum outcome outcome = OUTCOME_DONE;
+        if (code) {
+            error_format(&bookmark->job.error, kafka_status(code),
+                         "cannot commit the offset of partition %u to the Kafka group %s: %s",
+                         bookmark->segment, kafka->settings->name, rd_kafka_err2str(code));
+            bool assigned = is_assigned(&kafka->source.assignment, bookmark->segment);
+            outcome = assigned ? OUTCOME_AGAIN : OUTCOME_FENCED;
+        }
+        job_finish(&bookmark->job, outcome);
+    }
+    kafka->commits.waiting_since = clock_now();
+}
+
+void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event)
+{
+    struct kafka_commits *commits = &kafka->commits;
+    rd_kafka_resp_err_t code = kafka_commit_result(event);
+    assert(commits->open > 0);
+    if (--commits->open == 0) {
+        finish_bookmarks(kafka, &commits->sent, code);
+    }
+    if (code == 0 || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
+        return; /* the latter if the partitions had gone, and nothing was sent */
+    }
+    log_debug(kafka->logger, "cannot commit to the Kafka group %s: %s", kafka->settings->name,
+              rd_kafka_err2str(code));
+    if (!kafka->settings->store && kafka_status(code) != WEIR_IO) {
+        kafka_fail(kafka, kafka_status(code), rd_kafka_err2str(code));
+    }
+    commits->changed = true;
+    kafka->group.retry_at = clock_now() + KAFKA_RETRY_GAP;
+}
+
+void kafka_commit_bookmark(struct source *source, struct bookmark *bookmark)
+{
+    struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
+    struct kafka_commits *commits = &kafka->commits;
+    rd_kafka_topic_partition_t *entry = kafka_find(kafka, commits->offsets, bookmark->segment);
+    if (entry) {
+        entry->offset = next_offset(&bookmark->position);
+        commits->changed = true;
+    }
+    for (size_t i = 0; i < source->assignment.count; i++) {
+        if (source->assignment.segments[i].segment == bookmark->segment) {
+            source->assignment.segments[i].start = bookmark->position;
+        }
+    }
+    if (!entry || !kafka->group.joined || kafka->settings->store) {
+        job_finish(&bookmark->job, OUTCOME_DONE);
+        return;
+    }
+    if (!commits->unsent.first && !commits->sent.first) {
+        commits->waiting_since = clock_now();
+    }
+    list_append(&commits->unsent, &bookmark->job.link);
+}
+
+void kafka_commit_time_out(struct kafka *kafka)
+{
+    struct kafka_commits *commits = &kafka->commits;
+    if (clock_now() - commits->waiting_since > WEIR_MILLIS(KAFKA_CALL_MILLIS)) {
+        finish_bookmarks(kafka, &commits->sent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+        finish_bookmarks(kafka, &commits->unsent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+    }
+}
+
+#endif
