@@ -31,8 +31,8 @@ void kafka_outage_tick(struct kafka *kafka)
     if (outage->state == OUTAGE_NONE && kafka->reader.client.disconnected) {
         outage->state = OUTAGE_SUSPECTED;
         outage->since = clock_now();
+        kafka->reader.client.disconnected = false;
     }
-    kafka->reader.client.disconnected = false;
     if (outage->state == OUTAGE_NONE) {
         return;
     }
