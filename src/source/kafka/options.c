@@ -16,6 +16,8 @@ static const char *const defaults[][2] = {
     {"client.id", "weir"},
     /* While a broker waits for an idle partition, the busy ones on it cannot ask for more. */
     {"fetch.wait.max.ms", "100"},
+    /* How long a full queue goes unchecked. Before 2.2 it is no option, and reader.c seeks. */
+    {"fetch.queue.backoff.ms", "10"},
     {"socket.keepalive.enable", "true"},
     {"log.connection.close", "false"},
     {"log.thread.name", "false"},
