@@ -1,7 +1,7 @@
 /* `sql:`: the user's statements, run for each message in the store's transaction. */
 #include "base/error.h"
-#include "client/postgres.h"
-#include "client/sql_script.h"
+#include "client/sql/postgres.h"
+#include "client/sql/script.h"
 #include "port/sink.h"
 
 static const char *statements_of(const struct settings *settings)

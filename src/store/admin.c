@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "client/sqlite.h"
+#include "client/sql/sqlite.h"
 #include "store/parts.h"
 
 #define LETTERS_IN_A_PAGE 200
@@ -15,12 +15,12 @@ weir_status store_attach(struct store **out, const struct host *host, bool creat
                          weir_error *error)
 {
     const char *path = sqlite_path(host->settings->store);
-    enum reach reach = create ? REACH_CREATE : REACH_EXISTING;
+    enum file_mode file_mode = create ? FILE_CREATE : FILE_EXISTING;
     if (!create && path && access(path, F_OK) != 0 && errno == ENOENT) {
-        reach = REACH_SCRATCH;
+        file_mode = FILE_SCRATCH;
     }
     struct sql_store *store;
-    weir_status status = store_new(&store, host, reach, error);
+    weir_status status = store_new(&store, host, file_mode, error);
     if (status != WEIR_OK) {
         return status;
     }
@@ -92,7 +92,8 @@ weir_status store_list_letters(struct store *base, const char *id, const char *k
     struct sql_store *store = sql_store_of(base);
     struct selection selection = {
         .store = store,
-        .query = {.id = id, .key = key, .most = LETTERS_IN_A_PAGE, .most_bytes = BYTES_IN_A_PAGE}};
+        .query = {
+            .id = id, .key = key, .max_count = LETTERS_IN_A_PAGE, .max_bytes = BYTES_IN_A_PAGE}};
     struct json_parser parser = {0};
     weir_status status = WEIR_OK;
     for (bool more = true; more;) {
@@ -105,7 +106,7 @@ weir_status store_list_letters(struct store *base, const char *id, const char *k
                                     .body = row[COLUMN_BODY].bytes,
                                     .attempt = (uint32_t)row[COLUMN_ATTEMPTS].integer};
             status = attributes_decode(&message, row[COLUMN_ATTRIBUTES].bytes,
-                                       &store->clerk.database.arena, &parser, error);
+                                       &store->writer.database.arena, &parser, error);
             more = status == WEIR_OK &&
                    visit(&message, row[COLUMN_ERROR].bytes, row[COLUMN_FAILED_AT].integer, user);
             selection.query.after = row[COLUMN_NUMBER].integer;

@@ -14,9 +14,9 @@ static void encode_list(struct buffer *out, const char *name, const struct attri
         const struct attribute *attribute = &attributes->items[i];
         buffer_add_text(out, i > 0 ? ",[" : "[");
         json_write_string(out, attribute->name);
-        buffer_add_text(out, ",\"");
-        text_base64_encode(out, attribute->value);
-        buffer_add_text(out, "\",");
+        buffer_add_char(out, ',');
+        json_write_base64(out, attribute->value);
+        buffer_add_char(out, ',');
         json_write_string(out, attribute->type);
         buffer_add_text(out, attribute->binary ? ",true]" : ",false]");
     }

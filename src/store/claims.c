@@ -55,7 +55,7 @@ static void renew_rows(struct surveying *surveying, struct database *database)
 }
 
 /* It waits for nothing before the commit, so a process that freezes here holds no lock. */
-static bool look_around(struct database *database, void *argument)
+static bool renew_and_read(struct database *database, void *argument)
 {
     struct surveying *surveying = argument;
     if (surveying->store->dialect->shared) {
@@ -65,39 +65,41 @@ static bool look_around(struct database *database, void *argument)
     return true;
 }
 
-static weir_status take_seat(struct sql_store *store, weir_error *error)
+static weir_status take_slot(struct sql_store *store, weir_error *error)
 {
-    for (uint32_t seat = 0; store->seat == MOST_MEMBERS && seat < MOST_MEMBERS; seat++) {
-        if (lock_take_seat(store->lock_file, store->consumer.integer, seat,
+    for (uint32_t slot = 0; store->slot == MAX_MEMBERS && slot < MAX_MEMBERS; slot++) {
+        if (lock_take_slot(store->lock_file, store->consumer.integer, slot,
                            store->host.settings->max_segments)) {
-            store->seat = seat;
+            store->slot = slot;
         }
     }
-    if (store->seat < MOST_MEMBERS) {
+    if (store->slot < MAX_MEMBERS) {
         return WEIR_OK;
     }
     return error_system(error, errno, "cannot join \"%s\" in %s, which takes at most %d processes",
-                        store->host.settings->name, store->label, MOST_MEMBERS);
+                        store->host.settings->name, store->label, MAX_MEMBERS);
 }
 
 static bool report_members(const struct surveying *surveying)
 {
     const struct sql_store *store = surveying->store;
     struct survey *survey = surveying->survey;
-    size_t most = store->dialect->shared ? surveying->members.count : MOST_MEMBERS;
-    survey->members = arena_take(&survey->arena, MAX(most, 1) * sizeof *survey->members);
+    size_t max = store->dialect->shared ? surveying->members.count : MAX_MEMBERS;
+    survey->members = arena_take(&survey->arena, MAX(max, 1) * sizeof *survey->members);
     survey->member_count = 0;
-    for (uint32_t i = 0; survey->members && i < most; i++) {
+    for (uint32_t i = 0; survey->members && i < max; i++) {
         uint32_t max_segments = store->host.settings->max_segments;
-        bool self = i == store->seat;
+        bool self = i == store->slot;
         if (store->dialect->shared) {
             max_segments = (uint32_t)reply_row(&surveying->members, i)[0].integer;
             self = reply_row(&surveying->members, i)[1].integer;
         } else if (!self &&
-                   !lock_read_seat(store->lock_file, store->consumer.integer, i, &max_segments)) {
+                   !lock_read_slot(store->lock_file, store->consumer.integer, i, &max_segments)) {
             continue;
         }
-        survey->self = self ? survey->member_count : survey->self;
+        if (self) {
+            survey->self = survey->member_count;
+        }
         survey->members[survey->member_count++] = max_segments;
     }
     return survey->members != NULL;
@@ -116,9 +118,13 @@ static bool report_segments(const struct surveying *surveying, struct stored_seg
     survey->row_count = segments.count;
     for (size_t i = 0; survey->rows && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
-        survey->rows[i] = (struct segment_row){segment->range, NULL, segment->wanted};
-        if (segment->owner &&
-            !(survey->rows[i].owner = arena_copy(&survey->arena, bytes_of(segment->owner)).data)) {
+        struct segment_row *row = &survey->rows[i];
+        *row = (struct segment_row){.range = segment->range, .wanted = segment->wanted};
+        if (!segment->owner) {
+            continue;
+        }
+        row->owner = arena_copy(&survey->arena, bytes_of(segment->owner)).data;
+        if (!row->owner) {
             return false;
         }
     }
@@ -126,44 +132,42 @@ static bool report_segments(const struct surveying *surveying, struct stored_seg
 }
 
 /* Doing either of these jobs twice is harmless, so an unknown commit is just a failure. */
-static enum outcome keeper_outcome(struct sql_store *store, struct job *job)
+static enum outcome heartbeat_outcome(struct sql_store *store, struct job *job)
 {
-    store->keeper.database.uncertain = false;
-    return store_outcome(store, &store->keeper.database, &job->error);
+    store->heartbeat.database.uncertain = false;
+    return store_outcome(store, &store->heartbeat.database, &job->error);
 }
 
-enum outcome claims_survey(struct sql_store *store, struct job *job)
+enum outcome claims_survey(void *owner, struct job *job)
 {
-    struct database *database = &store->keeper.database;
+    struct sql_store *store = owner;
+    struct database *database = &store->heartbeat.database;
     struct surveying surveying = {.store = store, .survey = CONTAINER_OF(job, struct survey, job)};
     bool shared = store->dialect->shared;
-    if (!shared && take_seat(store, &job->error) != WEIR_OK) {
+    if (!shared && take_slot(store, &job->error) != WEIR_OK) {
         return OUTCOME_FATAL;
     }
-    if (database_transact(database, shared ? INTENT_WRITE : INTENT_READ, look_around, &surveying)) {
+    if (database_transact(database, shared ? INTENT_WRITE : INTENT_READ, renew_and_read,
+                          &surveying)) {
         struct stored_segments segments = segments_from(store, database, &surveying.segments);
         if (!report_segments(&surveying, segments) || !report_members(&surveying)) {
             database_out_of_memory(database);
         }
     }
-    return keeper_outcome(store, job);
+    return heartbeat_outcome(store, job);
 }
 
-void claims_add(struct sql_store *store, struct database *database, uint32_t segment)
-{
-    database_send(database,
-                  SQL("INSERT INTO weir_claims (consumer, segment) VALUES (?1, ?2)"
-                      " ON CONFLICT DO NOTHING",
-                      store->consumer, as_integer(segment)),
-                  NULL);
-}
-
+/* Ends the transaction that has locked the segment's row, which the row's xmax names. */
 static void evict(struct sql_store *store, struct database *database, uint32_t segment)
 {
-    if (!store->dialect->evict || !database_wait(database)) {
+    if (!store->dialect->shared || !database_wait(database)) {
         return;
     }
-    database_ask(database, SQL(store->dialect->evict, store->consumer, as_integer(segment)));
+    database_ask(database,
+                 SQL("SELECT pg_terminate_backend(a.pid) FROM weir_segments s"
+                     " JOIN pg_stat_activity a ON a.backend_xid = s.xmax"
+                     " WHERE s.consumer = ?1 AND s.segment = ?2 AND a.pid <> pg_backend_pid()",
+                     store->consumer, as_integer(segment)));
     if (database->fault && database->error.status == WEIR_DENIED) {
         database->fault = SQL_UNAVAILABLE;
         error_format(&database->error, WEIR_DENIED,
@@ -215,7 +219,7 @@ static void report_head_starts(struct sql_store *store, struct database *databas
 static bool take_row(struct sql_store *store, struct database *database, const struct claim *claim)
 {
     if (claim->assigned) {
-        claims_add(store, database, claim->range.id);
+        segments_add_claim(store, database, claim->range.id);
     }
     bool regardless = claim->assigned || !store->dialect->shared;
     struct reply taken =
@@ -240,7 +244,10 @@ static bool take_segment(struct database *database, void *argument)
     const struct stored_segment *segment =
         segments_find(segments_read(store, database), claim->range.id);
     if (!segment && claim->assigned) {
-        struct stored_segment fresh = {.range = claim->range, .epoch = 1, .position = claim->position, .replay_until = INT64_MIN};
+        struct stored_segment fresh = {.range = claim->range,
+                                       .epoch = 1,
+                                       .position = claim->position,
+                                       .replay_until = INT64_MIN};
         segments_write(store, database, &fresh);
         segment = segments_find(segments_read(store, database), claim->range.id);
     }
@@ -258,19 +265,25 @@ static bool take_segment(struct database *database, void *argument)
     return true;
 }
 
-enum outcome claims_take(struct sql_store *store, struct job *job)
+enum outcome claims_take(void *owner, struct job *job)
 {
-    struct claiming claiming = {store, CONTAINER_OF(job, struct claim, job), false};
+    struct sql_store *store = owner;
+    struct claiming claiming = {.store = store, .claim = CONTAINER_OF(job, struct claim, job)};
     lock_place lock = lock_of_segment(store->consumer.integer, claiming.claim->range.id);
     bool locks = !store->dialect->shared;
-    if (locks && !(claiming.claim->assigned ? lock_share : lock_take)(store->lock_file, lock)) {
-        return segments_fenced(&job->error);
+    if (locks) {
+        bool locked = claiming.claim->assigned ? lock_share(store->lock_file, lock)
+                                               : lock_take(store->lock_file, lock);
+        if (!locked) {
+            return segments_fenced(&job->error);
+        }
     }
-    bool done = database_transact(&store->keeper.database, INTENT_WRITE, take_segment, &claiming);
+    bool done =
+        database_transact(&store->heartbeat.database, INTENT_WRITE, take_segment, &claiming);
     if (locks && !(done && claiming.won)) {
         lock_drop(store->lock_file, lock);
     }
-    return done && !claiming.won ? segments_fenced(&job->error) : keeper_outcome(store, job);
+    return done && !claiming.won ? segments_fenced(&job->error) : heartbeat_outcome(store, job);
 }
 
 struct releasing {

@@ -7,7 +7,7 @@
 #include "io/clock.h"
 #include "store/parts.h"
 
-#define MOST_CONNECTIONS 64
+#define MAX_CONNECTIONS 64
 
 struct sql_sink {
     struct sink sink;
@@ -16,13 +16,13 @@ struct sql_sink {
     struct arena arena;
     struct sql_script script;
     struct workers *workers;
-    struct list idle, busy; /* of sessions */
+    struct list idle, busy; /* of connections */
     weir_time prune_at;
     bool closed;
 };
 
 /* A connection, and the delivery that it has. */
-struct session {
+struct sink_connection {
     struct link link;
     struct task task;
     struct sql_sink *sink;
@@ -53,8 +53,9 @@ static void drop_repeats(struct sql_store *store, struct database *database, wei
     size_t count = 0;
     for (size_t i = 0; database_wait(database) && i < batch->count; i++) {
         batch->messages[i]->repeat = replies[i].changed == 0;
-        fresh[count] = batch->messages[i];
-        count += replies[i].changed > 0;
+        if (!batch->messages[i]->repeat) {
+            fresh[count++] = batch->messages[i];
+        }
     }
     batch->messages = fresh;
     batch->count = count;
@@ -79,7 +80,11 @@ static void send_statements(const struct sql_script *script, struct database *da
                                        .bytes = statement->uses[k] ? parts[k] : null};
         }
         database_send(database,
-                      &(struct request){statement->text, values, PARAMETER_COUNT, true, message},
+                      &(struct request){.sql = statement->text,
+                                        .values = values,
+                                        .value_count = PARAMETER_COUNT,
+                                        .foreign = true,
+                                        .subject = message},
                       NULL);
     }
 }
@@ -93,7 +98,8 @@ static weir_verdict have_effect(const struct sql_sink *sink, struct database *da
         }
         return WEIR_ACK;
     }
-    if (batch->count == 0 || !(batch->connection = database->dialect->lend(database))) {
+    batch->connection = batch->count > 0 ? database->dialect->lend(database) : NULL;
+    if (!batch->connection) {
         return WEIR_ACK;
     }
     weir_verdict verdict = sink->effect.handler(batch, sink->effect.user);
@@ -103,54 +109,56 @@ static weir_verdict have_effect(const struct sql_sink *sink, struct database *da
 
 static bool deliver_batch(struct database *database, void *argument)
 {
-    struct session *session = argument;
-    struct sql_store *store = session->sink->store;
-    struct delivery *delivery = session->delivery;
+    struct sink_connection *connection = argument;
+    struct sql_store *store = connection->sink->store;
+    struct delivery *delivery = connection->delivery;
     const struct progress *progress = &delivery->progress;
     weir_batch batch = {delivery, delivery->messages, delivery->count, store->dialect->kind, NULL};
 
     /* Checking first keeps an old owner from taking any lock, and lets a new one find this one. */
-    session->fenced = progress->present && !segments_check(store, database, progress, true);
-    if (session->fenced) {
+    connection->fenced = progress->present && !segments_check(store, database, progress, true);
+    if (connection->fenced) {
         return false;
     }
     if (store->retrying || store->host.source->traits.shape == SHAPE_QUEUE) {
         drop_repeats(store, database, &batch);
     }
-    session->verdict = have_effect(session->sink, database, &batch);
-    if (session->verdict != WEIR_ACK) {
+    connection->verdict = have_effect(connection->sink, database, &batch);
+    if (connection->verdict != WEIR_ACK) {
         return false;
     }
     if (progress->present && progress->to.at != progress->from.at) {
-        session->fenced = !segments_advance(store, database, progress);
+        connection->fenced = !segments_advance(store, database, progress);
     }
     if (database_wait(database) && database_is_cancelled(database)) {
         database_refuse(database, WEIR_TIMEOUT, "cancelled");
     }
-    return !session->fenced && !delivery->rehearsal;
+    return !connection->fenced && !delivery->rehearsal;
 }
 
-static enum outcome judge(struct session *session)
+static enum outcome judge(struct sink_connection *connection)
 {
-    struct delivery *delivery = session->delivery;
-    const struct database *database = &session->database;
+    struct delivery *delivery = connection->delivery;
+    const struct database *database = &connection->database;
     weir_error *error = &delivery->job.error;
-    enum outcome outcome = store_outcome(session->sink->store, database, error);
+    enum outcome outcome = store_outcome(connection->sink->store, database, error);
     for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->repeat &= outcome == OUTCOME_DONE && session->verdict == WEIR_ACK;
+        if (outcome != OUTCOME_DONE || connection->verdict != WEIR_ACK) {
+            delivery->messages[i]->repeat = false;
+        }
         delivery->messages[i]->down = database->lost;
     }
-    if (outcome == OUTCOME_DONE && session->fenced) {
+    if (outcome == OUTCOME_DONE && connection->fenced) {
         return segments_fenced(error);
     }
     if (outcome == OUTCOME_DONE) {
-        delivery_judge(delivery, session->verdict, NULL);
+        delivery_judge(delivery, connection->verdict, NULL);
     } else if (outcome == OUTCOME_FENCED && delivery->progress.present) {
         return OUTCOME_FENCED;
     } else if (database->fault == SQL_REFUSED ||
                (outcome == OUTCOME_AGAIN && database_is_cancelled(database))) {
         delivery_judge(delivery, WEIR_RETRY, database->error.message);
-        delivery->culprit = database->culprit;
+        delivery->culprit = database->failed_subject;
     } else if (outcome == OUTCOME_FATAL) {
         return OUTCOME_FATAL;
     } else {
@@ -159,76 +167,79 @@ static enum outcome judge(struct session *session)
     return OUTCOME_DONE;
 }
 
-static void run_session(struct task *task)
+static void run_delivery(struct task *task)
 {
-    struct session *session = CONTAINER_OF(task, struct session, task);
-    if (session->prunes) {
-        session->prune_at = seen_prune(session->sink->store, &session->database);
+    struct sink_connection *connection = CONTAINER_OF(task, struct sink_connection, task);
+    if (connection->prunes) {
+        connection->prune_at = seen_prune(connection->sink->store, &connection->database);
     }
-    database_transact(&session->database, INTENT_DELIVER, deliver_batch, session);
-    session->outcome = judge(session);
+    database_transact(&connection->database, INTENT_DELIVER, deliver_batch, connection);
+    connection->outcome = judge(connection);
 }
 
-static void finish_session(struct task *task)
+static void finish_delivery(struct task *task)
 {
-    struct session *session = CONTAINER_OF(task, struct session, task);
-    struct sql_sink *sink = session->sink;
-    list_remove(&session->link);
-    list_prepend(&sink->idle, &session->link);
-    if (session->prunes) {
-        sink->prune_at = session->prune_at;
+    struct sink_connection *connection = CONTAINER_OF(task, struct sink_connection, task);
+    struct sql_sink *sink = connection->sink;
+    list_remove(&connection->link);
+    list_prepend(&sink->idle, &connection->link);
+    if (connection->prunes) {
+        sink->prune_at = connection->prune_at;
     }
     if (!sink->closed) {
-        job_finish(&session->delivery->job, session->outcome);
+        job_finish(&connection->delivery->job, connection->outcome);
     }
 }
 
-static struct session *add_session(struct sql_sink *sink)
+static struct sink_connection *add_connection(struct sql_sink *sink)
 {
-    struct session *session = malloc(sizeof *session);
-    if (!session) {
+    struct sink_connection *connection = malloc(sizeof *connection);
+    if (!connection) {
         return NULL;
     }
     const struct settings *settings = sink->store->host.settings;
-    *session = (struct session){.task = {.run = run_session, .done = finish_session},
-                                .sink = sink,
-                                .database = store_database(sink->store)};
-    struct database *database = &session->database;
-    database->cancelled = &session->cancelled;
+    *connection = (struct sink_connection){.task = {.run = run_delivery, .done = finish_delivery},
+                                           .sink = sink,
+                                           .database = store_database(sink->store)};
+    struct database *database = &connection->database;
+    database->cancelled = &connection->cancelled;
     /* Being locked out must show as busy, before the time-out makes it a failure. */
-    database->patience = MIN(database->patience, settings->timeout / 2);
-    database->longest_quiet = WEIR_FOREVER;
-    database->longest_idle = MAX(
-        database->longest_idle, sink->effect.handler ? settings->timeout : settings->claim_timeout);
-    list_append(&sink->idle, &session->link);
-    return session;
+    database->lock_timeout = MIN(database->lock_timeout, settings->timeout / 2);
+    database->reply_timeout = WEIR_FOREVER;
+    database->idle_timeout = MAX(
+        database->idle_timeout, sink->effect.handler ? settings->timeout : settings->claim_timeout);
+    list_append(&sink->idle, &connection->link);
+    return connection;
 }
 
 static void deliver(struct sink *base, struct delivery *delivery)
 {
     struct sql_sink *sink = CONTAINER_OF(base, struct sql_sink, sink);
-    struct session *session =
-        sink->idle.first ? LIST_FIRST_OF(&sink->idle, struct session, link) : add_session(sink);
-    if (!session) {
+    struct sink_connection *connection =
+        sink->idle.first ? LIST_FIRST_OF(&sink->idle, struct sink_connection, link)
+                         : add_connection(sink);
+    if (!connection) {
         delivery_judge(delivery, WEIR_BUSY, "out of memory");
         job_finish(&delivery->job, OUTCOME_DONE);
         return;
     }
-    list_move(&sink->busy, &session->link);
-    atomic_store(&session->cancelled, false);
-    session->delivery = delivery;
-    session->prunes = sink->prune_at != NEVER && clock_now() >= sink->prune_at;
-    sink->prune_at = session->prunes ? NEVER : sink->prune_at;
-    delivery->job.state = session;
-    workers_submit(sink->workers, &session->task);
+    list_move(&sink->busy, &connection->link);
+    atomic_store(&connection->cancelled, false);
+    connection->delivery = delivery;
+    connection->prunes = sink->prune_at != NEVER && clock_now() >= sink->prune_at;
+    if (connection->prunes) {
+        sink->prune_at = NEVER; /* until this one has said when */
+    }
+    delivery->job.state = connection;
+    workers_submit(sink->workers, &connection->task);
 }
 
 static void cancel(struct sink *sink, struct delivery *delivery)
 {
     (void)sink;
-    struct session *session = delivery->job.state;
-    if (session && session->delivery == delivery) {
-        atomic_store(&session->cancelled, true);
+    struct sink_connection *connection = delivery->job.state;
+    if (connection && connection->delivery == delivery) {
+        atomic_store(&connection->cancelled, true);
     }
 }
 
@@ -236,13 +247,14 @@ static void close_sink(struct sink *base)
 {
     struct sql_sink *sink = CONTAINER_OF(base, struct sql_sink, sink);
     sink->closed = true;
-    LIST_EACH (session, &sink->busy, struct session, link) {
-        atomic_store(&session->cancelled, true);
+    LIST_EACH (connection, &sink->busy, struct sink_connection, link) {
+        atomic_store(&connection->cancelled, true);
     }
     workers_free(sink->workers);
-    LIST_EACH (session, &sink->idle, struct session, link) {
-        database_close(&session->database);
-        free(session);
+    assert(!sink->busy.first);
+    LIST_EACH (connection, &sink->idle, struct sink_connection, link) {
+        database_close(&connection->database);
+        free(connection);
     }
     arena_free(&sink->arena);
     free(sink);
@@ -273,13 +285,13 @@ static weir_status prepare_script(struct sql_sink *sink, weir_error *error)
                          store->dialect->flavour, true, &cause) != WEIR_OK) {
         return error_set(error, cause.status, "sink: %s", cause.message);
     }
-    struct session *session = add_session(sink);
-    if (!session) {
+    struct sink_connection *connection = add_connection(sink);
+    if (!connection) {
         return error_no_memory(error);
     }
     enum intent intent = store->host.probing ? INTENT_WRITE : INTENT_READ;
-    bool verified = database_transact(&session->database, intent, verify_script, sink);
-    return verified ? WEIR_OK : store_error(store, &session->database, error);
+    bool verified = database_transact(&connection->database, intent, verify_script, sink);
+    return verified ? WEIR_OK : store_error(store, &connection->database, error);
 }
 
 weir_status deliveries_open(struct store *base, const struct effect *effect,
@@ -297,7 +309,7 @@ weir_status deliveries_open(struct store *base, const struct effect *effect,
                               .store = store,
                               .effect = *effect,
                               .prune_at = marks_seen ? 0 : NEVER};
-    sink->sink.traits.most_concurrency = store->dialect->shared ? MOST_CONNECTIONS : 1;
+    sink->sink.traits.most_concurrency = store->dialect->shared ? MAX_CONNECTIONS : 1;
     weir_status status =
         workers_new(&sink->workers, store->host.loop, sink->sink.traits.most_concurrency, error);
     if (status == WEIR_OK && effect->statements) {

@@ -37,21 +37,30 @@ static bool fits(struct sql_store *store, struct database *database, struct lett
                       " FROM weir_letters WHERE consumer = ?1 AND key_hash = ?2 AND key = ?3",
                       store->consumer, as_key_hash(message->key), as_bytes(message->key),
                       as_integer(message->position.at), as_letter_id(database, message)));
-    if (found.count == 0 || found.cells[2].integer > 0) {
+    enum { OF_KEY, AHEAD, ITSELF };
+    if (found.count == 0 || found.cells[ITSELF].integer > 0) {
         letter->fit = LETTER_FITS;
-    } else if (found.cells[1].integer == 0) {
+    } else if (found.cells[AHEAD].integer == 0) {
         letter->fit = LETTER_NOTHING_AHEAD;
     } else {
-        letter->fit = found.cells[0].integer > MOST_PARKED_LETTERS ? LETTER_KEY_FULL : LETTER_FITS;
+        letter->fit =
+            found.cells[OF_KEY].integer > MOST_PARKED_LETTERS ? LETTER_KEY_FULL : LETTER_FITS;
     }
     return letter->fit == LETTER_FITS;
+}
+
+static const char *state_of(const struct letter *letter)
+{
+    if (letter->message->defect) {
+        return "unusable";
+    }
+    return letter->follower ? "parked" : "failed";
 }
 
 static void insert(struct sql_store *store, struct database *database, const struct record *record,
                    const struct letter *letter, int64_t number)
 {
     const weir_message *message = letter->message;
-    const char *state = message->defect ? "unusable" : letter->follower ? "parked" : "failed";
     struct buffer attributes = {0};
     attributes_encode(&attributes, message);
     if (attributes.failed) {
@@ -65,7 +74,8 @@ static void insert(struct sql_store *store, struct database *database, const str
                       store->consumer, as_integer(number), as_letter_id(database, message),
                       as_bytes(message->key), as_key_hash(message->key),
                       as_integer(record->progress.segment), as_integer(message->position.at),
-                      as_text(state), as_integer(letter->follower ? 0 : message->attempt),
+                      as_text(state_of(letter)),
+                      as_integer(letter->follower ? 0 : message->attempt),
                       as_bytes(bytes_of(message->reason ? message->reason : message->defect)),
                       as_bytes(buffer_bytes(&attributes)), as_bytes(message->body)),
                   NULL);
@@ -110,18 +120,23 @@ static bool write_record(struct database *database, void *argument)
     struct sql_store *store = recording->store;
     struct record *record = recording->record;
     const struct progress *progress = &record->progress;
-    recording->fenced =
-        progress->present && !(writes(record) ? segments_advance(store, database, progress)
-                                              : segments_check(store, database, progress, false));
-    return !recording->fenced &&
-           (record->letter_count == 0 || write_letters(store, database, record));
+    if (progress->present) {
+        bool stands = writes(record) ? segments_advance(store, database, progress)
+                                     : segments_check(store, database, progress, false);
+        recording->fenced = !stands;
+    }
+    if (recording->fenced) {
+        return false;
+    }
+    return record->letter_count == 0 || write_letters(store, database, record);
 }
 
-enum outcome letters_record(struct sql_store *store, struct job *job)
+enum outcome letters_record(void *owner, struct job *job)
 {
-    struct database *database = &store->clerk.database;
+    struct sql_store *store = owner;
+    struct database *database = &store->writer.database;
     struct record *record = CONTAINER_OF(job, struct record, job);
-    struct recording recording = {store, record, false};
+    struct recording recording = {.store = store, .record = record};
     database_transact(database, writes(record) ? INTENT_WRITE : INTENT_READ, write_record,
                       &recording);
     enum outcome outcome = store_outcome(store, database, &job->error);
@@ -156,11 +171,12 @@ static bool find_ahead(struct database *database, void *argument)
     return true;
 }
 
-enum outcome letters_find_ahead(struct sql_store *store, struct job *job)
+enum outcome letters_find_ahead(void *owner, struct job *job)
 {
-    struct database *database = &store->clerk.database;
+    struct sql_store *store = owner;
+    struct database *database = &store->writer.database;
     struct screening *screening = CONTAINER_OF(job, struct screening, job);
-    struct finding finding = {store, screening, NULL};
+    struct finding finding = {.store = store, .screening = screening};
     if (!database_transact(database, INTENT_READ, find_ahead, &finding)) {
         database->uncertain = false;
         return store_outcome(store, database, &job->error);
@@ -201,5 +217,5 @@ struct reply letters_read(struct sql_store *store, struct database *database,
             " AND number IN (SELECT number FROM sums WHERE earlier <= ?8) ORDER BY number",
             store->consumer, as_integer(query->after), as_bytes_or_null(query->id),
             as_bytes_or_null(query->key), as_integer(query->in_turn), as_integer(query->newest),
-            as_integer(query->most), as_integer((int64_t)MIN(query->most_bytes, INT64_MAX))));
+            as_integer(query->max_count), as_integer((int64_t)MIN(query->max_bytes, INT64_MAX))));
 }

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "client/sqlite.h"
+#include "client/sql/sqlite.h"
 #include "store/parts.h"
 #include "store/store.h"
 
 /* Another process may be running a long `setup`. */
-#define OPENING_PATIENCE WEIR_SECONDS(60)
+#define OPENING_LOCK_TIMEOUT WEIR_SECONDS(60)
 
 struct opening {
     struct sql_store *store;
@@ -77,7 +77,7 @@ static void note_furthest(struct source *source, struct stored_segments segments
     }
 }
 
-static bool enrol(struct database *database, void *argument)
+static bool register_consumer(struct database *database, void *argument)
 {
     struct opening *opening = argument;
     struct sql_store *store = opening->store;
@@ -110,7 +110,7 @@ static weir_status prepare_tables(struct sql_store *store, struct database *data
 {
     struct source *source = store->host.source;
     struct opening opening = {.store = store};
-    if (!database_transact(database, INTENT_WRITE, enrol, &opening)) {
+    if (!database_transact(database, INTENT_WRITE, register_consumer, &opening)) {
         return store_error(store, database, error);
     }
     if (!source || store->host.probing || opening.has_segments ||
@@ -126,11 +126,12 @@ static weir_status prepare_tables(struct sql_store *store, struct database *data
 }
 
 /* A probe must make no file, so it asks whether a run could. */
-static weir_status reach_for_probe(const char *path, enum reach *reach, weir_error *error)
+static weir_status file_mode_for_probe(const char *path, enum file_mode *file_mode,
+                                       weir_error *error)
 {
     char copy[PATH_MAX];
     snprintf(copy, sizeof copy, "%s", path);
-    *reach = access(path, F_OK) == 0 ? REACH_EXISTING : REACH_SCRATCH;
+    *file_mode = access(path, F_OK) == 0 ? FILE_EXISTING : FILE_SCRATCH;
     if (access(dirname(copy), W_OK | X_OK) != 0) {
         return error_system(error, errno, "cannot write in the folder of sqlite:%s", path);
     }
@@ -145,7 +146,7 @@ static weir_status open_lock_file(struct sql_store *store, const char *path, wei
         return WEIR_OK;
     }
     sqlite3 *sqlite;
-    weir_status status = sqlite_open(&sqlite, path, DATABASE_CREATE, OPENING_PATIENCE, error);
+    weir_status status = sqlite_open(&sqlite, path, DATABASE_CREATE, OPENING_LOCK_TIMEOUT, error);
     if (status == WEIR_OK && (store->lock_file = lock_file_open(path, true)) < 0) {
         status = error_system(error, errno, "cannot open the store's lock file %s-weir", path);
     }
@@ -164,16 +165,16 @@ static weir_status get_ready(struct sql_store *store, const char *path, weir_err
     if (status == WEIR_OK) {
         /* On a connection of its own, so that nothing that `setup` sets can reach the others. */
         struct database database = store_database(store);
-        database.patience = OPENING_PATIENCE;
-        database.longest_quiet = WEIR_FOREVER;
+        database.lock_timeout = OPENING_LOCK_TIMEOUT;
+        database.reply_timeout = WEIR_FOREVER;
         status = prepare_tables(store, &database, error);
         database_close(&database);
     }
     if (status == WEIR_OK) {
-        status = workers_new(&store->keeper.workers, store->host.loop, 1, error);
+        status = workers_new(&store->heartbeat.workers, store->host.loop, 1, error);
     }
     if (status == WEIR_OK) {
-        status = workers_new(&store->clerk.workers, store->host.loop, 1, error);
+        status = workers_new(&store->writer.workers, store->host.loop, 1, error);
     }
     return status;
 }
@@ -181,11 +182,12 @@ static weir_status get_ready(struct sql_store *store, const char *path, weir_err
 weir_status store_open(struct store **out, const struct host *host, weir_error *error)
 {
     const char *path = sqlite_path(host->settings->store);
-    enum reach reach = REACH_CREATE;
+    enum file_mode file_mode = FILE_CREATE;
     struct sql_store *store = NULL;
-    weir_status status = path && host->probing ? reach_for_probe(path, &reach, error) : WEIR_OK;
+    weir_status status =
+        path && host->probing ? file_mode_for_probe(path, &file_mode, error) : WEIR_OK;
     if (status == WEIR_OK) {
-        status = store_new(&store, host, reach, error);
+        status = store_new(&store, host, file_mode, error);
     }
     if (status != WEIR_OK) {
         return status;

@@ -4,12 +4,12 @@
 #define WEIR_STORE_PARTS_H
 
 #include "base/json.h"
+#include "client/sql/database.h"
 #include "io/workers.h"
 #include "port/sink.h"
-#include "store/database.h"
-#include "store/lock_file.h"
+#include "store/lock_layout.h"
 
-/* Only `clerk`, `keeper` and `seat` change once it is open, each on its own thread. */
+/* Only `writer`, `heartbeat` and `slot` change once it is open, each on its own thread. */
 struct sql_store {
     struct store store;
     struct host host;
@@ -18,7 +18,7 @@ struct sql_store {
     const char *label;     /* the address, without secrets */
     struct value consumer; /* the hash of its name */
     const char *owner;     /* this process, in claims */
-    enum reach reach;
+    enum file_mode file_mode;
     struct sql_script setup;
     bool retrying; /* its messages are its own dead letters */
     /* A crash or a failover of the database ends this process's claims. It is set if rows that were
@@ -26,15 +26,15 @@ struct sql_store {
     bool recovery_fences;
 
     int lock_file;      /* SQLite's; else -1 */
-    uint32_t seat;      /* in the lock file; MOST_MEMBERS until the first survey */
-    atomic_bool closed; /* ends whatever the desks are waiting for */
+    uint32_t slot;      /* in the lock file; MAX_MEMBERS until the first survey */
+    atomic_bool closed; /* ends whatever the threads are waiting for */
 
     /* A connection, and the one thread that uses it. */
-    struct desk {
+    struct database_thread {
         struct database database;
         struct workers *workers;
-    } keeper,  /* surveys and claims */
-        clerk; /* records, screenings and dead letters */
+    } heartbeat, /* surveys and claims */
+        writer;  /* records, screenings and dead letters */
 };
 
 static inline struct sql_store *sql_store_of(struct store *store)
@@ -45,12 +45,15 @@ static inline struct sql_store *sql_store_of(struct store *store)
 /* store.c */
 
 /* Does no I/O. */
-weir_status store_new(struct sql_store **store, const struct host *host, enum reach reach,
+weir_status store_new(struct sql_store **store, const struct host *host, enum file_mode file_mode,
                       weir_error *error);
 void store_free(struct sql_store *store);
+
+/* transactions.c */
+
 /* A connection that is not yet made, with the store's usual limits. */
 struct database store_database(const struct sql_store *store);
-/* A transaction on the clerk's connection, for a store that has no run. */
+/* A transaction on the writer's connection, for a store that has no run. */
 weir_status store_transact(struct sql_store *store, enum intent intent, transaction_body *body,
                            void *argument, weir_error *error);
 /* Explains the last transaction's failure. */
@@ -97,6 +100,8 @@ void segments_ask(struct sql_store *store, struct database *database, struct rep
 struct stored_segments segments_from(struct sql_store *store, struct database *database,
                                      const struct reply *reply);
 const struct stored_segment *segments_find(struct stored_segments segments, uint32_t id);
+/* Makes the row of a claim that nobody holds, unless there is one. */
+void segments_add_claim(struct sql_store *store, struct database *database, uint32_t segment);
 /* Makes or replaces a segment's row. Its claim stays as it is. */
 void segments_write(struct sql_store *store, struct database *database,
                     const struct stored_segment *segment);
@@ -114,13 +119,12 @@ enum outcome segments_fenced(weir_error *error);
 
 /* claims.c */
 
-enum outcome claims_survey(struct sql_store *store, struct job *job);
-enum outcome claims_take(struct sql_store *store, struct job *job);
+/* These two are job_functions, whose owner is the store. */
+enum outcome claims_survey(void *owner, struct job *job);
+enum outcome claims_take(void *owner, struct job *job);
 /* Each is a transaction of its own. If it fails, the claims run out by themselves. */
 void claims_release(struct sql_store *store, struct database *database, uint32_t segment);
 void claims_release_all(struct sql_store *store, struct database *database);
-/* Makes the row of a claim that nobody holds, unless there is one. */
-void claims_add(struct sql_store *store, struct database *database, uint32_t segment);
 /* Raises the epoch, having ended or waited out any transaction of an old owner. What is read
  * afterwards is final. */
 void claims_fence_out(struct sql_store *store, struct database *database, uint32_t segment);
@@ -129,8 +133,9 @@ bool claims_seize(struct sql_store *store, struct database *database, uint32_t i
 
 /* letters.c */
 
-enum outcome letters_record(struct sql_store *store, struct job *job);
-enum outcome letters_find_ahead(struct sql_store *store, struct job *job);
+/* These two are job_functions, whose owner is the store. */
+enum outcome letters_record(void *owner, struct job *job);
+enum outcome letters_find_ahead(void *owner, struct job *job);
 /* The reply's `changed` is 0 if it was gone already. */
 void letters_delete(struct sql_store *store, struct database *database, weir_bytes id,
                     struct reply *reply);
@@ -150,8 +155,8 @@ enum letter_column {
 struct letter_query {
     const char *id, *key; /* NULL for any */
     int64_t after;        /* a letter's number */
-    uint32_t most;
-    size_t most_bytes; /* it stops after the letter that passes this */
+    uint32_t max_count;
+    size_t max_bytes; /* it stops after the letter that passes this */
     /* For a retry: leave out those whose key has a letter up to `after`, which must have failed
      * again, and those past `newest` unless they are only parked. */
     bool in_turn;

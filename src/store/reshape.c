@@ -13,7 +13,7 @@
 /* Asked for again and again, so a command that is killed holds nothing up for long. */
 #define WANTED_FOR WEIR_SECONDS(3)
 #define NANOS_BETWEEN_LOOKS 100000000
-#define WIDEST_MASK 0xFFFFU
+#define MAX_MASK 0xFFFFU
 
 struct reshape {
     struct sql_store *store;
@@ -46,11 +46,11 @@ static bool choose(struct reshape *reshape, struct database *database,
         database_refuse(database, WEIR_NOT_FOUND, "\"%s\" has no segment %u: %s", name, id,
                         segments.count ? "`weir status` lists them"
                                        : "it has never run, and `segments` says how it starts");
-    } else if (!merges && (segments.count >= MOST_SEGMENTS || mask >= WIDEST_MASK)) {
+    } else if (!merges && (segments.count >= MOST_SEGMENTS || mask >= MAX_MASK)) {
         database_refuse(database, WEIR_INVALID,
                         "segment %u cannot be split: there may be %d segments, and each has at "
                         "least 1/%u of the keys",
-                        id, MOST_SEGMENTS, WIDEST_MASK + 1);
+                        id, MOST_SEGMENTS, MAX_MASK + 1);
     } else if (merges && mask == 0) {
         database_refuse(database, WEIR_INVALID, "segment %u is the only one, and cannot merge", id);
     } else if (merges && (!half || half->range.mask != mask)) {
@@ -60,8 +60,12 @@ static bool choose(struct reshape *reshape, struct database *database,
     }
     reshape->ids[0] = merges ? MIN(id, other) : id;
     reshape->ids[1] = MAX(id, other);
-    reshape->count = database->fault ? 0 : merges ? 2 : 1;
-    return !database->fault;
+    if (database->fault) {
+        reshape->count = 0;
+        return false;
+    }
+    reshape->count = merges ? 2 : 1;
+    return true;
 }
 
 static void split(struct sql_store *store, struct database *database, struct stored_segment segment)
@@ -170,24 +174,28 @@ weir_status store_reshape(struct store *base, enum reshaping how, uint32_t segme
 {
     struct sql_store *store = sql_store_of(base);
     const struct settings *settings = store->host.settings;
-    const struct database *database = &store->clerk.database;
-    weir_duration patience = time_after(
+    const struct database *database = &store->writer.database;
+    weir_duration timeout = time_after(
         settings->stop_timeout, time_after(settings->claim_timeout, settings->claim_timeout));
-    weir_time deadline = time_after(clock_now(), patience);
+    weir_time deadline = time_after(clock_now(), timeout);
     struct reshape reshape = {.store = store, .how = how, .id = segment};
     weir_error cause;
     weir_status status;
     for (;;) {
         status = store_transact(store, INTENT_WRITE, rewrite, &reshape, &cause);
         bool locked_out = database->fault == SQL_UNAVAILABLE && !database->lost;
-        if (status == WEIR_OK ? reshape.done : !locked_out || clock_now() >= deadline) {
+        bool late = clock_now() >= deadline;
+        if (status == WEIR_OK && reshape.done) {
             break;
         }
-        if (clock_now() >= deadline) {
+        if (status != WEIR_OK && (!locked_out || late)) {
+            break;
+        }
+        if (late) {
             status = error_set(&cause, WEIR_TIMEOUT,
                                "segment %u was not given up within %s, and nothing has changed: "
                                "`weir status` names its owner",
-                               segment, duration_text(patience).text);
+                               segment, duration_text(timeout).text);
             break;
         }
         mark_all(&reshape, WANTED_FOR);

@@ -87,8 +87,8 @@ static bool read_page(struct database *database, void *argument)
 static void fetch_page(struct letter_source *self, struct fetch *fetch)
 {
     struct database *database = &self->database;
-    self->query.most = fetch->most;
-    self->query.most_bytes = fetch->most_bytes;
+    self->query.max_count = fetch->most;
+    self->query.max_bytes = fetch->most_bytes;
     database_transact(database, INTENT_WRITE, read_page, self);
     for (size_t i = 0; !database->fault && i < self->page.count; i++) {
         add_message(self, &fetch->parcel, reply_row(&self->page, i));
@@ -170,7 +170,10 @@ static void finish_job(struct task *task)
         struct settlement *settlement = CONTAINER_OF(job, struct settlement, job);
         for (size_t i = 0; i < settlement->count; i++) {
             settlement->entries[i].outcome = OUTCOME_DONE;
-            self->unsettled -= settlement->kind != SETTLE_RENEW;
+        }
+        if (settlement->kind != SETTLE_RENEW) {
+            assert(self->unsettled >= settlement->count);
+            self->unsettled -= settlement->count;
         }
     }
     job_finish(job, self->outcome);
@@ -223,10 +226,10 @@ static weir_status exclude_others(struct letter_source *self, weir_error *error)
     bool alone;
     if (store->dialect->shared) {
         /* Its transaction stays open until the connection closes. It holds no rows. */
-        self->guard.longest_idle = WEIR_FOREVER;
+        self->guard.idle_timeout = WEIR_FOREVER;
         store->dialect->begin(&self->guard, INTENT_READ);
-        struct reply got =
-            database_ask(&self->guard, SQL(store->dialect->try_lock, store->consumer));
+        struct reply got = database_ask(
+            &self->guard, SQL("SELECT pg_try_advisory_xact_lock(?1)", store->consumer));
         if (self->guard.fault) {
             return store_error(store, &self->guard, error);
         }

@@ -46,7 +46,13 @@ static const char *const format_1[] = {
 
 bool schema_find(struct sql_store *store, struct database *database)
 {
-    struct reply found = database_ask(database, PLAIN_SQL(store->dialect->find_schema));
+    /* Unlike to_regclass, this sees what was committed while we waited for the lock. */
+    const char *in_postgres =
+        "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+        " WHERE c.relname = 'weir_format' AND n.nspname = ANY (current_schemas(false))";
+    const char *in_sqlite = "SELECT count(*) FROM sqlite_master WHERE name = 'weir_format'";
+    struct reply found =
+        database_ask(database, PLAIN_SQL(store->dialect->shared ? in_postgres : in_sqlite));
     if (reply_integer(&found) == 0) {
         return false;
     }
@@ -61,7 +67,12 @@ bool schema_find(struct sql_store *store, struct database *database)
 
 static void check_privileges(struct sql_store *store, struct database *database)
 {
-    struct reply lacking = database_ask(database, PLAIN_SQL(store->dialect->find_forbidden));
+    struct reply lacking = database_ask(
+        database,
+        PLAIN_SQL("SELECT 'weir_' || t, p FROM unnest(ARRAY['consumers', 'segments', 'claims',"
+                  " 'members', 'head_starts', 'letters', 'seen']) t,"
+                  " unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p"
+                  " WHERE NOT has_table_privilege('weir_' || t, p)"));
     if (lacking.count > 0) {
         database_refuse(database, WEIR_DENIED,
                         "store %s: this role may not %s on %s: grant it SELECT, INSERT, UPDATE and "
@@ -72,8 +83,8 @@ static void check_privileges(struct sql_store *store, struct database *database)
 
 void schema_lock(struct sql_store *store, struct database *database)
 {
-    if (store->dialect->lock_schema) {
-        database_send(database, PLAIN_SQL(store->dialect->lock_schema), NULL);
+    if (store->dialect->shared) { /* the number is "weir" in ASCII */
+        database_send(database, PLAIN_SQL("SELECT pg_advisory_xact_lock(2003134834, 0)"), NULL);
     }
 }
 
@@ -84,7 +95,7 @@ void schema_make(struct sql_store *store, struct database *database)
         for (size_t i = 0; i < COUNT_OF(format_1); i++) {
             database_send(database, PLAIN_SQL(format_1[i]), NULL);
         }
-    } else if (store->dialect->find_forbidden) {
+    } else if (store->dialect->shared) {
         check_privileges(store, database);
     }
 }

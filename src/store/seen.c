@@ -3,7 +3,7 @@
 #include "store/parts.h"
 
 /* Few enough to hold up no batch for long, and far more than one adds. */
-#define MOST_PRUNED_AT_ONCE 20000
+#define MAX_PRUNED_AT_ONCE 20000
 #define PRUNING_PERIOD WEIR_SECONDS(10)
 
 void seen_mark(struct sql_store *store, struct database *database, weir_bytes id,
@@ -30,7 +30,7 @@ static bool prune(struct database *database, void *argument)
             " WHERE consumer = ?1 AND seen_at < {now} - ?2 ORDER BY seen_at LIMIT ?3"
             " {skip})",
             store->consumer, as_millis(store->host.settings->seen_retention),
-            as_integer(MOST_PRUNED_AT_ONCE)),
+            as_integer(MAX_PRUNED_AT_ONCE)),
         &pruning->pruned);
     return true;
 }
@@ -39,6 +39,6 @@ weir_time seen_prune(struct sql_store *store, struct database *database)
 {
     struct pruning pruning = {.store = store};
     bool more = database_transact(database, INTENT_WRITE, prune, &pruning) &&
-                pruning.pruned.changed == MOST_PRUNED_AT_ONCE;
+                pruning.pruned.changed == MAX_PRUNED_AT_ONCE;
     return clock_now() + (more ? 0 : MIN(store->host.settings->seen_retention, PRUNING_PERIOD));
 }

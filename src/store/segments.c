@@ -31,15 +31,15 @@ static struct position position_from(int64_t at, weir_bytes stored)
 
 void segments_ask(struct sql_store *store, struct database *database, struct reply *reply)
 {
-    database_send(database,
-                  SQL("SELECT segment, mask, epoch, position, details, coalesce(replay_until, ?2),"
-                      " moved, owner, expires_at > {now} AND owner <> ?3, wanted_until > {now},"
-                      " " TOKEN("?4")
-                      " FROM weir_segments JOIN weir_claims USING (consumer, segment)"
-                      " WHERE consumer = ?1 ORDER BY segment",
-                      store->consumer, as_integer(INT64_MIN), as_text(store->owner),
-                      as_integer(store->recovery_fences)),
-                  reply);
+    database_send(
+        database,
+        SQL("SELECT segment, mask, epoch, position, details, coalesce(replay_until, ?2),"
+            " moved, owner, expires_at > {now} AND owner <> ?3, wanted_until > {now},"
+            " " TOKEN("?4") " FROM weir_segments JOIN weir_claims USING (consumer, segment)"
+                            " WHERE consumer = ?1 ORDER BY segment",
+            store->consumer, as_integer(INT64_MIN), as_text(store->owner),
+            as_integer(store->recovery_fences)),
+        reply);
 }
 
 struct stored_segments segments_from(struct sql_store *store, struct database *database,
@@ -85,9 +85,19 @@ const struct stored_segment *segments_find(struct stored_segments segments, uint
     return NULL;
 }
 
+void segments_add_claim(struct sql_store *store, struct database *database, uint32_t segment)
+{
+    database_send(database,
+                  SQL("INSERT INTO weir_claims (consumer, segment) VALUES (?1, ?2)"
+                      " ON CONFLICT DO NOTHING",
+                      store->consumer, as_integer(segment)),
+                  NULL);
+}
+
 void segments_write(struct sql_store *store, struct database *database,
                     const struct stored_segment *segment)
 {
+    assert(segment->range.mask == 0 || (segment->range.id & ~segment->range.mask) == 0);
     struct details details;
     struct value id = as_integer(segment->range.id);
     database_send(
@@ -99,7 +109,7 @@ void segments_write(struct sql_store *store, struct database *database,
             as_integer(segment->position.at), as_details(&details, &segment->position),
             as_integer(segment->replay_until), as_integer(INT64_MIN), as_integer(segment->moved)),
         NULL);
-    claims_add(store, database, segment->range.id);
+    segments_add_claim(store, database, segment->range.id);
 }
 
 /* What comes of splitting the widest segment, lowest id first, until there are enough. */
@@ -129,24 +139,28 @@ bool segments_check(struct sql_store *store, struct database *database,
         lock ? "SELECT 1 FROM weir_segments" FENCE " {lock}" : "SELECT 1 FROM weir_segments" FENCE;
     struct reply found =
         database_ask(database, SQL(sql, store->consumer, as_integer(progress->segment),
-                                   as_integer(progress->epoch), as_integer(progress->from.at), as_integer(store->recovery_fences)));
+                                   as_integer(progress->epoch), as_integer(progress->from.at),
+                                   as_integer(store->recovery_fences)));
     return found.count == 1;
 }
 
 bool segments_advance(struct sql_store *store, struct database *database,
                       const struct progress *progress)
 {
+    assert(progress->present && progress->to.at >= progress->from.at);
     struct details details;
     struct reply moved = database_ask(
         database, SQL("UPDATE weir_segments SET position = ?6, details = ?7, moved = 1" FENCE,
                       store->consumer, as_integer(progress->segment), as_integer(progress->epoch),
-                      as_integer(progress->from.at), as_integer(store->recovery_fences), as_integer(progress->to.at),
-                      as_details(&details, &progress->to)));
+                      as_integer(progress->from.at), as_integer(store->recovery_fences),
+                      as_integer(progress->to.at), as_details(&details, &progress->to)));
     return moved.changed == 1;
 }
 
 enum outcome segments_fenced(weir_error *error)
 {
-    error_format(error, WEIR_CLOSED, "it has been claimed or changed by another process, or the store has recovered from a crash or a failover");
+    error_format(error, WEIR_CLOSED,
+                 "it has been claimed or changed by another process, or the store has recovered "
+                 "from a crash or a failover");
     return OUTCOME_FENCED;
 }

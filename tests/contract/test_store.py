@@ -114,24 +114,24 @@ def test_processes_that_start_together_make_one_store(job):
     assert job.db.execute("SELECT version FROM weir_format") == [(1,)]
 
 
-def test_a_waiting_writer_holds_the_turnstile_and_one_frozen_there_stops_nobody(sandbox):
+def test_a_waiting_writer_holds_the_queue_lock_and_one_frozen_there_stops_nobody(sandbox):
     def taken():
         try:
-            fcntl.lockf(turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+            fcntl.lockf(queue, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
         except OSError:
             return True
-        fcntl.lockf(turnstile, fcntl.LOCK_UN, 1)
+        fcntl.lockf(queue, fcntl.LOCK_UN, 1)
 
     job = Projection(sandbox, Sqlite(sandbox.path / "app.db"))
     job.drain()
     job.add("a1")
-    with (sandbox.path / "app.db-weir").open("w") as turnstile:
+    with (sandbox.path / "app.db-weir").open("w") as queue:
         with contextlib.closing(job.db.connect()) as writer:
             writer.execute("BEGIN IMMEDIATE")
             waiter = job.start()
             waiter.wait_until(taken)
             waiter.kill()
-        fcntl.lockf(turnstile, fcntl.LOCK_EX, 1)
+        fcntl.lockf(queue, fcntl.LOCK_EX, 1)
         job.drain()
     job.assert_exact()
 

@@ -1,7 +1,7 @@
 /* Each statement that comes out of a script is itself a script of just that statement. */
 #include <stdlib.h>
 
-#include "client/sql_script.h"
+#include "client/sql/script.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

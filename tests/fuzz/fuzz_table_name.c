@@ -1,7 +1,7 @@
 /* Whatever is accepted as a table's name means the same once it is quoted. */
 #include <stdlib.h>
 
-#include "client/sql.h"
+#include "client/sql/sql.h"
 #include "source/table/names.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,9 +1,9 @@
 #include "ratelimit/store/limit_store.h"
 
 #include "base/error.h"
-#include "client/postgres.h"
 #include "client/redis.h"
-#include "client/sqlite.h"
+#include "client/sql/postgres.h"
+#include "client/sql/sqlite.h"
 
 weir_status limit_store_find(const char *address, const struct limit_store_kind **kind,
                              struct limit_store_name *name, weir_error *error)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "client/postgres.h"
+#include "client/sql/postgres.h"
 #include "io/clock.h"
 
 #define NOW "CAST(extract(epoch FROM statement_timestamp()) * 1000000 AS bigint)"

@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/error.h"
-#include "client/sqlite.h"
+#include "client/sql/sqlite.h"
 
 #define NOW "weir_now()"
 #define LEAST "min"

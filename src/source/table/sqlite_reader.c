@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "client/sqlite.h"
+#include "client/sql/sqlite.h"
 #include "source/table/reader.h"
 
 #define LINEAGE 1 /* SQLite keeps nothing that tells a restored table from its original */

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "client/postgres.h"
-#include "client/sqlite.h"
+#include "client/sql/postgres.h"
+#include "client/sql/sqlite.h"
 #include "io/workers.h"
 #include "source/table/reader.h"
 

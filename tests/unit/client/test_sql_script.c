@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "base/buffer.h"
-#include "client/sql_script.h"
+#include "client/sql/script.h"
 
 /* Checks the statements joined by "|", or the start of the error after "!". */
 static void expect(enum sql_flavour flavour, bool parameters, const char *text, const char *wanted)

@@ -5,7 +5,7 @@
 #define WEIR_SOURCE_TABLE_POSTGRES_SESSION_H
 
 #include "base/arena.h"
-#include "client/postgres.h"
+#include "client/sql/postgres.h"
 
 #if WEIR_WITH_POSTGRES
 

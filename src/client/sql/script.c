@@ -1,4 +1,4 @@
-#include "client/sql_script.h"
+#include "client/sql/script.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -10,7 +10,7 @@ struct token {
     weir_bytes text;
 };
 
-struct scanner {
+struct sql_scanner {
     const char *next;
     bool postgres;
     int brackets; /* in which PostgreSQL's colon may be an array's slice */
@@ -103,7 +103,15 @@ static bool starts_parameter(const char *at, bool postgres)
     return *at == '?' || (strchr(":@$#", *at) && after_word(at + 1) > at + 1);
 }
 
-static struct token scan(struct scanner *scanner)
+static int depth_change(weir_bytes token, const char *opening, const char *closing)
+{
+    if (bytes_is(token, opening)) {
+        return 1;
+    }
+    return bytes_is(token, closing) ? -1 : 0;
+}
+
+static struct token scan(struct sql_scanner *scanner)
 {
     const char *at = scanner->next;
     const char *end;
@@ -129,7 +137,9 @@ static struct token scan(struct scanner *scanner)
         kind = TOKEN_PARAMETER;
         end = after_word(at + 1);
     } else {
-        scanner->brackets += scanner->postgres ? (*at == '[') - (*at == ']') : 0;
+        if (scanner->postgres) {
+            scanner->brackets += depth_change((weir_bytes){at, 1}, "[", "]");
+        }
         end = after_symbol(at, scanner->postgres);
     }
     if (!end) {
@@ -163,7 +173,7 @@ struct nesting {
 static bool ends_statement(struct nesting *nesting, weir_bytes token)
 {
     bool semicolon = bytes_is(token, ";");
-    nesting->parentheses += bytes_is(token, "(") - bytes_is(token, ")");
+    nesting->parentheses += depth_change(token, "(", ")");
     if (bytes_is_word(token, "trigger") || bytes_is_word(token, "function") ||
         bytes_is_word(token, "procedure")) {
         nesting->routine = nesting->creates;
@@ -201,8 +211,9 @@ static bool ends_slice(weir_bytes before, weir_bytes name)
     return last != '(' && last != ',';
 }
 
-static weir_status add_parameter(const struct scanner *scanner, weir_bytes name, struct buffer *out,
-                                 struct sql_statement *statement, weir_error *error)
+static weir_status add_parameter(const struct sql_scanner *scanner, weir_bytes name,
+                                 struct buffer *out, struct sql_statement *statement,
+                                 weir_error *error)
 {
     if (out->failed) {
         return error_no_memory(error);
@@ -223,7 +234,7 @@ static weir_status add_parameter(const struct scanner *scanner, weir_bytes name,
 }
 
 /* Leaves `out` empty if there are only blanks before the next semicolon. */
-static weir_status take_statement(struct scanner *scanner, bool parameters, struct buffer *out,
+static weir_status take_statement(struct sql_scanner *scanner, bool parameters, struct buffer *out,
                                   struct sql_statement *statement, weir_error *error)
 {
     struct token token = scan(scanner);
@@ -260,13 +271,15 @@ static weir_status take_statement(struct scanner *scanner, bool parameters, stru
 weir_status sql_script_parse(struct sql_script *script, struct arena *arena, const char *text,
                              enum sql_flavour flavour, bool parameters, weir_error *error)
 {
-    size_t most = 1;
+    size_t max = 1;
     for (const char *at = text; *at; at++) {
-        most += *at == ';';
+        if (*at == ';') {
+            max++;
+        }
     }
-    *script = (struct sql_script){arena_take(arena, most * sizeof *script->statements), 0};
-    struct scanner scanner = {.next = text_without_bom(bytes_of(text)).data,
-                              .postgres = flavour == FLAVOUR_POSTGRES};
+    *script = (struct sql_script){arena_take(arena, max * sizeof *script->statements), 0};
+    struct sql_scanner scanner = {.next = text_without_bom(bytes_of(text)).data,
+                                  .postgres = flavour == FLAVOUR_POSTGRES};
     struct buffer out = {0};
     weir_status status = script->statements ? WEIR_OK : error_no_memory(error);
     while (status == WEIR_OK && *scanner.next) {

@@ -1,4 +1,4 @@
-#include "client/sql.h"
+#include "client/sql/sql.h"
 
 void sql_quote(struct buffer *out, weir_bytes name)
 {

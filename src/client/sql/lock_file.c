@@ -1,4 +1,4 @@
-#include "store/lock_file.h"
+#include "client/sql/lock_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,28 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A consumer's region holds its retry's byte, then its seats, then a byte for each segment. */
-#define REGION_BITS 24
-#define SEAT_SIZE ((lock_place)1 << 15)
-#define FIRST_SEGMENT (SEAT_SIZE * (MOST_MEMBERS + 1))
-#define SEGMENT_PLACES (((lock_place)1 << REGION_BITS) - FIRST_SEGMENT)
-
 _Static_assert(sizeof(off_t) == 8, "locks lie far beyond 4 GiB");
-
-static lock_place region_of(int64_t consumer)
-{
-    return (lock_place)(((uint64_t)consumer >> (REGION_BITS + 2)) + 1) << REGION_BITS;
-}
-
-lock_place lock_of_retry(int64_t consumer)
-{
-    return region_of(consumer);
-}
-
-lock_place lock_of_segment(int64_t consumer, uint32_t segment)
-{
-    return region_of(consumer) + FIRST_SEGMENT + segment % SEGMENT_PLACES;
-}
 
 int lock_file_open(const char *database_path, bool create)
 {
@@ -59,8 +38,7 @@ static bool set(int file, short type, lock_place place, lock_place size)
     return fcntl(file, F_OFD_SETLK, &lock) == 0;
 }
 
-/* The size of another's lock on that byte, or 0. */
-static lock_place size_at(int file, lock_place place)
+lock_place lock_size_at(int file, lock_place place)
 {
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = place, .l_len = 1};
     return fcntl(file, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK ? lock.l_len : 0;
@@ -69,6 +47,11 @@ static lock_place size_at(int file, lock_place place)
 bool lock_take(int file, lock_place place)
 {
     return set(file, F_WRLCK, place, 1);
+}
+
+bool lock_take_range(int file, lock_place place, lock_place size)
+{
+    return set(file, F_WRLCK, place, size);
 }
 
 bool lock_share(int file, lock_place place)
@@ -83,24 +66,5 @@ void lock_drop(int file, lock_place place)
 
 bool lock_is_taken(int file, lock_place place)
 {
-    return size_at(file, place) > 0;
-}
-
-static lock_place place_of_seat(int64_t consumer, uint32_t seat)
-{
-    return region_of(consumer) + SEAT_SIZE * (seat + 1);
-}
-
-bool lock_take_seat(int file, int64_t consumer, uint32_t seat, uint32_t max_segments)
-{
-    /* It stops short of the next seat: the system would join two locks that touch. */
-    lock_place size = MIN((lock_place)max_segments + 1, SEAT_SIZE - 1);
-    return set(file, F_WRLCK, place_of_seat(consumer, seat), size);
-}
-
-bool lock_read_seat(int file, int64_t consumer, uint32_t seat, uint32_t *max_segments)
-{
-    lock_place size = size_at(file, place_of_seat(consumer, seat));
-    *max_segments = (uint32_t)(size - 1);
-    return size > 0;
+    return lock_size_at(file, place) > 0;
 }

@@ -1,15 +1,31 @@
-#include "store/database.h"
+#include "client/sql/database.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "client/sql/postgres.h"
+#include "client/sql/sqlite.h"
 
-#define MOST_CONFLICTS 5
+#define MAX_CONFLICTS 5
+
+const struct dialect *dialect_of(const char *address)
+{
+#if WEIR_WITH_POSTGRES
+    if (postgres_matches(address)) {
+        return &postgres_dialect;
+    }
+#endif
+    assert(sqlite_path(address));
+    (void)address;
+    return &sqlite_dialect;
+}
 
 void database_fail(struct database *database, enum sql_fault fault, const weir_error *error)
 {
+    assert(fault != SQL_FINE);
     if (database->fault == SQL_FINE) {
         database->fault = fault;
         database->error = *error;
@@ -20,7 +36,7 @@ void database_fail_request(struct database *database, enum sql_fault fault, cons
                            bool foreign, void *subject)
 {
     if (database->fault == SQL_FINE) {
-        database->culprit = subject;
+        database->failed_subject = subject;
     }
     database_fail(database, fault == SQL_REFUSED && !foreign ? SQL_BROKEN : fault, error);
 }
@@ -58,18 +74,45 @@ bool database_is_cancelled(const struct database *database)
     return database->cancelled && atomic_load_explicit(database->cancelled, memory_order_relaxed);
 }
 
+static const struct spelling {
+    const char *word, *sqlite, *postgres;
+} spellings[] = {
+    /* The time in milliseconds since 1970. */
+    {"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+     "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"},
+    /* A number that changes when commits may have been lost. */
+    {"{recovered}", "0", POSTGRES_RECOVERED_AT},
+    /* After a SELECT whose rows are to be locked. */
+    {"{lock}", "", "FOR UPDATE"},
+    {"{skip}", "", "FOR UPDATE SKIP LOCKED"},
+    /* A column's type. */
+    {"{bytes}", "blob", "bytea"},
+    /* After a table of small rows. */
+    {"{keyed}", "WITHOUT ROWID", ""},
+};
+
+/* Takes the word that `sql` starts with. */
+static const char *spell_word(struct buffer *out, const struct dialect *dialect, const char *sql)
+{
+    const struct spelling *spelling = spellings;
+    while (!after_prefix(sql, spelling->word)) {
+        spelling++;
+        assert(spelling < spellings + COUNT_OF(spellings));
+    }
+    buffer_add_text(out,
+                    dialect->flavour == FLAVOUR_SQLITE ? spelling->sqlite : spelling->postgres);
+    return sql + strlen(spelling->word);
+}
+
 static void spell(struct buffer *out, const struct dialect *dialect, const char *sql)
 {
     while (*sql) {
-        const char *rest = NULL;
-        for (size_t i = 0; i < COUNT_OF(dialect->spellings) && !rest; i++) {
-            rest = after_prefix(sql, dialect->spellings[i].word);
-            buffer_add_text(out, rest ? dialect->spellings[i].sql : "");
-        }
-        if (!rest) {
+        if (*sql == '{') {
+            sql = spell_word(out, dialect, sql);
+        } else {
             buffer_add(out, (weir_bytes){*sql == '?' ? &dialect->parameter : sql, 1});
+            sql++;
         }
-        sql = rest ? rest : sql + 1;
     }
 }
 
@@ -100,6 +143,7 @@ static struct statement *statement_for(struct database *database, const struct r
 
 void database_send(struct database *database, const struct request *request, struct reply *reply)
 {
+    assert(request->value_count <= MAX_VALUES);
     if (reply) {
         *reply = (struct reply){0};
     }
@@ -129,14 +173,14 @@ bool database_transact(struct database *database, enum intent intent, transactio
     do {
         arena_free(&database->arena);
         database->fault = SQL_FINE;
-        database->culprit = NULL;
+        database->failed_subject = NULL;
         database->lost = database->uncertain = false;
         database->dialect->begin(database, intent);
         if (!database->fault && body(database, argument) && !database->fault) {
             database->dialect->commit(database);
         }
         database->dialect->roll_back(database);
-    } while (database->fault == SQL_CONFLICT && ++conflicts < MOST_CONFLICTS);
+    } while (database->fault == SQL_CONFLICT && ++conflicts < MAX_CONFLICTS);
     return database->fault == SQL_FINE;
 }
 

@@ -1,9 +1,9 @@
-/* A store in PostgreSQL. What is sent between two waits goes as one pipeline.
+/* A connection to PostgreSQL. What is sent between two waits goes as one pipeline.
  *
  * Nothing relies on the session: settings and locks last for a transaction, and statements are
  * given names only on a direct connection. So it works behind a pooler. */
-#include "client/postgres.h"
-#include "store/database.h"
+#include "client/sql/database.h"
+#include "client/sql/postgres.h"
 
 #if WEIR_WITH_POSTGRES
 
@@ -16,7 +16,6 @@
 #include "base/error.h"
 #include "io/thread.h"
 
-#define MILLIS_BETWEEN_LOOKS 50
 #define CANCELLING_TIME WEIR_SECONDS(1)
 #define BINARY 1
 
@@ -30,7 +29,7 @@ struct awaited {
     bool foreign;
 };
 
-struct connection {
+struct postgres_connection {
     PGconn *postgres;
     bool direct;
     bool stale;     /* to be replaced when the transaction has ended */
@@ -38,9 +37,15 @@ struct connection {
     struct buffer awaited;
 };
 
+static PGconn *postgres_of(const struct database *database)
+{
+    const struct postgres_connection *connection = database->connection;
+    return connection->postgres;
+}
+
 static void disconnect(struct database *database)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     LIST_EACH (statement, &database->statements, struct statement, link) {
         statement->prepared = NULL;
     }
@@ -53,7 +58,7 @@ static void disconnect(struct database *database)
 /* Hangs up, which makes the server roll back. `why` is NULL for libpq's words. */
 static void abandon(struct database *database, const char *why)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     weir_error error;
     if (why) {
         error_format(&error, WEIR_TIMEOUT, "%s", why);
@@ -77,41 +82,31 @@ static void *send_cancel(void *request)
 /* The server is asked to stop only work that might otherwise run on for ever. */
 static void cancel(struct database *database, PGconn *postgres)
 {
-    PGcancel *request = database->longest_quiet == WEIR_FOREVER ? PQgetCancel(postgres) : NULL;
+    PGcancel *request = database->reply_timeout == WEIR_FOREVER ? PQgetCancel(postgres) : NULL;
     if (request && !thread_try(send_cancel, request, CANCELLING_TIME)) {
         PQfreeCancel(request);
     }
     abandon(database, "cancelled");
 }
 
-/* Sends what is buffered, and waits until a result can be had. False once it has hung up. */
+/* False once it has hung up. */
 static bool await_result(struct database *database)
 {
-    PGconn *postgres = ((struct connection *)database->connection)->postgres;
-    weir_time deadline = 0;
-    while (PQisBusy(postgres)) {
-        int unsent = PQflush(postgres);
-        if (unsent >= 0 && !PQisBusy(postgres)) {
-            break; /* a flush may read as well */
-        }
-        struct pollfd watch = {PQsocket(postgres), unsent ? POLLIN | POLLOUT : POLLIN, 0};
-        int ready = unsent < 0 ? 0 : poll(&watch, 1, MILLIS_BETWEEN_LOOKS);
-        if (unsent < 0 || (ready > 0 && !PQconsumeInput(postgres))) {
-            abandon(database, NULL);
-            return false;
-        }
-        if (database_is_cancelled(database)) {
-            cancel(database, postgres);
-            return false;
-        }
-        if (ready > 0 || deadline == 0) {
-            deadline = time_after(clock_now(), database->longest_quiet);
-        } else if (clock_now() >= deadline) {
-            abandon(database, "the server does not answer");
-            return false;
-        }
+    PGconn *postgres = postgres_of(database);
+    switch (postgres_await(postgres, database->reply_timeout, database->cancelled)) {
+    case POSTGRES_READY:
+        return true;
+    case POSTGRES_LOST:
+        abandon(database, NULL);
+        break;
+    case POSTGRES_CANCELLED:
+        cancel(database, postgres);
+        break;
+    case POSTGRES_SILENT:
+        abandon(database, "the server does not answer");
+        break;
     }
-    return true;
+    return false;
 }
 
 static int64_t integer_of(weir_bytes bytes)
@@ -123,28 +118,38 @@ static int64_t integer_of(weir_bytes bytes)
     return bytes.size == 4 ? (int32_t)bits : (int64_t)bits;
 }
 
+static struct value cell_of(struct database *database, const PGresult *result, int row, int column)
+{
+    weir_bytes bytes = {PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};
+    Oid type = PQftype(result, column);
+    if (type == INT8_OID || type == INT4_OID || type == BOOL_OID) {
+        return as_integer(integer_of(bytes));
+    }
+    weir_bytes copy = arena_copy(&database->arena, bytes);
+    if (!copy.data) {
+        database_out_of_memory(database);
+    }
+    return as_bytes(copy);
+}
+
 static void keep_rows(struct database *database, PGresult *result, struct reply *reply)
 {
     int count = PQntuples(result);
     int width = PQnfields(result);
     reply->changed = strtoll(PQcmdTuples(result), NULL, 10);
-    struct value *cells =
-        count ? database_take(database, (size_t)count * (size_t)width, sizeof *cells) : NULL;
-    for (int i = 0; cells && i < count * width; i++) {
-        weir_bytes bytes = {PQgetvalue(result, i / width, i % width),
-                            (size_t)PQgetlength(result, i / width, i % width)};
-        Oid type = PQftype(result, i % width);
-        if (type == INT8_OID || type == INT4_OID || type == BOOL_OID) {
-            cells[i] = as_integer(integer_of(bytes));
-            continue;
-        }
-        cells[i] = as_bytes(arena_copy(&database->arena, bytes));
-        if (cells[i].bytes.size != bytes.size) {
-            database_out_of_memory(database);
-            return;
-        }
+    if (count == 0) {
+        return;
     }
-    *reply = (struct reply){reply->changed, cells ? (size_t)count : 0, (size_t)width, cells};
+    struct value *cells = database_take(database, (size_t)count * (size_t)width, sizeof *cells);
+    if (!cells) {
+        return;
+    }
+    for (int i = 0; i < count * width; i++) {
+        cells[i] = cell_of(database, result, i / width, i % width);
+    }
+    reply->count = (size_t)count;
+    reply->width = (size_t)width;
+    reply->cells = cells;
 }
 
 /* A prepared statement whose columns a migration has changed. */
@@ -157,7 +162,7 @@ static bool needs_preparing_again(const PGresult *result)
 static void take_failure(struct database *database, const struct awaited *awaited,
                          const PGresult *result)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     enum sql_fault fault = postgres_fault(connection->postgres, result);
     if (!awaited->foreign && postgres_failed_with(result, "57014")) { /* statement_timeout */
         fault = SQL_UNAVAILABLE;
@@ -192,9 +197,23 @@ static void take_result(struct database *database, const struct awaited *awaited
     }
 }
 
+/* Without `awaited` the result is dropped. False once it has hung up. */
+static bool next_result(struct database *database, const struct awaited *awaited)
+{
+    if (!await_result(database)) {
+        return false;
+    }
+    PGresult *result = PQgetResult(postgres_of(database));
+    if (awaited) {
+        take_result(database, awaited, result);
+    }
+    PQclear(result);
+    return database->connection != NULL;
+}
+
 static void wait_for_results(struct database *database)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     if (!connection || PQpipelineStatus(connection->postgres) == PQ_PIPELINE_OFF) {
         return;
     }
@@ -204,18 +223,16 @@ static void wait_for_results(struct database *database)
         return;
     }
     size_t count = connection->awaited.size / sizeof(struct awaited);
-    /* Each request's result is followed by a NULL, and the last of them by the sync's. */
-    for (size_t i = 0; i <= 2 * count; i++) {
-        if (!database->connection || !await_result(database)) {
+    for (size_t i = 0; i < count; i++) {
+        struct awaited awaited;
+        memcpy(&awaited, connection->awaited.data + i * sizeof awaited, sizeof awaited);
+        /* Each request's result is followed by a NULL. */
+        if (!next_result(database, &awaited) || !next_result(database, NULL)) {
             return;
         }
-        PGresult *result = PQgetResult(postgres);
-        if (i % 2 == 0 && i < 2 * count) {
-            struct awaited awaited;
-            memcpy(&awaited, connection->awaited.data + i / 2 * sizeof awaited, sizeof awaited);
-            take_result(database, &awaited, result);
-        }
-        PQclear(result);
+    }
+    if (!next_result(database, NULL)) { /* the sync's */
+        return;
     }
     buffer_clear(&connection->awaited);
     if (PQstatus(postgres) != CONNECTION_OK || !PQexitPipelineMode(postgres)) {
@@ -226,7 +243,7 @@ static void wait_for_results(struct database *database)
 /* Notes that one more result will come, if the request could be sent. */
 static bool expect(struct database *database, bool sent, struct awaited awaited)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     buffer_add(&connection->awaited, (weir_bytes){(const char *)&awaited, sizeof awaited});
     if (connection->awaited.failed) {
         database_out_of_memory(database);
@@ -239,10 +256,10 @@ static bool expect(struct database *database, bool sent, struct awaited awaited)
 
 /* Values go in binary form, which needs no escapes and cuts nothing short at a NUL. */
 struct parameters {
-    Oid types[MOST_VALUES];
-    const char *data[MOST_VALUES];
-    int sizes[MOST_VALUES], formats[MOST_VALUES];
-    uint64_t integers[MOST_VALUES];
+    Oid types[MAX_VALUES];
+    const char *data[MAX_VALUES];
+    int sizes[MAX_VALUES], formats[MAX_VALUES];
+    uint64_t integers[MAX_VALUES];
 };
 
 static void encode(struct parameters *out, const struct request *request)
@@ -263,9 +280,10 @@ static void encode(struct parameters *out, const struct request *request)
 static void send_request(struct database *database, struct statement *statement,
                          const struct request *request, struct reply *reply)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     PGconn *postgres = connection->postgres;
-    struct awaited awaited = {NULL, reply, request->subject, request->foreign};
+    struct awaited awaited = {
+        .reply = reply, .subject = request->subject, .foreign = request->foreign};
     struct parameters p;
     encode(&p, request);
     int count = (int)request->value_count;
@@ -298,7 +316,7 @@ static void send_request(struct database *database, struct statement *statement,
 
 static void connect_to_server(struct database *database)
 {
-    struct connection *connection = calloc(1, sizeof *connection);
+    struct postgres_connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         database_out_of_memory(database);
         return;
@@ -340,7 +358,7 @@ static struct value as_time_limit(weir_duration duration)
 
 static void begin(struct database *database, enum intent intent)
 {
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     if (connection && (connection->stale || !is_alive(connection->postgres))) {
         disconnect(database);
     }
@@ -357,7 +375,7 @@ static void begin(struct database *database, enum intent intent)
                       "  current_setting('statement_timeout')::interval) * 1000 / 3)::bigint, 0))"
                       "  ::text, true),"
                       " set_config('idle_in_transaction_session_timeout', ?2::text, true)",
-                      as_time_limit(database->patience), as_time_limit(database->longest_idle)),
+                      as_time_limit(database->lock_timeout), as_time_limit(database->idle_timeout)),
                   NULL);
 }
 
@@ -372,14 +390,14 @@ static void commit(struct database *database)
 static void roll_back(struct database *database)
 {
     wait_for_results(database);
-    struct connection *connection = database->connection;
+    struct postgres_connection *connection = database->connection;
     if (!connection || PQtransactionStatus(connection->postgres) == PQTRANS_IDLE) {
         return;
     }
     /* If this fails the server rolls back all the same, so the earlier result stands. */
     enum sql_fault fault = database->fault;
     weir_error error = database->error;
-    void *culprit = database->culprit;
+    void *failed_subject = database->failed_subject;
     database->fault = SQL_FINE;
     database_ask(database, PLAIN_SQL("ROLLBACK"));
     if (database->fault && database->connection) {
@@ -387,12 +405,12 @@ static void roll_back(struct database *database)
     }
     database->fault = fault;
     database->error = error;
-    database->culprit = culprit;
+    database->failed_subject = failed_subject;
 }
 
 static PGconn *idle_connection(struct database *database)
 {
-    return database_wait(database) ? ((struct connection *)database->connection)->postgres : NULL;
+    return database_wait(database) ? postgres_of(database) : NULL;
 }
 
 /* Privileges and the target of ON CONFLICT are checked only with a plan. Planning with no message
@@ -436,7 +454,7 @@ static void *lend(struct database *database)
 
 static void take_back(struct database *database, bool accepted)
 {
-    PGconn *postgres = ((struct connection *)database->connection)->postgres;
+    PGconn *postgres = postgres_of(database);
     PGTransactionStatusType state = PQtransactionStatus(postgres);
     weir_error error;
     if (state == PQTRANS_IDLE || (state == PQTRANS_ACTIVE && accepted)) {
@@ -459,26 +477,6 @@ const struct dialect postgres_dialect = {
     .flavour = FLAVOUR_POSTGRES,
     .shared = true,
     .parameter = '$',
-    .spellings = {{"{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"},
-                  {"{recovered}", POSTGRES_RECOVERED_AT},
-                  {"{lock}", "FOR UPDATE"},
-                  {"{skip}", "FOR UPDATE SKIP LOCKED"},
-                  {"{bytes}", "bytea"},
-                  {"{keyed}", ""}},
-    /* Unlike to_regclass, this sees what was committed while we waited for the lock. */
-    .find_schema = "SELECT count(*) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
-                   " WHERE c.relname = 'weir_format' AND n.nspname = ANY (current_schemas(false))",
-    .lock_schema = "SELECT pg_advisory_xact_lock(2003134834, 0)", /* "weir" in ASCII */
-    .find_forbidden =
-        "SELECT 'weir_' || t, p FROM unnest(ARRAY['consumers', 'segments', 'claims', 'members',"
-        " 'head_starts', 'letters', 'seen']) t,"
-        " unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) p"
-        " WHERE NOT has_table_privilege('weir_' || t, p)",
-    /* A locked row's xmax names the transaction that has it. */
-    .evict = "SELECT pg_terminate_backend(a.pid) FROM weir_segments s"
-             " JOIN pg_stat_activity a ON a.backend_xid = s.xmax"
-             " WHERE s.consumer = ?1 AND s.segment = ?2 AND a.pid <> pg_backend_pid()",
-    .try_lock = "SELECT pg_try_advisory_xact_lock(?1)",
     .begin = begin,
     .send = send_request,
     .wait = wait_for_results,

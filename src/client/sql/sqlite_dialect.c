@@ -1,28 +1,29 @@
-/* A store in SQLite. Statements run as they are sent.
+/* A connection to SQLite. Statements run as they are sent.
  *
  * SQLite has one writer, and keeps no queue for the others: a busy one would shut them out for
- * good. So a writer holds a turnstile while it waits, which the busy one must pass to come back. */
+ * good. So a writer holds the writer queue's lock while it waits, and the busy one needs that lock
+ * to come back. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "client/sqlite.h"
+#include "client/sql/database.h"
+#include "client/sql/lock_file.h"
+#include "client/sql/sqlite.h"
 #include "io/clock.h"
-#include "store/database.h"
-#include "store/lock_file.h"
+#include "io/system.h"
 
-/* A process that froze in the turnstile slows the others, and does not stop them. */
-#define TURNSTILE_PATIENCE WEIR_MILLIS(100)
+/* A process that froze with that lock slows the others, and does not stop them. */
+#define WRITER_QUEUE_TIMEOUT WEIR_MILLIS(100)
 #define STEPS_BETWEEN_LOOKS 20000
 
-struct connection {
+struct sqlite_connection {
     sqlite3 *sqlite;
     int lock_file; /* -1 if there is none */
     weir_time deadline;
     bool committing;
 };
 
-static struct connection *connection_of(const struct database *database)
+static struct sqlite_connection *connection_of(const struct database *database)
 {
     return database->connection;
 }
@@ -53,12 +54,12 @@ static int should_interrupt(void *database)
 /* Turns any commit but Weir's own into a rollback. */
 static int refuses_commit(void *connection)
 {
-    return !((struct connection *)connection)->committing;
+    return !((struct sqlite_connection *)connection)->committing;
 }
 
 static void disconnect(struct database *database)
 {
-    struct connection *connection = database->connection;
+    struct sqlite_connection *connection = database->connection;
     LIST_EACH (statement, &database->statements, struct statement, link) {
         sqlite3_finalize(statement->prepared);
         statement->prepared = NULL;
@@ -70,39 +71,38 @@ static void disconnect(struct database *database)
         sqlite3_busy_handler(connection->sqlite, NULL, NULL);
         sqlite3_close_v2(connection->sqlite);
     }
-    if (connection->lock_file >= 0) {
-        close(connection->lock_file);
-    }
+    system_close(&connection->lock_file);
     free(connection);
     database->connection = NULL;
 }
 
-static weir_status open_file(struct connection *connection, const struct database *database,
+static weir_status open_file(struct sqlite_connection *connection, const struct database *database,
                              weir_error *error)
 {
-    if (database->reach == REACH_SCRATCH) {
+    if (database->file_mode == FILE_SCRATCH) {
         bool opened = sqlite3_open(":memory:", &connection->sqlite) == SQLITE_OK;
         return opened ? WEIR_OK : error_no_memory(error);
     }
     const char *path = sqlite_path(database->address);
-    bool create = database->reach == REACH_CREATE;
+    bool create = database->file_mode == FILE_CREATE;
     weir_status status =
         sqlite_open(&connection->sqlite, path, create ? DATABASE_CREATE : DATABASE_WRITE,
-                    database->patience, error);
+                    database->lock_timeout, error);
     if (status == WEIR_OK && create) {
-        connection->lock_file = lock_file_open(path, true); /* without it, writers only jostle */
+        connection->lock_file =
+            lock_file_open(path, true); /* without it, a busy writer may keep others waiting */
     }
     return status;
 }
 
 static void connect_to_file(struct database *database)
 {
-    struct connection *connection = malloc(sizeof *connection);
+    struct sqlite_connection *connection = malloc(sizeof *connection);
     if (!connection) {
         database_out_of_memory(database);
         return;
     }
-    *connection = (struct connection){.lock_file = -1};
+    *connection = (struct sqlite_connection){.lock_file = -1};
     database->connection = connection;
     weir_error error;
     weir_status status = open_file(connection, database, &error);
@@ -118,26 +118,36 @@ static void connect_to_file(struct database *database)
     sqlite3_commit_hook(connection->sqlite, refuses_commit, connection);
 }
 
+static bool lock_writer_queue(struct database *database, weir_time now)
+{
+    struct sqlite_connection *connection = database->connection;
+    if (connection->lock_file < 0) {
+        return false;
+    }
+    connection->deadline = now + WRITER_QUEUE_TIMEOUT;
+    while (!lock_take(connection->lock_file, LOCK_WRITER_QUEUE)) {
+        if (!keep_waiting(database, 0)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void begin(struct database *database, enum intent intent)
 {
     if (!database->connection) {
         connect_to_file(database);
     }
-    struct connection *connection = database->connection;
+    struct sqlite_connection *connection = database->connection;
     if (!connection) {
         return;
     }
     weir_time now = clock_now();
-    bool queues = intent != INTENT_READ && connection->lock_file >= 0;
-    bool inside = false;
-    connection->deadline = now + TURNSTILE_PATIENCE;
-    do {
-        inside = queues && lock_take(connection->lock_file, LOCK_TURNSTILE);
-    } while (queues && !inside && keep_waiting(database, 0));
-    connection->deadline = time_after(now, database->patience);
+    bool queued = intent != INTENT_READ && lock_writer_queue(database, now);
+    connection->deadline = time_after(now, database->lock_timeout);
     database_send(database, PLAIN_SQL(intent == INTENT_READ ? "BEGIN" : "BEGIN IMMEDIATE"), NULL);
-    if (inside) {
-        lock_drop(connection->lock_file, LOCK_TURNSTILE);
+    if (queued) {
+        lock_drop(connection->lock_file, LOCK_WRITER_QUEUE);
     }
 }
 
@@ -248,7 +258,7 @@ static void wait_for_nothing(struct database *database)
 static void commit(struct database *database)
 {
     weir_error error;
-    if (database->reach != REACH_SCRATCH &&
+    if (database->file_mode != FILE_SCRATCH &&
         sqlite_check_file(connection_of(database)->sqlite, sqlite_path(database->address),
                           &error) != WEIR_OK) {
         database_fail(database, SQL_BROKEN, &error);
@@ -261,7 +271,7 @@ static void commit(struct database *database)
 
 static void roll_back(struct database *database)
 {
-    struct connection *connection = database->connection;
+    struct sqlite_connection *connection = database->connection;
     if (connection && !sqlite3_get_autocommit(connection->sqlite) &&
         sqlite3_exec(connection->sqlite, "ROLLBACK", NULL, NULL, NULL) != SQLITE_OK) {
         disconnect(database);
@@ -296,13 +306,6 @@ const struct dialect sqlite_dialect = {
     .kind = "sqlite",
     .flavour = FLAVOUR_SQLITE,
     .parameter = '?',
-    .spellings = {{"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)"},
-                  {"{recovered}", "0"},
-                  {"{lock}", ""},
-                  {"{skip}", ""},
-                  {"{bytes}", "blob"},
-                  {"{keyed}", "WITHOUT ROWID"}},
-    .find_schema = "SELECT count(*) FROM sqlite_master WHERE name = 'weir_format'",
     .begin = begin,
     .send = send,
     .wait = wait_for_nothing,

@@ -1,4 +1,4 @@
-#include "client/sqlite.h"
+#include "client/sql/sqlite.h"
 
 #include <limits.h>
 #include <stdarg.h>
@@ -69,9 +69,9 @@ weir_status sqlite_error(weir_error *error, sqlite3 *connection, const char *for
 }
 
 /* When two processes switch at once, SQLite fails one of them without waiting. */
-static int switch_to_wal(sqlite3 *connection, weir_duration patience)
+static int switch_to_wal(sqlite3 *connection, weir_duration timeout)
 {
-    weir_time deadline = time_after(clock_now(), patience);
+    weir_time deadline = time_after(clock_now(), timeout);
     for (;;) {
         int code = sqlite3_exec(connection, "PRAGMA journal_mode = WAL", NULL, NULL, NULL);
         if ((code & 0xFF) != SQLITE_BUSY || clock_now() >= deadline) {
@@ -82,7 +82,7 @@ static int switch_to_wal(sqlite3 *connection, weir_duration patience)
 }
 
 weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_access access,
-                        weir_duration patience, weir_error *error)
+                        weir_duration lock_timeout, weir_error *error)
 {
     static const int flags[] = {
         [DATABASE_READ] = SQLITE_OPEN_READONLY,
@@ -101,11 +101,11 @@ weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_acce
     int code = sqlite3_open_v2(file, &opened, flags[access] | SQLITE_OPEN_NOMUTEX, NULL);
     if (code == SQLITE_OK) {
         sqlite3_extended_result_codes(opened, true);
-        sqlite3_busy_timeout(opened, (int)MIN(patience / WEIR_MILLIS(1), INT_MAX));
+        sqlite3_busy_timeout(opened, (int)MIN(lock_timeout / WEIR_MILLIS(1), INT_MAX));
         code = sqlite3_exec(opened, "PRAGMA synchronous = FULL", NULL, NULL, NULL);
     }
     if (code == SQLITE_OK && access == DATABASE_CREATE) {
-        code = switch_to_wal(opened, patience);
+        code = switch_to_wal(opened, lock_timeout);
     }
     if (code != SQLITE_OK) {
         weir_status status = sqlite_error(error, opened, "cannot open sqlite:%s", path);

@@ -1,6 +1,6 @@
 /* What SQLite and PostgreSQL have in common. */
-#ifndef WEIR_CLIENT_SQL_H
-#define WEIR_CLIENT_SQL_H
+#ifndef WEIR_CLIENT_SQL_SQL_H
+#define WEIR_CLIENT_SQL_SQL_H
 
 #include "base/buffer.h"
 

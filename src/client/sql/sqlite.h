@@ -1,10 +1,10 @@
 /* Opening SQLite databases, and reading their failures. */
-#ifndef WEIR_CLIENT_SQLITE_H
-#define WEIR_CLIENT_SQLITE_H
+#ifndef WEIR_CLIENT_SQL_SQLITE_H
+#define WEIR_CLIENT_SQL_SQLITE_H
 
 #include <sqlite3.h>
 
-#include "client/sql.h"
+#include "client/sql/sql.h"
 
 enum sqlite_access {
     DATABASE_READ,  /* an existing database, read-only */
@@ -15,10 +15,11 @@ enum sqlite_access {
 /* What follows "sqlite:"; NULL for another kind of address. */
 const char *sqlite_path(const char *address);
 
-/* The connection is for one thread at a time, waits `patience` for a lock, and syncs every commit.
- * `path` is always a file's name, never a URI or ":memory:". Close it with sqlite3_close. */
+/* The connection is for one thread at a time, waits `lock_timeout` for a lock, and syncs every
+ * commit. `path` is always a file's name, never a URI or ":memory:". Close it with sqlite3_close.
+ */
 weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_access access,
-                        weir_duration patience, weir_error *error);
+                        weir_duration lock_timeout, weir_error *error);
 
 /* Fails if `path` no longer leads to the connection's file, which SQLite would go on using. */
 weir_status sqlite_check_file(sqlite3 *connection, const char *path, weir_error *error);

@@ -1,9 +1,13 @@
-#include "client/postgres.h"
+#include "client/sql/postgres.h"
 
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/error.h"
+#include "io/clock.h"
+
+#define MILLIS_BETWEEN_LOOKS 50 /* for a cancellation */
 
 static const char *after_scheme(const char *address)
 {
@@ -133,6 +137,36 @@ weir_status postgres_connect(PGconn **connection, const char *url, weir_error *e
     PQsetNoticeProcessor(made, ignore_notice, NULL);
     *connection = made;
     return WEIR_OK;
+}
+
+enum postgres_wait postgres_await(PGconn *connection, weir_duration timeout,
+                                  const atomic_bool *cancelled)
+{
+    weir_time deadline = 0;
+    while (PQisBusy(connection)) {
+        int unsent = PQflush(connection);
+        if (unsent < 0 || PQstatus(connection) != CONNECTION_OK) {
+            return POSTGRES_LOST;
+        }
+        if (!PQisBusy(connection)) {
+            break; /* a flush may read as well */
+        }
+        struct pollfd watch = {.fd = PQsocket(connection),
+                               .events = unsent ? POLLIN | POLLOUT : POLLIN};
+        bool heard = poll(&watch, 1, MILLIS_BETWEEN_LOOKS) > 0;
+        if (heard && !PQconsumeInput(connection)) {
+            return POSTGRES_LOST;
+        }
+        if (cancelled && atomic_load_explicit(cancelled, memory_order_relaxed)) {
+            return POSTGRES_CANCELLED;
+        }
+        if (heard || deadline == 0) {
+            deadline = time_after(clock_now(), timeout);
+        } else if (clock_now() >= deadline) {
+            return POSTGRES_SILENT;
+        }
+    }
+    return POSTGRES_READY;
 }
 
 bool postgres_failed_with(const PGresult *result, const char *state)

@@ -1,21 +1,21 @@
-/* One connection to a store, alike for SQLite and PostgreSQL. One thread at a time may use it.
+/* One connection, alike for SQLite and PostgreSQL. One thread at a time may use it.
  *
  * - Statements are sent, and then waited for together: PostgreSQL takes them in one round trip.
  * - The first failure sticks, and turns the rest of the transaction into nothing. So a caller goes
  *   straight on, and sees empty replies.
- * - Weir's own statements are written once, with ?1 for a parameter and these words for what
- *   differs: {now} in milliseconds since 1970, {recovered} for a number that changes when commits
- *   may have been lost, {lock} and {skip} after a SELECT whose rows are to be locked, {bytes} as a column's type, and {keyed} after a table of small rows. */
-#ifndef WEIR_STORE_DATABASE_H
-#define WEIR_STORE_DATABASE_H
+ * - Weir's own statements are written once, with ?1 for a parameter, and words in braces for what
+ *   differs, such as {now}. database.c lists them. */
+#ifndef WEIR_CLIENT_SQL_DATABASE_H
+#define WEIR_CLIENT_SQL_DATABASE_H
 
+#include <assert.h>
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "client/sql.h"
-#include "client/sql_script.h"
+#include "client/sql/script.h"
+#include "client/sql/sql.h"
 
-#define MOST_VALUES 16 /* of one statement */
+#define MAX_VALUES 16 /* of one statement */
 
 struct value {
     enum { VALUE_INTEGER, VALUE_TEXT, VALUE_BYTES } kind;
@@ -57,6 +57,7 @@ struct reply {
 
 static inline const struct value *reply_row(const struct reply *reply, size_t index)
 {
+    assert(index < reply->count);
     return reply->cells + index * reply->width;
 }
 
@@ -70,7 +71,7 @@ struct request {
     const char *sql; /* lasts as long as the connection, which knows it by its address */
     const struct value *values;
     size_t value_count;
-    bool foreign;  /* the user's: sent as it is, and its failure is no fault of the store */
+    bool foreign;  /* the user's: sent as it is, and its failure is no fault of the database */
     void *subject; /* to be blamed if it fails */
 };
 
@@ -87,29 +88,32 @@ enum intent {
 };
 
 /* How a connection may treat a SQLite file. */
-enum reach { REACH_CREATE, REACH_EXISTING, REACH_SCRATCH /* a database in memory stands in */ };
+enum file_mode { FILE_CREATE, FILE_EXISTING, FILE_SCRATCH /* a database in memory stands in */ };
 
 struct database {
     /* Set by its owner. All else starts as zero, and it connects when it is first used. */
     const struct dialect *dialect;
     const char *address;
-    enum reach reach;
-    weir_duration patience;      /* the longest wait for a lock */
-    weir_duration longest_idle;  /* in a transaction, before the server takes us for frozen */
-    weir_duration longest_quiet; /* of the server, before we take it for gone */
+    enum file_mode file_mode;
+    weir_duration lock_timeout;  /* the longest wait for a lock */
+    weir_duration idle_timeout;  /* in a transaction, before the server takes us for frozen */
+    weir_duration reply_timeout; /* of the server, before we take it for gone */
     const atomic_bool *cancelled;
 
     /* Of the last transaction. */
     enum sql_fault fault;
     weir_error error;
-    void *culprit;  /* the subject of the request that failed */
-    bool lost;      /* there is no connection */
-    bool uncertain; /* it may have committed */
+    void *failed_subject; /* of the request that failed */
+    bool lost;            /* there is no connection */
+    bool uncertain;       /* it may have committed */
     struct arena arena;
 
     void *connection; /* the dialect's own */
     struct list statements;
 };
+
+/* For an address that is SQLite's or that postgres_describe accepts. */
+const struct dialect *dialect_of(const char *address);
 
 /* Does its work in a transaction, and returns whether to commit. It may be called again. */
 typedef bool transaction_body(struct database *database, void *argument);
@@ -150,16 +154,6 @@ struct dialect {
     enum sql_flavour flavour;
     bool shared; /* by many hosts: claims expire, and many transactions write at once */
     char parameter;
-    struct spelling {
-        const char *word, *sql;
-    } spellings[6];
-
-    /* Statements. All but the first may be NULL. */
-    const char *find_schema;    /* gives 1 if weir_format is there */
-    const char *lock_schema;    /* until the transaction ends */
-    const char *find_forbidden; /* gives the names of Weir's tables that we may not write */
-    const char *evict;          /* ends the transaction that has locked consumer ?1's segment ?2 */
-    const char *try_lock;       /* gives 1 if it got lock ?1, until the transaction ends */
 
     /* Connects if need be. */
     void (*begin)(struct database *database, enum intent intent);
@@ -179,7 +173,7 @@ struct dialect {
 
 extern const struct dialect sqlite_dialect, postgres_dialect;
 
-/* Notes the failure of a request, which is the store's own unless the request was foreign. */
+/* Notes the failure of a request, which is the database's own unless the request was foreign. */
 void database_fail_request(struct database *database, enum sql_fault fault, const weir_error *error,
                            bool foreign, void *subject);
 
