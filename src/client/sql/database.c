@@ -80,6 +80,10 @@ static const struct spelling {
     /* The time in milliseconds since 1970. */
     {"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
      "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"},
+    /* And in microseconds; in SQLite, only on a transient connection. */
+    {"{micros}", "weir_now()", "(extract(epoch FROM statement_timestamp()) * 1000000)::bigint"},
+    {"{least}", "min", "least"},
+    {"{greatest}", "max", "greatest"},
     /* A number that changes when commits may have been lost. */
     {"{recovered}", "0", POSTGRES_RECOVERED_AT},
     /* After a SELECT whose rows are to be locked. */
@@ -87,6 +91,8 @@ static const struct spelling {
     {"{skip}", "", "FOR UPDATE SKIP LOCKED"},
     /* A column's type. */
     {"{bytes}", "blob", "bytea"},
+    /* Before TABLE, for one that need not survive a crash. */
+    {"{unlogged}", "", "UNLOGGED"},
     /* After a table of small rows. */
     {"{keyed}", "WITHOUT ROWID", ""},
 };

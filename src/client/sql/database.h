@@ -18,14 +18,20 @@
 #define MAX_VALUES 16 /* of one statement */
 
 struct value {
-    enum { VALUE_INTEGER, VALUE_TEXT, VALUE_BYTES } kind;
+    enum { VALUE_INTEGER, VALUE_REAL, VALUE_TEXT, VALUE_BYTES } kind;
     int64_t integer;
+    double real;      /* in a reply, of an integer too */
     weir_bytes bytes; /* NULL data is SQL's NULL */
 };
 
 static inline struct value as_integer(int64_t integer)
 {
-    return (struct value){.kind = VALUE_INTEGER, .integer = integer};
+    return (struct value){.kind = VALUE_INTEGER, .integer = integer, .real = (double)integer};
+}
+
+static inline struct value as_real(double real)
+{
+    return (struct value){.kind = VALUE_REAL, .real = real};
 }
 
 static inline struct value as_millis(weir_duration duration)
@@ -95,6 +101,10 @@ struct database {
     const struct dialect *dialect;
     const char *address;
     enum file_mode file_mode;
+    /* Its data need not survive a crash, so SQLite does not sync it, or queue its writers. Its
+     * owner must hear of a possible crash, so a connection that has ended is not quietly replaced.
+     */
+    bool transient;
     weir_duration lock_timeout;  /* the longest wait for a lock */
     weir_duration idle_timeout;  /* in a transaction, before the server takes us for frozen */
     weir_duration reply_timeout; /* of the server, before we take it for gone */

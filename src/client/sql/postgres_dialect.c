@@ -19,7 +19,14 @@
 #define CANCELLING_TIME WEIR_SECONDS(1)
 #define BINARY 1
 
-enum { BOOL_OID = 16, BYTEA_OID = 17, INT8_OID = 20, INT4_OID = 23, TEXT_OID = 25 };
+enum {
+    BOOL_OID = 16,
+    BYTEA_OID = 17,
+    INT8_OID = 20,
+    INT4_OID = 23,
+    TEXT_OID = 25,
+    FLOAT8_OID = 701
+};
 
 /* A result that is still to come. */
 struct awaited {
@@ -109,6 +116,11 @@ static bool await_result(struct database *database)
     return false;
 }
 
+union number {
+    int64_t integer;
+    double real;
+};
+
 static int64_t integer_of(weir_bytes bytes)
 {
     uint64_t bits = 0;
@@ -124,6 +136,10 @@ static struct value cell_of(struct database *database, const PGresult *result, i
     Oid type = PQftype(result, column);
     if (type == INT8_OID || type == INT4_OID || type == BOOL_OID) {
         return as_integer(integer_of(bytes));
+    }
+    if (type == FLOAT8_OID) {
+        union number number = {.integer = integer_of(bytes)};
+        return as_real(number.real);
     }
     weir_bytes copy = arena_copy(&database->arena, bytes);
     if (!copy.data) {
@@ -259,21 +275,31 @@ struct parameters {
     Oid types[MAX_VALUES];
     const char *data[MAX_VALUES];
     int sizes[MAX_VALUES], formats[MAX_VALUES];
-    uint64_t integers[MAX_VALUES];
+    uint64_t numbers[MAX_VALUES];
 };
 
 static void encode(struct parameters *out, const struct request *request)
 {
-    static const Oid types[] = {
-        [VALUE_INTEGER] = INT8_OID, [VALUE_TEXT] = TEXT_OID, [VALUE_BYTES] = BYTEA_OID};
+    static const Oid types[] = {[VALUE_INTEGER] = INT8_OID,
+                                [VALUE_REAL] = FLOAT8_OID,
+                                [VALUE_TEXT] = TEXT_OID,
+                                [VALUE_BYTES] = BYTEA_OID};
     for (size_t i = 0; i < request->value_count; i++) {
         const struct value *value = &request->values[i];
-        bool integer = value->kind == VALUE_INTEGER;
         out->types[i] = types[value->kind];
-        out->integers[i] = htobe64((uint64_t)value->integer);
-        out->data[i] = integer ? (const char *)&out->integers[i] : value->bytes.data;
-        out->sizes[i] = (int)(integer ? sizeof(uint64_t) : MIN(value->bytes.size, INT_MAX));
         out->formats[i] = BINARY;
+        if (value->kind == VALUE_TEXT || value->kind == VALUE_BYTES) {
+            out->data[i] = value->bytes.data;
+            out->sizes[i] = (int)MIN(value->bytes.size, INT_MAX);
+            continue;
+        }
+        union number number = {.integer = value->integer};
+        if (value->kind == VALUE_REAL) {
+            number.real = value->real;
+        }
+        out->numbers[i] = htobe64((uint64_t)number.integer);
+        out->data[i] = (const char *)&out->numbers[i];
+        out->sizes[i] = sizeof out->numbers[i];
     }
 }
 
@@ -359,7 +385,8 @@ static struct value as_time_limit(weir_duration duration)
 static void begin(struct database *database, enum intent intent)
 {
     struct postgres_connection *connection = database->connection;
-    if (connection && (connection->stale || !is_alive(connection->postgres))) {
+    if (connection && !database->transient &&
+        (connection->stale || !is_alive(connection->postgres))) {
         disconnect(database);
     }
     if (!database->connection) {

@@ -4,6 +4,7 @@
  * good. So a writer holds the writer queue's lock while it waits, and the busy one needs that lock
  * to come back. */
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/error.h"
 #include "client/sql/database.h"
@@ -20,6 +21,7 @@ struct sqlite_connection {
     sqlite3 *sqlite;
     int lock_file; /* -1 if there is none */
     weir_time deadline;
+    int64_t began_at; /* the transaction, once it had its lock, in microseconds since 1970 */
     bool committing;
 };
 
@@ -57,6 +59,15 @@ static int refuses_commit(void *connection)
     return !((struct sqlite_connection *)connection)->committing;
 }
 
+/* SQLite's own clock counts only milliseconds. */
+static void tell_time(sqlite3_context *context, int count, sqlite3_value **arguments)
+{
+    (void)count;
+    (void)arguments;
+    const struct sqlite_connection *connection = sqlite3_user_data(context);
+    sqlite3_result_int64(context, connection->began_at);
+}
+
 static void disconnect(struct database *database)
 {
     struct sqlite_connection *connection = database->connection;
@@ -88,7 +99,17 @@ static weir_status open_file(struct sqlite_connection *connection, const struct 
     weir_status status =
         sqlite_open(&connection->sqlite, path, create ? DATABASE_CREATE : DATABASE_WRITE,
                     database->lock_timeout, error);
-    if (status == WEIR_OK && create) {
+    if (status != WEIR_OK) {
+        return status;
+    }
+    sqlite3 *sqlite = connection->sqlite;
+    if (database->transient &&
+        (sqlite3_exec(sqlite, "PRAGMA synchronous = NORMAL", NULL, NULL, NULL) != SQLITE_OK ||
+         sqlite3_create_function(sqlite, "weir_now", 0, SQLITE_UTF8, connection, tell_time, NULL,
+                                 NULL) != SQLITE_OK)) {
+        return sqlite_error(error, sqlite, "cannot open %s", database->address);
+    }
+    if (create && !database->transient) {
         connection->lock_file =
             lock_file_open(path, true); /* without it, a busy writer may keep others waiting */
     }
@@ -149,6 +170,9 @@ static void begin(struct database *database, enum intent intent)
     if (queued) {
         lock_drop(connection->lock_file, LOCK_WRITER_QUEUE);
     }
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    connection->began_at = (int64_t)wall.tv_sec * 1000000 + wall.tv_nsec / 1000;
 }
 
 static int bind(sqlite3_stmt *prepared, int number, const struct value *value)
@@ -157,6 +181,8 @@ static int bind(sqlite3_stmt *prepared, int number, const struct value *value)
     switch (value->kind) {
     case VALUE_INTEGER:
         return sqlite3_bind_int64(prepared, number, value->integer);
+    case VALUE_REAL:
+        return sqlite3_bind_double(prepared, number, value->real);
     case VALUE_TEXT:
         return sqlite3_bind_text64(prepared, number, bytes.data, bytes.size, SQLITE_STATIC,
                                    SQLITE_UTF8);
@@ -170,7 +196,11 @@ static bool keep_cell(struct database *database, sqlite3_stmt *prepared, int col
 {
     int type = sqlite3_column_type(prepared, column);
     if (type == SQLITE_INTEGER) {
-        cell->integer = sqlite3_column_int64(prepared, column);
+        *cell = as_integer(sqlite3_column_int64(prepared, column));
+        return true;
+    }
+    if (type == SQLITE_FLOAT) {
+        *cell = as_real(sqlite3_column_double(prepared, column));
         return true;
     }
     /* Read as a blob, text would be in the database's encoding, which may be UTF-16. */

@@ -10,10 +10,8 @@ weir_status limit_store_find(const char *address, const struct limit_store_kind 
 {
     if (redis_matches(address)) {
         *kind = &redis_limit_store;
-    } else if (postgres_matches(address)) {
-        *kind = &postgres_limit_store;
-    } else if (sqlite_path(address)) {
-        *kind = &sqlite_limit_store;
+    } else if (postgres_matches(address) || sqlite_path(address)) {
+        *kind = &sql_limit_store;
     } else {
         return error_set(error, WEIR_INVALID,
                          "a limit store is redis://HOST, postgres://HOST/DATABASE or sqlite:PATH");

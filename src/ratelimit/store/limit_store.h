@@ -45,6 +45,7 @@ struct limit_store_name {
 struct limit_store_kind {
     /* Checks the address, with no I/O. */
     weir_status (*describe)(const char *address, struct limit_store_name *name, weir_error *error);
+    /* The address outlives the connection. */
     weir_status (*connect)(void **connection, const char *address, weir_error *error);
     /* After a failure any of them may have been made, and the connection is only closed. */
     weir_status (*draw)(void *connection, const char *name, struct draw *draws, size_t count,
@@ -54,7 +55,7 @@ struct limit_store_kind {
     void (*close)(void *connection);
 };
 
-extern const struct limit_store_kind redis_limit_store, postgres_limit_store, sqlite_limit_store;
+extern const struct limit_store_kind redis_limit_store, sql_limit_store;
 
 /* Checks the address, with no I/O. */
 weir_status limit_store_find(const char *address, const struct limit_store_kind **kind,
