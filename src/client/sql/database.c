@@ -7,21 +7,8 @@
 
 #include "base/error.h"
 #include "client/sql/postgres.h"
-#include "client/sql/sqlite.h"
 
 #define MAX_CONFLICTS 5
-
-const struct dialect *dialect_of(const char *address)
-{
-#if WEIR_WITH_POSTGRES
-    if (postgres_matches(address)) {
-        return &postgres_dialect;
-    }
-#endif
-    assert(sqlite_path(address));
-    (void)address;
-    return &sqlite_dialect;
-}
 
 void database_fail(struct database *database, enum sql_fault fault, const weir_error *error)
 {

@@ -2,12 +2,10 @@
  *
  * Nothing relies on the session: settings and locks last for a transaction, and statements are
  * given names only on a direct connection. So it works behind a pooler. */
-#include "client/sql/database.h"
-#include "client/sql/postgres.h"
+#include "client/sql/postgres_values.h"
 
 #if WEIR_WITH_POSTGRES
 
-#include <endian.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
@@ -17,17 +15,6 @@
 #include "io/thread.h"
 
 #define CANCELLING_TIME WEIR_SECONDS(1)
-#define BINARY 1
-
-enum {
-    BOOL_OID = 16,
-    BYTEA_OID = 17,
-    INT8_OID = 20,
-    INT4_OID = 23,
-    TEXT_OID = 25,
-    FLOAT8_OID = 701
-};
-
 /* A result that is still to come. */
 struct awaited {
     struct statement *preparing;
@@ -116,58 +103,6 @@ static bool await_result(struct database *database)
     return false;
 }
 
-union number {
-    int64_t integer;
-    double real;
-};
-
-static int64_t integer_of(weir_bytes bytes)
-{
-    uint64_t bits = 0;
-    for (size_t i = 0; i < bytes.size; i++) {
-        bits = bits << 8 | (unsigned char)bytes.data[i];
-    }
-    return bytes.size == 4 ? (int32_t)bits : (int64_t)bits;
-}
-
-static struct value cell_of(struct database *database, const PGresult *result, int row, int column)
-{
-    weir_bytes bytes = {PQgetvalue(result, row, column), (size_t)PQgetlength(result, row, column)};
-    Oid type = PQftype(result, column);
-    if (type == INT8_OID || type == INT4_OID || type == BOOL_OID) {
-        return as_integer(integer_of(bytes));
-    }
-    if (type == FLOAT8_OID) {
-        union number number = {.integer = integer_of(bytes)};
-        return as_real(number.real);
-    }
-    weir_bytes copy = arena_copy(&database->arena, bytes);
-    if (!copy.data) {
-        database_out_of_memory(database);
-    }
-    return as_bytes(copy);
-}
-
-static void keep_rows(struct database *database, PGresult *result, struct reply *reply)
-{
-    int count = PQntuples(result);
-    int width = PQnfields(result);
-    reply->changed = strtoll(PQcmdTuples(result), NULL, 10);
-    if (count == 0) {
-        return;
-    }
-    struct value *cells = database_take(database, (size_t)count * (size_t)width, sizeof *cells);
-    if (!cells) {
-        return;
-    }
-    for (int i = 0; i < count * width; i++) {
-        cells[i] = cell_of(database, result, i / width, i % width);
-    }
-    reply->count = (size_t)count;
-    reply->width = (size_t)width;
-    reply->cells = cells;
-}
-
 /* A prepared statement whose columns a migration has changed. */
 static bool needs_preparing_again(const PGresult *result)
 {
@@ -198,7 +133,7 @@ static void take_result(struct database *database, const struct awaited *awaited
     ExecStatusType status = PQresultStatus(result);
     if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK) {
         if (awaited->reply) {
-            keep_rows(database, result, awaited->reply);
+            postgres_decode(database, result, awaited->reply);
         }
         return;
     }
@@ -270,39 +205,6 @@ static bool expect(struct database *database, bool sent, struct awaited awaited)
     return database->connection != NULL;
 }
 
-/* Values go in binary form, which needs no escapes and cuts nothing short at a NUL. */
-struct parameters {
-    Oid types[MAX_VALUES];
-    const char *data[MAX_VALUES];
-    int sizes[MAX_VALUES], formats[MAX_VALUES];
-    uint64_t numbers[MAX_VALUES];
-};
-
-static void encode(struct parameters *out, const struct request *request)
-{
-    static const Oid types[] = {[VALUE_INTEGER] = INT8_OID,
-                                [VALUE_REAL] = FLOAT8_OID,
-                                [VALUE_TEXT] = TEXT_OID,
-                                [VALUE_BYTES] = BYTEA_OID};
-    for (size_t i = 0; i < request->value_count; i++) {
-        const struct value *value = &request->values[i];
-        out->types[i] = types[value->kind];
-        out->formats[i] = BINARY;
-        if (value->kind == VALUE_TEXT || value->kind == VALUE_BYTES) {
-            out->data[i] = value->bytes.data;
-            out->sizes[i] = (int)MIN(value->bytes.size, INT_MAX);
-            continue;
-        }
-        union number number = {.integer = value->integer};
-        if (value->kind == VALUE_REAL) {
-            number.real = value->real;
-        }
-        out->numbers[i] = htobe64((uint64_t)number.integer);
-        out->data[i] = (const char *)&out->numbers[i];
-        out->sizes[i] = sizeof out->numbers[i];
-    }
-}
-
 static void send_request(struct database *database, struct statement *statement,
                          const struct request *request, struct reply *reply)
 {
@@ -310,8 +212,8 @@ static void send_request(struct database *database, struct statement *statement,
     PGconn *postgres = connection->postgres;
     struct awaited awaited = {
         .reply = reply, .subject = request->subject, .foreign = request->foreign};
-    struct parameters p;
-    encode(&p, request);
+    struct postgres_parameters p;
+    postgres_encode(&p, request);
     int count = (int)request->value_count;
     int format = reply ? BINARY : 0;
     if (!PQenterPipelineMode(postgres)) {
