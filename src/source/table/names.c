@@ -6,9 +6,13 @@
 static bool take_quoted(weir_bytes *rest, char *out)
 {
     for (size_t i = 1; i < rest->size; i++) {
-        if (rest->data[i] == '"' && (++i == rest->size || rest->data[i] != '"')) {
-            *rest = bytes_trim((weir_bytes){rest->data + i, rest->size - i});
-            return true;
+        if (rest->data[i] == '"') {
+            i++;
+            bool doubled = i < rest->size && rest->data[i] == '"';
+            if (!doubled) {
+                *rest = bytes_trim((weir_bytes){rest->data + i, rest->size - i});
+                return true;
+            }
         }
         *out++ = rest->data[i];
     }

@@ -1,17 +1,18 @@
 /* What the readers of both databases share: how a row becomes a message, and what they say. */
 #include "source/table/reader.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/error.h"
 #include "base/units.h"
 
-static bool is_too_large(const struct reader *reader, const struct row *row)
+static bool is_too_large(const struct table_reader *reader, const struct row *row)
 {
     return row->size > reader->options->settings->max_message_size;
 }
 
-uint64_t reader_print(const struct reader *reader, const struct row *row)
+uint64_t reader_body_hash(const struct table_reader *reader, const struct row *row)
 {
     if (row->defect || is_too_large(reader, row)) {
         return 0;
@@ -19,11 +20,17 @@ uint64_t reader_print(const struct reader *reader, const struct row *row)
     return bytes_hash(row->size ? row->body : bytes_of(""), 0);
 }
 
-struct position reader_position(const struct reader *reader, int64_t id, uint64_t print)
+struct position reader_start(int64_t lowest)
+{
+    int64_t before = lowest > INT64_MIN ? lowest - 1 : INT64_MIN;
+    return (struct position){.at = MIN(before, 0)};
+}
+
+struct position reader_position(const struct table_reader *reader, int64_t id, uint64_t body_hash)
 {
     return (struct position){.at = id,
                              .detail = {[DETAIL_LINEAGE] = reader->lineage,
-                                        [DETAIL_PRINT] = print,
+                                        [DETAIL_BODY_HASH] = body_hash,
                                         [DETAIL_INSTANCE] = reader->instance}};
 }
 
@@ -56,11 +63,12 @@ static bool add_attributes(const struct table_options *options, const struct row
     return attributes->items != NULL;
 }
 
-bool reader_add(const struct reader *reader, const struct row *row, struct fetch *fetch,
+bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
                 size_t *bytes)
 {
     struct arena *arena = &fetch->parcel.arena;
     const weir_message *previous = fetch->parcel.last;
+    assert(row->id > fetch->after.at && (!previous || row->id >= previous->position.at));
     weir_message *message = parcel_add(&fetch->parcel);
     if (!message) {
         return false;
@@ -68,7 +76,7 @@ bool reader_add(const struct reader *reader, const struct row *row, struct fetch
     message->id = arena_format(arena, "%" PRId64, row->id);
     message->key = message->body = bytes_of("");
     message->tombstone = !row->body.data && row->size == 0;
-    message->position = reader_position(reader, row->id, reader_print(reader, row));
+    message->position = reader_position(reader, row->id, reader_body_hash(reader, row));
     if (previous && previous->position.at == row->id) {
         message->ordinal = previous->ordinal + 1;
     }
@@ -89,8 +97,8 @@ bool reader_add(const struct reader *reader, const struct row *row, struct fetch
            add_attributes(reader->options, row, arena, &message->attributes, bytes);
 }
 
-weir_status reader_reissued(const struct reader *reader, int64_t at, const char *evidence,
-                            weir_error *error)
+weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, const char *evidence,
+                              weir_error *error)
 {
     return error_set(error, WEIR_INVALID,
                      "table %s was read up to id %" PRId64 ", but %s. Rows that reuse an id would "
@@ -98,7 +106,7 @@ weir_status reader_reissued(const struct reader *reader, int64_t at, const char 
                      reader->options->settings->table, at, evidence);
 }
 
-void reader_suspect(struct reader *reader, int64_t at, const char *evidence)
+void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *evidence)
 {
     const struct settings *settings = reader->options->settings;
     if (!reader->warned) {

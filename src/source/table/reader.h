@@ -6,7 +6,7 @@
 #include "port/source.h"
 #include "source/table/names.h"
 
-#define MOST_SELECTED 4 /* by key, tag, cost and filter */
+#define MAX_SELECTED 4 /* by key, tag, cost and filter */
 
 /* What the options ask for. */
 struct table_options {
@@ -19,50 +19,50 @@ struct table_options {
         const char *option;
         const char *attribute; /* the column as the selector spells it */
         struct name column;
-    } selected[MOST_SELECTED];
+    } selected[MAX_SELECTED];
     size_t selected_count;
     bool holds_store; /* the store is in the table's database */
 };
 
 /* What a table's position holds beside the row's id. All are 0 if it was not taken from a row. */
 enum {
-    DETAIL_LINEAGE, /* never 0; changes whenever the database might start its ids afresh */
-    DETAIL_PRINT,   /* a hash of the row's body */
-    DETAIL_INSTANCE /* changes when PostgreSQL crashes, or with SQLite's file; 0 if unknown */
+    DETAIL_LINEAGE,   /* never 0; changes whenever the database might start its ids afresh */
+    DETAIL_BODY_HASH, /* a hash of the row's body */
+    DETAIL_INSTANCE   /* changes when PostgreSQL crashes, or with SQLite's file; 0 if unknown */
 };
 
 struct bounds {
     struct position start, end;
 };
 
-enum watched { WATCH_SUMMONED, WATCH_NEWS, WATCH_DISCONNECTED };
+enum watch_result { WATCH_INTERRUPTED, WATCH_READABLE, WATCH_DISCONNECTED };
 
-struct reader {
-    const struct reader_ops *ops;
+struct table_reader {
+    const struct table_reader_ops *ops;
     const struct table_options *options;
     uint64_t lineage, instance; /* for the positions of the rows that it reads now */
     struct position furthest;   /* that any segment has been given */
     bool warned;
 };
 
-struct reader_ops {
+struct table_reader_ops {
     /* Fills in the fetch's results or its error, and does not finish it. */
-    enum outcome (*read)(struct reader *reader, struct fetch *fetch);
-    weir_status (*measure)(struct reader *reader, struct bounds *bounds, weir_error *error);
+    enum outcome (*read)(struct table_reader *reader, struct fetch *fetch);
+    weir_status (*measure)(struct table_reader *reader, struct bounds *bounds, weir_error *error);
     /* As in source_ops. May be NULL. */
-    weir_status (*find_blocker)(struct reader *reader, int64_t after, struct arena *arena,
+    weir_status (*find_blocker)(struct table_reader *reader, int64_t after, struct arena *arena,
                                 const char **blocker, weir_error *error);
-    /* Between reads: waits until `summons` can be read or, if it is `eager`, until a read may find
-     * more. May be NULL. */
-    enum watched (*watch)(struct reader *reader, int summons, bool eager);
-    void (*close)(struct reader *reader);
+    /* Between reads: waits until `interrupt` can be read or, if it is `eager`, until a read may
+     * find more. May be NULL. */
+    enum watch_result (*watch)(struct table_reader *reader, int interrupt, bool eager);
+    void (*close)(struct table_reader *reader);
 };
 
-/* The options outlive the reader. Waits for the server end once `closing` can be read. */
-weir_status sqlite_reader_open(struct reader **reader, const struct table_options *options,
+/* The options outlive the reader. Waits for the server end once *closed is set. */
+weir_status sqlite_reader_open(struct table_reader **reader, const struct table_options *options,
                                weir_error *error);
-weir_status postgres_reader_open(struct reader **reader, const struct table_options *options,
-                                 int closing, weir_error *error);
+weir_status postgres_reader_open(struct table_reader **reader, const struct table_options *options,
+                                 const atomic_bool *closed, weir_error *error);
 
 /* Borrowed from the database's client. The data of a NULL is NULL. */
 struct row {
@@ -73,24 +73,26 @@ struct row {
     struct cell {
         weir_bytes value;
         bool binary;
-    } selected[MOST_SELECTED];
+    } selected[MAX_SELECTED];
 };
 
 /* Copies the row into the fetch's parcel, and adds what that took to *bytes. False without memory.
  */
-bool reader_add(const struct reader *reader, const struct row *row, struct fetch *fetch,
+bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
                 size_t *bytes);
-/* The position after a row, whose print may be 0. */
-struct position reader_position(const struct reader *reader, int64_t id, uint64_t print);
+/* The position before a table whose ids start at `lowest`. */
+struct position reader_start(int64_t lowest);
+/* The position after a row, whose body's hash may be 0. */
+struct position reader_position(const struct table_reader *reader, int64_t id, uint64_t body_hash);
 /* The most bytes of any one value that are worth taking from the database. */
 uint64_t reader_max_value(const struct table_options *options);
-uint64_t reader_print(const struct reader *reader, const struct row *row);
+uint64_t reader_body_hash(const struct table_reader *reader, const struct row *row);
 
 /* For evidence that ids up to `at` name other rows than those that were read: an error if it is
  * certain, and one warning a run if it is not. */
-weir_status reader_reissued(const struct reader *reader, int64_t at, const char *evidence,
-                            weir_error *error);
-void reader_suspect(struct reader *reader, int64_t at, const char *evidence);
+weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, const char *evidence,
+                              weir_error *error);
+void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *evidence);
 
 /* `option` named a column that the table does not have. */
 weir_status reader_no_column(const struct table_options *options, const char *option,

@@ -1,16 +1,17 @@
 /* A table as a log. The reader lives on one worker, which serves each fetch and, between fetches,
  * watches for a reason to make the next. */
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "base/error.h"
 #include "client/sql/postgres.h"
 #include "client/sql/sqlite.h"
-#include "io/workers.h"
+#include "client/worker_job.h"
+#include "io/system.h"
 #include "source/table/reader.h"
 
 #define FETCH_SIZE 10000
@@ -21,20 +22,16 @@ struct table {
     struct arena arena;
     struct table_options options;
     struct workers *worker;
-    pthread_mutex_t turn; /* at the reader, which the blocking calls use from the loop's thread */
-    struct reader *reader;
-    int summons; /* an eventfd that ends a watch */
-    int closing; /* an eventfd that ends every wait for the server */
-    bool closed;
-
-    struct task reading;
-    struct fetch *fetch;
-    enum outcome outcome;
+    pthread_mutex_t reader_lock; /* the blocking calls use the reader from the loop's thread */
+    struct table_reader *reader;
+    int interrupt;      /* an eventfd that ends a watch */
+    atomic_bool closed; /* ends every wait for the server */
 
     struct task watching;
     bool is_watching;
-    bool eager; /* the engine has not been told of more since the last fetch */
-    enum watched watched;
+    bool eager;   /* the watch is to tell of more rows, as none has since the last fetch */
+    bool fetched; /* a fetch was queued behind the watch */
+    enum watch_result watched;
 };
 
 static weir_status select_column(struct table_options *options, struct arena *arena,
@@ -54,8 +51,8 @@ static weir_status select_column(struct table_options *options, struct arena *ar
     return name_parse(arena, option, selector->name, &selected->column, error);
 }
 
-static weir_status make_request(struct table_options *options, const struct settings *settings,
-                                struct arena *arena, weir_error *error)
+static weir_status parse_options(struct table_options *options, const struct settings *settings,
+                                 struct arena *arena, weir_error *error)
 {
     const struct {
         const char *option, *text;
@@ -68,10 +65,10 @@ static weir_status make_request(struct table_options *options, const struct sett
     const struct {
         const char *option;
         const struct selector *selector;
-    } selectors[MOST_SELECTED] = {{"key", &settings->key},
-                                  {"tag", &settings->tag},
-                                  {"cost", &settings->cost.selector},
-                                  {"filter", &settings->filter.selector}};
+    } selectors[MAX_SELECTED] = {{"key", &settings->key},
+                                 {"tag", &settings->tag},
+                                 {"cost", &settings->cost.selector},
+                                 {"filter", &settings->filter.selector}};
     *options = (struct table_options){.settings = settings};
     if (!settings->table) {
         return error_set(error, WEIR_INVALID,
@@ -159,7 +156,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
     const char *path = sqlite_path(settings->source);
     const char *name = NULL;
     struct table_options options;
-    weir_status status = make_request(&options, settings, arena, error);
+    weir_status status = parse_options(&options, settings, arena, error);
     if (status == WEIR_OK) {
         status = derive_name(&options, arena, &name, error);
     }
@@ -190,11 +187,11 @@ static weir_status table_describe(const struct settings *settings, struct arena 
 static void run_watch(struct task *task)
 {
     struct table *table = CONTAINER_OF(task, struct table, watching);
-    pthread_mutex_lock(&table->turn);
-    table->watched = table->reader->ops->watch(table->reader, table->summons, table->eager);
-    pthread_mutex_unlock(&table->turn);
+    pthread_mutex_lock(&table->reader_lock);
+    table->watched = table->reader->ops->watch(table->reader, table->interrupt, table->eager);
+    pthread_mutex_unlock(&table->reader_lock);
     eventfd_t count;
-    eventfd_read(table->summons, &count);
+    eventfd_read(table->interrupt, &count);
 }
 
 /* The watch goes on even when the engine wants nothing: a listener that stops reading makes the
@@ -202,6 +199,8 @@ static void run_watch(struct task *task)
 static void start_watch(struct table *table, bool eager)
 {
     if (table->reader->ops->watch) {
+        assert(!table->is_watching);
+        table->fetched = false;
         table->eager = eager;
         table->is_watching = true;
         workers_submit(table->worker, &table->watching);
@@ -211,7 +210,7 @@ static void start_watch(struct table *table, bool eager)
 static void end_watch(struct table *table)
 {
     if (table->is_watching) {
-        eventfd_write(table->summons, 1);
+        eventfd_write(table->interrupt, 1);
     }
 }
 
@@ -223,44 +222,41 @@ static void watch_done(struct task *task)
         return;
     }
     /* Even if a fetch has begun: it may be for a segment that is far behind. */
-    if (table->watched != WATCH_SUMMONED) {
+    if (table->watched != WATCH_INTERRUPTED) {
         table->source.stirred = true;
         loop_hurry(table->loop);
     }
-    if (table->watched != WATCH_DISCONNECTED && !table->fetch) {
-        start_watch(table, table->eager && table->watched == WATCH_SUMMONED);
-    }
-}
-
-static void run_read(struct task *task)
-{
-    struct table *table = CONTAINER_OF(task, struct table, reading);
-    pthread_mutex_lock(&table->turn);
-    table->outcome = table->reader->ops->read(table->reader, table->fetch);
-    pthread_mutex_unlock(&table->turn);
-}
-
-static void read_done(struct task *task)
-{
-    struct table *table = CONTAINER_OF(task, struct table, reading);
-    struct fetch *fetch = table->fetch;
-    table->fetch = NULL;
-    if (table->closed) {
-        return;
-    }
-    if (table->outcome == OUTCOME_DONE) {
+    if (table->fetched) {
         start_watch(table, true);
+    } else if (table->watched != WATCH_DISCONNECTED) {
+        start_watch(table, table->eager && table->watched == WATCH_INTERRUPTED);
     }
-    job_finish(&fetch->job, table->outcome);
 }
 
+static enum outcome read_rows(void *owner, struct job *job)
+{
+    struct table *table = owner;
+    pthread_mutex_lock(&table->reader_lock);
+    enum outcome outcome =
+        table->reader->ops->read(table->reader, CONTAINER_OF(job, struct fetch, job));
+    pthread_mutex_unlock(&table->reader_lock);
+    return outcome;
+}
+
+/* The one worker runs its tasks in order, so the next watch starts after the read. */
 static void table_fetch(struct source *source, struct fetch *fetch)
 {
     struct table *table = CONTAINER_OF(source, struct table, source);
     fetch->reach = fetch->after;
-    table->fetch = fetch;
-    end_watch(table);
-    workers_submit(table->worker, &table->reading);
+    if (!workers_run_job(table->worker, &fetch->job, read_rows, table)) {
+        error_no_memory(&fetch->job.error);
+        job_finish(&fetch->job, OUTCOME_AGAIN);
+    } else if (table->is_watching) {
+        table->fetched = true;
+        end_watch(table);
+    } else {
+        start_watch(table, true);
+    }
 }
 
 static weir_status table_locate(struct source *source, uint32_t segment, const char *target,
@@ -285,9 +281,9 @@ static weir_status table_locate(struct source *source, uint32_t segment, const c
     }
     struct bounds bounds = {0};
     end_watch(table);
-    pthread_mutex_lock(&table->turn);
+    pthread_mutex_lock(&table->reader_lock);
     weir_status status = table->reader->ops->measure(table->reader, &bounds, error);
-    pthread_mutex_unlock(&table->turn);
+    pthread_mutex_unlock(&table->reader_lock);
     *found = start ? bounds.start : bounds.end;
     return status;
 }
@@ -301,10 +297,10 @@ static weir_status table_find_blocker(struct source *source, const struct positi
         return WEIR_OK;
     }
     end_watch(table);
-    pthread_mutex_lock(&table->turn);
+    pthread_mutex_lock(&table->reader_lock);
     weir_status status =
         table->reader->ops->find_blocker(table->reader, after->at, arena, blocker, error);
-    pthread_mutex_unlock(&table->turn);
+    pthread_mutex_unlock(&table->reader_lock);
     return status;
 }
 
@@ -318,20 +314,14 @@ static void table_close(struct source *source)
     struct table *table = CONTAINER_OF(source, struct table, source);
     table->closed = true;
     if (table->worker) {
-        eventfd_write(table->closing, 1);
         end_watch(table);
         workers_free(table->worker);
     }
     if (table->reader) {
         table->reader->ops->close(table->reader);
     }
-    if (table->summons >= 0) {
-        close(table->summons);
-    }
-    if (table->closing >= 0) {
-        close(table->closing);
-    }
-    pthread_mutex_destroy(&table->turn);
+    system_close(&table->interrupt);
+    pthread_mutex_destroy(&table->reader_lock);
     arena_free(&table->arena);
     free(table);
 }
@@ -340,7 +330,7 @@ static weir_status open_reader(struct table *table, weir_error *error)
 {
 #if WEIR_WITH_POSTGRES
     if (postgres_matches(table->options.settings->source)) {
-        return postgres_reader_open(&table->reader, &table->options, table->closing, error);
+        return postgres_reader_open(&table->reader, &table->options, &table->closed, error);
     }
 #endif
     return sqlite_reader_open(&table->reader, &table->options, error);
@@ -361,14 +351,12 @@ static weir_status table_open(struct source **source, const struct host *host,
     *table = (struct table){.source = {.ops = &ops, .traits = *traits},
                             .loop = host->loop,
                             .options.settings = host->settings,
-                            .turn = PTHREAD_MUTEX_INITIALIZER,
-                            .summons = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                            .closing = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                            .reading = {.run = run_read, .done = read_done},
+                            .reader_lock = PTHREAD_MUTEX_INITIALIZER,
+                            .interrupt = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .watching = {.run = run_watch, .done = watch_done}};
-    weir_status status = table->summons < 0 || table->closing < 0
+    weir_status status = table->interrupt < 0
                              ? error_system(error, errno, "cannot make an eventfd")
-                             : make_request(&table->options, host->settings, &table->arena, error);
+                             : parse_options(&table->options, host->settings, &table->arena, error);
     if (status == WEIR_OK) {
         status = find_store(&table->options, &table->arena, error);
     }

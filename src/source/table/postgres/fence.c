@@ -24,11 +24,13 @@ static struct holder recognise(const struct fence *fence, weir_bytes name, weir_
 
 bool fence_look(struct fence *fence, int64_t top, weir_bytes holders, weir_time now)
 {
-    size_t most = 1;
+    size_t max = 1;
     for (size_t i = 0; i < holders.size; i++) {
-        most += holders.data[i] == ' ';
+        if (holders.data[i] == ' ') {
+            max++;
+        }
     }
-    struct holder *present = malloc(most * sizeof *present);
+    struct holder *present = malloc(max * sizeof *present);
     if (!present) {
         return false;
     }
@@ -39,7 +41,8 @@ bool fence_look(struct fence *fence, int64_t top, weir_bytes holders, weir_time 
         clear = MIN(clear, present[count].floor);
     }
     free(fence->holders);
-    *fence = (struct fence){MAX(fence->proven, clear), top, present, count};
+    *fence = (struct fence){
+        .proven = MAX(fence->proven, clear), .top = top, .holders = present, .count = count};
     return true;
 }
 

@@ -14,7 +14,7 @@
 
 struct inspection {
     struct layout *layout;
-    struct session *session;
+    struct postgres_session *session;
     const struct table_options *options;
     const char *typed; /* the table, as the user wrote it */
     int64_t table;     /* its oid */
@@ -95,7 +95,7 @@ static weir_status find_table(struct inspection *in)
     return status;
 }
 
-struct column {
+struct postgres_column {
     const char *name; /* quoted */
     const char *literal;
     bool binary, integer;
@@ -103,7 +103,7 @@ struct column {
 
 /* A domain has the output function of the type beneath it. */
 static weir_status find_column(struct inspection *in, const char *option, const struct name *name,
-                               struct column *column)
+                               struct postgres_column *column)
 {
     const char *folded = literal(in, name->folded);
     PGresult *found;
@@ -118,8 +118,8 @@ static weir_status find_column(struct inspection *in, const char *option, const 
     if (status == WEIR_OK && PQntuples(found) == 0) {
         status = reader_no_column(in->options, option, name, in->error);
     } else if (status == WEIR_OK) {
-        *column = (struct column){keep_cell(in, found, 0), keep_cell(in, found, 1),
-                                  result_is_true(found, 2), result_is_true(found, 3)};
+        *column = (struct postgres_column){keep_cell(in, found, 0), keep_cell(in, found, 1),
+                                           result_is_true(found, 2), result_is_true(found, 3)};
     }
     PQclear(found);
     return status;
@@ -128,7 +128,7 @@ static weir_status find_column(struct inspection *in, const char *option, const 
 static weir_status find_value(struct inspection *in, const char *option, const struct name *name,
                               struct layout_column *value)
 {
-    struct column column = {0};
+    struct postgres_column column = {0};
     weir_status status = find_column(in, option, name, &column);
     if (status == WEIR_OK) {
         value->binary = column.binary;
@@ -142,7 +142,7 @@ static weir_status find_columns(struct inspection *in)
 {
     const struct table_options *options = in->options;
     struct layout *layout = in->layout;
-    struct column id = {0};
+    struct postgres_column id = {0};
     weir_status status = find_column(in, "id-column", &options->id, &id);
     if (status != WEIR_OK) {
         return status;
@@ -308,7 +308,7 @@ static weir_status find_lineage(struct inspection *in)
     return status == WEIR_IO || status == WEIR_NO_MEMORY ? status : WEIR_OK;
 }
 
-weir_status layout_inspect(struct layout *layout, struct session *session,
+weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
                            const struct table_options *options, weir_error *error)
 {
     static weir_status (*const steps[])(struct inspection *) = {
@@ -330,7 +330,7 @@ weir_status layout_inspect(struct layout *layout, struct session *session,
     return status;
 }
 
-weir_status layout_outdated(struct session *session, weir_error *error)
+weir_status layout_outdated(struct postgres_session *session, weir_error *error)
 {
     session_disconnect(session);
     return error_set(error, WEIR_CLOSED, "table %s or its server has changed", session->table);

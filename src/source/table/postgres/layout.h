@@ -17,7 +17,7 @@ struct layout {
     struct layout_column {
         const char *value; /* text, or else bytea */
         bool binary;
-    } body, selected[MOST_SELECTED];
+    } body, selected[MAX_SELECTED];
     const char *id;
     bool whole_row;
     bool unlogged;
@@ -35,11 +35,11 @@ struct layout {
 
 /* Replaces the layout, or refuses a table whose holes the fence could not judge. A standby gives
  * WEIR_UNSUPPORTED. */
-weir_status layout_inspect(struct layout *layout, struct session *session,
+weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
                            const struct table_options *options, weir_error *error);
 
 /* For a query that found either condition false. Disconnects, and gives WEIR_CLOSED. */
-weir_status layout_outdated(struct session *session, weir_error *error);
+weir_status layout_outdated(struct postgres_session *session, weir_error *error);
 
 #endif
 

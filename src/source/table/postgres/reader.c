@@ -13,7 +13,7 @@
  * process that a pooler shares would pass the notifications to its other clients. */
 static weir_status listen_for_rows(struct postgres_reader *postgres, weir_error *error)
 {
-    struct session *session = &postgres->session;
+    struct postgres_session *session = &postgres->session;
     const struct table_options *options = postgres->reader.options;
     if (!session_is_exclusive(session, options->settings->source)) {
         return session->connection ? WEIR_OK : layout_outdated(session, error);
@@ -75,7 +75,7 @@ static void warn_of_hazard(const struct table_options *options, enum hazard haza
 
 static void adopt_layout(struct postgres_reader *postgres)
 {
-    struct reader *reader = &postgres->reader;
+    struct table_reader *reader = &postgres->reader;
     const struct layout *layout = &postgres->layout;
     if (reader->lineage && reader->instance != layout->instance) {
         postgres->recovered_at = clock_now();
@@ -90,7 +90,8 @@ static void adopt_layout(struct postgres_reader *postgres)
     }
 }
 
-weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
+/* Connects and inspects the table, unless there is a connection. */
+static weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
 {
     const struct table_options *options = postgres->reader.options;
     if (postgres->session.connection) {
@@ -148,7 +149,7 @@ static bool may_pass(weir_status status)
            status == WEIR_CLOSED;
 }
 
-static enum outcome postgres_read(struct reader *reader, struct fetch *fetch)
+static enum outcome postgres_read(struct table_reader *reader, struct fetch *fetch)
 {
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
     weir_status status = read_rows(postgres, fetch);
@@ -170,7 +171,8 @@ static enum outcome postgres_read(struct reader *reader, struct fetch *fetch)
     return OUTCOME_DONE;
 }
 
-static weir_status postgres_measure(struct reader *reader, struct bounds *bounds, weir_error *error)
+static weir_status postgres_measure(struct table_reader *reader, struct bounds *bounds,
+                                    weir_error *error)
 {
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
     const struct layout *layout = &postgres->layout;
@@ -183,7 +185,7 @@ static weir_status postgres_measure(struct reader *reader, struct bounds *bounds
     }
     if (status == WEIR_OK) {
         int64_t lowest = MIN(result_integer(result, 0, INT64_MAX), layout->first_id);
-        bounds->start.at = MIN(lowest - (lowest > INT64_MIN), 0);
+        bounds->start = reader_start(lowest);
         bounds->end = bounds->start;
         if (result_text(result, 1).data) {
             bounds->end = reader_position(reader, result_integer(result, 1, 0), 0);
@@ -193,7 +195,19 @@ static weir_status postgres_measure(struct reader *reader, struct bounds *bounds
     return status;
 }
 
-static void postgres_close(struct reader *reader)
+static weir_status postgres_find_blocker(struct table_reader *reader, int64_t after,
+                                         struct arena *arena, const char **blocker,
+                                         weir_error *error)
+{
+    struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
+    weir_status status = postgres_attach(postgres, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    return hole_find_blocker(postgres, after, arena, blocker, error);
+}
+
+static void postgres_close(struct table_reader *reader)
 {
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
     session_disconnect(&postgres->session);
@@ -206,14 +220,14 @@ static void postgres_close(struct reader *reader)
     free(postgres);
 }
 
-weir_status postgres_reader_open(struct reader **reader, const struct table_options *options,
-                                 int closing, weir_error *error)
+weir_status postgres_reader_open(struct table_reader **reader, const struct table_options *options,
+                                 const atomic_bool *closed, weir_error *error)
 {
-    static const struct reader_ops ops = {.read = postgres_read,
-                                          .measure = postgres_measure,
-                                          .find_blocker = hole_find_blocker,
-                                          .watch = hole_watch,
-                                          .close = postgres_close};
+    static const struct table_reader_ops ops = {.read = postgres_read,
+                                                .measure = postgres_measure,
+                                                .find_blocker = postgres_find_blocker,
+                                                .watch = hole_watch,
+                                                .close = postgres_close};
     const struct settings *settings = options->settings;
     struct postgres_reader *postgres = malloc(sizeof *postgres);
     if (!postgres) {
@@ -221,7 +235,7 @@ weir_status postgres_reader_open(struct reader **reader, const struct table_opti
     }
     *postgres = (struct postgres_reader){
         .reader = {.ops = &ops, .options = options},
-        .session = {.timeout = SESSION_TIMEOUT, .closing = closing, .table = settings->table}};
+        .session = {.timeout = SESSION_TIMEOUT, .closed = closed, .table = settings->table}};
     weir_status status = postgres_attach(postgres, error);
     if (status != WEIR_OK) {
         postgres_close(&postgres->reader);

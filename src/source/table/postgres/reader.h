@@ -8,8 +8,8 @@
 #if WEIR_WITH_POSTGRES
 
 struct postgres_reader {
-    struct reader reader;
-    struct session session;
+    struct table_reader reader;
+    struct postgres_session session;
     struct layout layout;
     struct buffer select[RAW_COUNT]; /* the queries for rows, up to their condition */
     uint64_t row_size;               /* lately */
@@ -36,9 +36,6 @@ struct postgres_reader {
     } blocker;
 };
 
-/* Connects and inspects the table, unless there is a connection. */
-weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error);
-
 /* Checks that the table is still as it was inspected, and that ids up to the position are not being
  * given out again. *top is its highest id, or INT64_MIN. */
 weir_status review_position(struct postgres_reader *postgres, const struct position *position,
@@ -52,10 +49,10 @@ weir_status scan_rows(struct postgres_reader *postgres, struct fetch *fetch);
 
 /* Asks the fence about the open hole. Leaves it open, and may name the fetch's blocker, if it
  * cannot be passed yet. */
-weir_status hole_face(struct postgres_reader *postgres, struct fetch *fetch);
-weir_status hole_find_blocker(struct reader *reader, int64_t after, struct arena *arena,
+weir_status hole_try_to_pass(struct postgres_reader *postgres, struct fetch *fetch);
+weir_status hole_find_blocker(struct postgres_reader *postgres, int64_t after, struct arena *arena,
                               const char **blocker, weir_error *error);
-enum watched hole_watch(struct reader *reader, int summons, bool eager);
+enum watch_result hole_watch(struct table_reader *reader, int interrupt, bool eager);
 
 #endif
 

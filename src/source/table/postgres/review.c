@@ -13,7 +13,7 @@
 
 struct comparison {
     struct postgres_reader *postgres;
-    uint64_t print;
+    uint64_t body_hash;
     bool differs, cleared; /* of some row with the id */
     bool matches;          /* of another, perhaps */
     bool failed;
@@ -25,9 +25,9 @@ static void compare_row(const PGresult *result, void *user)
     struct postgres_reader *postgres = comparison->postgres;
     struct decoded decoded;
     if (rows_decode(&decoded, result, &postgres->layout, RAW_NONE)) {
-        uint64_t print = reader_print(&postgres->reader, &decoded.row);
-        comparison->matches |= print == comparison->print;
-        comparison->differs |= print != 0 && print != comparison->print;
+        uint64_t body_hash = reader_body_hash(&postgres->reader, &decoded.row);
+        comparison->matches |= body_hash == comparison->body_hash;
+        comparison->differs |= body_hash != 0 && body_hash != comparison->body_hash;
         comparison->cleared |= decoded.row.size == 0;
     } else {
         comparison->failed = true;
@@ -40,7 +40,8 @@ static weir_status check_row(struct postgres_reader *postgres, const struct posi
 {
     static const char evidence[] = "since then the database has crashed or been restored, or its "
                                    "sequence has changed, and the row with that id is different";
-    struct comparison comparison = {.postgres = postgres, .print = position->detail[DETAIL_PRINT]};
+    struct comparison comparison = {.postgres = postgres,
+                                    .body_hash = position->detail[DETAIL_BODY_HASH]};
     weir_status status =
         session_stream(&postgres->session, compare_row, &comparison, error, SELECT_ROWS,
                        postgres->select[RAW_NONE].data, "=", position->at, (uint64_t)1);
@@ -58,10 +59,10 @@ static weir_status check_row(struct postgres_reader *postgres, const struct posi
     }
     /* A body is seldom updated, but to clear it. The rest of a row, such as a sent_at, often is. */
     if (postgres->layout.whole_row || comparison.cleared) {
-        reader_suspect(&postgres->reader, position->at, evidence);
+        reader_warn_of_reuse(&postgres->reader, position->at, evidence);
         return WEIR_OK;
     }
-    return reader_reissued(&postgres->reader, position->at, evidence, error);
+    return reader_ids_reused(&postgres->reader, position->at, evidence, error);
 }
 
 bool review_is_foreign(const struct postgres_reader *postgres, const struct position *position)
@@ -79,8 +80,8 @@ struct extent {
     int64_t last_id; /* INT64_MAX if that is secret */
 };
 
-static weir_status check_sequence(struct reader *reader, int64_t at, const struct extent *extent,
-                                  weir_error *error)
+static weir_status check_sequence(struct table_reader *reader, int64_t at,
+                                  const struct extent *extent, weir_error *error)
 {
     if (extent->last_id >= at) {
         return WEIR_OK;
@@ -89,18 +90,18 @@ static weir_status check_sequence(struct reader *reader, int64_t at, const struc
     if (extent->top < at) {
         snprintf(evidence, sizeof evidence, "its sequence has gone back to %" PRId64,
                  extent->last_id);
-        return reader_reissued(reader, at, evidence, error);
+        return reader_ids_reused(reader, at, evidence, error);
     }
     /* The writers chose the ids up to here, and may go on doing so. */
     snprintf(evidence, sizeof evidence, "its sequence is only at %" PRId64, extent->last_id);
-    reader_suspect(reader, at, evidence);
+    reader_warn_of_reuse(reader, at, evidence);
     return WEIR_OK;
 }
 
 static weir_status judge_position(struct postgres_reader *postgres, const struct position *position,
                                   const struct extent *extent, weir_error *error)
 {
-    struct reader *reader = &postgres->reader;
+    struct table_reader *reader = &postgres->reader;
     if (!position->detail[DETAIL_LINEAGE]) {
         return WEIR_OK;
     }
@@ -111,15 +112,15 @@ static weir_status judge_position(struct postgres_reader *postgres, const struct
     }
     bool only_crashed = position->detail[DETAIL_LINEAGE] == reader->lineage;
     if (only_crashed && extent->bottom <= position->at) {
-        return reader_reissued(
+        return reader_ids_reused(
             reader, position->at,
             "it is UNLOGGED, a crash has emptied it, and its ids have begun again", error);
     }
     if (extent->top >= position->at) {
-        return position->detail[DETAIL_PRINT] ? check_row(postgres, position, error) : WEIR_OK;
+        return position->detail[DETAIL_BODY_HASH] ? check_row(postgres, position, error) : WEIR_OK;
     }
     if (extent->top > INT64_MIN && extent->last_id == INT64_MAX) {
-        reader_suspect(reader, position->at, "it now holds only lower ids");
+        reader_warn_of_reuse(reader, position->at, "it now holds only lower ids");
     }
     return WEIR_OK;
 }

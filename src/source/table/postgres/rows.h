@@ -23,7 +23,7 @@ bool rows_write_select(struct buffer *out, const struct layout *layout,
 /* A row, with the bytea values that were decoded for it. */
 struct decoded {
     struct row row;
-    unsigned char *owned[MOST_SELECTED + 1];
+    unsigned char *owned[MAX_SELECTED + 1];
     size_t owned_count;
     bool failed;
 };

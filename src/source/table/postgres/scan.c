@@ -198,7 +198,7 @@ weir_status scan_rows(struct postgres_reader *postgres, struct fetch *fetch)
     weir_status status = WEIR_OK;
     for (bool more = true; status == WEIR_OK && more && !is_full(&scan);) {
         if (hole->open && hole->after == scan.at) {
-            status = hole_face(postgres, fetch);
+            status = hole_try_to_pass(postgres, fetch);
             if (status != WEIR_OK || hole->open) {
                 break;
             }

@@ -2,6 +2,7 @@
 
 #if WEIR_WITH_POSTGRES
 
+#include <assert.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -21,13 +22,13 @@
     "SET LOCAL lock_timeout = '2s'; SET LOCAL jit = off;"                                          \
     " SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 1;"
 
-void session_disconnect(struct session *session)
+void session_disconnect(struct postgres_session *session)
 {
     PQfinish(session->connection);
     session->connection = NULL;
 }
 
-static bool await_input(struct session *session, int other, weir_time deadline)
+bool session_wait(struct postgres_session *session, int other, weir_time deadline)
 {
     struct pollfd watched[] = {{.fd = PQsocket(session->connection), .events = POLLIN},
                                {.fd = other, .events = POLLIN}};
@@ -36,19 +37,13 @@ static bool await_input(struct session *session, int other, weir_time deadline)
     if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents) {
         PQconsumeInput(session->connection);
     }
-    return !watched[1].revents;
-}
-
-bool session_wait(struct session *session, int other, weir_time deadline)
-{
-    bool undisturbed = await_input(session, other, deadline);
     if (PQstatus(session->connection) != CONNECTION_OK) {
         session_disconnect(session);
     }
-    return undisturbed;
+    return !watched[1].revents;
 }
 
-bool session_notified(struct session *session)
+bool session_notified(struct postgres_session *session)
 {
     bool notified = false;
     for (PGnotify *notice; (notice = PQnotifies(session->connection)); PQfreemem(notice)) {
@@ -57,7 +52,7 @@ bool session_notified(struct session *session)
     return notified;
 }
 
-static weir_status fail(struct session *session, const PGresult *result, weir_error *error)
+static weir_status fail(struct postgres_session *session, const PGresult *result, weir_error *error)
 {
     weir_status status =
         postgres_error(error, session->connection, result, "cannot read table %s", session->table);
@@ -67,26 +62,33 @@ static weir_status fail(struct session *session, const PGresult *result, weir_er
     return postgres_failed_with(result, "57014") ? WEIR_IO : status;
 }
 
-static weir_status await_result(struct session *session, weir_error *error)
+/* *result is NULL after the last. A failure disconnects. */
+static weir_status next_result(struct postgres_session *session, PGresult **result,
+                               weir_error *error)
 {
-    weir_time deadline = NEVER;
-    while (PQisBusy(session->connection) && PQstatus(session->connection) == CONNECTION_OK) {
-        weir_time now = clock_now();
-        deadline = MIN(deadline, now + session->timeout);
-        if (now >= deadline || !await_input(session, session->closing, deadline)) {
-            return error_set(error, WEIR_IO, "cannot read table %s: no answer came in %s",
-                             session->table, duration_text(session->timeout).text);
-        }
+    enum postgres_wait waited =
+        postgres_await(session->connection, session->timeout, session->closed);
+    if (waited == POSTGRES_READY) {
+        *result = PQgetResult(session->connection);
+        return WEIR_OK;
     }
-    return WEIR_OK;
+    if (waited == POSTGRES_LOST) {
+        fail(session, NULL, error);
+    } else {
+        error_format(error, WEIR_IO, "cannot read table %s: no answer came in %s", session->table,
+                     duration_text(session->timeout).text);
+    }
+    session_disconnect(session);
+    return WEIR_IO;
 }
 
-static weir_status send_query(struct session *session, weir_error *error, const char *format,
-                              va_list arguments) PRINTF_LIKE(3, 0);
+static weir_status send_query(struct postgres_session *session, weir_error *error,
+                              const char *format, va_list arguments) PRINTF_LIKE(3, 0);
 
-static weir_status send_query(struct session *session, weir_error *error, const char *format,
-                              va_list arguments)
+static weir_status send_query(struct postgres_session *session, weir_error *error,
+                              const char *format, va_list arguments)
 {
+    assert(session->connection);
     session->unconvertible = false;
     buffer_clear(&session->text);
     buffer_add_text(&session->text, PREAMBLE);
@@ -102,17 +104,18 @@ static weir_status send_query(struct session *session, weir_error *error, const 
     return WEIR_OK;
 }
 
-static weir_status collect(struct session *session, PGresult **rows, row_taker *take, void *user,
-                           weir_error *error)
+static weir_status collect(struct postgres_session *session, PGresult **rows, row_taker *take,
+                           void *user, weir_error *error)
 {
     weir_status status = WEIR_OK;
-    bool abandoned = false;
     for (;;) {
-        weir_status waited = await_result(session, error);
-        PGresult *result = waited == WEIR_OK ? PQgetResult(session->connection) : NULL;
+        PGresult *result = NULL;
+        /* The server's own last words say more than libpq's. */
+        if (next_result(session, &result, status == WEIR_OK ? error : NULL) != WEIR_OK) {
+            session->unconvertible = false;
+            return WEIR_IO;
+        }
         if (!result) {
-            abandoned = waited != WEIR_OK;
-            status = waited == WEIR_OK ? status : waited;
             break;
         }
         ExecStatusType kind = PQresultStatus(result);
@@ -127,14 +130,17 @@ static weir_status collect(struct session *session, PGresult **rows, row_taker *
         }
         PQclear(result);
     }
-    if (abandoned || PQstatus(session->connection) != CONNECTION_OK) {
-        status = status == WEIR_OK ? fail(session, NULL, error) : status;
+    if (PQstatus(session->connection) != CONNECTION_OK) {
+        if (status == WEIR_OK) {
+            status = fail(session, NULL, error);
+        }
+        session->unconvertible = false;
         session_disconnect(session);
     }
     return status;
 }
 
-weir_status session_query(struct session *session, PGresult **result, weir_error *error,
+weir_status session_query(struct postgres_session *session, PGresult **result, weir_error *error,
                           const char *format, ...)
 {
     *result = NULL;
@@ -145,8 +151,8 @@ weir_status session_query(struct session *session, PGresult **result, weir_error
     return status == WEIR_OK ? collect(session, result, NULL, NULL, error) : status;
 }
 
-weir_status session_stream(struct session *session, row_taker *take, void *user, weir_error *error,
-                           const char *format, ...)
+weir_status session_stream(struct postgres_session *session, row_taker *take, void *user,
+                           weir_error *error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -159,7 +165,7 @@ weir_status session_stream(struct session *session, row_taker *take, void *user,
     return collect(session, NULL, take, user, error);
 }
 
-static weir_status find_backend(struct session *session, int64_t *pid, weir_error *error)
+static weir_status find_backend(struct postgres_session *session, int64_t *pid, weir_error *error)
 {
     PGresult *result;
     weir_status status = session_query(session, &result, error, "SELECT pg_backend_pid()");
@@ -168,7 +174,7 @@ static weir_status find_backend(struct session *session, int64_t *pid, weir_erro
     return status;
 }
 
-weir_status session_connect(struct session *session, const char *url, weir_error *error)
+weir_status session_connect(struct postgres_session *session, const char *url, weir_error *error)
 {
     int64_t pid = 0;
     weir_status status = postgres_connect(&session->connection, url, error);
@@ -182,14 +188,14 @@ weir_status session_connect(struct session *session, const char *url, weir_error
 
 /* In transaction mode a pooler gives the other connection our idle process, or gives one of the two
  * a different process each time. */
-bool session_is_exclusive(struct session *session, const char *url)
+bool session_is_exclusive(struct postgres_session *session, const char *url)
 {
     if (session->direct) {
         return true;
     }
-    struct session other = {
-        .timeout = PROBE_TIMEOUT, .closing = session->closing, .table = session->table};
-    struct session *const askers[] = {session, &other, &other, session};
+    struct postgres_session other = {
+        .timeout = PROBE_TIMEOUT, .closed = session->closed, .table = session->table};
+    struct postgres_session *const askers[] = {session, &other, &other, session};
     int64_t pids[COUNT_OF(askers)] = {0};
     weir_status status = postgres_connect(&other.connection, url, NULL);
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(askers); i++) {
@@ -200,7 +206,7 @@ bool session_is_exclusive(struct session *session, const char *url)
     return status == WEIR_OK && pids[0] == pids[3] && pids[1] == pids[2] && pids[0] != pids[1];
 }
 
-const char *session_literal(struct session *session, struct arena *arena, const char *text,
+const char *session_literal(struct postgres_session *session, struct arena *arena, const char *text,
                             bool *failed)
 {
     if (!text) {
