@@ -132,7 +132,9 @@ class Postgres:
     def create_database(self, options=""):
         name = f"test_{next(self._numbers)}"
         self.admin.execute(f"CREATE DATABASE {name} TEMPLATE template0 {options}")
-        return Database(self, name)
+        database = Database(self, name)
+        database.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")  # the default from 15 on
+        return database
 
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
