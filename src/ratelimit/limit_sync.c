@@ -29,7 +29,7 @@ struct limit_sync {
     /* The thread's own. */
     void *connection;
     uint32_t connections;
-    bool has_drawn;
+    bool has_reserved;
     uint32_t failures; /* in a row */
     uint64_t random;
     weir_time retry_at, tick_at, sweep_at;
@@ -47,7 +47,7 @@ struct round_trip {
     weir_duration took;
     size_t count;
     struct remote_bucket *remotes[LIMIT_STORE_MAX_BATCH];
-    struct draw draws[LIMIT_STORE_MAX_BATCH];
+    struct reserve_call calls[LIMIT_STORE_MAX_BATCH];
 };
 
 struct limit_sharing limit_sharing_of(const struct settings *settings)
@@ -85,7 +85,7 @@ void limit_sync_post(struct limit_sync *sync, struct remote_bucket *remote)
 void limit_sync_declare(struct limit_sync *sync, struct remote_bucket *remote,
                         const struct gcra *gcra)
 {
-    remote->terms = (struct terms){.rate = gcra_rate(gcra), .burst = gcra_burst(gcra)};
+    remote->params = (struct bucket_params){.rate = gcra_rate(gcra), .burst = gcra_burst(gcra)};
     remote->declared = true;
     limit_sync_post(sync, remote);
 }
@@ -116,10 +116,10 @@ static void disconnect(struct limit_sync *sync)
     sync->connections++;
 }
 
-static bool is_sound(const struct draw *draw)
+static bool is_sound(const struct reserve_call *call)
 {
-    const struct terms *terms = &draw->answer.terms;
-    return isfinite(terms->rate + terms->burst + draw->answer.level) && terms->rate >= 0;
+    const struct bucket_params *params = &call->answer.params;
+    return isfinite(params->rate + params->burst + call->answer.level) && params->rate >= 0;
 }
 
 /* Connects if need be. After a failure `error` has the cause, and the caller disconnects. */
@@ -134,10 +134,10 @@ static weir_status call_store(struct limit_sync *sync, struct round_trip *trip)
     }
     weir_time sent = clock_now();
     weir_status status =
-        sync->kind->draw(sync->connection, sync->name, trip->draws, trip->count, error);
+        sync->kind->reserve(sync->connection, sync->name, trip->calls, trip->count, error);
     trip->took = clock_now() - sent;
     for (size_t i = 0; status == WEIR_OK && i < trip->count; i++) {
-        if (!is_sound(&trip->draws[i])) {
+        if (!is_sound(&trip->calls[i])) {
             return error_set(error, WEIR_INVALID, "the stored limit %s is damaged; delete it",
                              sync->name);
         }
@@ -145,59 +145,59 @@ static weir_status call_store(struct limit_sync *sync, struct round_trip *trip)
     return status;
 }
 
-static struct draw draw_for(const struct limit_sync *sync, struct remote_bucket *remote,
-                            weir_time now)
+static struct reserve_call call_for(const struct limit_sync *sync, struct remote_bucket *remote,
+                                    weir_time now)
 {
-    struct draw draw = {.bucket = remote->bucket,
-                        .terms = remote->terms,
-                        .credits = remote->reservation.requested,
-                        .ceiling = NO_CEILING};
+    struct reserve_call call = {.bucket = remote->bucket,
+                                .params = remote->params,
+                                .credits = remote->reservation.requested,
+                                .ceiling = NO_CEILING};
     if (remote->connection != 0 && remote->connection != sync->connections) {
-        draw.ceiling =
-            remote->level + to_seconds(MAX(now - remote->level_at, 0)) * remote->terms.rate;
+        call.ceiling =
+            remote->level + to_seconds(MAX(now - remote->level_at, 0)) * remote->params.rate;
     }
     if (remote->paused_until > now) {
-        draw.pause = MIN(remote->paused_until - now, RATE_MAX) / 1000;
+        call.pause = MIN(remote->paused_until - now, RATE_MAX) / 1000;
     }
     assert(!remote->in_flight);
     remote->declared = false;
     remote->in_flight = true;
-    return draw;
+    return call;
 }
 
 static void apply_answer(struct limit_sync *sync, struct remote_bucket *remote,
-                         const struct draw *draw, weir_duration round_trip, weir_time now)
+                         const struct reserve_call *call, weir_duration round_trip, weir_time now)
 {
-    const struct terms *terms = &draw->answer.terms;
-    bool outdated = draw->terms.stamp != 0 && draw->terms.stamp != terms->stamp;
-    bool new_terms = outdated && !remote->declared;
-    weir_duration pause = MIN(MAX(draw->answer.pause, 0), RATE_MAX / 1000) * 1000;
-    if (new_terms && terms->rate != remote->terms.rate) {
+    const struct bucket_params *params = &call->answer.params;
+    bool outdated = call->params.stamp != 0 && call->params.stamp != params->stamp;
+    bool new_params = outdated && !remote->declared;
+    weir_duration pause = MIN(MAX(call->answer.pause, 0), RATE_MAX / 1000) * 1000;
+    if (new_params && params->rate != remote->params.rate) {
         sync->changed_bucket = remote->bucket;
-        sync->new_rate = terms->rate;
+        sync->new_rate = params->rate;
     }
     if (!remote->declared) {
-        remote->terms = *terms;
+        remote->params = *params;
     }
-    remote->level = draw->answer.level;
+    remote->level = call->answer.level;
     remote->level_at = now + pause;
     remote->connection = sync->connections;
     if (pause > 0) {
         remote->reservation.not_before = now + pause;
     }
-    if (draw->credits > 0 && (outdated || terms->rate == 0)) {
+    if (call->credits > 0 && (outdated || params->rate == 0)) {
         remote->reservation.requested = 0;
-    } else if (draw->credits > 0) {
+    } else if (call->credits > 0) {
         struct grant grant = {
-            .level = draw->answer.level,
-            .rate = terms->rate,
+            .level = call->answer.level,
+            .rate = params->rate,
             .pause = pause,
             .round_trip = round_trip,
         };
         reservation_receive(&remote->reservation, grant, now);
     }
     if (sync->client->answered) {
-        sync->client->answered(sync->client, remote, new_terms, now);
+        sync->client->answered(sync->client, remote, new_params, now);
     }
 }
 
@@ -221,10 +221,10 @@ static void send_posted(struct limit_sync *sync, weir_time now)
     struct round_trip trip = {0};
     for (; sync->posted.first && trip.count < LIMIT_STORE_MAX_BATCH; trip.count++) {
         trip.remotes[trip.count] = LIST_SHIFT(&sync->posted, struct remote_bucket, link);
-        trip.draws[trip.count] = draw_for(sync, trip.remotes[trip.count], now);
+        trip.calls[trip.count] = call_for(sync, trip.remotes[trip.count], now);
     }
     sync->busy = true;
-    sync->has_drawn = true;
+    sync->has_reserved = true;
     bool was_down = sync->down;
     pthread_mutex_unlock(sync->client->lock);
 
@@ -251,7 +251,7 @@ static void send_posted(struct limit_sync *sync, weir_time now)
     for (size_t i = 0; i < trip.count; i++) {
         trip.remotes[i]->in_flight = false;
         if (ok) {
-            apply_answer(sync, trip.remotes[i], &trip.draws[i], trip.took, now);
+            apply_answer(sync, trip.remotes[i], &trip.calls[i], trip.took, now);
         } else {
             limit_sync_post(sync, trip.remotes[i]);
         }
@@ -265,7 +265,7 @@ static void tick(struct limit_sync *sync, weir_time now)
 {
     sync->tick_at = now + TICK;
     sync->client->tick(sync->client, now);
-    if (sync->client->has_keys && sync->has_drawn && sync->kind->sweep && sync->connection &&
+    if (sync->client->has_keys && sync->has_reserved && sync->kind->sweep && sync->connection &&
         now >= sync->sweep_at) {
         sync->sweep_at = now + SWEEP_PERIOD;
         pthread_mutex_unlock(sync->client->lock);
@@ -307,10 +307,10 @@ static void *run(void *argument)
 {
     struct limit_sync *sync = argument;
     uselocale(sync->locale);
-    /* A draw of nothing finds a missing permission now, and leaves a bucket that is forgotten. */
+    /* Reserving nothing finds a missing permission now, and leaves a bucket that is forgotten. */
     struct round_trip probe = {.count = 1};
-    probe.draws[0] = (struct draw){
-        .bucket = KEY_BUCKET_PREFIX, .terms = {.rate = 1, .burst = 1}, .ceiling = NO_CEILING};
+    probe.calls[0] = (struct reserve_call){
+        .bucket = KEY_BUCKET_PREFIX, .params = {.rate = 1, .burst = 1}, .ceiling = NO_CEILING};
     bool ok = call_store(sync, &probe) == WEIR_OK;
     sync->tick_at = clock_now() + TICK;
 

@@ -28,9 +28,9 @@ struct remote_bucket {
     struct link link;
     const char *bucket;
     struct reservation reservation;
-    struct terms terms;
+    struct bucket_params params;
     weir_time paused_until; /* a pause to pass on */
-    bool declared;          /* `terms` were set here, and have not been sent yet */
+    bool declared;          /* `params` were set here, and have not been sent yet */
     bool in_flight;
     /* The last answer, which bounds what a store that has lost its data may grant. */
     double level;
@@ -42,9 +42,9 @@ struct remote_bucket {
 struct limit_sync_client {
     pthread_mutex_t *lock;
     bool has_keys;
-    /* Optional. `new_terms`: another process has set them, and `remote` now has them. */
-    void (*answered)(struct limit_sync_client *client, struct remote_bucket *remote, bool new_terms,
-                     weir_time now);
+    /* Optional. `new_params`: another process has set them, and `remote` now has them. */
+    void (*answered)(struct limit_sync_client *client, struct remote_bucket *remote,
+                     bool new_params, weir_time now);
     /* An outage began or ended. */
     void (*outage_changed)(struct limit_sync_client *client, weir_time now);
     /* About once a second. */
@@ -73,9 +73,9 @@ enum limit_source {
 enum limit_source limit_sync_source(const struct limit_sync *sync);
 bool limit_sync_is_down(const struct limit_sync *sync);
 
-/* Has the bucket's request, terms and pause sent. It must stay while remote_bucket_is_busy. */
+/* Has the bucket's request, params and pause sent. It must stay while remote_bucket_is_busy. */
 void limit_sync_post(struct limit_sync *sync, struct remote_bucket *remote);
-/* Posts it, to set the store's terms to this rate. */
+/* Posts it, to set the store's params to this rate. */
 void limit_sync_declare(struct limit_sync *sync, struct remote_bucket *remote,
                         const struct gcra *gcra);
 /* Posts it with this pause, and returns true, unless it has one that ends as late. */

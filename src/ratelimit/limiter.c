@@ -73,15 +73,15 @@ static weir_limiter *limiter_of(struct limit_sync_client *client, weir_time *now
 }
 
 static void on_answer(struct limit_sync_client *client, struct remote_bucket *remote,
-                      bool new_terms, weir_time now)
+                      bool new_params, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
     struct tag_limit *tag = CONTAINER_OF(remote, struct tag_limit, remote);
     if (!limiter_shares(limiter, tag)) {
         return;
     }
-    if (new_terms) {
-        tag->rate = rate_near(remote->terms.rate, remote->terms.burst);
+    if (new_params) {
+        tag->rate = rate_near(remote->params.rate, remote->params.burst);
         apply(limiter, now);
     }
     token_bucket_fill(&tag->tokens, now);

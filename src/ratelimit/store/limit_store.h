@@ -1,36 +1,36 @@
 /* Where processes keep a limit that they share. Every call blocks.
  *
- * A store holds buckets, and does one thing to them, atomically and on its own clock: a draw.
- *   1. The bucket earns at its stored rate, up to its burst and the draw's ceiling. A new one is
+ * A store holds buckets, and does one thing to them, atomically and on its own clock: `reserve`.
+ *   1. The bucket earns at its stored rate, up to its burst and the call's ceiling. A new one is
  *      full.
- *   2. Terms that are newer than the stored ones replace them. A debt grows neither in
+ *   2. Params that are newer than the stored ones replace them. A debt grows neither in
  *      credits nor in time.
- *   3. The credits are taken off, even below zero; but none are under terms that are out of date.
+ *   3. The credits are taken off, even below zero; but none are under params that are out of date.
  *   4. A pause puts off all earning until it ends. */
 #ifndef WEIR_RATELIMIT_STORE_LIMIT_STORE_H
 #define WEIR_RATELIMIT_STORE_LIMIT_STORE_H
 
 #include "base/macros.h"
 
-#define LIMIT_STORE_PATIENCE WEIR_SECONDS(2)
+#define LIMIT_STORE_TIMEOUT WEIR_SECONDS(2)
 #define LIMIT_STORE_MAX_BATCH 64
 /* A bucket whose name starts so is forgotten once it is full. */
 #define KEY_BUCKET_PREFIX "key:"
 
-struct terms {
+struct bucket_params {
     double rate; /* credits a second */
     double burst;
     int64_t stamp; /* the store's time when they were set, in microseconds. 0 sets them now */
 };
 
-struct draw {
+struct reserve_call {
     const char *bucket;
-    struct terms terms;
+    struct bucket_params params;
     uint64_t credits;
     double ceiling;
     int64_t pause; /* microseconds from now */
     struct {
-        struct terms terms;
+        struct bucket_params params;
         double level;
         int64_t pause;
     } answer;
@@ -48,8 +48,8 @@ struct limit_store_kind {
     /* The address outlives the connection. */
     weir_status (*connect)(void **connection, const char *address, weir_error *error);
     /* After a failure any of them may have been made, and the connection is only closed. */
-    weir_status (*draw)(void *connection, const char *name, struct draw *draws, size_t count,
-                        weir_error *error);
+    weir_status (*reserve)(void *connection, const char *name, struct reserve_call *calls,
+                           size_t count, weir_error *error);
     /* Forgets the buckets of keys that are full. NULL if the store does that by itself. */
     weir_status (*sweep)(void *connection, weir_error *error);
     void (*close)(void *connection);

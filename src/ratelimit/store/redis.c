@@ -1,4 +1,4 @@
-/* A limit store on Redis: a hash for each bucket, and a script for the draw. */
+/* A limit store on Redis: a hash for each bucket, and a script that reserves. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -92,7 +92,7 @@ static weir_status open_connection(void **self, const char *address, weir_error 
     if (!connection) {
         return error_no_memory(error);
     }
-    weir_status status = redis_connect(&connection->redis, address, LIMIT_STORE_PATIENCE, error);
+    weir_status status = redis_connect(&connection->redis, address, LIMIT_STORE_TIMEOUT, error);
     if (status == WEIR_OK) {
         status = load_script(connection, error);
     }
@@ -104,19 +104,19 @@ static weir_status open_connection(void **self, const char *address, weir_error 
     return WEIR_OK;
 }
 
-static bool send_draw(struct redis_connection *connection, const char *name,
-                      const struct draw *draw)
+static bool send_call(struct redis_connection *connection, const char *name,
+                      const struct reserve_call *call)
 {
-    bool forgettable = strncmp(draw->bucket, KEY_BUCKET_PREFIX, strlen(KEY_BUCKET_PREFIX)) == 0;
+    bool forgettable = strncmp(call->bucket, KEY_BUCKET_PREFIX, strlen(KEY_BUCKET_PREFIX)) == 0;
     return redisAppendCommand(connection->redis,
                               "EVALSHA %s 1 weir:limit:{%s}:%s %.17g %.17g %lld %llu %.17g %lld %d",
-                              connection->script_id, name, draw->bucket, draw->terms.rate,
-                              draw->terms.burst, (long long)draw->terms.stamp,
-                              (unsigned long long)draw->credits, draw->ceiling,
-                              (long long)draw->pause, forgettable) == REDIS_OK;
+                              connection->script_id, name, call->bucket, call->params.rate,
+                              call->params.burst, (long long)call->params.stamp,
+                              (unsigned long long)call->credits, call->ceiling,
+                              (long long)call->pause, forgettable) == REDIS_OK;
 }
 
-static bool read_answer(const redisReply *reply, struct draw *draw)
+static bool read_answer(const redisReply *reply, struct reserve_call *call)
 {
     if (reply->type != REDIS_REPLY_ARRAY || reply->elements != ANSWER_FIELDS) {
         return false;
@@ -126,20 +126,20 @@ static bool read_answer(const redisReply *reply, struct draw *draw)
             return false;
         }
     }
-    draw->answer.terms.rate = strtod(reply->element[0]->str, NULL);
-    draw->answer.terms.burst = strtod(reply->element[1]->str, NULL);
-    draw->answer.terms.stamp = strtoll(reply->element[2]->str, NULL, 10);
-    draw->answer.level = strtod(reply->element[3]->str, NULL);
-    draw->answer.pause = strtoll(reply->element[4]->str, NULL, 10);
+    call->answer.params.rate = strtod(reply->element[0]->str, NULL);
+    call->answer.params.burst = strtod(reply->element[1]->str, NULL);
+    call->answer.params.stamp = strtoll(reply->element[2]->str, NULL, 10);
+    call->answer.level = strtod(reply->element[3]->str, NULL);
+    call->answer.pause = strtoll(reply->element[4]->str, NULL, 10);
     return true;
 }
 
-static weir_status draw(void *self, const char *name, struct draw *draws, size_t count,
-                        weir_error *error)
+static weir_status reserve(void *self, const char *name, struct reserve_call *calls, size_t count,
+                           weir_error *error)
 {
     struct redis_connection *connection = self;
     for (size_t i = 0; i < count; i++) {
-        if (!send_draw(connection, name, &draws[i])) {
+        if (!send_call(connection, name, &calls[i])) {
             return error_no_memory(error);
         }
     }
@@ -148,7 +148,7 @@ static weir_status draw(void *self, const char *name, struct draw *draws, size_t
         void *reply = NULL;
         redisGetReply(connection->redis, &reply);
         status = redis_check(connection->redis, reply, "Redis did not grant credits", error);
-        if (status == WEIR_OK && !read_answer(reply, &draws[i])) {
+        if (status == WEIR_OK && !read_answer(reply, &calls[i])) {
             status = unexpected(error);
         }
         freeReplyObject(reply);
@@ -159,7 +159,7 @@ static weir_status draw(void *self, const char *name, struct draw *draws, size_t
 const struct limit_store_kind redis_limit_store = {
     .describe = describe,
     .connect = open_connection,
-    .draw = draw,
+    .reserve = reserve,
     .close = close_connection,
 };
 

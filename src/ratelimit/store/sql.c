@@ -1,4 +1,4 @@
-/* A limit store in PostgreSQL, or in SQLite for the processes of one host. Draws wait for no disk:
+/* A limit store in PostgreSQL, or in SQLite for the processes of one host. Calls wait for no disk:
  * those who share a limit restore it after a crash. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +31,7 @@
     "CASE WHEN " EARNED " < 0 AND l.rate > " RATE " THEN " EARNED " / l.rate * " RATE \
     " ELSE {least}(" EARNED ", l.burst, " BURST ") END"
 
-#define DRAW \
+#define RESERVE \
     "INSERT INTO weir_limits AS l (name, bucket, rate, burst, stamp, level, level_at)" \
     " VALUES (?1, ?2, " RATE ", " BURST "," \
     "  CASE WHEN " STAMP " = 0 THEN {micros} ELSE " STAMP " END," \
@@ -124,9 +124,9 @@ static weir_status open_connection(void **connection, const char *address, weir_
                                   .address = address,
                                   .file_mode = FILE_CREATE,
                                   .transient = true,
-                                  .lock_timeout = LIMIT_STORE_PATIENCE,
+                                  .lock_timeout = LIMIT_STORE_TIMEOUT,
                                   .idle_timeout = WEIR_FOREVER,
-                                  .reply_timeout = LIMIT_STORE_PATIENCE};
+                                  .reply_timeout = LIMIT_STORE_TIMEOUT};
     weir_status status = find_table(database, error);
     if (status != WEIR_OK) {
         close_connection(database);
@@ -136,39 +136,39 @@ static weir_status open_connection(void **connection, const char *address, weir_
     return WEIR_OK;
 }
 
-struct draw_batch {
+struct reserve_batch {
     const char *name;
-    const struct draw *draws;
+    const struct reserve_call *calls;
     size_t count;
     struct reply replies[LIMIT_STORE_MAX_BATCH];
 };
 
 /* It waits for nothing before the commit, so a process that freezes holds no lock. Where many write
- * at once each draw commits alone, or two batches could deadlock. */
-static bool send_draws(struct database *database, void *argument)
+ * at once each call commits alone, or two batches could deadlock. */
+static bool send_calls(struct database *database, void *argument)
 {
-    struct draw_batch *batch = argument;
+    struct reserve_batch *batch = argument;
     for (size_t i = 0; i < batch->count; i++) {
-        const struct draw *draw = &batch->draws[i];
+        const struct reserve_call *call = &batch->calls[i];
         if (i > 0 && database->dialect->shared) {
             database_send(database, PLAIN_SQL("COMMIT AND CHAIN"), NULL);
         }
         database_send(database,
-                      SQL(DRAW, as_text(batch->name), as_text(draw->bucket),
-                          as_real(draw->terms.rate), as_real(draw->terms.burst),
-                          as_integer(draw->terms.stamp), as_integer((int64_t)draw->credits),
-                          as_real(draw->ceiling), as_integer(draw->pause)),
+                      SQL(RESERVE, as_text(batch->name), as_text(call->bucket),
+                          as_real(call->params.rate), as_real(call->params.burst),
+                          as_integer(call->params.stamp), as_integer((int64_t)call->credits),
+                          as_real(call->ceiling), as_integer(call->pause)),
                       &batch->replies[i]);
     }
     return true;
 }
 
-static weir_status draw(void *database, const char *name, struct draw *draws, size_t count,
-                        weir_error *error)
+static weir_status reserve(void *database, const char *name, struct reserve_call *calls,
+                           size_t count, weir_error *error)
 {
     assert(count <= LIMIT_STORE_MAX_BATCH);
-    struct draw_batch batch = {.name = name, .draws = draws, .count = count};
-    if (!database_transact(database, INTENT_WRITE, send_draws, &batch)) {
+    struct reserve_batch batch = {.name = name, .calls = calls, .count = count};
+    if (!database_transact(database, INTENT_WRITE, send_calls, &batch)) {
         return explain(database, error);
     }
     for (size_t i = 0; i < count; i++) {
@@ -176,11 +176,11 @@ static weir_status draw(void *database, const char *name, struct draw *draws, si
             return error_set(error, WEIR_IO, "a trigger or a policy on weir_limits hid a row");
         }
         const struct value *row = reply_row(&batch.replies[i], 0);
-        draws[i].answer.terms.rate = row[0].real;
-        draws[i].answer.terms.burst = row[1].real;
-        draws[i].answer.terms.stamp = row[2].integer;
-        draws[i].answer.level = row[3].real;
-        draws[i].answer.pause = row[4].integer;
+        calls[i].answer.params.rate = row[0].real;
+        calls[i].answer.params.burst = row[1].real;
+        calls[i].answer.params.stamp = row[2].integer;
+        calls[i].answer.level = row[3].real;
+        calls[i].answer.pause = row[4].integer;
     }
     return WEIR_OK;
 }
@@ -192,6 +192,6 @@ static weir_status sweep(void *database, weir_error *error)
 
 const struct limit_store_kind sql_limit_store = {.describe = describe,
                                                  .connect = open_connection,
-                                                 .draw = draw,
+                                                 .reserve = reserve,
                                                  .sweep = sweep,
                                                  .close = close_connection};
