@@ -33,7 +33,9 @@ check() {
         env GO111MODULE=off GOPATH=/usr/share/gocode GOCACHE="$build/go-cache" go vet
 }
 echo "lint: layers"
-tools/layers.py || failed+=(layers)
+tools/layers.py --calls "$build" || failed+=(layers)
+echo "lint: planted faults"
+tests/sim/plant.py --check || failed+=("planted faults")
 
 if ((${#failed[@]})); then
     echo "lint failed: ${failed[*]}" >&2
