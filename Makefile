@@ -70,7 +70,8 @@ bench:
 	@tools/fetch.sh bench
 	@$(configure) $(BUILD)
 	@$(call compile,$(BUILD)) all benchmarks tests
-	@BUILD_DIR=$(BUILD) $(PYTHON) bench/run.py $(BENCH)
+	@PATH="$(abspath $(or $(TOOLS_DIR),.tools))/node/bin:$$PATH" BUILD_DIR=$(BUILD) \
+		$(PYTHON) bench/run.py $(BENCH)
 
 install: all
 	@cmake --install $(BUILD) --prefix '$(PREFIX)'
