@@ -8,7 +8,7 @@
 
 #include "io/clock.h"
 
-enum { ROUNDS = 5, MOST_THREADS = 8 };
+enum { ROUNDS = 5, MAX_THREADS = 8 };
 
 static long count;
 
@@ -26,14 +26,14 @@ int main(int argc, char **argv)
 {
     long threads = argc == 3 ? strtol(argv[1], NULL, 10) : 0;
     weir_limiter *limiter;
-    if (threads < 1 || threads > MOST_THREADS ||
+    if (threads < 1 || threads > MAX_THREADS ||
         weir_limiter_new(&limiter, "1000000000/s", NULL) != WEIR_OK) {
         return 2;
     }
     count = strtol(argv[2], NULL, 10);
     weir_duration best = WEIR_FOREVER;
     for (int round = 0; round < ROUNDS; round++) {
-        pthread_t ids[MOST_THREADS];
+        pthread_t ids[MAX_THREADS];
         weir_time began = clock_now();
         for (long i = 0; i < threads; i++) {
             if (pthread_create(&ids[i], NULL, acquire, limiter) != 0) {

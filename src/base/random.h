@@ -19,20 +19,20 @@ static inline uint64_t random_below(uint64_t *state, uint64_t bound)
 }
 
 struct backoff {
-    weir_duration first, longest;
+    weir_duration first, max;
 };
 
-/* The wait after that many failures in a row: `first`, doubling up to `longest`, each lengthened
+/* The wait after that many failures in a row: `first`, doubling up to `max`, each lengthened
  * by up to a quarter. At the top the jitter shortens instead, so no wait leaves the range. */
 static inline weir_duration backoff_delay(struct backoff backoff, uint32_t failures,
                                           uint64_t *random)
 {
     weir_duration delay = backoff.first;
-    for (uint32_t i = 1; i < failures && delay > 0 && delay < backoff.longest; i++) {
-        delay = MIN(time_after(delay, delay), backoff.longest);
+    for (uint32_t i = 1; i < failures && delay > 0 && delay < backoff.max; i++) {
+        delay = MIN(time_after(delay, delay), backoff.max);
     }
     weir_duration jitter = (weir_duration)random_below(random, (uint64_t)delay / 4);
-    if (time_after(delay, jitter) <= backoff.longest) {
+    if (time_after(delay, jitter) <= backoff.max) {
         return time_after(delay, jitter);
     }
     return MAX(delay - jitter, backoff.first);

@@ -132,9 +132,9 @@ static weir_status parse_backoff(const struct option *option, weir_bytes text,
     weir_bytes first = {text.data, dots ? (size_t)(dots - text.data) : text.size};
     weir_status status = parse_duration(option, first, &backoff->first, error);
     if (status == WEIR_OK) {
-        status = parse_duration(option, dots ? bytes_of(dots + 2) : text, &backoff->longest, error);
+        status = parse_duration(option, dots ? bytes_of(dots + 2) : text, &backoff->max, error);
     }
-    if (status != WEIR_OK || backoff->first > backoff->longest) {
+    if (status != WEIR_OK || backoff->first > backoff->max) {
         return error_set(error, WEIR_INVALID,
                          "\"%.*s\" must be the first wait and the longest, such as 1s..60s, and "
                          "%s at most",

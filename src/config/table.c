@@ -79,7 +79,7 @@ const struct option options[] = {
 
     {{"concurrency", FLOW, "N|auto", "10",
       "How many deliveries run at once. `auto` follows the receiver's latency."},
-     TYPE_COUNT, FIELD(concurrency), .min = 1, .max = MOST_CONCURRENCY, .word = "auto"},
+     TYPE_COUNT, FIELD(concurrency), .min = 1, .max = MAX_CONCURRENCY, .word = "auto"},
     {{"max-in-flight", FLOW, "N|auto", "auto",
       "The most messages held or asked for. `auto` is the concurrency plus the prefetch. A number "
       "lowers the default `batch`."},
@@ -161,7 +161,7 @@ const struct option options[] = {
      TYPE_CHOICE, FIELD(dead_letter), .min = DEAD_LETTER_STORE, .by_source = true},
 
     {{"segments", PROGRESS, "N", "1", "How many segments a table starts with."},
-     TYPE_COUNT, FIELD(segments), .min = 1, .max = MOST_SEGMENTS},
+     TYPE_COUNT, FIELD(segments), .min = 1, .max = MAX_SEGMENTS},
     {{"max-segments", PROGRESS, "N|auto", "auto",
       "The most segments that this process claims. `auto` is a fair share."},
      TYPE_COUNT, FIELD(max_segments), .min = 1, .max = 1000000, .word = "auto"},

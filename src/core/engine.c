@@ -43,8 +43,8 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .scheduler = engine->scheduler,
         .deadletter = engine->deadletter,
         .sink = parts->sink,
-        .pace = parts->pace,
-        .key_pace = parts->key_pace,
+        .rate_limit = parts->rate_limit,
+        .key_rate_limit = parts->key_rate_limit,
         .concurrency = settings->concurrency,
         .batch = settings->batch,
         .attempts = settings->attempts,
@@ -68,7 +68,7 @@ static struct fetcher *make_fetcher(struct engine *engine, const struct engine_p
         .scheduler = engine->scheduler,
         .deadletter = engine->deadletter,
         .source = engine->source,
-        .pace = parts->pace,
+        .rate_limit = parts->rate_limit,
         .policy = is_queue(engine) ? &queue_fetch_policy : &log_fetch_policy,
         .admission = {.gates = parts->gates,
                       .gate_count = parts->gate_count,
@@ -81,8 +81,8 @@ static struct fetcher *make_fetcher(struct engine *engine, const struct engine_p
                        .tag = settings->tag,
                        .cost = settings->cost,
                        .filter = settings->filter,
-                       .tags = parts->pace->tags,
-                       .tag_count = parts->pace->tag_count,
+                       .tags = parts->rate_limit->tags,
+                       .tag_count = parts->rate_limit->tag_count,
                        .max_message_size = settings->max_message_size,
                        .needs_json = engine->source->traits.json},
         .batch = settings->batch,
@@ -107,7 +107,7 @@ static bool make_components(struct engine *engine, const struct engine_parts *pa
 {
     const struct settings *settings = engine->settings;
     struct scheduler_config scheduling = {.order = order_of(engine),
-                                          .tag_count = parts->pace->tag_count,
+                                          .tag_count = parts->rate_limit->tag_count,
                                           .prefers_oldest = !is_queue(engine)};
     engine->scheduler = scheduler_new(&engine->run, &engine->inflight, scheduling);
     struct tracker_context context = {.run = &engine->run,

@@ -10,7 +10,7 @@
 
 #include "base/buffer.h"
 #include "flow/gate.h"
-#include "port/pace.h"
+#include "port/rate_limit.h"
 #include "port/sink.h"
 
 /* All of it must outlive the engine's last turn; the gates, the engine itself. */
@@ -19,8 +19,8 @@ struct engine_parts {
     struct source *source;
     struct sink *sink;
     struct store *store; /* may be NULL */
-    struct pace *pace;
-    struct key_pace *key_pace;
+    struct rate_limit *rate_limit;
+    struct key_rate_limit *key_rate_limit;
     struct position start; /* of a log with no store */
     uint64_t seed;
 

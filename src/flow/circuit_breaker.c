@@ -11,9 +11,9 @@
 
 void breaker_init(struct circuit_breaker *breaker, struct backoff backoff)
 {
-    weir_duration longest = MAX(MIN(backoff.longest, MAX_PAUSE), WEIR_MILLIS(1));
-    *breaker = (struct circuit_breaker){.pauses = {MIN(MIN_PAUSE, longest), longest},
-                                        .failing_since = NEVER};
+    weir_duration max = MAX(MIN(backoff.max, MAX_PAUSE), WEIR_MILLIS(1));
+    *breaker =
+        (struct circuit_breaker){.pauses = {MIN(MIN_PAUSE, max), max}, .failing_since = NEVER};
 }
 
 static void widen(struct circuit_breaker *breaker, uint32_t by)

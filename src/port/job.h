@@ -28,7 +28,7 @@ struct job {
     struct link link; /* the adapter may queue the job by this until it finishes it */
     struct inbox *inbox;
     struct op *op; /* the engine's own */
-    void *state;           /* the adapter's own; NULL at the start */
+    void *state;   /* the adapter's own; NULL at the start */
     enum outcome outcome;
     weir_error error; /* the adapter fills it in for any outcome but OUTCOME_DONE */
 };

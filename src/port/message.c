@@ -6,13 +6,13 @@
 
 #include "base/text.h"
 
-weir_message *parcel_add(struct parcel *parcel)
+weir_message *message_batch_add(struct message_batch *batch)
 {
-    weir_message *message = arena_take_zeroed(&parcel->arena, sizeof *message);
+    weir_message *message = arena_take_zeroed(&batch->arena, sizeof *message);
     if (message) {
-        *(parcel->last ? &parcel->last->next : &parcel->first) = message;
-        parcel->last = message;
-        parcel->count++;
+        *(batch->last ? &batch->last->next : &batch->first) = message;
+        batch->last = message;
+        batch->count++;
     }
     return message;
 }
@@ -29,7 +29,7 @@ weir_bytes attributes_find(const struct attributes *attributes, const char *name
 
 void message_set_reason(weir_message *message, const char *format, ...)
 {
-    char text[LONGEST_REASON + 1];
+    char text[MAX_REASON + 1];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -91,7 +91,7 @@ bool weir_message_cancelled(const weir_message *message)
 /* Without memory the verdict goes on with no reason, which loses no message. */
 void weir_message_set_reason(weir_message *message, const char *text)
 {
-    char line[LONGEST_REASON + 1];
+    char line[MAX_REASON + 1];
     text_printable(line, sizeof line, bytes_trim(bytes_of(text)));
     free(message->reason);
     message->reason = *line ? strdup(line) : NULL;

@@ -1,4 +1,4 @@
-/* A message, and the parcel that holds all of one fetch in one arena. */
+/* A message, and the batch that holds all of one fetch in one arena. */
 #ifndef WEIR_PORT_MESSAGE_H
 #define WEIR_PORT_MESSAGE_H
 
@@ -8,7 +8,7 @@
 #include "base/arena.h"
 
 #define POSITION_DETAILS 5
-#define LONGEST_REASON 1000
+#define MAX_REASON 1000
 
 /* A place in a log: everything up to and including `at` lies behind it. Positions are compared by
  * `at` alone. The details are the source's own, and are stored with it. */
@@ -29,9 +29,9 @@ struct attributes {
     size_t count;
 };
 
-/* All bytes live in the parcel's arena, or for good, and each is followed by a NUL. */
+/* All bytes live in the batch's arena, or for good, and each is followed by a NUL. */
 struct weir_message {
-    weir_message *next; /* in its parcel */
+    weir_message *next; /* in its batch */
 
     /* From the source. */
     weir_bytes id;
@@ -48,7 +48,7 @@ struct weir_message {
     const char *defect;           /* why it cannot be delivered, which rejects it; or NULL */
 
     /* From the engine. */
-    struct held *held;
+    struct entry *entry;
     uint32_t attempt;
     bool replay;
     atomic_bool cancelled;
@@ -62,15 +62,15 @@ struct weir_message {
     char *reason;              /* set by weir_message_set_reason, and freed by the engine */
 };
 
-/* A zeroed parcel is empty. */
-struct parcel {
+/* A zeroed batch is empty. */
+struct message_batch {
     struct arena arena;
     weir_message *first, *last;
     uint32_t count;
 };
 
 /* Appends a zeroed message. NULL without memory. */
-weir_message *parcel_add(struct parcel *parcel);
+weir_message *message_batch_add(struct message_batch *batch);
 
 /* The data is NULL if there is none of that name. */
 weir_bytes attributes_find(const struct attributes *attributes, const char *name);

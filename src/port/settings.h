@@ -13,15 +13,20 @@
 
 /* For `concurrency`, `max-in-flight` and `max-segments`. */
 #define AUTOMATIC 0
-#define MOST_CONCURRENCY 10000
-#define MOST_SEGMENTS 1024
+#define MAX_CONCURRENCY 10000
+#define MAX_SEGMENTS 1024
 
 enum start { START_BEGINNING, START_END };
 enum format { FORMAT_JSONL, FORMAT_LINES };
 enum overflow { OVERFLOW_WAIT, OVERFLOW_DEFER };
 enum order { ORDER_DEFAULT, ORDER_NONE, ORDER_KEY, ORDER_ALL };
 enum unmatched { UNMATCHED_DEFAULT, UNMATCHED_ACK, UNMATCHED_RETURN };
-enum dead_letter { DEAD_LETTER_DEFAULT, DEAD_LETTER_STORE, DEAD_LETTER_NONE, DEAD_LETTER_DROP };
+enum dead_letter_policy {
+    DEAD_LETTER_DEFAULT,
+    DEAD_LETTER_STORE,
+    DEAD_LETTER_NONE,
+    DEAD_LETTER_DROP
+};
 enum progress_kind { PROGRESS_BATCH, PROGRESS_MANUAL };
 enum limit_outage { LIMIT_OUTAGE_PAUSE, LIMIT_OUTAGE_SHARE, LIMIT_OUTAGE_FULL };
 enum envelope {
@@ -98,7 +103,7 @@ struct settings {
     struct backoff backoff;
     weir_duration timeout;
     weir_duration max_outage; /* 0: by source */
-    enum dead_letter dead_letter;
+    enum dead_letter_policy dead_letter;
 
     /* Progress. */
     uint32_t segments, max_segments;

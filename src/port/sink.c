@@ -9,7 +9,7 @@ void delivery_judge(struct delivery *delivery, weir_verdict verdict, const char 
             weir_message_set_reason(delivery->messages[i], reason);
         }
     }
-    delivery->blanket = true;
+    delivery->whole_batch = true;
 }
 
 weir_message *delivery_take(struct delivery *delivery)

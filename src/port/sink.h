@@ -4,23 +4,23 @@
 
 #include "port/store.h"
 
-/* A sink leaves the rest of a run untried once it has lasted this long. */
-#define LONGEST_RUN_TIME WEIR_MILLIS(2)
+/* A sink leaves the rest of a chunk untried once it has lasted this long. */
+#define MAX_CHUNK_TIME WEIR_MILLIS(2)
 
 enum sink_grouping {
     GROUP_SINGLE, /* a delivery is one message */
     GROUP_BATCH,  /* up to `batch` messages, together */
-    GROUP_RUN     /* several quick ones, to be taken one by one: see delivery_take */
+    GROUP_CHUNK   /* several quick ones, to be taken one by one: see delivery_take */
 };
 
 struct sink_traits {
     enum sink_grouping grouping;
-    uint32_t most_messages;    /* in a batch, if the sink has a limit of its own */
-    size_t most_bytes;         /* of bodies in a batch of more than one, likewise */
-    uint32_t most_concurrency; /* likewise */
-    uint32_t descriptors;      /* that each running delivery takes */
-    bool keeps_order;          /* a log's segment has one delivery at a time, in order */
-    bool transactional;        /* delivers inside the store's transaction, if there is a store */
+    uint32_t max_messages;    /* in a batch, if the sink has a limit of its own */
+    size_t max_bytes;         /* of bodies in a batch of more than one, likewise */
+    uint32_t max_concurrency; /* likewise */
+    uint32_t descriptors;     /* that each running delivery takes */
+    bool keeps_order;         /* a log's segment has one delivery at a time, in order */
+    bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
 };
 
@@ -34,31 +34,31 @@ struct delivery {
 
     /* For a transactional sink. A queue's messages are checked against the seen ids instead. */
     struct progress progress;
-    bool rehearsal; /* a probe from further down the segment: roll back even if it succeeds */
+    bool trial; /* a probe from further down the segment: roll back even if it succeeds */
 
     /* Under `progress manual`: makes the checkpoint for weir_batch_checkpoint. Any thread. */
     struct checkpoint_maker {
         weir_checkpoint *(*make)(const struct checkpoint_maker *maker);
         void *user;
         uint32_t segment;
-        uint64_t tenure;
+        uint64_t claim_generation;
         struct position end;
     } checkpoint;
 
     /* Set by delivery_judge. */
-    bool blanket;          /* one verdict for all, so a failure is narrowed before it counts */
-    weir_message *culprit; /* the sink may then name the guilty one, which saves halving */
+    bool whole_batch; /* one verdict for all, so a failure is narrowed before it counts */
+    weir_message *failed_message; /* the sink may then name the guilty one, which saves halving */
 
-    atomic_uint taken;  /* of a run */
-    weir_duration took; /* a run, from its first message to its last verdict */
+    atomic_uint taken;  /* of a chunk */
+    weir_duration took; /* a chunk, from its first message to its last verdict */
 };
 
 /* Gives all the messages one verdict. `reason` may be NULL, which keeps any that they have. */
 void delivery_judge(struct delivery *delivery, weir_verdict verdict, const char *reason);
 
-/* The next message of a run, or NULL. Any one thread; the verdict on the last one must be set, and
- * must be WEIR_ACK. If one of them hangs, the engine takes back those after it, and settles those
- * before it. */
+/* The next message of a chunk, or NULL. Any one thread; the verdict on the last one must be set,
+ * and must be WEIR_ACK. If one of them hangs, the engine takes back those after it, and settles
+ * those before it. */
 weir_message *delivery_take(struct delivery *delivery);
 
 /* What a batch handler is given: the messages that it should see. */
@@ -90,7 +90,7 @@ struct sink_kind {
                             weir_error *error);
     /* May block. It may correct the limits in its copy of the traits. A receiver that is down is
      * an error only when probing. */
-    weir_status (*open)(struct sink **sink, const struct host *host,
+    weir_status (*open)(struct sink **sink, const struct adapter_context *context,
                         const struct sink_traits *traits, weir_error *error);
 };
 

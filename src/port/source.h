@@ -2,7 +2,7 @@
 #ifndef WEIR_PORT_SOURCE_H
 #define WEIR_PORT_SOURCE_H
 
-#include "port/host.h"
+#include "port/adapter_context.h"
 #include "port/job.h"
 #include "port/message.h"
 
@@ -27,13 +27,13 @@ struct source_traits {
     bool ordered;              /* `order` defaults to key */
 
     /* A queue's. Opening may correct these, and `ordered`. */
-    uint32_t settle_size;        /* the most entries in a settlement */
-    weir_duration first_lease;   /* from receipt; WEIR_FOREVER if there are no leases */
-    weir_duration lease;         /* what a renewal asks for; at least first_lease */
-    weir_duration longest_lease; /* from receipt, renewals included */
-    weir_duration longest_delay; /* of a hand-back */
-    weir_duration retention;     /* the longest that the broker can keep a message */
-    bool confirm_lease;          /* deliver nothing before a first renewal has succeeded */
+    uint32_t settle_size;      /* the most entries in a settlement */
+    weir_duration first_lease; /* from receipt; WEIR_FOREVER if there are no leases */
+    weir_duration lease;       /* what a renewal asks for; at least first_lease */
+    weir_duration max_lease;   /* from receipt, renewals included */
+    weir_duration max_delay;   /* of a nack */
+    weir_duration retention;   /* the longest that the broker can keep a message */
+    bool confirm_lease;        /* deliver nothing before a first renewal has succeeded */
 };
 
 /* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
@@ -41,24 +41,24 @@ struct source_traits {
  * hashed log has one in all, which reads every row, and the engine sorts them into segments. */
 struct fetch {
     struct job job;
-    uint32_t most;         /* messages; never above fetch_size */
-    size_t most_bytes;     /* stop after the message that passes this, if the source can */
+    uint32_t max_messages; /* messages; never above fetch_size */
+    size_t max_bytes;      /* stop after the message that passes this, if the source can */
     weir_duration wait;    /* a queue: how long to wait for a first message */
     uint32_t segment;      /* a partitioned log: which */
     struct position after; /* a log: read on from here, which may be back from the last fetch */
 
-    /* Results. A fetch that fails may leave anything in the parcel: the engine frees it. */
-    struct parcel parcel;
+    /* Results. A fetch that fails may leave anything in the batch: the engine frees it. */
+    struct message_batch batch;
     struct position reach; /* a log: how far it scanned, if past its last message; else `after` */
     uint64_t size;         /* an input that ends: its size as source_ops.measure counts, or 0 */
     bool ended;            /* nothing follows these messages, ever */
-    const char *blocker;   /* in the parcel's arena: an open transaction that hides what is next */
+    const char *blocker;   /* in the batch's arena: an open transaction that hides what is next */
 };
 
 enum settlement_kind {
     SETTLE_ACK,
-    SETTLE_RENEW,    /* keep it hidden for `duration` from now */
-    SETTLE_HAND_BACK /* let it be delivered again after `duration` */
+    SETTLE_RENEW, /* keep it hidden for `duration` from now */
+    SETTLE_NACK   /* let it be delivered again after `duration` */
 };
 
 struct settlement_entry {
@@ -77,7 +77,7 @@ struct settlement {
 };
 
 /* Tells a partitioned log a segment's position: to keep if there is no store, else as a mirror. */
-struct bookmark {
+struct offset_commit {
     struct job job;
     uint32_t segment;
     struct position position;
@@ -102,7 +102,7 @@ struct source {
     struct source_traits traits;
     struct assignment assignment;
     weir_error failure; /* set it and wake the loop to end the run from outside any job */
-    bool stirred;       /* likewise, when an idle log may have more; the engine clears it */
+    bool readable;      /* likewise, when an idle log may have more; the engine clears it */
     /* Set by the store as it opens, before the loop turns: it has a position for some segment, so
      * `start` no longer applies. */
     bool has_positions;
@@ -131,9 +131,10 @@ struct source_ops {
     uint64_t (*measure)(const struct position *position);
 
     /* A partitioned log. */
-    bool (*has_news)(struct source *source, uint32_t segment); /* once stirred: was it this one? */
+    bool (*is_readable)(struct source *source,
+                        uint32_t segment); /* once readable: was it this one? */
     void (*assigned)(struct source *source, uint64_t generation);
-    void (*bookmark)(struct source *source, struct bookmark *bookmark);
+    void (*commit_offset)(struct source *source, struct offset_commit *commit);
 
     void (*close)(struct source *source);
 };
@@ -144,7 +145,7 @@ struct source_kind {
     weir_status (*describe)(const struct settings *settings, struct arena *arena,
                             struct source_traits *traits, weir_error *error);
     /* Connects and checks access. It may block, or turn the loop. Takes no message. */
-    weir_status (*open)(struct source **source, const struct host *host,
+    weir_status (*open)(struct source **source, const struct adapter_context *context,
                         const struct source_traits *traits, weir_error *error);
 };
 

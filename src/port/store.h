@@ -1,12 +1,13 @@
 /* Where claims, positions and dead letters are kept, as the engine sees it. Every call is made on
- * the loop's thread. Surveys and claims have a connection and a thread that no handler can delay.
+ * the loop's thread. Heartbeats and claims have a connection and a thread that no handler can
+ * delay.
  */
 #ifndef WEIR_PORT_STORE_H
 #define WEIR_PORT_STORE_H
 
 #include "port/source.h"
 
-#define MOST_PARKED_LETTERS 1000 /* behind one key's dead letter */
+#define MAX_PARKED_LETTERS 1000 /* behind one key's dead letter */
 
 /* A segment of a hashed log owns the keys for which (hash & mask) == id. Other masks are 0. */
 struct segment_range {
@@ -22,8 +23,8 @@ struct progress {
     struct position from, to;
 };
 
-/* The beat: says that this process is alive, renews its claims, and reports on every segment. */
-struct survey {
+/* Says that this process is alive, renews its claims, and reports on every segment. */
+struct heartbeat {
     struct job job;
     struct renewal {
         uint32_t segment;
@@ -59,26 +60,26 @@ struct claim {
     bool has_letters;     /* this consumer has dead letters */
     struct arena arena;
     /* What merges left: all of a range up to `at` is done, though the position is behind it. */
-    struct head_start {
+    struct done_range {
         struct segment_range range;
         int64_t at;
-    } * head_starts;
-    size_t head_start_count;
+    } * done_ranges;
+    size_t done_range_count;
 };
 
 /* Writing a letter twice leaves one. */
-struct letter {
+struct dead_letter {
     const weir_message *message; /* with its `reason`, `attempt` and `defect` */
-    bool follower;               /* it has not failed: it only parks behind its key's letter */
-    /* Result, for a follower. Unless all of them fit, nothing of the record is written. */
+    bool blocked;                /* it has not failed: it only parks behind its key's letter */
+    /* Result, for a blocked one. Unless all of them fit, nothing of the write is applied. */
     enum { LETTER_FITS, LETTER_NOTHING_AHEAD, LETTER_KEY_FULL } fit;
 };
 
 /* One transaction with no handler in it. A commit with an unknown result is OUTCOME_FENCED. */
-struct record {
+struct store_write {
     struct job job;
     struct progress progress;
-    struct letter *letters;
+    struct dead_letter *letters;
     size_t letter_count;
     bool seen;    /* a queue into SQL: mark the letters as seen, and skip those that are */
     bool release; /* give up the claim as well, even if the rest fails */
@@ -86,7 +87,7 @@ struct record {
 
 /* Finds the messages whose key has a dead letter ahead of them: in a log, at their position or an
  * earlier one. Read only their keys and positions. */
-struct screening {
+struct key_lookup {
     struct job job;
     const weir_message **messages;
     bool *behind; /* result, one each */
@@ -109,10 +110,10 @@ struct store {
 };
 
 struct store_ops {
-    void (*survey)(struct store *store, struct survey *survey);
+    void (*heartbeat)(struct store *store, struct heartbeat *heartbeat);
     void (*claim)(struct store *store, struct claim *claim);
-    void (*record)(struct store *store, struct record *record);
-    void (*screen)(struct store *store, struct screening *screening);
+    void (*write)(struct store *store, struct store_write *write);
+    void (*look_up)(struct store *store, struct key_lookup *lookup);
     /* For the sinks that are transactional. Blocks. Makes a sink that has the effect inside the
      * store's transactions, and must be closed before the store. */
     weir_status (*open_sink)(struct store *store, const struct effect *effect,

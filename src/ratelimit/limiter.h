@@ -6,7 +6,7 @@
 #ifndef WEIR_RATELIMIT_LIMITER_H
 #define WEIR_RATELIMIT_LIMITER_H
 
-#include "port/pace.h"
+#include "port/rate_limit.h"
 #include "port/settings.h"
 
 struct loop;
@@ -20,16 +20,17 @@ weir_status limiter_set_at(weir_limiter *limiter, const char *limit, weir_time n
                            weir_error *error);
 
 /* Takes its own reference. A change of the limit wakes the loop. */
-weir_status pace_open(struct pace **pace, weir_limiter *limiter, struct loop *loop,
-                      weir_error *error);
-void pace_close(struct pace *pace);
+weir_status rate_limit_open(struct rate_limit **rate_limit, weir_limiter *limiter,
+                            struct loop *loop, weir_error *error);
+void rate_limit_close(struct rate_limit *rate_limit);
 
 /* From `key-rate`, which may be NULL, and the rest as limiter_open. Its refusals always name a
  * time, at most a second away, so that a parked key learns of a change without being told. */
-weir_status key_pace_open(struct key_pace **pace, const struct settings *settings,
-                          struct loop *loop, weir_error *error);
+weir_status key_rate_limit_open(struct key_rate_limit **rate_limit, const struct settings *settings,
+                                struct loop *loop, weir_error *error);
 /* Any thread. NULL lifts the limit. */
-weir_status key_pace_set(struct key_pace *pace, const char *limit, weir_error *error);
-void key_pace_close(struct key_pace *pace);
+weir_status key_rate_limit_set(struct key_rate_limit *rate_limit, const char *limit,
+                               weir_error *error);
+void key_rate_limit_close(struct key_rate_limit *rate_limit);
 
 #endif

@@ -13,7 +13,7 @@
 /* It must not move once it is begun. */
 struct admin {
     struct plan plan;
-    struct host host;
+    struct adapter_context context;
     struct loop loop;
 };
 
@@ -21,19 +21,20 @@ struct admin {
 static weir_status admin_begin(struct admin *admin, const weir_config *config, weir_error *error)
 {
     const struct settings *settings = &admin->plan.settings;
-    admin->host = (struct host){.settings = settings, .logger = &settings->logger, .probing = true};
+    admin->context = (struct adapter_context){
+        .settings = settings, .logger = &settings->logger, .probing = true};
     return plan_make(&admin->plan, config, PURPOSE_ADMINISTER, error);
 }
 
 static weir_status admin_end(struct admin *admin, weir_status status)
 {
-    if (admin->host.source) {
-        admin->host.source->ops->close(admin->host.source);
+    if (admin->context.source) {
+        admin->context.source->ops->close(admin->context.source);
     }
-    if (admin->host.store) {
-        admin->host.store->ops->close(admin->host.store);
+    if (admin->context.store) {
+        admin->context.store->ops->close(admin->context.store);
     }
-    if (admin->host.loop) {
+    if (admin->context.loop) {
         loop_close(&admin->loop);
     }
     plan_free(&admin->plan);
@@ -46,9 +47,9 @@ static weir_status open_source(struct admin *admin, weir_error *error)
     if (status != WEIR_OK) {
         return status;
     }
-    admin->host.loop = &admin->loop;
-    return admin->plan.source->open(&admin->host.source, &admin->host, &admin->plan.source_traits,
-                                    error);
+    admin->context.loop = &admin->loop;
+    return admin->plan.source->open(&admin->context.source, &admin->context,
+                                    &admin->plan.source_traits, error);
 }
 
 static weir_status need_store(const struct admin *admin, const char *what, weir_error *error)
@@ -65,12 +66,12 @@ static weir_status need_store(const struct admin *admin, const char *what, weir_
 static weir_status attach_and_summarize(struct admin *admin, bool create,
                                         struct store_summary *summary, weir_error *error)
 {
-    weir_status status = store_attach(&admin->host.store, &admin->host, create, error);
+    weir_status status = store_attach(&admin->context.store, &admin->context, create, error);
     if (status == WEIR_OK) {
-        status = store_summarize(admin->host.store, summary, error);
+        status = store_summarize(admin->context.store, summary, error);
     }
     if (status == WEIR_OK && !summary->known) {
-        log_warning(admin->host.logger, "no consumer named \"%s\" has run with the store %s",
+        log_warning(admin->context.logger, "no consumer named \"%s\" has run with the store %s",
                     admin->plan.settings.name, summary->label);
     }
     return status;
@@ -103,14 +104,14 @@ static void write_text(struct buffer *out, const char *before, const char *text)
 /* The store's facts are worth having even when the source is down. */
 static void warn_of_source(const struct admin *admin, const weir_error *error)
 {
-    log_warning(admin->host.logger, "the source cannot be asked how far it reaches: %s",
+    log_warning(admin->context.logger, "the source cannot be asked how far it reaches: %s",
                 error->message);
 }
 
 static void write_segments(struct buffer *out, struct admin *admin,
                            const struct store_summary *summary)
 {
-    struct source *source = admin->host.source;
+    struct source *source = admin->context.source;
     struct position end = {0};
     bool known = source != NULL;
     buffer_add_text(out, ",\"segments\":[");
@@ -138,7 +139,7 @@ static void write_segments(struct buffer *out, struct admin *admin,
 
 static const char *find_blocker(struct admin *admin, const struct store_summary *summary)
 {
-    struct source *source = admin->host.source;
+    struct source *source = admin->context.source;
     if (!source || !source->ops->find_blocker) {
         return NULL;
     }
@@ -228,7 +229,7 @@ static weir_status reset(const weir_config *config, const uint32_t *only, const 
         status = open_for_reset(&admin, error);
     }
     if (status == WEIR_OK) {
-        status = store_reset(admin.host.store, only, usual_spelling(target), error);
+        status = store_reset(admin.context.store, only, usual_spelling(target), error);
     }
     return admin_end(&admin, status);
 }
@@ -253,7 +254,7 @@ static weir_status reshape(const weir_config *config, enum reshaping how, uint32
         status = error_set(error, WEIR_INVALID, "source: only a table's segments split and merge");
     }
     if (status == WEIR_OK) {
-        status = store_reshape(admin.host.store, how, segment, error);
+        status = store_reshape(admin.context.store, how, segment, error);
     }
     return admin_end(&admin, status);
 }
@@ -308,7 +309,7 @@ weir_status weir_admin_list_dead(const weir_config *config, const char *id, cons
     struct listing listing = {.reader = reader, .user = user};
     weir_status status = attach(&admin, config, "dead letters", error);
     if (status == WEIR_OK) {
-        status = store_list_letters(admin.host.store, id, key, write_letter, &listing, error);
+        status = store_list_letters(admin.context.store, id, key, write_letter, &listing, error);
     }
     if (listing.line.failed) {
         status = error_no_memory(error);
@@ -323,7 +324,7 @@ weir_status weir_admin_drop_dead(const weir_config *config, const char *id, cons
     struct admin admin;
     weir_status status = attach(&admin, config, "dead letters", error);
     if (status == WEIR_OK) {
-        status = store_drop_letters(admin.host.store, id, key, dropped, error);
+        status = store_drop_letters(admin.context.store, id, key, dropped, error);
     }
     return admin_end(&admin, status);
 }

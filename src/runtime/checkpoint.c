@@ -5,7 +5,7 @@
 
 #include "io/loop.h"
 
-struct board {
+struct checkpoint_queue {
     pthread_mutex_t mutex;
     struct loop *loop; /* NULL once closed */
     size_t checkpoints;
@@ -15,68 +15,69 @@ struct board {
 /* A commit queues the checkpoint itself, so that it needs no memory and cannot fail. */
 struct weir_checkpoint {
     struct link link;
-    struct board *board;
+    struct checkpoint_queue *queue;
     struct checkpoint_maker made;
     bool freed; /* by the program, while it was queued */
 };
 
-struct board *board_new(struct loop *loop)
+struct checkpoint_queue *checkpoint_queue_new(struct loop *loop)
 {
-    struct board *board = malloc(sizeof *board);
-    if (board) {
-        *board = (struct board){.mutex = PTHREAD_MUTEX_INITIALIZER, .loop = loop};
+    struct checkpoint_queue *queue = malloc(sizeof *queue);
+    if (queue) {
+        *queue = (struct checkpoint_queue){.mutex = PTHREAD_MUTEX_INITIALIZER, .loop = loop};
     }
-    return board;
+    return queue;
 }
 
-static void unlock_or_free(struct board *board)
+static void unlock_or_free(struct checkpoint_queue *queue)
 {
-    bool unused = !board->loop && board->checkpoints == 0;
-    pthread_mutex_unlock(&board->mutex);
+    bool unused = !queue->loop && queue->checkpoints == 0;
+    pthread_mutex_unlock(&queue->mutex);
     if (unused) {
-        pthread_mutex_destroy(&board->mutex);
-        free(board);
+        pthread_mutex_destroy(&queue->mutex);
+        free(queue);
     }
 }
 
-static void empty(struct board *board, struct engine *engine)
+static void empty(struct checkpoint_queue *queue, struct engine *engine)
 {
-    for (weir_checkpoint *each; (each = LIST_SHIFT(&board->committed, weir_checkpoint, link));) {
+    for (weir_checkpoint *each; (each = LIST_SHIFT(&queue->committed, weir_checkpoint, link));) {
         if (engine) {
             engine_checkpoint(engine, &each->made);
         }
         if (each->freed) {
-            board->checkpoints--;
+            queue->checkpoints--;
             free(each);
         }
     }
 }
 
-void board_collect(struct board *board, struct engine *engine)
+void checkpoint_queue_collect(struct checkpoint_queue *queue, struct engine *engine)
 {
-    pthread_mutex_lock(&board->mutex);
-    empty(board, engine);
-    pthread_mutex_unlock(&board->mutex);
+    pthread_mutex_lock(&queue->mutex);
+    empty(queue, engine);
+    pthread_mutex_unlock(&queue->mutex);
 }
 
-void board_close(struct board *board)
+void checkpoint_queue_close(struct checkpoint_queue *queue)
 {
-    if (board) {
-        pthread_mutex_lock(&board->mutex);
-        empty(board, NULL);
-        board->loop = NULL;
-        unlock_or_free(board);
+    if (queue) {
+        pthread_mutex_lock(&queue->mutex);
+        empty(queue, NULL);
+        queue->loop = NULL;
+        unlock_or_free(queue);
     }
 }
 
-weir_checkpoint *board_make_checkpoint(struct board *board, const struct checkpoint_maker *maker)
+weir_checkpoint *checkpoint_queue_make(struct checkpoint_queue *queue,
+                                       const struct checkpoint_maker *maker)
 {
     weir_checkpoint *checkpoint = malloc(sizeof *checkpoint);
     if (checkpoint) {
-        *checkpoint = (weir_checkpoint){.board = board, .made = *maker};
-        pthread_mutex_lock(&board->mutex);
-        board->checkpoints++;
-        pthread_mutex_unlock(&board->mutex);
+        *checkpoint = (weir_checkpoint){.queue = queue, .made = *maker};
+        pthread_mutex_lock(&queue->mutex);
+        queue->checkpoints++;
+        pthread_mutex_unlock(&queue->mutex);
     }
     return checkpoint;
 }
@@ -86,13 +87,13 @@ void weir_checkpoint_commit(weir_checkpoint *checkpoint)
     if (!checkpoint) {
         return;
     }
-    struct board *board = checkpoint->board;
-    pthread_mutex_lock(&board->mutex);
-    if (board->loop) {
-        list_move(&board->committed, &checkpoint->link);
-        loop_wake(board->loop);
+    struct checkpoint_queue *queue = checkpoint->queue;
+    pthread_mutex_lock(&queue->mutex);
+    if (queue->loop) {
+        list_move(&queue->committed, &checkpoint->link);
+        loop_wake(queue->loop);
     }
-    pthread_mutex_unlock(&board->mutex);
+    pthread_mutex_unlock(&queue->mutex);
 }
 
 void weir_checkpoint_free(weir_checkpoint *checkpoint)
@@ -100,12 +101,12 @@ void weir_checkpoint_free(weir_checkpoint *checkpoint)
     if (!checkpoint) {
         return;
     }
-    struct board *board = checkpoint->board;
-    pthread_mutex_lock(&board->mutex);
+    struct checkpoint_queue *queue = checkpoint->queue;
+    pthread_mutex_lock(&queue->mutex);
     checkpoint->freed = true;
     if (!checkpoint->link.list) {
-        board->checkpoints--;
+        queue->checkpoints--;
         free(checkpoint);
     }
-    unlock_or_free(board);
+    unlock_or_free(queue);
 }

@@ -216,7 +216,7 @@ static weir_status apply(weir_consumer *consumer, const char *option, const stru
                              "%s: a change between bytes and credits needs a restart", option);
         }
         return rate ? weir_limiter_set(runner->limiter, value ? value : "unlimited", error)
-                    : key_pace_set(runner->key_pace, settings->key_rate, error);
+                    : key_rate_limit_set(runner->key_rate_limit, settings->key_rate, error);
     }
     pthread_mutex_lock(&runner->mutex);
     consumer->concurrency = settings->concurrency;

@@ -89,8 +89,8 @@ static void choose_defaults(struct plan *plan)
     struct settings *settings = &plan->settings;
     const struct source_traits *source = &plan->source_traits;
     if (settings->batch == 0) {
-        uint32_t most = settings->max_in_flight;
-        settings->batch = most == AUTOMATIC ? source->batch : MIN(source->batch, most);
+        uint32_t max = settings->max_in_flight;
+        settings->batch = max == AUTOMATIC ? source->batch : MIN(source->batch, max);
     }
     if (settings->dead_letter == DEAD_LETTER_DEFAULT) {
         settings->dead_letter = settings->store ? DEAD_LETTER_STORE : DEAD_LETTER_NONE;

@@ -24,20 +24,20 @@ static weir_status open_source_and_store(struct runner *runner, const char *id, 
                                          weir_error *error)
 {
     struct plan *plan = &runner->plan;
-    struct host *host = &runner->host;
+    struct adapter_context *context = &runner->context;
     weir_status status;
     if (plan->purpose != PURPOSE_RETRY) {
-        status = plan->source->open(&host->source, host, &plan->source_traits, error);
+        status = plan->source->open(&context->source, context, &plan->source_traits, error);
         if (status == WEIR_OK && plan->settings.store) {
-            status = store_open(&host->store, host, error);
+            status = store_open(&context->store, context, error);
         }
     } else if (plan->settings.store) {
-        status = store_open(&host->store, host, error);
+        status = store_open(&context->store, context, error);
         if (status == WEIR_OK) {
-            status = store_open_letters(host->store, id, key, &host->source, error);
+            status = store_open_letters(context->store, id, key, &context->source, error);
         }
         if (status == WEIR_OK) {
-            host->source->traits.json = plan->source_traits.json;
+            context->source->traits.json = plan->source_traits.json;
         }
     } else {
         status =
@@ -56,22 +56,22 @@ static weir_status open_limits(struct runner *runner, weir_error *error)
         status = limiter_open(&runner->limiter, settings, error);
     }
     if (status == WEIR_OK) {
-        status = pace_open(&runner->pace, runner->limiter, &runner->loop, error);
+        status = rate_limit_open(&runner->rate_limit, runner->limiter, &runner->loop, error);
     }
     if (status != WEIR_OK) {
         return status;
     }
-    return key_pace_open(&runner->key_pace, settings, &runner->loop, error);
+    return key_rate_limit_open(&runner->key_rate_limit, settings, &runner->loop, error);
 }
 
 weir_status runner_connect(struct runner *runner, bool probing, const char *id, const char *key,
                            weir_error *error)
 {
     struct plan *plan = &runner->plan;
-    runner->host = (struct host){.settings = &plan->settings,
-                                 .logger = &plan->settings.logger,
-                                 .loop = &runner->loop,
-                                 .probing = probing};
+    runner->context = (struct adapter_context){.settings = &plan->settings,
+                                               .logger = &plan->settings.logger,
+                                               .loop = &runner->loop,
+                                               .probing = probing};
     weir_status status = loop_open(&runner->loop, error);
     runner->has_loop = status == WEIR_OK;
     if (status == WEIR_OK) {
@@ -83,8 +83,8 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
     if (status != WEIR_OK) {
         return status;
     }
-    plan_complete(plan, &runner->host.source->traits);
-    return plan->sink ? plan->sink->open(&runner->sink, &runner->host, &plan->sink_traits, error)
+    plan_complete(plan, &runner->context.source->traits);
+    return plan->sink ? plan->sink->open(&runner->sink, &runner->context, &plan->sink_traits, error)
                       : WEIR_OK;
 }
 
@@ -97,7 +97,7 @@ static void hurry(void *user)
 static weir_checkpoint *make_checkpoint(const struct checkpoint_maker *maker)
 {
     const struct runner *runner = maker->user;
-    return board_make_checkpoint(runner->board, maker);
+    return checkpoint_queue_make(runner->checkpoints, maker);
 }
 
 static void on_gate_wake(struct gate_listener *listener)
@@ -149,13 +149,13 @@ weir_status runner_start(struct runner *runner,
                          weir_error *error)
 {
     const struct settings *settings = &runner->plan.settings;
-    struct source *source = runner->host.source;
+    struct source *source = runner->context.source;
     struct engine_parts parts = {.settings = settings,
                                  .source = source,
                                  .sink = runner->sink,
-                                 .store = runner->host.store,
-                                 .pace = runner->pace,
-                                 .key_pace = runner->key_pace,
+                                 .store = runner->context.store,
+                                 .rate_limit = runner->rate_limit,
+                                 .key_rate_limit = runner->key_rate_limit,
                                  .seed = (uint64_t)clock_now() ^ (uint64_t)getpid() << 32,
                                  .user = runner,
                                  .hurry = hurry,
@@ -170,9 +170,10 @@ weir_status runner_start(struct runner *runner,
         }
     }
     if (settings->progress == PROGRESS_MANUAL) {
-        runner->board = board_new(&runner->loop);
+        runner->checkpoints = checkpoint_queue_new(&runner->loop);
     }
-    if ((runner->board || settings->progress != PROGRESS_MANUAL) && watch_gates(runner, &parts)) {
+    if ((runner->checkpoints || settings->progress != PROGRESS_MANUAL) &&
+        watch_gates(runner, &parts)) {
         runner->engine = engine_new(&parts);
     }
     if (!runner->engine) {
@@ -193,16 +194,16 @@ static void fit_concurrency_to_descriptors(struct runner *runner)
         return;
     }
     uint64_t affordable = descriptors_share(runner->wanted_descriptors) / traits->descriptors;
-    uint32_t own_limit = traits->most_concurrency ? traits->most_concurrency : MOST_CONCURRENCY;
+    uint32_t own_limit = traits->max_concurrency ? traits->max_concurrency : MAX_CONCURRENCY;
     if (affordable >= own_limit) {
         return;
     }
-    traits->most_concurrency = (uint32_t)MAX(affordable, 1);
-    if (runner->plan.settings.concurrency > traits->most_concurrency) {
-        log_warning(runner->host.logger,
+    traits->max_concurrency = (uint32_t)MAX(affordable, 1);
+    if (runner->plan.settings.concurrency > traits->max_concurrency) {
+        log_warning(runner->context.logger,
                     "concurrency: the limit on open files leaves room for only %u deliveries at "
                     "once: raise it, as with `ulimit -n`",
-                    traits->most_concurrency);
+                    traits->max_concurrency);
     }
 }
 
@@ -215,8 +216,8 @@ weir_time runner_turn(struct runner *runner, weir_time now)
     if (runner->watches && atomic_exchange(&runner->gates_woken, false)) {
         engine_wake_gates(runner->engine);
     }
-    if (runner->board) {
-        board_collect(runner->board, runner->engine);
+    if (runner->checkpoints) {
+        checkpoint_queue_collect(runner->checkpoints, runner->engine);
     }
     weir_time next = engine_turn(runner->engine, now);
     pthread_mutex_lock(&runner->mutex);
@@ -254,19 +255,19 @@ void runner_stats(struct runner *runner, weir_stats *stats)
 
 void runner_disconnect(struct runner *runner)
 {
-    struct host *host = &runner->host;
+    struct adapter_context *context = &runner->context;
     if (runner->sink) {
         runner->sink->ops->close(runner->sink);
     }
-    if (host->source) {
-        host->source->ops->close(host->source);
+    if (context->source) {
+        context->source->ops->close(context->source);
     }
-    if (host->store) {
-        host->store->ops->close(host->store);
+    if (context->store) {
+        context->store->ops->close(context->store);
     }
     runner->sink = NULL;
-    host->source = NULL;
-    host->store = NULL;
+    context->source = NULL;
+    context->store = NULL;
 }
 
 void runner_free(struct runner *runner)
@@ -275,9 +276,9 @@ void runner_free(struct runner *runner)
     for (size_t i = 0; runner->watches && i < runner->plan.settings.gate_count; i++) {
         gate_unlisten(&runner->watches[i].listener);
     }
-    board_close(runner->board);
-    key_pace_close(runner->key_pace);
-    pace_close(runner->pace);
+    checkpoint_queue_close(runner->checkpoints);
+    key_rate_limit_close(runner->key_rate_limit);
+    rate_limit_close(runner->rate_limit);
     weir_limiter_unref(runner->limiter);
     if (runner->has_loop) {
         loop_close(&runner->loop);

@@ -14,12 +14,12 @@ struct runner {
     struct plan plan;
     struct loop loop;
     bool has_loop;
-    struct host host;
+    struct adapter_context context;
     struct sink *sink;
     weir_limiter *limiter;
-    struct pace *pace;
-    struct key_pace *key_pace;
-    struct board *board;
+    struct rate_limit *rate_limit;
+    struct key_rate_limit *key_rate_limit;
+    struct checkpoint_queue *checkpoints;
     struct engine *engine;
     uint64_t wanted_descriptors; /* for the sink's deliveries; known while there is an engine */
     bool has_turned;

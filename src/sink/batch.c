@@ -52,21 +52,21 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     return WEIR_OK;
 }
 
-static weir_status open_batch(struct sink **out, const struct host *host,
+static weir_status open_batch(struct sink **out, const struct adapter_context *context,
                               const struct sink_traits *traits, weir_error *error)
 {
     static const struct sink_ops ops = {.deliver = deliver, .close = close_sink};
-    const struct settings *settings = host->settings;
-    if (host->store) {
+    const struct settings *settings = context->settings;
+    if (context->store) {
         struct effect effect = {.handler = settings->batch_handler, .user = settings->handler_user};
-        return host->store->ops->open_sink(host->store, &effect, traits, out, error);
+        return context->store->ops->open_sink(context->store, &effect, traits, out, error);
     }
     struct batch_sink *sink = malloc(sizeof *sink);
     if (!sink) {
         return error_no_memory(error);
     }
     *sink = (struct batch_sink){.sink = {&ops, *traits}, .settings = settings};
-    weir_status status = workers_new(&sink->workers, host->loop, MOST_CONCURRENCY, error);
+    weir_status status = workers_new(&sink->workers, context->loop, MAX_CONCURRENCY, error);
     if (status != WEIR_OK) {
         free(sink);
         return status;

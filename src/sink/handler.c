@@ -21,7 +21,7 @@ static enum outcome call_handler(void *owner, struct job *job)
         weir_verdict verdict = settings->handler(message, settings->handler_user);
         message->verdict = verdict ? verdict : WEIR_RETRY;
         delivery->took = clock_now() - began;
-        if (verdict != WEIR_ACK || delivery->took > LONGEST_RUN_TIME) {
+        if (verdict != WEIR_ACK || delivery->took > MAX_CHUNK_TIME) {
             break;
         }
     }
@@ -56,19 +56,19 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
 {
     (void)settings;
     (void)error;
-    *traits = (struct sink_traits){.grouping = GROUP_RUN};
+    *traits = (struct sink_traits){.grouping = GROUP_CHUNK};
     return WEIR_OK;
 }
 
-static weir_status open_sink(struct sink **sink, const struct host *host,
+static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
     struct handler_sink *self = malloc(sizeof *self);
     if (!self) {
         return error_no_memory(error);
     }
-    *self = (struct handler_sink){{&ops, *traits}, host->settings, NULL};
-    weir_status status = workers_new(&self->workers, host->loop, MOST_CONCURRENCY, error);
+    *self = (struct handler_sink){{&ops, *traits}, context->settings, NULL};
+    weir_status status = workers_new(&self->workers, context->loop, MAX_CONCURRENCY, error);
     if (status != WEIR_OK) {
         free(self);
         return status;

@@ -38,11 +38,11 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     return WEIR_OK;
 }
 
-static weir_status open_sql(struct sink **sink, const struct host *host,
+static weir_status open_sql(struct sink **sink, const struct adapter_context *context,
                             const struct sink_traits *traits, weir_error *error)
 {
-    struct effect effect = {.statements = statements_of(host->settings)};
-    return host->store->ops->open_sink(host->store, &effect, traits, sink, error);
+    struct effect effect = {.statements = statements_of(context->settings)};
+    return context->store->ops->open_sink(context->store, &effect, traits, sink, error);
 }
 
 const struct sink_kind sql_sink = {matches, describe, open_sql};

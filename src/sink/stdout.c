@@ -137,11 +137,11 @@ static weir_status stdout_describe(const struct settings *settings, struct sink_
 {
     (void)settings;
     (void)error;
-    *traits = (struct sink_traits){.grouping = GROUP_BATCH, .most_bytes = MIB, .keeps_order = true};
+    *traits = (struct sink_traits){.grouping = GROUP_BATCH, .max_bytes = MIB, .keeps_order = true};
     return WEIR_OK;
 }
 
-static weir_status stdout_open(struct sink **sink, const struct host *host,
+static weir_status stdout_open(struct sink **sink, const struct adapter_context *context,
                                const struct sink_traits *traits, weir_error *error)
 {
     static const struct sink_ops ops = {.deliver = stdout_deliver, .close = stdout_close};
@@ -154,7 +154,7 @@ static weir_status stdout_open(struct sink **sink, const struct host *host,
         return error_no_memory(error);
     }
     *output = (struct output){.sink = {&ops, *traits}, .is_file = S_ISREG(file.st_mode)};
-    weir_status status = workers_new(&output->workers, host->loop, 1, error);
+    weir_status status = workers_new(&output->workers, context->loop, 1, error);
     if (status != WEIR_OK) {
         free(output);
         return status;

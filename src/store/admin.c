@@ -11,16 +11,16 @@
 #define LETTERS_IN_A_PAGE 200
 #define BYTES_IN_A_PAGE (4 * MIB)
 
-weir_status store_attach(struct store **out, const struct host *host, bool create,
+weir_status store_attach(struct store **out, const struct adapter_context *context, bool create,
                          weir_error *error)
 {
-    const char *path = sqlite_path(host->settings->store);
+    const char *path = sqlite_path(context->settings->store);
     enum file_mode file_mode = create ? FILE_CREATE : FILE_EXISTING;
     if (!create && path && access(path, F_OK) != 0 && errno == ENOENT) {
         file_mode = FILE_SCRATCH;
     }
     struct sql_store *store;
-    weir_status status = store_new(&store, host, file_mode, error);
+    weir_status status = store_new(&store, context, file_mode, error);
     if (status != WEIR_OK) {
         return status;
     }

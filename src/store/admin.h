@@ -6,7 +6,7 @@
 #include "port/store.h"
 
 /* Makes nothing unless `create`. The result serves only the calls below, and its `close`. */
-weir_status store_attach(struct store **store, const struct host *host, bool create,
+weir_status store_attach(struct store **store, const struct adapter_context *context, bool create,
                          weir_error *error);
 
 /* Borrowed until the next call on the store. */

@@ -1,44 +1,46 @@
 /* Who is alive, and who has which segment.
  *
  * In a shared database a claim and a member are rows that expire, on the database's clock. Beside
- * SQLite they are locks in a file, so a survey there only reads, and no writer can delay it. Either
- * way a claim only keeps processes out of each other's way: it is the epoch that keeps data right.
+ * SQLite they are locks in a file, so a heartbeat there only reads, and no writer can delay it.
+ * Either way a claim only keeps processes out of each other's way: it is the epoch that keeps data
+ * right.
  */
 #include <errno.h>
 
 #include "base/error.h"
 #include "store/parts.h"
 
-struct surveying {
+struct heartbeat_task {
     struct sql_store *store;
-    struct survey *survey;
+    struct heartbeat *heartbeat;
     struct reply segments, members, *renewed;
 };
 
 static struct value lifetime(const struct sql_store *store)
 {
-    return as_millis(store->host.settings->claim_timeout);
+    return as_millis(store->context.settings->claim_timeout);
 }
 
-static void renew_rows(struct surveying *surveying, struct database *database)
+static void renew_rows(struct heartbeat_task *heartbeat_task, struct database *database)
 {
-    struct sql_store *store = surveying->store;
-    const struct survey *survey = surveying->survey;
+    struct sql_store *store = heartbeat_task->store;
+    const struct heartbeat *heartbeat = heartbeat_task->heartbeat;
     struct value owner = as_text(store->owner);
-    surveying->renewed = database_take(database, survey->renewal_count, sizeof(struct reply));
-    for (size_t i = 0; surveying->renewed && i < survey->renewal_count; i++) {
+    heartbeat_task->renewed =
+        database_take(database, heartbeat->renewal_count, sizeof(struct reply));
+    for (size_t i = 0; heartbeat_task->renewed && i < heartbeat->renewal_count; i++) {
         database_send(database,
                       SQL("UPDATE weir_claims SET expires_at = {now} + ?4"
                           " WHERE consumer = ?1 AND segment = ?2 AND owner = ?3",
-                          store->consumer, as_integer(survey->renewals[i].segment), owner,
+                          store->consumer, as_integer(heartbeat->renewals[i].segment), owner,
                           lifetime(store)),
-                      &surveying->renewed[i]);
+                      &heartbeat_task->renewed[i]);
     }
     database_send(
         database,
         SQL("INSERT INTO weir_members VALUES (?1, ?2, ?3, {now} + ?4)"
             " ON CONFLICT (consumer, owner) DO UPDATE SET expires_at = excluded.expires_at",
-            store->consumer, owner, as_integer(store->host.settings->max_segments),
+            store->consumer, owner, as_integer(store->context.settings->max_segments),
             lifetime(store)),
         NULL);
     database_send(database,
@@ -51,17 +53,17 @@ static void renew_rows(struct surveying *surveying, struct database *database)
                   SQL("SELECT max_segments, owner = ?2 FROM weir_members WHERE consumer = ?1"
                       " AND (expires_at > {now} OR owner = ?2) ORDER BY owner",
                       store->consumer, owner),
-                  &surveying->members);
+                  &heartbeat_task->members);
 }
 
 /* It waits for nothing before the commit, so a process that freezes here holds no lock. */
 static bool renew_and_read(struct database *database, void *argument)
 {
-    struct surveying *surveying = argument;
-    if (surveying->store->dialect->shared) {
-        renew_rows(surveying, database);
+    struct heartbeat_task *heartbeat_task = argument;
+    if (heartbeat_task->store->dialect->shared) {
+        renew_rows(heartbeat_task, database);
     }
-    segments_ask(surveying->store, database, &surveying->segments);
+    segments_ask(heartbeat_task->store, database, &heartbeat_task->segments);
     return true;
 }
 
@@ -69,7 +71,7 @@ static weir_status take_slot(struct sql_store *store, weir_error *error)
 {
     for (uint32_t slot = 0; store->slot == MAX_MEMBERS && slot < MAX_MEMBERS; slot++) {
         if (lock_take_slot(store->lock_file, store->consumer.integer, slot,
-                           store->host.settings->max_segments)) {
+                           store->context.settings->max_segments)) {
             store->slot = slot;
         }
     }
@@ -77,58 +79,60 @@ static weir_status take_slot(struct sql_store *store, weir_error *error)
         return WEIR_OK;
     }
     return error_system(error, errno, "cannot join \"%s\" in %s, which takes at most %d processes",
-                        store->host.settings->name, store->label, MAX_MEMBERS);
+                        store->context.settings->name, store->label, MAX_MEMBERS);
 }
 
-static bool report_members(const struct surveying *surveying)
+static bool report_members(const struct heartbeat_task *heartbeat_task)
 {
-    const struct sql_store *store = surveying->store;
-    struct survey *survey = surveying->survey;
-    size_t max = store->dialect->shared ? surveying->members.count : MAX_MEMBERS;
-    survey->members = arena_take(&survey->arena, MAX(max, 1) * sizeof *survey->members);
-    survey->member_count = 0;
-    for (uint32_t i = 0; survey->members && i < max; i++) {
-        uint32_t max_segments = store->host.settings->max_segments;
+    const struct sql_store *store = heartbeat_task->store;
+    struct heartbeat *heartbeat = heartbeat_task->heartbeat;
+    size_t max = store->dialect->shared ? heartbeat_task->members.count : MAX_MEMBERS;
+    heartbeat->members = arena_take(&heartbeat->arena, MAX(max, 1) * sizeof *heartbeat->members);
+    heartbeat->member_count = 0;
+    for (uint32_t i = 0; heartbeat->members && i < max; i++) {
+        uint32_t max_segments = store->context.settings->max_segments;
         bool self = i == store->slot;
         if (store->dialect->shared) {
-            max_segments = (uint32_t)reply_row(&surveying->members, i)[0].integer;
-            self = reply_row(&surveying->members, i)[1].integer;
+            max_segments = (uint32_t)reply_row(&heartbeat_task->members, i)[0].integer;
+            self = reply_row(&heartbeat_task->members, i)[1].integer;
         } else if (!self &&
                    !lock_read_slot(store->lock_file, store->consumer.integer, i, &max_segments)) {
             continue;
         }
         if (self) {
-            survey->self = survey->member_count;
+            heartbeat->self = heartbeat->member_count;
         }
-        survey->members[survey->member_count++] = max_segments;
+        heartbeat->members[heartbeat->member_count++] = max_segments;
     }
-    return survey->members != NULL;
+    return heartbeat->members != NULL;
 }
 
-static bool report_segments(const struct surveying *surveying, struct stored_segments segments)
+static bool report_segments(const struct heartbeat_task *heartbeat_task,
+                            struct stored_segments segments)
 {
-    struct survey *survey = surveying->survey;
-    for (size_t i = 0; i < survey->renewal_count; i++) {
-        struct renewal *renewal = &survey->renewals[i];
+    struct heartbeat *heartbeat = heartbeat_task->heartbeat;
+    for (size_t i = 0; i < heartbeat->renewal_count; i++) {
+        struct renewal *renewal = &heartbeat->renewals[i];
         const struct stored_segment *segment = segments_find(segments, renewal->segment);
         renewal->kept = segment && segment->token == renewal->epoch &&
-                        (!surveying->renewed || surveying->renewed[i].changed > 0);
+                        (!heartbeat_task->renewed || heartbeat_task->renewed[i].changed > 0);
     }
-    survey->rows = arena_take(&survey->arena, MAX(segments.count, 1) * sizeof *survey->rows);
-    survey->row_count = segments.count;
-    for (size_t i = 0; survey->rows && i < segments.count; i++) {
+    heartbeat->rows =
+        arena_take(&heartbeat->arena, MAX(segments.count, 1) * sizeof *heartbeat->rows);
+    heartbeat->row_count = segments.count;
+    for (size_t i = 0; heartbeat->rows && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
-        struct segment_row *row = &survey->rows[i];
+        struct segment_row *row = &heartbeat->rows[i];
         *row = (struct segment_row){.range = segment->range, .wanted = segment->wanted};
         if (!segment->owner) {
             continue;
         }
-        row->owner = arena_copy(&survey->arena, bytes_of(segment->owner)).data;
+        row->owner = arena_copy(&heartbeat->arena, bytes_of(segment->owner)).data;
         if (!row->owner) {
             return false;
         }
     }
-    return survey->rows != NULL;
+    return heartbeat->rows != NULL;
 }
 
 /* Doing either of these jobs twice is harmless, so an unknown commit is just a failure. */
@@ -138,19 +142,20 @@ static enum outcome heartbeat_outcome(struct sql_store *store, struct job *job)
     return store_outcome(store, &store->heartbeat.database, &job->error);
 }
 
-enum outcome claims_survey(void *owner, struct job *job)
+enum outcome claims_heartbeat(void *owner, struct job *job)
 {
     struct sql_store *store = owner;
     struct database *database = &store->heartbeat.database;
-    struct surveying surveying = {.store = store, .survey = CONTAINER_OF(job, struct survey, job)};
+    struct heartbeat_task heartbeat_task = {.store = store,
+                                            .heartbeat = CONTAINER_OF(job, struct heartbeat, job)};
     bool shared = store->dialect->shared;
     if (!shared && take_slot(store, &job->error) != WEIR_OK) {
         return OUTCOME_FATAL;
     }
     if (database_transact(database, shared ? INTENT_WRITE : INTENT_READ, renew_and_read,
-                          &surveying)) {
-        struct stored_segments segments = segments_from(store, database, &surveying.segments);
-        if (!report_segments(&surveying, segments) || !report_members(&surveying)) {
+                          &heartbeat_task)) {
+        struct stored_segments segments = segments_from(store, database, &heartbeat_task.segments);
+        if (!report_segments(&heartbeat_task, segments) || !report_members(&heartbeat_task)) {
             database_out_of_memory(database);
         }
     }
@@ -193,7 +198,7 @@ struct claiming {
     bool won;
 };
 
-static void report_head_starts(struct sql_store *store, struct database *database,
+static void report_done_ranges(struct sql_store *store, struct database *database,
                                struct claim *claim)
 {
     /* Two ranges overlap if their ids agree under both masks. */
@@ -202,16 +207,16 @@ static void report_head_starts(struct sql_store *store, struct database *databas
                       " AND (segment & mask & ?3) = (?2 & mask & ?3) AND position > ?4",
                       store->consumer, as_integer(claim->range.id), as_integer(claim->range.mask),
                       as_integer(claim->position.at)));
-    claim->head_start_count = 0;
-    claim->head_starts =
-        found.count ? arena_take(&claim->arena, found.count * sizeof *claim->head_starts) : NULL;
-    if (found.count > 0 && !claim->head_starts) {
+    claim->done_range_count = 0;
+    claim->done_ranges =
+        found.count ? arena_take(&claim->arena, found.count * sizeof *claim->done_ranges) : NULL;
+    if (found.count > 0 && !claim->done_ranges) {
         database_out_of_memory(database);
         return;
     }
-    for (; claim->head_start_count < found.count; claim->head_start_count++) {
-        const struct value *row = reply_row(&found, claim->head_start_count);
-        claim->head_starts[claim->head_start_count] = (struct head_start){
+    for (; claim->done_range_count < found.count; claim->done_range_count++) {
+        const struct value *row = reply_row(&found, claim->done_range_count);
+        claim->done_ranges[claim->done_range_count] = (struct done_range){
             {(uint32_t)row[0].integer, (uint32_t)row[1].integer}, row[2].integer};
     }
 }
@@ -257,7 +262,7 @@ static bool take_segment(struct database *database, void *argument)
     claim->epoch = segment->token;
     claim->position = segment->position;
     claim->replay_until = segment->replay_until;
-    report_head_starts(store, database, claim);
+    report_done_ranges(store, database, claim);
     struct reply letter = database_ask(
         database, SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 LIMIT 1", store->consumer));
     claim->has_letters = letter.count > 0;

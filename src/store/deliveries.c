@@ -120,7 +120,7 @@ static bool deliver_batch(struct database *database, void *argument)
     if (connection->fenced) {
         return false;
     }
-    if (store->retrying || store->host.source->traits.shape == SHAPE_QUEUE) {
+    if (store->retrying || store->context.source->traits.shape == SHAPE_QUEUE) {
         drop_repeats(store, database, &batch);
     }
     connection->verdict = have_effect(connection->sink, database, &batch);
@@ -133,7 +133,7 @@ static bool deliver_batch(struct database *database, void *argument)
     if (database_wait(database) && database_is_cancelled(database)) {
         database_refuse(database, WEIR_TIMEOUT, "cancelled");
     }
-    return !connection->fenced && !delivery->rehearsal;
+    return !connection->fenced && !delivery->trial;
 }
 
 static enum outcome judge(struct sink_connection *connection)
@@ -158,7 +158,7 @@ static enum outcome judge(struct sink_connection *connection)
     } else if (database->fault == SQL_REFUSED ||
                (outcome == OUTCOME_AGAIN && database_is_cancelled(database))) {
         delivery_judge(delivery, WEIR_RETRY, database->error.message);
-        delivery->culprit = database->failed_subject;
+        delivery->failed_message = database->failed_subject;
     } else if (outcome == OUTCOME_FATAL) {
         return OUTCOME_FATAL;
     } else {
@@ -197,7 +197,7 @@ static struct sink_connection *add_connection(struct sql_sink *sink)
     if (!connection) {
         return NULL;
     }
-    const struct settings *settings = sink->store->host.settings;
+    const struct settings *settings = sink->store->context.settings;
     *connection = (struct sink_connection){.task = {.run = run_delivery, .done = finish_delivery},
                                            .sink = sink,
                                            .database = store_database(sink->store)};
@@ -263,7 +263,7 @@ static void close_sink(struct sink *base)
 static bool verify_script(struct database *database, void *argument)
 {
     const struct sql_sink *sink = argument;
-    if (sink->store->host.probing) { /* the store has taken back what it made */
+    if (sink->store->context.probing) { /* the store has taken back what it made */
         schema_run_setup(sink->store, database);
     }
     for (size_t i = 0; i < sink->script.count && !database->fault; i++) {
@@ -289,7 +289,7 @@ static weir_status prepare_script(struct sql_sink *sink, weir_error *error)
     if (!connection) {
         return error_no_memory(error);
     }
-    enum intent intent = store->host.probing ? INTENT_WRITE : INTENT_READ;
+    enum intent intent = store->context.probing ? INTENT_WRITE : INTENT_READ;
     bool verified = database_transact(&connection->database, intent, verify_script, sink);
     return verified ? WEIR_OK : store_error(store, &connection->database, error);
 }
@@ -303,15 +303,15 @@ weir_status deliveries_open(struct store *base, const struct effect *effect,
     if (!sink) {
         return error_no_memory(error);
     }
-    bool marks_seen = !store->retrying && store->host.source->traits.shape == SHAPE_QUEUE &&
-                      store->host.settings->seen_retention > 0;
+    bool marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE &&
+                      store->context.settings->seen_retention > 0;
     *sink = (struct sql_sink){.sink = {&ops, *traits},
                               .store = store,
                               .effect = *effect,
                               .prune_at = marks_seen ? 0 : NEVER};
-    sink->sink.traits.most_concurrency = store->dialect->shared ? MAX_CONNECTIONS : 1;
+    sink->sink.traits.max_concurrency = store->dialect->shared ? MAX_CONNECTIONS : 1;
     weir_status status =
-        workers_new(&sink->workers, store->host.loop, sink->sink.traits.most_concurrency, error);
+        workers_new(&sink->workers, store->context.loop, sink->sink.traits.max_concurrency, error);
     if (status == WEIR_OK && effect->statements) {
         status = prepare_script(sink, error);
     }

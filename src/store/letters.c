@@ -4,9 +4,9 @@
  * That makes numbers commit in order, and a reader that goes by them misses none. */
 #include "store/parts.h"
 
-struct recording {
+struct write_task {
     struct sql_store *store;
-    struct record *record;
+    struct store_write *write;
     bool fenced;
 };
 
@@ -28,7 +28,7 @@ static struct value as_letter_id(struct database *database, const weir_message *
     return as_bytes(id);
 }
 
-static bool fits(struct sql_store *store, struct database *database, struct letter *letter)
+static bool fits(struct sql_store *store, struct database *database, struct dead_letter *letter)
 {
     const weir_message *message = letter->message;
     struct reply found = database_ask(
@@ -44,21 +44,22 @@ static bool fits(struct sql_store *store, struct database *database, struct lett
         letter->fit = LETTER_NOTHING_AHEAD;
     } else {
         letter->fit =
-            found.cells[OF_KEY].integer > MOST_PARKED_LETTERS ? LETTER_KEY_FULL : LETTER_FITS;
+            found.cells[OF_KEY].integer > MAX_PARKED_LETTERS ? LETTER_KEY_FULL : LETTER_FITS;
     }
     return letter->fit == LETTER_FITS;
 }
 
-static const char *state_of(const struct letter *letter)
+static const char *state_of(const struct dead_letter *letter)
 {
     if (letter->message->defect) {
         return "unusable";
     }
-    return letter->follower ? "parked" : "failed";
+    return letter->blocked ? "parked" : "failed";
 }
 
-static void insert(struct sql_store *store, struct database *database, const struct record *record,
-                   const struct letter *letter, int64_t number)
+static void insert(struct sql_store *store, struct database *database,
+                   const struct store_write *write, const struct dead_letter *letter,
+                   int64_t number)
 {
     const weir_message *message = letter->message;
     struct buffer attributes = {0};
@@ -73,35 +74,35 @@ static void insert(struct sql_store *store, struct database *database, const str
                       " failed_at = excluded.failed_at, error = ?10 WHERE ?8 <> 'parked'",
                       store->consumer, as_integer(number), as_letter_id(database, message),
                       as_bytes(message->key), as_key_hash(message->key),
-                      as_integer(record->progress.segment), as_integer(message->position.at),
-                      as_text(state_of(letter)),
-                      as_integer(letter->follower ? 0 : message->attempt),
+                      as_integer(write->progress.segment), as_integer(message->position.at),
+                      as_text(state_of(letter)), as_integer(letter->blocked ? 0 : message->attempt),
                       as_bytes(bytes_of(message->reason ? message->reason : message->defect)),
                       as_bytes(buffer_bytes(&attributes)), as_bytes(message->body)),
                   NULL);
     buffer_free(&attributes);
 }
 
-static bool write_letters(struct sql_store *store, struct database *database, struct record *record)
+static bool write_letters(struct sql_store *store, struct database *database,
+                          struct store_write *write)
 {
     struct reply first =
         database_ask(database, SQL("UPDATE weir_consumers SET last_letter = last_letter + ?2"
                                    " WHERE consumer = ?1 RETURNING last_letter - ?2 + 1",
-                                   store->consumer, as_integer((int64_t)record->letter_count)));
+                                   store->consumer, as_integer((int64_t)write->letter_count)));
     bool all_fit = true;
-    for (size_t i = 0; i < record->letter_count && !database->fault; i++) {
-        struct letter *letter = &record->letters[i];
+    for (size_t i = 0; i < write->letter_count && !database->fault; i++) {
+        struct dead_letter *letter = &write->letters[i];
         struct reply marked = {.changed = 1};
         letter->fit = LETTER_FITS;
-        if (record->seen) {
+        if (write->seen) {
             seen_mark(store, database, letter->message->id, &marked);
             database_wait(database);
         }
         if (marked.changed == 0) {
             continue;
         }
-        if (!letter->follower || fits(store, database, letter)) {
-            insert(store, database, record, letter, reply_integer(&first) + (int64_t)i);
+        if (!letter->blocked || fits(store, database, letter)) {
+            insert(store, database, write, letter, reply_integer(&first) + (int64_t)i);
         } else {
             all_fit = false;
         }
@@ -109,56 +110,55 @@ static bool write_letters(struct sql_store *store, struct database *database, st
     return all_fit;
 }
 
-static bool writes(const struct record *record)
+static bool writes(const struct store_write *write)
 {
-    return record->letter_count > 0 || record->progress.to.at != record->progress.from.at;
+    return write->letter_count > 0 || write->progress.to.at != write->progress.from.at;
 }
 
-static bool write_record(struct database *database, void *argument)
+static bool apply_write(struct database *database, void *argument)
 {
-    struct recording *recording = argument;
-    struct sql_store *store = recording->store;
-    struct record *record = recording->record;
-    const struct progress *progress = &record->progress;
+    struct write_task *task = argument;
+    struct sql_store *store = task->store;
+    struct store_write *write = task->write;
+    const struct progress *progress = &write->progress;
     if (progress->present) {
-        bool stands = writes(record) ? segments_advance(store, database, progress)
-                                     : segments_check(store, database, progress, false);
-        recording->fenced = !stands;
+        bool stands = writes(write) ? segments_advance(store, database, progress)
+                                    : segments_check(store, database, progress, false);
+        task->fenced = !stands;
     }
-    if (recording->fenced) {
+    if (task->fenced) {
         return false;
     }
-    return record->letter_count == 0 || write_letters(store, database, record);
+    return write->letter_count == 0 || write_letters(store, database, write);
 }
 
-enum outcome letters_record(void *owner, struct job *job)
+enum outcome letters_write(void *owner, struct job *job)
 {
     struct sql_store *store = owner;
     struct database *database = &store->writer.database;
-    struct record *record = CONTAINER_OF(job, struct record, job);
-    struct recording recording = {.store = store, .record = record};
-    database_transact(database, writes(record) ? INTENT_WRITE : INTENT_READ, write_record,
-                      &recording);
+    struct store_write *write = CONTAINER_OF(job, struct store_write, job);
+    struct write_task task = {.store = store, .write = write};
+    database_transact(database, writes(write) ? INTENT_WRITE : INTENT_READ, apply_write, &task);
     enum outcome outcome = store_outcome(store, database, &job->error);
-    if (record->release) {
-        claims_release(store, database, record->progress.segment);
+    if (write->release) {
+        claims_release(store, database, write->progress.segment);
     }
-    return outcome == OUTCOME_DONE && recording.fenced ? segments_fenced(&job->error) : outcome;
+    return outcome == OUTCOME_DONE && task.fenced ? segments_fenced(&job->error) : outcome;
 }
 
 struct finding {
     struct sql_store *store;
-    const struct screening *screening;
+    const struct key_lookup *lookup;
     struct reply *replies;
 };
 
 static bool find_ahead(struct database *database, void *argument)
 {
     struct finding *finding = argument;
-    const struct screening *screening = finding->screening;
-    finding->replies = database_take(database, screening->count, sizeof *finding->replies);
-    for (size_t i = 0; finding->replies && i < screening->count; i++) {
-        const weir_message *message = screening->messages[i];
+    const struct key_lookup *lookup = finding->lookup;
+    finding->replies = database_take(database, lookup->count, sizeof *finding->replies);
+    for (size_t i = 0; finding->replies && i < lookup->count; i++) {
+        const weir_message *message = lookup->messages[i];
         if (message->key.size > 0) {
             database_send(database,
                           SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 AND key_hash = ?2"
@@ -175,14 +175,14 @@ enum outcome letters_find_ahead(void *owner, struct job *job)
 {
     struct sql_store *store = owner;
     struct database *database = &store->writer.database;
-    struct screening *screening = CONTAINER_OF(job, struct screening, job);
-    struct finding finding = {.store = store, .screening = screening};
+    struct key_lookup *lookup = CONTAINER_OF(job, struct key_lookup, job);
+    struct finding finding = {.store = store, .lookup = lookup};
     if (!database_transact(database, INTENT_READ, find_ahead, &finding)) {
         database->uncertain = false;
         return store_outcome(store, database, &job->error);
     }
-    for (size_t i = 0; i < screening->count; i++) {
-        screening->behind[i] = finding.replies[i].count > 0;
+    for (size_t i = 0; i < lookup->count; i++) {
+        lookup->behind[i] = finding.replies[i].count > 0;
     }
     return OUTCOME_DONE;
 }

@@ -44,7 +44,7 @@ static bool has_begun(struct sql_store *store, struct database *database,
 static void check_sink(struct sql_store *store, struct database *database,
                        struct stored_segments segments)
 {
-    const struct settings *settings = store->host.settings;
+    const struct settings *settings = store->context.settings;
     struct value digest = as_integer(digest_of_sink(settings));
     struct reply stored =
         database_ask(database, SQL("SELECT sink_digest FROM weir_consumers WHERE consumer = ?1",
@@ -83,15 +83,15 @@ static bool register_consumer(struct database *database, void *argument)
     struct sql_store *store = opening->store;
     schema_make(store, database);
     schema_run_setup(store, database);
-    if (store->host.source) {
-        schema_add_consumer(store, database, store->host.source->traits.shape);
+    if (store->context.source) {
+        schema_add_consumer(store, database, store->context.source->traits.shape);
         struct stored_segments segments = segments_read(store, database);
         opening->has_segments = segments.count > 0;
-        store->host.source->has_positions = opening->has_segments;
-        note_furthest(store->host.source, segments);
+        store->context.source->has_positions = opening->has_segments;
+        note_furthest(store->context.source, segments);
         check_sink(store, database, segments);
     }
-    return !store->host.probing;
+    return !store->context.probing;
 }
 
 static bool lay_out(struct database *database, void *argument)
@@ -100,7 +100,7 @@ static bool lay_out(struct database *database, void *argument)
     struct sql_store *store = opening->store;
     schema_lock(store, database);
     if (segments_read(store, database).count == 0) {
-        segments_lay_out(store, database, store->host.source->traits.shape, &opening->start);
+        segments_lay_out(store, database, store->context.source->traits.shape, &opening->start);
     }
     return true;
 }
@@ -108,16 +108,16 @@ static bool lay_out(struct database *database, void *argument)
 static weir_status prepare_tables(struct sql_store *store, struct database *database,
                                   weir_error *error)
 {
-    struct source *source = store->host.source;
+    struct source *source = store->context.source;
     struct opening opening = {.store = store};
     if (!database_transact(database, INTENT_WRITE, register_consumer, &opening)) {
         return store_error(store, database, error);
     }
-    if (!source || store->host.probing || opening.has_segments ||
+    if (!source || store->context.probing || opening.has_segments ||
         (source->traits.shape != SHAPE_SINGLE && source->traits.shape != SHAPE_HASHED)) {
         return WEIR_OK;
     }
-    const char *target = store->host.settings->start == START_END ? "end" : "start";
+    const char *target = store->context.settings->start == START_END ? "end" : "start";
     weir_status status = source->ops->locate(source, 0, target, NULL, &opening.start, error);
     if (status == WEIR_OK && !database_transact(database, INTENT_WRITE, lay_out, &opening)) {
         status = store_error(store, database, error);
@@ -141,7 +141,7 @@ static weir_status file_mode_for_probe(const char *path, enum file_mode *file_mo
 /* The database must exist before its lock file can. */
 static weir_status open_lock_file(struct sql_store *store, const char *path, weir_error *error)
 {
-    if (store->host.probing) {
+    if (store->context.probing) {
         store->lock_file = lock_file_open(path, false);
         return WEIR_OK;
     }
@@ -156,7 +156,7 @@ static weir_status open_lock_file(struct sql_store *store, const char *path, wei
 
 static weir_status get_ready(struct sql_store *store, const char *path, weir_error *error)
 {
-    const char *setup = store->host.settings->setup;
+    const char *setup = store->context.settings->setup;
     weir_status status = sql_script_parse(&store->setup, &store->arena, setup ? setup : "",
                                           store->dialect->flavour, false, error);
     if (status == WEIR_OK && path) {
@@ -171,23 +171,23 @@ static weir_status get_ready(struct sql_store *store, const char *path, weir_err
         database_close(&database);
     }
     if (status == WEIR_OK) {
-        status = workers_new(&store->heartbeat.workers, store->host.loop, 1, error);
+        status = workers_new(&store->heartbeat.workers, store->context.loop, 1, error);
     }
     if (status == WEIR_OK) {
-        status = workers_new(&store->writer.workers, store->host.loop, 1, error);
+        status = workers_new(&store->writer.workers, store->context.loop, 1, error);
     }
     return status;
 }
 
-weir_status store_open(struct store **out, const struct host *host, weir_error *error)
+weir_status store_open(struct store **out, const struct adapter_context *context, weir_error *error)
 {
-    const char *path = sqlite_path(host->settings->store);
+    const char *path = sqlite_path(context->settings->store);
     enum file_mode file_mode = FILE_CREATE;
     struct sql_store *store = NULL;
     weir_status status =
-        path && host->probing ? file_mode_for_probe(path, &file_mode, error) : WEIR_OK;
+        path && context->probing ? file_mode_for_probe(path, &file_mode, error) : WEIR_OK;
     if (status == WEIR_OK) {
-        status = store_new(&store, host, file_mode, error);
+        status = store_new(&store, context, file_mode, error);
     }
     if (status != WEIR_OK) {
         return status;

@@ -12,7 +12,7 @@
 /* Only `writer`, `heartbeat` and `slot` change once it is open, each on its own thread. */
 struct sql_store {
     struct store store;
-    struct host host;
+    struct adapter_context context;
     struct arena arena;
     const struct dialect *dialect;
     const char *label;     /* the address, without secrets */
@@ -26,14 +26,14 @@ struct sql_store {
     bool recovery_fences;
 
     int lock_file;      /* SQLite's; else -1 */
-    uint32_t slot;      /* in the lock file; MAX_MEMBERS until the first survey */
+    uint32_t slot;      /* in the lock file; MAX_MEMBERS until the first heartbeat */
     atomic_bool closed; /* ends whatever the threads are waiting for */
 
     /* A connection, and the one thread that uses it. */
     struct database_thread {
         struct database database;
         struct workers *workers;
-    } heartbeat, /* surveys and claims */
+    } heartbeat, /* heartbeats and claims */
         writer;  /* records, screenings and dead letters */
 };
 
@@ -45,8 +45,8 @@ static inline struct sql_store *sql_store_of(struct store *store)
 /* store.c */
 
 /* Does no I/O. */
-weir_status store_new(struct sql_store **store, const struct host *host, enum file_mode file_mode,
-                      weir_error *error);
+weir_status store_new(struct sql_store **store, const struct adapter_context *context,
+                      enum file_mode file_mode, weir_error *error);
 void store_free(struct sql_store *store);
 
 /* transactions.c */
@@ -120,7 +120,7 @@ enum outcome segments_fenced(weir_error *error);
 /* claims.c */
 
 /* These two are job_functions, whose owner is the store. */
-enum outcome claims_survey(void *owner, struct job *job);
+enum outcome claims_heartbeat(void *owner, struct job *job);
 enum outcome claims_take(void *owner, struct job *job);
 /* Each is a transaction of its own. If it fails, the claims run out by themselves. */
 void claims_release(struct sql_store *store, struct database *database, uint32_t segment);
@@ -134,7 +134,7 @@ bool claims_seize(struct sql_store *store, struct database *database, uint32_t i
 /* letters.c */
 
 /* These two are job_functions, whose owner is the store. */
-enum outcome letters_record(void *owner, struct job *job);
+enum outcome letters_write(void *owner, struct job *job);
 enum outcome letters_find_ahead(void *owner, struct job *job);
 /* The reply's `changed` is 0 if it was gone already. */
 void letters_delete(struct sql_store *store, struct database *database, weir_bytes id,

@@ -31,7 +31,7 @@ static void refuse_while_running(struct sql_store *store, struct database *datab
                                  const char *owner)
 {
     database_refuse(database, WEIR_DENIED, "\"%s\" is running, as %s: stop it before a reset%s",
-                    store->host.settings->name, owner ? owner : "another process",
+                    store->context.settings->name, owner ? owner : "another process",
                     store->dialect->shared ? " (a process that was killed counts as running for "
                                              "`claim-timeout`)"
                                            : "");
@@ -60,11 +60,11 @@ static bool read_before(struct database *database, void *argument)
     if (now.count == 0 && reset->shape == SHAPE_PARTITIONED) {
         database_refuse(database, WEIR_NOT_FOUND,
                         "\"%s\" has no positions in %s yet: `start` says where it begins",
-                        reset->store->host.settings->name, reset->store->label);
+                        reset->store->context.settings->name, reset->store->label);
     } else if (reset->only && !segments_find(now, *reset->only)) {
         database_refuse(database, WEIR_NOT_FOUND,
                         "\"%s\" has no segment %u: `weir status` lists those that it has",
-                        reset->store->host.settings->name, *reset->only);
+                        reset->store->context.settings->name, *reset->only);
     }
     return true;
 }
@@ -119,12 +119,13 @@ static void refuse_to_pass_letters(struct reset *reset, struct database *databas
         database_refuse(database, WEIR_DENIED,
                         "\"%s\" has %lld dead letter%s past that position: look with `weir dead "
                         "list`, and clear the way with `weir dead retry` or `weir dead drop`",
-                        reset->store->host.settings->name, (long long)count, count == 1 ? "" : "s");
+                        reset->store->context.settings->name, (long long)count,
+                        count == 1 ? "" : "s");
     }
 }
 
-/* A head start that is wider than `keys` also serves other segments, so each gets a copy first. */
-static void drop_head_starts(struct sql_store *store, struct database *database,
+/* A done range that is wider than `keys` also serves other segments, so each gets a copy first. */
+static void drop_done_ranges(struct sql_store *store, struct database *database,
                              struct segment_range keys)
 {
     database_send(
@@ -188,14 +189,14 @@ static bool move_chosen(struct database *database, void *argument)
     if (now.count == 0) {
         segments_lay_out(store, database, reset->shape, reset->targets);
     }
-    drop_head_starts(store, database, chosen_keys(reset));
+    drop_done_ranges(store, database, chosen_keys(reset));
     return true;
 }
 
 /* The source may take long to find its place, so no transaction is open meanwhile. */
 static weir_status locate_targets(struct reset *reset, const char *target, weir_error *error)
 {
-    struct source *source = reset->store->host.source;
+    struct source *source = reset->store->context.source;
     if (reset->before.count == 0) {
         return source->ops->locate(source, 0, target, NULL, reset->targets, error);
     }
@@ -225,7 +226,8 @@ weir_status store_reset(struct store *base, const uint32_t *only, const char *ta
                         weir_error *error)
 {
     struct sql_store *store = sql_store_of(base);
-    struct reset reset = {.store = store, .shape = store->host.source->traits.shape, .only = only};
+    struct reset reset = {
+        .store = store, .shape = store->context.source->traits.shape, .only = only};
     weir_status status = store_transact(store, INTENT_WRITE, read_before, &reset, error);
     if (status == WEIR_OK) {
         status = locate_targets(&reset, target, error);

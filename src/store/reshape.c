@@ -35,7 +35,7 @@ static uint32_t top_bit(uint32_t mask)
 static bool choose(struct reshape *reshape, struct database *database,
                    struct stored_segments segments)
 {
-    const char *name = reshape->store->host.settings->name;
+    const char *name = reshape->store->context.settings->name;
     uint32_t id = reshape->id;
     const struct stored_segment *segment = segments_find(segments, id);
     uint32_t mask = segment ? segment->range.mask : 0;
@@ -46,11 +46,11 @@ static bool choose(struct reshape *reshape, struct database *database,
         database_refuse(database, WEIR_NOT_FOUND, "\"%s\" has no segment %u: %s", name, id,
                         segments.count ? "`weir status` lists them"
                                        : "it has never run, and `segments` says how it starts");
-    } else if (!merges && (segments.count >= MOST_SEGMENTS || mask >= MAX_MASK)) {
+    } else if (!merges && (segments.count >= MAX_SEGMENTS || mask >= MAX_MASK)) {
         database_refuse(database, WEIR_INVALID,
                         "segment %u cannot be split: there may be %d segments, and each has at "
                         "least 1/%u of the keys",
-                        id, MOST_SEGMENTS, MAX_MASK + 1);
+                        id, MAX_SEGMENTS, MAX_MASK + 1);
     } else if (merges && mask == 0) {
         database_refuse(database, WEIR_INVALID, "segment %u is the only one, and cannot merge", id);
     } else if (merges && (!half || half->range.mask != mask)) {
@@ -173,7 +173,7 @@ weir_status store_reshape(struct store *base, enum reshaping how, uint32_t segme
                           weir_error *error)
 {
     struct sql_store *store = sql_store_of(base);
-    const struct settings *settings = store->host.settings;
+    const struct settings *settings = store->context.settings;
     const struct database *database = &store->writer.database;
     weir_duration timeout = time_after(
         settings->stop_timeout, time_after(settings->claim_timeout, settings->claim_timeout));

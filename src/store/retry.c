@@ -34,10 +34,11 @@ struct letter_source {
     enum outcome outcome;
 };
 
-static void add_message(struct letter_source *self, struct parcel *parcel, const struct value *row)
+static void add_message(struct letter_source *self, struct message_batch *batch,
+                        const struct value *row)
 {
-    struct arena *arena = &parcel->arena;
-    weir_message *message = parcel_add(parcel);
+    struct arena *arena = &batch->arena;
+    weir_message *message = message_batch_add(batch);
     if (!message) {
         database_out_of_memory(&self->database);
         return;
@@ -87,11 +88,11 @@ static bool read_page(struct database *database, void *argument)
 static void fetch_page(struct letter_source *self, struct fetch *fetch)
 {
     struct database *database = &self->database;
-    self->query.max_count = fetch->most;
-    self->query.max_bytes = fetch->most_bytes;
+    self->query.max_count = fetch->max_messages;
+    self->query.max_bytes = fetch->max_bytes;
     database_transact(database, INTENT_WRITE, read_page, self);
     for (size_t i = 0; !database->fault && i < self->page.count; i++) {
-        add_message(self, &fetch->parcel, reply_row(&self->page, i));
+        add_message(self, &fetch->batch, reply_row(&self->page, i));
     }
     if (!database->fault && self->page.count > 0) {
         self->query.after = reply_row(&self->page, self->page.count - 1)[COLUMN_NUMBER].integer;
@@ -115,7 +116,7 @@ static bool settle_letters(struct database *database, void *argument)
         struct value id = as_bytes(message->receipt);
         if (settlement->kind == SETTLE_ACK) {
             letters_delete(self->store, database, message->receipt, NULL);
-        } else if (settlement->kind == SETTLE_HAND_BACK && has_failed(message)) {
+        } else if (settlement->kind == SETTLE_NACK && has_failed(message)) {
             database_send(
                 database,
                 SQL("UPDATE weir_letters SET state = 'failed', failed_at = {now},"
@@ -165,7 +166,7 @@ static void finish_job(struct task *task)
         return;
     }
     if (self->outcome == OUTCOME_DONE && self->fetching) {
-        self->unsettled = CONTAINER_OF(job, struct fetch, job)->parcel.count;
+        self->unsettled = CONTAINER_OF(job, struct fetch, job)->batch.count;
     } else if (self->outcome == OUTCOME_DONE) {
         struct settlement *settlement = CONTAINER_OF(job, struct settlement, job);
         for (size_t i = 0; i < settlement->count; i++) {
@@ -241,7 +242,7 @@ static weir_status exclude_others(struct letter_source *self, weir_error *error)
         return error_set(
             error, WEIR_DENIED,
             "the dead letters of \"%s\" are being retried already: wait for that to end",
-            store->host.settings->name);
+            store->context.settings->name);
     }
     return WEIR_OK;
 }
@@ -282,7 +283,7 @@ static weir_status get_ready(struct letter_source *self, const char *id, const c
     if (!database_transact(&self->database, INTENT_READ, look_at_letters, self)) {
         return store_error(self->store, &self->database, error);
     }
-    return workers_new(&self->workers, self->store->host.loop, 1, error);
+    return workers_new(&self->workers, self->store->context.loop, 1, error);
 }
 
 weir_status store_open_letters(struct store *base, const char *id, const char *key,
@@ -296,7 +297,7 @@ weir_status store_open_letters(struct store *base, const char *id, const char *k
         return error_no_memory(error);
     }
     struct source_traits traits = {.shape = SHAPE_QUEUE,
-                                   .name = store->host.settings->name,
+                                   .name = store->context.settings->name,
                                    .batch = LETTERS_IN_A_FETCH,
                                    .fetch_size = LETTERS_IN_A_FETCH,
                                    .fetches = 1,
@@ -306,7 +307,7 @@ weir_status store_open_letters(struct store *base, const char *id, const char *k
                                    .settle_size = LETTERS_IN_A_FETCH,
                                    .first_lease = WEIR_FOREVER,
                                    .lease = WEIR_FOREVER,
-                                   .longest_lease = WEIR_FOREVER,
+                                   .max_lease = WEIR_FOREVER,
                                    .retention = WEIR_FOREVER};
     *self = (struct letter_source){.source = {.ops = &ops, .traits = traits},
                                    .store = store,

@@ -123,7 +123,7 @@ void schema_add_consumer(struct sql_store *store, struct database *database,
                                          [SHAPE_SINGLE] = "file",
                                          [SHAPE_HASHED] = "table",
                                          [SHAPE_PARTITIONED] = "topic"};
-    const char *name = store->host.settings->name;
+    const char *name = store->context.settings->name;
     char printable[1000]; /* a file's name need not be text */
     text_printable(printable, sizeof printable, bytes_of(name));
     database_send(database,

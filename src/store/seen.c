@@ -29,7 +29,7 @@ static bool prune(struct database *database, void *argument)
         SQL("DELETE FROM weir_seen WHERE consumer = ?1 AND id IN (SELECT id FROM weir_seen"
             " WHERE consumer = ?1 AND seen_at < {now} - ?2 ORDER BY seen_at LIMIT ?3"
             " {skip})",
-            store->consumer, as_millis(store->host.settings->seen_retention),
+            store->consumer, as_millis(store->context.settings->seen_retention),
             as_integer(MAX_PRUNED_AT_ONCE)),
         &pruning->pruned);
     return true;
@@ -40,5 +40,5 @@ weir_time seen_prune(struct sql_store *store, struct database *database)
     struct pruning pruning = {.store = store};
     bool more = database_transact(database, INTENT_WRITE, prune, &pruning) &&
                 pruning.pruned.changed == MAX_PRUNED_AT_ONCE;
-    return clock_now() + (more ? 0 : MIN(store->host.settings->seen_retention, PRUNING_PERIOD));
+    return clock_now() + (more ? 0 : MIN(store->context.settings->seen_retention, PRUNING_PERIOD));
 }

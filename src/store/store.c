@@ -45,10 +45,10 @@ static void submit(struct sql_store *store, struct database_thread *thread, stru
     }
 }
 
-static void survey(struct store *base, struct survey *survey)
+static void heartbeat(struct store *base, struct heartbeat *heartbeat)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->heartbeat, &survey->job, claims_survey);
+    submit(store, &store->heartbeat, &heartbeat->job, claims_heartbeat);
 }
 
 static void claim(struct store *base, struct claim *claim)
@@ -57,16 +57,16 @@ static void claim(struct store *base, struct claim *claim)
     submit(store, &store->heartbeat, &claim->job, claims_take);
 }
 
-static void record(struct store *base, struct record *record)
+static void send_write(struct store *base, struct store_write *write)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->writer, &record->job, letters_record);
+    submit(store, &store->writer, &write->job, letters_write);
 }
 
-static void screen(struct store *base, struct screening *screening)
+static void look_up(struct store *base, struct key_lookup *lookup)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->writer, &screening->job, letters_find_ahead);
+    submit(store, &store->writer, &lookup->job, letters_find_ahead);
 }
 
 void store_free(struct sql_store *store)
@@ -91,16 +91,16 @@ static void close_store(struct store *store)
     store_free(sql_store_of(store));
 }
 
-static const struct store_ops ops = {.survey = survey,
+static const struct store_ops ops = {.heartbeat = heartbeat,
                                      .claim = claim,
-                                     .record = record,
-                                     .screen = screen,
+                                     .write = send_write,
+                                     .look_up = look_up,
                                      .open_sink = deliveries_open,
                                      .close = close_store};
 
 static weir_status write_label(struct sql_store *store, weir_error *error)
 {
-    const char *address = store->host.settings->store;
+    const char *address = store->context.settings->store;
     if (sqlite_path(address)) {
         store->label = address;
         return WEIR_OK;
@@ -117,30 +117,30 @@ static weir_status write_label(struct sql_store *store, weir_error *error)
 /* Containers share process ids and even host names, and a process may have several consumers. */
 static weir_status name_owner(struct sql_store *store, weir_error *error)
 {
-    char host[HOST_NAME_MAX + 1] = "";
+    char context[HOST_NAME_MAX + 1] = "";
     uint32_t token;
-    gethostname(host, sizeof host - 1);
+    gethostname(context, sizeof context - 1);
     if (getrandom(&token, sizeof token, 0) != sizeof token) {
         return error_system(error, errno, "cannot get random bytes");
     }
-    store->owner = arena_format(&store->arena, "%d@%s/%08x", (int)getpid(), host, token).data;
+    store->owner = arena_format(&store->arena, "%d@%s/%08x", (int)getpid(), context, token).data;
     return store->owner ? WEIR_OK : error_no_memory(error);
 }
 
-weir_status store_new(struct sql_store **out, const struct host *host, enum file_mode file_mode,
-                      weir_error *error)
+weir_status store_new(struct sql_store **out, const struct adapter_context *context,
+                      enum file_mode file_mode, weir_error *error)
 {
-    const struct settings *settings = host->settings;
+    const struct settings *settings = context->settings;
     struct sql_store *store = malloc(sizeof *store);
     if (!store) {
         return error_no_memory(error);
     }
     *store = (struct sql_store){
         .store = {.ops = &ops},
-        .host = *host,
+        .context = *context,
         .consumer = as_integer((int64_t)(bytes_hash(bytes_of(settings->name), 0) >> 1)),
         .file_mode = file_mode,
-        .recovery_fences = host->source && host->source->traits.shape == SHAPE_HASHED,
+        .recovery_fences = context->source && context->source->traits.shape == SHAPE_HASHED,
         .lock_file = -1,
         .slot = MAX_MEMBERS};
     weir_status status = write_label(store, error);

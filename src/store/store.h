@@ -11,10 +11,11 @@ weir_status store_check(const struct settings *settings, weir_error *error);
  * and gives a new consumer of a file or a table its first segments, where host->source locates
  * `start`. With no host->source, as for a retry of dead letters, it makes no consumer. When
  * probing it leaves nothing changed. */
-weir_status store_open(struct store **store, const struct host *host, weir_error *error);
+weir_status store_open(struct store **store, const struct adapter_context *context,
+                       weir_error *error);
 
 /* Blocks. The dead letters with this id and key (NULL for any), as an ordered queue that ends and
- * has no leases. An acknowledgement deletes a letter. A hand-back notes its new error, and holds
+ * has no leases. An acknowledgement deletes a letter. A nack notes its new error, and holds
  * back its key's later letters. From now on the store's transactions delete letters instead of
  * marking ids as seen. Close the source before the store. */
 weir_status store_open_letters(struct store *store, const char *id, const char *key,

@@ -9,7 +9,7 @@
 struct database store_database(const struct sql_store *store)
 {
     return (struct database){.dialect = store->dialect,
-                             .address = store->host.settings->store,
+                             .address = store->context.settings->store,
                              .file_mode = store->file_mode,
                              .lock_timeout = LOCK_TIMEOUT,
                              .idle_timeout = IDLE_TIMEOUT,

@@ -35,18 +35,18 @@ static void as_messages(weir_bytes text)
     struct attribute fact = {.name = bytes_of("Region"), .value = bytes_of("eu-west-1")};
     struct sqs_decoder decoder = {.queue_facts = {&fact, 1}};
     struct json_parser parser = {0};
-    struct parcel parcel = {0};
+    struct message_batch batch = {0};
     json *root;
     if (json_parse(&parser, text, &root, NULL) == WEIR_OK &&
         sqs_decoder_check_digests(&decoder, NULL) == WEIR_OK &&
-        sqs_decode(&decoder, root, &parcel) == WEIR_OK) {
-        for (const weir_message *message = parcel.first; message; message = message->next) {
+        sqs_decode(&decoder, root, &batch) == WEIR_OK) {
+        for (const weir_message *message = batch.first; message; message = message->next) {
             if (message->receipt.size == 0 || message->body.data[message->body.size] != '\0') {
                 abort();
             }
         }
     }
-    arena_free(&parcel.arena);
+    arena_free(&batch.arena);
     json_parser_free(&parser);
     sqs_decoder_free(&decoder);
 }

@@ -34,18 +34,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     compare_with_parser((weir_bytes){(const char *)data, size});
     struct settings settings = {.envelope = ENVELOPE_PUBSUB};
     struct subscription subscription = {.settings = &settings, .name = "orders"};
-    struct fetch fetch = {.most = 3};
+    struct fetch fetch = {.max_messages = 3};
     if (pubsub_decode(&subscription, (weir_bytes){(const char *)data, size}, &fetch, NULL) ==
         WEIR_OK) {
-        for (const weir_message *message = fetch.parcel.first; message; message = message->next) {
-            if (fetch.parcel.count > fetch.most || message->receipt.size == 0 ||
+        for (const weir_message *message = fetch.batch.first; message; message = message->next) {
+            if (fetch.batch.count > fetch.max_messages || message->receipt.size == 0 ||
                 message->id.size == 0 || !is_terminated(message->body) ||
                 !is_terminated(message->key)) {
                 abort();
             }
         }
     }
-    arena_free(&fetch.parcel.arena);
+    arena_free(&fetch.batch.arena);
     json_parser_free(&subscription.parser);
     return 0;
 }

@@ -23,10 +23,10 @@
 #include <libpq-fe.h>
 #endif
 
-#define MOST_CHECKPOINTS 1000
+#define MAX_CHECKPOINTS 1000
 
 static weir_consumer *consumer;
-static weir_checkpoint *_Atomic checkpoints[MOST_CHECKPOINTS];
+static weir_checkpoint *_Atomic checkpoints[MAX_CHECKPOINTS];
 
 static bool run_sql(weir_batch *batch, const char *sql)
 {
@@ -76,7 +76,7 @@ static weir_verdict handle(weir_batch *batch, void *user)
     weir_checkpoint *checkpoint = weir_batch_checkpoint(batch);
     if (checkpoint) {
         const char *last = weir_message_id(weir_batch_message(batch, size - 1)).data;
-        size_t slot = strtoul(last, NULL, 10) % MOST_CHECKPOINTS;
+        size_t slot = strtoul(last, NULL, 10) % MAX_CHECKPOINTS;
         weir_checkpoint_free(atomic_exchange(&checkpoints[slot], checkpoint));
     }
     weir_verdict verdict = WEIR_ACK;
@@ -96,7 +96,7 @@ static void *commit_checkpoints(void *unused)
 {
     char line[32];
     while (fgets(line, sizeof line, stdin)) {
-        weir_checkpoint_commit(checkpoints[strtoul(line, NULL, 10) % MOST_CHECKPOINTS]);
+        weir_checkpoint_commit(checkpoints[strtoul(line, NULL, 10) % MAX_CHECKPOINTS]);
         fprintf(stderr, "committed %s", line);
     }
     return unused;
@@ -141,7 +141,7 @@ int main(int count, char **words)
         weir_consumer_free(consumer);
         pthread_join(committer, NULL);
     }
-    for (size_t i = 0; i < MOST_CHECKPOINTS; i++) {
+    for (size_t i = 0; i < MAX_CHECKPOINTS; i++) {
         weir_checkpoint_free(checkpoints[i]);
     }
     if (status != WEIR_OK) {

@@ -25,11 +25,11 @@ static uint32_t grant_up_to_limit(void *self, uint32_t amount, weir_time now, we
     (void)self;
     (void)now;
     (void)retry_at;
-    uint32_t most = atomic_load(&limit);
-    if (most == 0) {
+    uint32_t max = atomic_load(&limit);
+    if (max == 0) {
         puts("refused");
     }
-    return amount < most ? amount : most;
+    return amount < max ? amount : max;
 }
 
 static void ignore_release(void *self, uint32_t amount, weir_release_reason reason)

@@ -21,7 +21,7 @@
 #include <uv.h>
 #include <weir/weir.h>
 
-#define MOST_DESCRIPTORS 256
+#define MAX_DESCRIPTORS 256
 
 static atomic_long countdown; /* to the allocation that fails */
 static atomic_long blocks;
@@ -185,7 +185,7 @@ static weir_status run(const char *sink, char **options, weir_error *error)
 static long count_descriptors(void)
 {
     long count = 0;
-    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++) {
         count += fcntl(fd, F_GETFD) >= 0;
     }
     return count;

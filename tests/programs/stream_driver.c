@@ -17,11 +17,11 @@
 
 #include "base/json.h"
 
-#define MOST_TAKEN 100000
-#define MOST_THREADS 16
+#define MAX_TAKEN 100000
+#define MAX_THREADS 16
 
 static weir_stream *stream;
-static weir_message *taken[MOST_TAKEN];
+static weir_message *taken[MAX_TAKEN];
 static size_t taken_count;
 static struct buffer members; /* of the answer, after its status */
 
@@ -70,7 +70,7 @@ static weir_status next(uint64_t millis, weir_error *error)
     add_bytes("id", weir_message_id(message));
     add_bytes("key", weir_message_key(message));
     add_bytes("body", weir_message_body(message));
-    taken[taken_count++ % MOST_TAKEN] = message;
+    taken[taken_count++ % MAX_TAKEN] = message;
     return WEIR_OK;
 }
 
@@ -120,7 +120,7 @@ static void *take_a_share(void *unused)
 
 static void share(size_t threads, long long count)
 {
-    pthread_t readers[MOST_THREADS];
+    pthread_t readers[MAX_THREADS];
     unshared = count;
     buffer_add_text(&members, ",\"bodies\":[");
     for (size_t i = 0; i < threads; i++) {
@@ -154,18 +154,18 @@ static weir_status obey(const char *line, weir_error *error)
         return next(number, error);
     }
     if (strcmp(verb, "settle") == 0) {
-        return settle(taken[number % MOST_TAKEN], second, third, error);
+        return settle(taken[number % MAX_TAKEN], second, third, error);
     }
     if (strcmp(verb, "readable") == 0) {
         struct pollfd readable = {.fd = weir_stream_fd(stream), .events = POLLIN};
         return poll(&readable, 1, (int)number) > 0 ? WEIR_OK : WEIR_TIMEOUT;
     }
     if (strcmp(verb, "body") == 0) {
-        add_bytes("body", weir_message_body(taken[number % MOST_TAKEN]));
+        add_bytes("body", weir_message_body(taken[number % MAX_TAKEN]));
     } else if (strcmp(verb, "stats") == 0) {
         add_stats();
     } else if (strcmp(verb, "share") == 0) {
-        share(MIN(number, MOST_THREADS), strtoll(second, NULL, 10));
+        share(MIN(number, MAX_THREADS), strtoll(second, NULL, 10));
     } else if (strcmp(verb, "cancel") == 0 && *first) {
         cancel_after = (int)number;
         pthread_create(&canceller, NULL, cancel_later, NULL);

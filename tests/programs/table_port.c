@@ -78,24 +78,24 @@ static void run_fetch(struct source *source, char *words)
     fetch.after.at = strtoimax(words, &words, 10);
     fetch.after.detail[0] = strtoumax(words, &words, 10);
     fetch.after.detail[1] = strtoumax(words, &words, 10);
-    fetch.most = (uint32_t)strtoumax(words, &words, 10);
-    fetch.most_bytes = strtoumax(words, &words, 10);
+    fetch.max_messages = (uint32_t)strtoumax(words, &words, 10);
+    fetch.max_bytes = strtoumax(words, &words, 10);
     fetch.after.detail[2] = strtoumax(words, &words, 10);
-    source->stirred = false;
+    source->readable = false;
     source->ops->fetch(source, &fetch);
     while (inbox.jobs.count == 0) {
         loop_turn(&loop, WEIR_FOREVER);
     }
     bool done = fetch.job.outcome == OUTCOME_DONE;
     buffer_format(&out, "\"outcome\":\"%s\",\"messages\":[", outcomes[fetch.job.outcome]);
-    for (weir_message *message = fetch.parcel.first; done && message; message = message->next) {
+    for (weir_message *message = fetch.batch.first; done && message; message = message->next) {
         write_message(message);
     }
     buffer_add_text(&out, "],");
     write_text("blocker", fetch.blocker);
     buffer_add_char(&out, ',');
     write_text("error", done ? NULL : fetch.job.error.message);
-    arena_free(&fetch.parcel.arena);
+    arena_free(&fetch.batch.arena);
 }
 
 static void run_locate(struct source *source, const char *target)
@@ -121,10 +121,10 @@ static void run_find_blocker(struct source *source, const char *words)
 static void run_await(struct source *source, const char *words)
 {
     weir_time deadline = clock_now() + WEIR_MILLIS(strtoimax(words, NULL, 10));
-    for (weir_time now; !source->stirred && (now = clock_now()) < deadline;) {
+    for (weir_time now; !source->readable && (now = clock_now()) < deadline;) {
         loop_turn(&loop, deadline - now);
     }
-    buffer_format(&out, "\"stirred\":%s", source->stirred ? "true" : "false");
+    buffer_format(&out, "\"stirred\":%s", source->readable ? "true" : "false");
 }
 
 static void answer(void)
@@ -161,7 +161,8 @@ int main(int argc, char **argv)
     }
     struct settings settings = *config_settings(config);
     settings.logger = (struct logger){.write = write_log, .level = WEIR_LOG_INFO};
-    struct host host = {.settings = &settings, .logger = &settings.logger, .loop = &loop};
+    struct adapter_context context = {
+        .settings = &settings, .logger = &settings.logger, .loop = &loop};
     struct arena arena = {0};
     struct source_traits traits = {0};
     struct source *source = NULL;
@@ -169,7 +170,7 @@ int main(int argc, char **argv)
         status = table_source.describe(&settings, &arena, &traits, &error);
     }
     if (status == WEIR_OK) {
-        status = table_source.open(&source, &host, &traits, &error);
+        status = table_source.open(&source, &context, &traits, &error);
     }
     write_text("name", traits.name);
     buffer_add_char(&out, ',');

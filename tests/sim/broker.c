@@ -4,34 +4,35 @@
 #include "base/error.h"
 #include "world.h"
 
-#define LONGEST_LEASE WEIR_SECONDS(12 * 3600)
+#define MAX_LEASE WEIR_SECONDS(12 * 3600)
 #define SWEEP WEIR_MILLIS(250) /* how often a waiting poll looks for lapsed leases */
 
 static void hand_out(struct world *world, struct fetch *fetch)
 {
-    bool blocked[MOST_KEYS] = {0};
-    while (world->first_live < world->count && world->entries[world->first_live].deleted) {
+    bool blocked[MAX_KEYS] = {0};
+    while (world->first_live < world->count && world->items[world->first_live].deleted) {
         world->first_live++;
     }
-    for (int i = world->first_live; i < world->count && fetch->parcel.count < fetch->most; i++) {
-        struct entry *entry = &world->entries[i];
-        bool grouped = world->fifo && entry->key != NO_KEY;
-        if (entry->deleted || (grouped && blocked[entry->key])) {
+    for (int i = world->first_live; i < world->count && fetch->batch.count < fetch->max_messages;
+         i++) {
+        struct item *item = &world->items[i];
+        bool grouped = world->fifo && item->key != NO_KEY;
+        if (item->deleted || (grouped && blocked[item->key])) {
             continue;
         }
-        if (entry->hidden_until > world->now) {
+        if (item->hidden_until > world->now) {
             if (grouped) {
-                blocked[entry->key] = true;
+                blocked[item->key] = true;
             }
             continue;
         }
-        entry->received = world->now;
-        entry->hidden_until = world->now + world->visibility;
-        entry->handed_back = false;
-        weir_message *message = wrap(&fetch->parcel, entry);
+        item->received = world->now;
+        item->hidden_until = world->now + world->visibility;
+        item->nacked = false;
+        weir_message *message = wrap(&fetch->batch, item);
         message->position = (struct position){0};
-        message->receive_count = ++entry->receives;
-        message->receipt = arena_format(&fetch->parcel.arena, "%u", entry->receives);
+        message->receive_count = ++item->receives;
+        message->receipt = arena_format(&fetch->batch.arena, "%u", item->receives);
     }
 }
 
@@ -48,10 +49,10 @@ static void serve(struct process *process, void *unused)
     LIST_EACH (job, &process->polls, struct job, link) {
         struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
         hand_out(world, fetch);
-        if (fetch->parcel.count > 0 && chance(world, world->faults)) { /* the reply is lost */
+        if (fetch->batch.count > 0 && chance(world, world->faults)) { /* the reply is lost */
             error_format(&job->error, WEIR_IO, "a simulated fault");
             end_poll(process, fetch, OUTCOME_AGAIN);
-        } else if (fetch->parcel.count > 0 || *(weir_time *)job->state <= world->now) {
+        } else if (fetch->batch.count > 0 || *(weir_time *)job->state <= world->now) {
             end_poll(process, fetch, OUTCOME_DONE);
         }
     }
@@ -59,7 +60,7 @@ static void serve(struct process *process, void *unused)
 
 void broker_serve(struct world *world)
 {
-    for (size_t i = 0; i < MOST_PROCESSES; i++) {
+    for (size_t i = 0; i < MAX_PROCESSES; i++) {
         if (world->processes[i].polls.first) {
             serve(&world->processes[i], NULL);
         }
@@ -81,7 +82,7 @@ static void poll_arrives(struct process *process, void *job)
     if (fetch_fails(process, fetch)) {
         return;
     }
-    weir_time *deadline = arena_take(&fetch->parcel.arena, sizeof *deadline);
+    weir_time *deadline = arena_take(&fetch->batch.arena, sizeof *deadline);
     assert_non_null(deadline);
     *deadline = process->world->now + fetch->wait;
     fetch->job.state = deadline;
@@ -97,7 +98,7 @@ static void fetch_messages(struct source *source, struct fetch *fetch)
 static void cancel(struct source *source, struct fetch *fetch)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
-    trace_call(process, "cancel", fetch->most, 0);
+    trace_call(process, "cancel", fetch->max_messages, 0);
     if (fetch->job.link.list == &process->polls) {
         error_format(&fetch->job.error, WEIR_CLOSED, "cancelled");
         end_poll(process, fetch, OUTCOME_AGAIN);
@@ -105,30 +106,30 @@ static void cancel(struct source *source, struct fetch *fetch)
 }
 
 static enum outcome settle_one(struct process *process, enum settlement_kind kind,
-                               const struct settlement_entry *item)
+                               const struct settlement_entry *settled)
 {
     struct world *world = process->world;
-    struct entry *entry = entry_of(world, item->message);
-    enum outcome meddled = world->meddle ? world->meddle(world, kind, entry) : OUTCOME_DONE;
+    struct item *item = item_of(world, settled->message);
+    enum outcome meddled = world->meddle ? world->meddle(world, kind, item) : OUTCOME_DONE;
     if (meddled != OUTCOME_DONE || chance(world, world->faults)) {
         return meddled == OUTCOME_DONE ? OUTCOME_AGAIN : meddled;
     }
     if (kind == SETTLE_ACK) {
-        check(world, is_safe(process, entry));
+        check(world, is_safe(process, item));
     }
-    bool current = strtoul(item->message->receipt.data, NULL, 10) == entry->receives;
-    if (!current || entry->deleted || entry->hidden_until <= world->now) {
+    bool current = strtoul(settled->message->receipt.data, NULL, 10) == item->receives;
+    if (!current || item->deleted || item->hidden_until <= world->now) {
         return OUTCOME_FENCED;
     }
-    weir_time until = world->now + item->duration;
-    check(world, item->duration % WEIR_SECONDS(1) == 0);
-    check(world, until <= entry->received + LONGEST_LEASE);
+    weir_time until = world->now + settled->duration;
+    check(world, settled->duration % WEIR_SECONDS(1) == 0);
+    check(world, until <= item->received + MAX_LEASE);
     if (kind == SETTLE_RENEW) {
-        check(world, !entry->handed_back && until >= entry->hidden_until);
+        check(world, !item->nacked && until >= item->hidden_until);
     }
-    entry->handed_back = kind == SETTLE_HAND_BACK;
-    entry->deleted = kind == SETTLE_ACK;
-    entry->hidden_until = until;
+    item->nacked = kind == SETTLE_NACK;
+    item->deleted = kind == SETTLE_ACK;
+    item->hidden_until = until;
     return OUTCOME_DONE;
 }
 
@@ -169,7 +170,7 @@ void broker_attach(struct process *process)
                                                  .settle_size = 10,
                                                  .first_lease = world->visibility,
                                                  .lease = world->visibility,
-                                                 .longest_lease = LONGEST_LEASE,
-                                                 .longest_delay = LONGEST_LEASE,
+                                                 .max_lease = MAX_LEASE,
+                                                 .max_delay = MAX_LEASE,
                                                  .confirm_lease = world->confirm_lease}};
 }

@@ -79,8 +79,8 @@ bool database_merge(struct world *world, uint32_t id)
         return false;
     }
     const struct row *ahead = low->position > high->position ? low : high;
-    world->head_starts[world->head_start_count++] =
-        (struct head_start){ahead->range, ahead->position};
+    world->done_ranges[world->done_range_count++] =
+        (struct done_range){ahead->range, ahead->position};
     *low = (struct row){.range = {low->range.id, mask >> 1},
                         .position = MIN(low->position, high->position),
                         .epoch = ++world->epochs};
@@ -97,36 +97,36 @@ static bool is_unreachable(struct process *process, struct job *job)
     return process->world->store_down || fails(process, job);
 }
 
-static void survey_arrives(struct process *process, void *job)
+static void heartbeat_arrives(struct process *process, void *job)
 {
     struct world *world = process->world;
-    struct survey *survey = job;
+    struct heartbeat *heartbeat = job;
     weir_duration timeout = process->settings.claim_timeout;
-    if (is_unreachable(process, &survey->job)) {
+    if (is_unreachable(process, &heartbeat->job)) {
         return;
     }
-    for (size_t i = 0; i < survey->renewal_count; i++) {
-        struct row *row = database_row(world, survey->renewals[i].segment);
-        survey->renewals[i].kept = row && row->owner && row->epoch == survey->renewals[i].epoch;
-        if (survey->renewals[i].kept) {
+    for (size_t i = 0; i < heartbeat->renewal_count; i++) {
+        struct row *row = database_row(world, heartbeat->renewals[i].segment);
+        heartbeat->renewals[i].kept =
+            row && row->owner && row->epoch == heartbeat->renewals[i].epoch;
+        if (heartbeat->renewals[i].kept) {
             row->expires = world->now + timeout;
         }
     }
-    survey->rows = arena_take(&survey->arena, MOST_ROWS * sizeof *survey->rows);
-    survey->members = arena_take(&survey->arena, MOST_PROCESSES * sizeof *survey->members);
+    heartbeat->rows = arena_take(&heartbeat->arena, MAX_ROWS * sizeof *heartbeat->rows);
+    heartbeat->members = arena_take(&heartbeat->arena, MAX_PROCESSES * sizeof *heartbeat->members);
     for (const struct row *row = world->rows; row < world->rows + world->row_count; row++) {
-        survey->rows[survey->row_count++] = (struct segment_row){
+        heartbeat->rows[heartbeat->row_count++] = (struct segment_row){
             row->range, is_anothers(process, row) ? "another" : NULL, row->wanted};
     }
-    process->surveyed = world->now;
-    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
-         each++) {
-        survey->self = each == process ? survey->member_count : survey->self;
-        if (each->surveyed + timeout > world->now) {
-            survey->members[survey->member_count++] = each->settings.max_segments;
+    process->last_heartbeat = world->now;
+    for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
+        heartbeat->self = each == process ? heartbeat->member_count : heartbeat->self;
+        if (each->last_heartbeat + timeout > world->now) {
+            heartbeat->members[heartbeat->member_count++] = each->settings.max_segments;
         }
     }
-    answer(process, &survey->job, OUTCOME_DONE);
+    answer(process, &heartbeat->job, OUTCOME_DONE);
 }
 
 static void claim_arrives(struct process *process, void *job)
@@ -150,11 +150,11 @@ static void claim_arrives(struct process *process, void *job)
     claim->epoch = row->epoch = ++world->epochs;
     claim->position = (struct position){.at = row->position};
     claim->replay_until = world->replay_until;
-    claim->head_starts = arena_take(&claim->arena, sizeof world->head_starts);
-    claim->head_start_count = world->head_start_count;
-    memcpy(claim->head_starts, world->head_starts, sizeof world->head_starts);
+    claim->done_ranges = arena_take(&claim->arena, sizeof world->done_ranges);
+    claim->done_range_count = world->done_range_count;
+    memcpy(claim->done_ranges, world->done_ranges, sizeof world->done_ranges);
     for (int i = 0; i < world->count; i++) {
-        claim->has_letters |= world->entries[i].dead;
+        claim->has_letters |= world->items[i].dead;
     }
     answer(process, &claim->job, OUTCOME_DONE);
 }
@@ -163,8 +163,8 @@ void database_check_prefix(const struct process *process, const struct row *row,
 {
     const struct world *world = process->world;
     for (int64_t at = row->position; at < to; at++) {
-        const struct entry *entry = &world->entries[at];
-        check(world, !journal_owns(world, row->range, entry) || is_safe(process, entry));
+        const struct item *item = &world->items[at];
+        check(world, !journal_owns(world, row->range, item) || is_safe(process, item));
     }
 }
 
@@ -188,12 +188,12 @@ bool database_commit(struct process *process, const struct progress *progress, s
 }
 
 /* Of this one's key, up to and including it in a log. */
-static int letters_ahead(const struct world *world, const struct entry *entry)
+static int letters_ahead(const struct world *world, const struct item *item)
 {
     int count = 0;
-    int at = world->shape == SHAPE_QUEUE ? world->last_of_key[entry->key] : entry->index;
-    for (; at >= 0; at = world->entries[at].previous) {
-        count += world->entries[at].dead;
+    int at = world->shape == SHAPE_QUEUE ? world->last_of_key[item->key] : item->index;
+    for (; at >= 0; at = world->items[at].previous) {
+        count += world->items[at].dead;
     }
     return count;
 }
@@ -201,66 +201,66 @@ static int letters_ahead(const struct world *world, const struct entry *entry)
 static void write_letters(struct process *process, void *job)
 {
     struct world *world = process->world;
-    const struct record *record = job;
-    for (size_t i = 0; i < record->letter_count; i++) {
-        struct entry *entry = entry_of(world, record->letters[i].message);
-        check(world, record->letters[i].message->reason);
-        if (!(record->seen && entry->seen)) {
-            check(world, !process->sink.traits.transactional || entry->successes == 0);
-            entry->dead = true;
-            entry->seen = record->seen;
+    const struct store_write *write = job;
+    for (size_t i = 0; i < write->letter_count; i++) {
+        struct item *item = item_of(world, write->letters[i].message);
+        check(world, write->letters[i].message->reason);
+        if (!(write->seen && item->seen)) {
+            check(world, !process->sink.traits.transactional || item->successes == 0);
+            item->dead = true;
+            item->seen = write->seen;
         }
     }
 }
 
-static bool letters_fit(struct world *world, struct record *record)
+static bool letters_fit(struct world *world, struct store_write *write)
 {
-    int added[MOST_KEYS] = {0};
+    int added[MAX_KEYS] = {0};
     bool fit = true;
-    for (struct letter *each = record->letters; each < record->letters + record->letter_count;
+    for (struct dead_letter *each = write->letters; each < write->letters + write->letter_count;
          each++) {
-        const struct entry *entry = entry_of(world, each->message);
-        if (each->follower) {
-            int ahead = letters_ahead(world, entry) + added[entry->key]++;
-            each->fit = ahead == 0                    ? LETTER_NOTHING_AHEAD
-                        : ahead > MOST_PARKED_LETTERS ? LETTER_KEY_FULL
-                                                      : LETTER_FITS;
-            added[entry->key] -= each->fit != LETTER_FITS;
+        const struct item *item = item_of(world, each->message);
+        if (each->blocked) {
+            int ahead = letters_ahead(world, item) + added[item->key]++;
+            each->fit = ahead == 0                   ? LETTER_NOTHING_AHEAD
+                        : ahead > MAX_PARKED_LETTERS ? LETTER_KEY_FULL
+                                                     : LETTER_FITS;
+            added[item->key] -= each->fit != LETTER_FITS;
             fit &= each->fit == LETTER_FITS;
         }
     }
     return fit;
 }
 
-static void record_arrives(struct process *process, void *job)
+static void write_arrives(struct process *process, void *job)
 {
     struct world *world = process->world;
-    struct record *record = job;
-    if (is_unreachable(process, &record->job)) {
+    struct store_write *write = job;
+    if (is_unreachable(process, &write->job)) {
         return;
     }
-    bool known = !letters_fit(world, record) ||
-                 (database_commit(process, &record->progress, write_letters, record) &&
+    bool known = !letters_fit(world, write) ||
+                 (database_commit(process, &write->progress, write_letters, write) &&
                   !chance(world, world->faults));
-    struct row *row = database_row(world, record->progress.segment);
-    if (record->release && row && row->epoch == record->progress.epoch) {
+    struct row *row = database_row(world, write->progress.segment);
+    if (write->release && row && row->epoch == write->progress.epoch) {
         row->owner = NULL;
     }
-    error_format(&record->job.error, WEIR_IO, "fenced, or the commit's result is unknown");
-    answer(process, &record->job, known ? OUTCOME_DONE : OUTCOME_FENCED);
+    error_format(&write->job.error, WEIR_IO, "fenced, or the commit's result is unknown");
+    answer(process, &write->job, known ? OUTCOME_DONE : OUTCOME_FENCED);
 }
 
-static void screening_arrives(struct process *process, void *job)
+static void lookup_arrives(struct process *process, void *job)
 {
-    struct screening *screening = job;
-    if (is_unreachable(process, &screening->job)) {
+    struct key_lookup *lookup = job;
+    if (is_unreachable(process, &lookup->job)) {
         return;
     }
-    for (size_t i = 0; i < screening->count; i++) {
-        const struct entry *entry = entry_of(process->world, screening->messages[i]);
-        screening->behind[i] = letters_ahead(process->world, entry) > 0;
+    for (size_t i = 0; i < lookup->count; i++) {
+        const struct item *item = item_of(process->world, lookup->messages[i]);
+        lookup->behind[i] = letters_ahead(process->world, item) > 0;
     }
-    answer(process, &screening->job, OUTCOME_DONE);
+    answer(process, &lookup->job, OUTCOME_DONE);
 }
 
 static struct process *process_of(struct store *store)
@@ -282,10 +282,10 @@ static void send_in_turn(struct store *store, weir_duration takes, step *arrives
     later(process, process->claiming_until - world->now + latency(world), arrives, job);
 }
 
-static void send_survey(struct store *store, struct survey *survey)
+static void send_heartbeat(struct store *store, struct heartbeat *heartbeat)
 {
-    trace_call(process_of(store), "survey", (int64_t)survey->renewal_count, 0);
-    send_in_turn(store, 0, survey_arrives, survey);
+    trace_call(process_of(store), "survey", (int64_t)heartbeat->renewal_count, 0);
+    send_in_turn(store, 0, heartbeat_arrives, heartbeat);
 }
 
 static void send_claim(struct store *store, struct claim *claim)
@@ -295,28 +295,28 @@ static void send_claim(struct store *store, struct claim *claim)
     send_in_turn(store, process->world->claim_takes, claim_arrives, claim);
 }
 
-static void send_record(struct store *store, struct record *record)
+static void send_write(struct store *store, struct store_write *write)
 {
-    trace_call(process_of(store), "write", record->progress.to.at, record->release);
-    for (size_t i = 0; i < record->letter_count; i++) {
-        trace_message(process_of(store), record->letters[i].message, record->letters[i].follower);
+    trace_call(process_of(store), "write", write->progress.to.at, write->release);
+    for (size_t i = 0; i < write->letter_count; i++) {
+        trace_message(process_of(store), write->letters[i].message, write->letters[i].blocked);
     }
-    send(store, record_arrives, record);
+    send(store, write_arrives, write);
 }
 
-static void send_screening(struct store *store, struct screening *screening)
+static void send_lookup(struct store *store, struct key_lookup *lookup)
 {
-    for (size_t i = 0; i < screening->count; i++) {
-        trace_message(process_of(store), screening->messages[i], 0);
+    for (size_t i = 0; i < lookup->count; i++) {
+        trace_message(process_of(store), lookup->messages[i], 0);
     }
-    send(store, screening_arrives, screening);
+    send(store, lookup_arrives, lookup);
 }
 
 void database_attach(struct process *process)
 {
-    static const struct store_ops ops = {.survey = send_survey,
+    static const struct store_ops ops = {.heartbeat = send_heartbeat,
                                          .claim = send_claim,
-                                         .record = send_record,
-                                         .screen = send_screening};
+                                         .write = send_write,
+                                         .look_up = send_lookup};
     process->store = (struct store){.ops = &ops, .claims_expire = true};
 }

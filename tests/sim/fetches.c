@@ -5,23 +5,24 @@
 void fetch_began(struct process *process, struct fetch *fetch, step *arrives)
 {
     struct world *world = process->world;
-    check(world, fetch->most >= 1 && fetch->most <= process->source.traits.fetch_size);
+    check(world,
+          fetch->max_messages >= 1 && fetch->max_messages <= process->source.traits.fetch_size);
     if (world->fetches < COUNT_OF(world->asked)) {
-        world->asked[world->fetches] = fetch->most;
+        world->asked[world->fetches] = fetch->max_messages;
     }
-    trace_call(process, "fetch", fetch->most, (int64_t)fetch->most_bytes);
+    trace_call(process, "fetch", fetch->max_messages, (int64_t)fetch->max_bytes);
     trace_call(process, "from", fetch->segment, fetch->after.at + fetch->wait);
     world->fetches++;
-    process->asking += fetch->most;
+    process->asking += fetch->max_messages;
     process->open_fetches++;
-    process->most_open_fetches = MAX(process->most_open_fetches, process->open_fetches);
+    process->max_open_fetches = MAX(process->max_open_fetches, process->open_fetches);
     later(process, latency(world), arrives, fetch);
 }
 
 static void reply_arrives(struct process *process, void *job)
 {
     struct fetch *fetch = job;
-    process->asking -= fetch->most;
+    process->asking -= fetch->max_messages;
     process->open_fetches--;
     job_finish(&fetch->job, fetch->job.outcome);
 }

@@ -1,12 +1,12 @@
-/* A log: a file, a table, or a topic whose partitions a group deals out. Entry i is at i + 1. */
+/* A log: a file, a table, or a topic whose partitions a group deals out. Item i is at i + 1. */
 #include "world.h"
 
-bool journal_owns(const struct world *world, struct segment_range range, const struct entry *entry)
+bool journal_owns(const struct world *world, struct segment_range range, const struct item *item)
 {
     if (world->shape == SHAPE_PARTITIONED) {
-        return hash_of(entry) % world->row_count == range.id;
+        return hash_of(item) % world->row_count == range.id;
     }
-    return range.mask == 0 || (hash_of(entry) & range.mask) == range.id;
+    return range.mask == 0 || (hash_of(item) & range.mask) == range.id;
 }
 
 static void fetch_arrives(struct process *process, void *job)
@@ -16,13 +16,13 @@ static void fetch_arrives(struct process *process, void *job)
     if (fetch_fails(process, fetch)) {
         return;
     }
-    process->news &= ~(1U << fetch->segment % MOST_ROWS);
+    process->news &= ~(1U << fetch->segment % MAX_ROWS);
     int at = (int)fetch->after.at;
-    for (; at < world->count && fetch->parcel.count < fetch->most; at++) {
-        const struct entry *entry = &world->entries[at];
+    for (; at < world->count && fetch->batch.count < fetch->max_messages; at++) {
+        const struct item *item = &world->items[at];
         if (world->shape != SHAPE_PARTITIONED ||
-            journal_owns(world, (struct segment_range){fetch->segment, 0}, entry)) {
-            wrap(&fetch->parcel, entry);
+            journal_owns(world, (struct segment_range){fetch->segment, 0}, item)) {
+            wrap(&fetch->batch, item);
         }
     }
     fetch->reach.at = at;
@@ -31,21 +31,21 @@ static void fetch_arrives(struct process *process, void *job)
     fetch_ended(process, fetch, OUTCOME_DONE);
 }
 
-static void fetch_entries(struct source *source, struct fetch *fetch)
+static void fetch_items(struct source *source, struct fetch *fetch)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
     check(process->world, process->world->shape == SHAPE_PARTITIONED || process->open_fetches == 0);
     fetch_began(process, fetch, fetch_arrives);
 }
 
-void journal_stir(struct process *process, const struct entry *entry)
+void journal_notify(struct process *process, const struct item *item)
 {
-    process->news |= 1U << hash_of(entry) % process->world->row_count;
-    process->source.stirred = true;
+    process->news |= 1U << hash_of(item) % process->world->row_count;
+    process->source.readable = true;
     poke(process);
 }
 
-static bool has_news(struct source *source, uint32_t segment)
+static bool is_readable(struct source *source, uint32_t segment)
 {
     const struct process *process = CONTAINER_OF(source, struct process, source);
     return process->world->shape != SHAPE_PARTITIONED || process->news & 1U << segment;
@@ -62,10 +62,9 @@ static void publish_assignment(struct process *process, size_t count)
 
 static void deal_if_all_have_let_go(struct world *world)
 {
-    struct process *members[MOST_PROCESSES];
+    struct process *members[MAX_PROCESSES];
     size_t count = 0;
-    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
-         each++) {
+    for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
         if (each->engine && each->carried_out != each->source.assignment.generation) {
             return;
         }
@@ -87,7 +86,7 @@ static void deal_if_all_have_let_go(struct world *world)
 void journal_rebalance(struct world *world)
 {
     world->rebalancing = world->shape == SHAPE_PARTITIONED;
-    for (size_t i = 0; world->rebalancing && i < MOST_PROCESSES; i++) {
+    for (size_t i = 0; world->rebalancing && i < MAX_PROCESSES; i++) {
         if (world->processes[i].engine) {
             publish_assignment(&world->processes[i], 0);
         }
@@ -104,35 +103,35 @@ static void assigned(struct source *source, uint64_t generation)
     }
 }
 
-static void bookmark_arrives(struct process *process, void *job)
+static void offset_commit_arrives(struct process *process, void *job)
 {
     struct world *world = process->world;
-    struct bookmark *bookmark = job;
-    struct row *row = database_row(world, bookmark->segment);
-    if (fails(process, &bookmark->job)) {
+    struct offset_commit *commit = job;
+    struct row *row = database_row(world, commit->segment);
+    if (fails(process, &commit->job)) {
         return;
     }
-    database_check_prefix(process, row, bookmark->position.at);
-    row->mirrored = bookmark->position.at;
+    database_check_prefix(process, row, commit->position.at);
+    row->mirrored = commit->position.at;
     if (!world->has_store) {
-        row->position = bookmark->position.at;
+        row->position = commit->position.at;
     }
-    answer(process, &bookmark->job, OUTCOME_DONE);
+    answer(process, &commit->job, OUTCOME_DONE);
 }
 
-static void keep_bookmark(struct source *source, struct bookmark *bookmark)
+static void commit_offset(struct source *source, struct offset_commit *commit)
 {
     struct process *process = CONTAINER_OF(source, struct process, source);
-    trace_call(process, "commit", bookmark->segment, bookmark->position.at);
-    later(process, latency(process->world), bookmark_arrives, bookmark);
+    trace_call(process, "commit", commit->segment, commit->position.at);
+    later(process, latency(process->world), offset_commit_arrives, commit);
 }
 
 void journal_attach(struct process *process)
 {
-    static const struct source_ops ops = {.fetch = fetch_entries,
-                                          .has_news = has_news,
+    static const struct source_ops ops = {.fetch = fetch_items,
+                                          .is_readable = is_readable,
                                           .assigned = assigned,
-                                          .bookmark = keep_bookmark};
+                                          .commit_offset = commit_offset};
     const struct world *world = process->world;
     process->source = (struct source){
         .ops = &ops,

@@ -4,7 +4,7 @@
 
 #include "base/macros.h"
 
-#define MODEL_MOST_WORKERS 512
+#define MODEL_MAX_WORKERS 512
 
 enum throttle { NO_THROTTLE, TOKEN_BUCKET, FIXED_WINDOW };
 
@@ -33,7 +33,7 @@ struct model {
 
     double used;
     weir_time used_at;
-    weir_time free_at[MODEL_MOST_WORKERS];
+    weir_time free_at[MODEL_MAX_WORKERS];
 };
 
 struct model_reply {

@@ -8,36 +8,36 @@
 static struct reply begin(struct process *process, const weir_message *message)
 {
     struct world *world = process->world;
-    struct entry *entry = entry_of(world, message);
+    struct item *item = item_of(world, message);
     if ((world->start_count & (world->start_count - 1)) == 0) {
         world->starts =
             realloc(world->starts, (2 * world->start_count + 1) * sizeof *world->starts);
         assert_non_null(world->starts);
     }
-    world->starts[world->start_count++] = (struct beginning){world->now, entry->index};
-    entry->first_start = entry->starts++ == 0 ? world->now : entry->first_start;
-    entry->replayed = message->replay;
-    check(world, !entry->defect);
-    return world->receive ? world->receive(world, entry) : (struct reply){.verdict = WEIR_ACK};
+    world->starts[world->start_count++] = (struct beginning){world->now, item->index};
+    item->first_start = item->starts++ == 0 ? world->now : item->first_start;
+    item->replayed = message->replay;
+    check(world, !item->defect);
+    return world->receive ? world->receive(world, item) : (struct reply){.verdict = WEIR_ACK};
 }
 
-static void check_order(const struct process *process, const struct entry *entry)
+static void check_order(const struct process *process, const struct item *item)
 {
     const struct world *world = process->world;
     bool kept =
         process->settings.order != ORDER_NONE && (world->shape != SHAPE_QUEUE || world->fifo);
-    if (kept && entry->previous >= 0 && entry->successes == 0) {
-        const struct entry *previous = &world->entries[entry->previous];
+    if (kept && item->previous >= 0 && item->successes == 0) {
+        const struct item *previous = &world->items[item->previous];
         check(world, previous->successes > 0 || (!previous->dead && is_safe(process, previous)));
     }
 }
 
 static void take_effect(struct process *process, const weir_message *message)
 {
-    struct entry *entry = entry_of(process->world, message);
-    check_order(process, entry);
-    entry->successes++;
-    entry->finished = process->world->now;
+    struct item *item = item_of(process->world, message);
+    check_order(process, item);
+    item->successes++;
+    item->finished = process->world->now;
 }
 
 static void give_verdict(weir_message *message, struct reply reply)
@@ -77,17 +77,17 @@ static void take_next(struct process *process, void *job)
     if (last && last->verdict == WEIR_ACK) {
         take_effect(process, last);
     }
-    bool goes_on = !last || (last->verdict == WEIR_ACK && delivery->took <= LONGEST_RUN_TIME);
+    bool goes_on = !last || (last->verdict == WEIR_ACK && delivery->took <= MAX_CHUNK_TIME);
     weir_message *message = goes_on ? delivery_take(delivery) : NULL;
     if (!message) {
         end(process, delivery, OUTCOME_DONE);
         return;
     }
-    check_order(process, entry_of(process->world, message));
+    check_order(process, item_of(process->world, message));
     struct reply reply = begin(process, message);
     give_verdict(message, reply);
     delivery->job.state = message;
-    delivery->took += process->sink.traits.grouping == GROUP_RUN ? reply.takes : 0;
+    delivery->took += process->sink.traits.grouping == GROUP_CHUNK ? reply.takes : 0;
     later(process, reply.takes, take_next, delivery);
 }
 
@@ -97,13 +97,13 @@ static void apply(struct process *process, void *job)
     struct world *world = process->world;
     for (uint32_t i = 0; i < delivery->count; i++) {
         weir_message *message = delivery->messages[i];
-        struct entry *entry = entry_of(world, message);
-        message->repeat = entry->seen;
-        if (!entry->seen) {
+        struct item *item = item_of(world, message);
+        message->repeat = item->seen;
+        if (!item->seen) {
             bool once = world->has_store && process->settings.progress == PROGRESS_BATCH;
-            check(world, !once || (entry->successes == 0 && !entry->dead));
+            check(world, !once || (item->successes == 0 && !item->dead));
             take_effect(process, message);
-            entry->seen = world->shape == SHAPE_QUEUE;
+            item->seen = world->shape == SHAPE_QUEUE;
         }
     }
 }
@@ -118,7 +118,7 @@ static void commit(struct process *process, void *job)
     bool known = true;
     if (world->store_down) {
         delivery_judge(delivery, WEIR_BUSY, "the store is down");
-    } else if (delivery->messages[0]->verdict == WEIR_ACK && !delivery->rehearsal) {
+    } else if (delivery->messages[0]->verdict == WEIR_ACK && !delivery->trial) {
         bool lost_before = chance(world, world->faults);
         known = !lost_before && database_commit(process, &delivery->progress, apply, delivery) &&
                 !chance(world, world->faults);
@@ -134,12 +134,12 @@ static void transact(struct process *process, struct delivery *delivery)
     weir_duration takes = latency(world);
     world->checkpoint = delivery->checkpoint;
     for (uint32_t i = 0; i < delivery->count && whole.verdict == WEIR_ACK; i++) {
-        if (!entry_of(world, delivery->messages[i])->seen) {
+        if (!item_of(world, delivery->messages[i])->seen) {
             whole = begin(process, delivery->messages[i]);
             takes += whole.takes;
         }
-        if (whole.verdict != WEIR_ACK && world->names_culprit) {
-            delivery->culprit = delivery->messages[i];
+        if (whole.verdict != WEIR_ACK && world->names_failed_message) {
+            delivery->failed_message = delivery->messages[i];
         }
     }
     delivery_judge(delivery, whole.verdict, NULL);
@@ -154,13 +154,13 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     struct process *process = CONTAINER_OF(sink, struct process, sink);
     struct world *world = process->world;
     trace_call(process, "deliver", delivery->progress.present ? delivery->progress.to.at : -1,
-               delivery->rehearsal);
+               delivery->trial);
     for (uint32_t i = 0; i < delivery->count; i++) {
         trace_message(process, delivery->messages[i], delivery->messages[i]->replay);
     }
     world->deliveries++;
     process->running++;
-    process->most_running = MAX(process->most_running, process->running);
+    process->max_running = MAX(process->max_running, process->running);
     check(world, world->stream || process->settings.concurrency == AUTOMATIC ||
                      process->running <= process->settings.concurrency);
     if (sink->traits.transactional) {

@@ -21,10 +21,10 @@ static uint64_t pick(struct world *world, uint64_t bound)
     return random_below(&world->random, bound);
 }
 
-static struct reply moody(struct world *world, struct entry *entry)
+static struct reply moody(struct world *world, struct item *item)
 {
     const struct plot *plot = world->user;
-    uint64_t fate = world->seed * 100003 + (uint64_t)entry->index;
+    uint64_t fate = world->seed * 100003 + (uint64_t)item->index;
     weir_duration takes =
         chance(world, 2) ? WEIR_MILLIS(pick(world, 3000)) : (weir_duration)pick(world, 200000);
     if (random_below(&fate, 100) < plot->poison) {
@@ -54,7 +54,7 @@ static void add_one_of(struct world *world, struct plot *plot, const char *choic
 static struct world *invent(uint64_t seed, struct plot *plot)
 {
     static const struct sink_traits sinks[] = {{.grouping = GROUP_SINGLE},
-                                               {.grouping = GROUP_RUN},
+                                               {.grouping = GROUP_CHUNK},
                                                {.grouping = GROUP_BATCH},
                                                {GROUP_BATCH, .keeps_order = true},
                                                {GROUP_BATCH, .transactional = true},
@@ -70,7 +70,7 @@ static struct world *invent(uint64_t seed, struct plot *plot)
         description.shape >= SHAPE_HASHED ? 1 + (uint32_t)random_below(&random, 6) : 0;
     description.fifo = random_below(&random, 2);
     description.confirm_lease = random_below(&random, 4) == 0;
-    description.names_culprit = random_below(&random, 2);
+    description.names_failed_message = random_below(&random, 2);
     description.visibility = WEIR_SECONDS(2 + random_below(&random, 8));
     description.faults = (unsigned)random_below(&random, 8);
     description.shares_gates = random_below(&random, 6) == 0;
@@ -104,10 +104,10 @@ static void publish_some(struct world *world, const struct plot *plot)
     bool filtered = strstr(plot->options.data, "filter");
     for (uint64_t count = pick(world, 20); count > 0; count--) {
         bool skipped = filtered && chance(world, 30);
-        struct entry *entry = publish(world, 1, skipped ? NO_KEY : (int)pick(world, 13) - 1);
-        entry->body = skipped ? "{\"do\":\"skip\"}" : bodies[pick(world, COUNT_OF(bodies))];
+        struct item *item = publish(world, 1, skipped ? NO_KEY : (int)pick(world, 13) - 1);
+        item->body = skipped ? "{\"do\":\"skip\"}" : bodies[pick(world, COUNT_OF(bodies))];
         if (!skipped && chance(world, plot->poison)) {
-            entry->defect = "it is damaged";
+            item->defect = "it is damaged";
         }
     }
 }
@@ -160,8 +160,7 @@ static void heal_and_finish(struct world *world, struct plot *plot)
     }
     pass(world, WEIR_SECONDS(15)); /* for stops and freezes to end */
     start(world, plot->options.data);
-    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
-         each++) {
+    for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
         if (each->engine && world->stream) {
             engine_request(each->engine, 1000000);
             engine_resume(each->engine);
@@ -171,13 +170,12 @@ static void heal_and_finish(struct world *world, struct plot *plot)
     pass_until_safe(world, WEIR_SECONDS(600));
     pass(world, WEIR_SECONDS(120));
     for (int i = 0; world->shape == SHAPE_QUEUE && i < world->count; i++) {
-        check(world, world->entries[i].deleted);
+        check(world, world->items[i].deleted);
     }
     for (size_t i = 0; i < world->row_count; i++) {
         check(world, world->rows[i].position == world->count);
     }
-    for (struct process *each = world->processes; each < world->processes + MOST_PROCESSES;
-         each++) {
+    for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
         if (each->engine) {
             check(world, each->stats.held == 0 && each->stats.held_bytes == 0);
             stop(each);

@@ -17,9 +17,9 @@ struct span {
     double latency; /* times the unloaded */
 };
 
-static struct reply ask_model(struct world *world, struct entry *entry)
+static struct reply ask_model(struct world *world, struct item *item)
 {
-    (void)entry;
+    (void)item;
     struct model_reply reply = model_call(world->user, world->now);
     return (struct reply){.verdict = reply.busy ? WEIR_BUSY : WEIR_ACK,
                           .takes = reply.at - world->now,
@@ -101,7 +101,8 @@ static void the_pace_follows_a_limit_that_steps_up_and_down(void **state)
     }
 }
 
-static void the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted(void **state)
+static void
+the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted(void **state)
 {
     (void)state;
     struct model model = {.rate = 50, .burst = 10, .latency = WEIR_MILLIS(20)};
@@ -144,7 +145,7 @@ static void a_set_rate_stays_the_ceiling(void **state)
     model.throttle = NO_THROTTLE;
     run_for(world, 20);
     assert_between(run_for(world, 10).rate, 39, 40.2);
-    assert_true(most_starts_within(world, WEIR_SECONDS(1), NO_KEY) <= 41);
+    assert_true(max_starts_within(world, WEIR_SECONDS(1), NO_KEY) <= 41);
     world_free(world);
 }
 
@@ -253,7 +254,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_receiver_of_50_a_second_is_driven_just_under_its_limit),
         cmocka_unit_test(the_pace_follows_a_limit_that_steps_up_and_down),
-        cmocka_unit_test(the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted),
+        cmocka_unit_test(
+            the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted),
         cmocka_unit_test(time_with_nothing_to_send_is_not_taken_for_a_low_limit),
         cmocka_unit_test(a_set_rate_stays_the_ceiling),
         cmocka_unit_test(refusals_that_have_nothing_to_do_with_the_rate_do_not_stall_the_run),

@@ -13,10 +13,10 @@ static void cancel(struct process *process)
     poke(process);
 }
 
-static struct reply third_is_kept(struct world *world, struct entry *entry)
+static struct reply third_is_kept(struct world *world, struct item *item)
 {
     (void)world;
-    return (struct reply){WEIR_ACK, .takes = entry->index == 2 ? WEIR_SECONDS(1000) : 0};
+    return (struct reply){WEIR_ACK, .takes = item->index == 2 ? WEIR_SECONDS(1000) : 0};
 }
 
 static void nothing_is_fetched_before_demand_or_beyond_it(void **state)
@@ -94,10 +94,10 @@ static void unlimited_demand_polls_every_period(void **state)
     world_free(world);
 }
 
-static struct reply never_settled(struct world *world, struct entry *entry)
+static struct reply never_settled(struct world *world, struct item *item)
 {
     (void)world;
-    (void)entry;
+    (void)item;
     return (struct reply){WEIR_ACK, .takes = WEIR_SECONDS(1000)};
 }
 
@@ -112,7 +112,7 @@ static void unlimited_demand_stops_at_max_bytes_and_keeps_the_leases(void **stat
     assert_in_range(world->start_count, 50, 500);
     assert_int_equal(process->stats.hold, WEIR_HOLD_MEMORY);
     assert_int_equal(process->stats.lost_leases, 0);
-    assert_true(world->entries[0].hidden_until > world->now);
+    assert_true(world->items[0].hidden_until > world->now);
     world_free(world);
 }
 
@@ -149,8 +149,8 @@ static void q10_a_cancel_hands_back_what_is_unsettled_and_what_comes_late(void *
     pass(world, WEIR_MILLIS(100));
     cancel(process);
     pass(world, WEIR_MILLIS(10));
-    assert_true(world->entries[1].deleted);
-    assert_true(world->entries[2].handed_back || world->entries[2].receives == 2);
+    assert_true(world->items[1].deleted);
+    assert_true(world->items[2].nacked || world->items[2].receives == 2);
     unsigned fetches = world->fetches;
     publish(world, 4, NO_KEY);
     pass_until_ended(process, WEIR_SECONDS(11));
@@ -158,7 +158,7 @@ static void q10_a_cancel_hands_back_what_is_unsettled_and_what_comes_late(void *
     assert_int_equal(world->fetches, fetches);
     assert_int_equal(world->start_count, 3);
     for (int i = 2; i < 7; i++) {
-        assert_true(world->entries[i].hidden_until <= world->now);
+        assert_true(world->items[i].hidden_until <= world->now);
     }
     world_free(world);
 }

@@ -6,10 +6,10 @@ static struct reply takes(weir_duration duration)
     return (struct reply){.verdict = WEIR_ACK, .takes = duration};
 }
 
-static struct reply first_takes_long(struct world *world, struct entry *entry)
+static struct reply first_takes_long(struct world *world, struct item *item)
 {
     const weir_duration *times = world->user;
-    return takes(times[entry->index > 0]);
+    return takes(times[item->index > 0]);
 }
 
 static struct world *queue_of(weir_duration times[2], enum sink_grouping grouping)
@@ -18,11 +18,11 @@ static struct world *queue_of(weir_duration times[2], enum sink_grouping groupin
         (struct world){.receive = first_takes_long, .user = times, .sink.grouping = grouping});
 }
 
-static void assert_all_finish_within(struct world *world, int first, weir_duration most)
+static void assert_all_finish_within(struct world *world, int first, weir_duration max)
 {
-    pass(world, most);
+    pass(world, max);
     for (int i = first; i < world->count; i++) {
-        assert_int_equal(world->entries[i].successes, 1);
+        assert_int_equal(world->items[i].successes, 1);
     }
 }
 
@@ -62,8 +62,8 @@ static void f3_undecodable_messages_go_back_and_return_their_permits(void **stat
     assert_all_finish_within(world, 15, WEIR_MILLIS(500));
     assert_int_equal(process->permits, process->asking);
     for (int i = 0; i < 15; i++) {
-        assert_false(world->entries[i].deleted);
-        assert_true(world->entries[i].handed_back);
+        assert_false(world->items[i].deleted);
+        assert_true(world->items[i].nacked);
     }
     assert_false(logged(world, "outage"));
     world_free(world);
@@ -85,7 +85,7 @@ static void f4_a_gate_stops_fetching_at_zero_and_resumes_on_a_raise(void **state
     struct process *process = start(world, "");
     set_gate(process, 5);
     pass(world, WEIR_MILLIS(2500));
-    assert_int_equal(process->most_running, 5);
+    assert_int_equal(process->max_running, 5);
 
     set_gate(process, 0);
     unsigned fetches = world->fetches;
@@ -97,9 +97,9 @@ static void f4_a_gate_stops_fetching_at_zero_and_resumes_on_a_raise(void **state
     set_gate(process, 2);
     pass(world, 0);
     assert_int_equal(world->fetches, fetches + 1);
-    process->most_running = 0;
+    process->max_running = 0;
     pass(world, WEIR_SECONDS(5));
-    assert_int_equal(process->most_running, 2);
+    assert_int_equal(process->max_running, 2);
     world_free(world);
 }
 
@@ -142,7 +142,7 @@ static void f7_a_rate_behind_short_leases_causes_no_redelivery(void **state)
     weir_duration took = pass_until_safe(world, WEIR_SECONDS(21));
     assert_true(took > WEIR_MILLIS(19900) && took < WEIR_MILLIS(20200));
     for (int i = 0; i < 1000; i++) {
-        assert_int_equal(world->entries[i].receives, 1);
+        assert_int_equal(world->items[i].receives, 1);
     }
     assert_int_equal(process->stats.renewed, 0);
     assert_true(world->fetches + world->settlements < 250);
@@ -164,7 +164,7 @@ static void f8_long_polls_save_up_no_credits(void **state)
         pass(world, WEIR_SECONDS(35));
         publish(world, 200, NO_KEY);
         pass_until_safe(world, WEIR_SECONDS(20));
-        assert_in_range(most_starts_within(world, WEIR_SECONDS(1), NO_KEY), 19, 20);
+        assert_in_range(max_starts_within(world, WEIR_SECONDS(1), NO_KEY), 19, 20);
         buffer_free(&all);
         world_free(world);
     }
@@ -177,11 +177,11 @@ static void an_idle_queue_has_one_poll_open_unless_throughput_is_fixed(void **st
     publish(world, 500, NO_KEY);
     struct process *automatic = start(world, "concurrency=50");
     pass(world, WEIR_SECONDS(25));
-    assert_true(automatic->most_open_fetches >= 5);
-    automatic->most_open_fetches = 0;
+    assert_true(automatic->max_open_fetches >= 5);
+    automatic->max_open_fetches = 0;
     struct process *fixed = start(world, "concurrency=50; mode=fixed-high-throughput");
     pass(world, WEIR_SECONDS(60));
-    assert_int_equal(automatic->most_open_fetches, 1);
+    assert_int_equal(automatic->max_open_fetches, 1);
     assert_int_equal(fixed->open_fetches, 5);
     assert_int_equal(automatic->stats.hold, WEIR_HOLD_EMPTY);
     world_free(world);
@@ -239,10 +239,10 @@ static void a_batch_over_the_brokers_limit_becomes_several_fetches(void **state)
     world_free(world);
 }
 
-static struct reply one_in_twenty_is_slow(struct world *world, struct entry *entry)
+static struct reply one_in_twenty_is_slow(struct world *world, struct item *item)
 {
     (void)world;
-    return takes(WEIR_MILLIS(entry->index % 20 == 7 ? 500 : 10));
+    return takes(WEIR_MILLIS(item->index % 20 == 7 ? 500 : 10));
 }
 
 static void quick_handlers_keep_every_slot_busy_on_full_batches(void **state)
@@ -283,18 +283,19 @@ static void slow_handlers_hoard_nothing(void **state)
     world_free(world);
 }
 
-static struct reply one_is_slow_amid_instant_ones(struct world *world, struct entry *entry)
+static struct reply one_is_slow_amid_instant_ones(struct world *world, struct item *item)
 {
     (void)world;
-    return takes(entry->index == 3000 ? WEIR_SECONDS(60) : 1000);
+    return takes(item->index == 3000 ? WEIR_SECONDS(60) : 1000);
 }
 
-static void instant_handlers_go_in_runs_and_a_slow_message_holds_up_none_of_its_run(void **state)
+static void
+instant_handlers_go_in_chunks_and_a_slow_message_holds_up_none_of_its_chunk(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){.shape = SHAPE_SINGLE,
                                                    .receive = one_is_slow_amid_instant_ones,
-                                                   .sink.grouping = GROUP_RUN});
+                                                   .sink.grouping = GROUP_CHUNK});
     publish(world, 5000, NO_KEY);
     start(world, "batch=1000");
     assert_all_finish_within(world, 3001, WEIR_MILLIS(50));
@@ -314,10 +315,10 @@ static void a_throttled_tag_holds_up_no_other_and_costs_are_charged(void **state
     publish(world, 1, NO_KEY)->body = "{\"op\":\"erase\",\"n\":1}";
     start(world, "rate=read=100/s, write=5/s; tag=/op; cost=/n");
     pass(world, WEIR_MILLIS(250));
-    assert_int_equal(world->entries[39].successes, 1);
+    assert_int_equal(world->items[39].successes, 1);
     pass(world, WEIR_SECONDS(25));
-    assert_int_equal(world->entries[38].successes, 1);
-    assert_in_range(most_starts_within(world, WEIR_SECONDS(10), 0), 10, 11);
+    assert_int_equal(world->items[38].successes, 1);
+    assert_in_range(max_starts_within(world, WEIR_SECONDS(10), 0), 10, 11);
     assert_true(logged(world, "line 41 is rejected: its tag \"erase\""));
     world_free(world);
 }
@@ -336,11 +337,11 @@ static void a_flooding_tenant_delays_no_other(void **state)
     assert_int_equal(process->stats.hold, WEIR_HOLD_KEY);
     pass_until_safe(world, WEIR_SECONDS(11));
     for (int i = 0; i < world->count; i++) {
-        const struct entry *entry = &world->entries[i];
-        assert_int_equal(entry->receives, 1);
-        assert_true(entry->key == 0 || entry->finished - entry->published < WEIR_MILLIS(100));
+        const struct item *item = &world->items[i];
+        assert_int_equal(item->receives, 1);
+        assert_true(item->key == 0 || item->finished - item->published < WEIR_MILLIS(100));
     }
-    assert_in_range(most_starts_within(world, WEIR_SECONDS(1), 0), 20, 21);
+    assert_in_range(max_starts_within(world, WEIR_SECONDS(1), 0), 20, 21);
     world_free(world);
 }
 
@@ -350,7 +351,7 @@ static void full_parking_waits_or_defers_as_told(void **state)
     for (int defer = 0; defer < 2; defer++) {
         struct world *world = world_new((struct world){0});
         publish(world, 2000, 0);
-        const struct entry *quiet = publish(world, 1, 1);
+        const struct item *quiet = publish(world, 1, 1);
         struct process *process =
             start(world, defer ? "key-rate=20/s; max-bytes=256KiB; overflow=defer"
                                : "key-rate=20/s; max-bytes=256KiB");
@@ -359,7 +360,7 @@ static void full_parking_waits_or_defers_as_told(void **state)
         assert_int_equal(process->stats.returned > 0, defer);
         assert_true(defer || process->stats.hold == WEIR_HOLD_MEMORY);
         pass_until_safe(world, WEIR_SECONDS(130));
-        assert_true(world->most_bytes < 300 * KIB);
+        assert_true(world->max_bytes < 300 * KIB);
         world_free(world);
     }
 }
@@ -373,7 +374,7 @@ static void concurrency_changes_live(void **state)
     struct process *process = start(world, "concurrency=30");
     engine_set_limits(process->engine, 3, AUTOMATIC);
     pass(world, WEIR_MILLIS(2500));
-    assert_int_equal(process->most_running, 3);
+    assert_int_equal(process->max_running, 3);
     engine_set_limits(process->engine, 30, AUTOMATIC);
     poke(process);
     pass(world, WEIR_MILLIS(10));
@@ -403,7 +404,8 @@ int main(void)
         cmocka_unit_test(quick_handlers_keep_every_slot_busy_on_full_batches),
         cmocka_unit_test(prefetch_grows_even_when_a_fetch_takes_seconds),
         cmocka_unit_test(slow_handlers_hoard_nothing),
-        cmocka_unit_test(instant_handlers_go_in_runs_and_a_slow_message_holds_up_none_of_its_run),
+        cmocka_unit_test(
+            instant_handlers_go_in_chunks_and_a_slow_message_holds_up_none_of_its_chunk),
         cmocka_unit_test(a_throttled_tag_holds_up_no_other_and_costs_are_charged),
         cmocka_unit_test(a_flooding_tenant_delays_no_other),
         cmocka_unit_test(full_parking_waits_or_defers_as_told),

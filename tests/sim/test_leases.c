@@ -1,9 +1,9 @@
-/* A queue's leases, acknowledgements and hand-backs, and stopping. */
+/* A queue's leases, acknowledgements and nacks, and stopping. */
 #include "world.h"
 
-static struct reply as_told(struct world *world, struct entry *entry)
+static struct reply as_told(struct world *world, struct item *item)
 {
-    (void)entry;
+    (void)item;
     return *(const struct reply *)world->user;
 }
 
@@ -17,20 +17,19 @@ static struct world *queue_with(struct world description, struct reply *reply)
 static void assert_each_came_once_and_is_deleted(const struct world *world)
 {
     for (int i = 0; i < world->count; i++) {
-        assert_int_equal(world->entries[i].receives, 1);
-        assert_true(world->entries[i].deleted);
+        assert_int_equal(world->items[i].receives, 1);
+        assert_true(world->items[i].deleted);
     }
 }
 
 static enum outcome first_is_stale_and_second_is_flaky(struct world *world,
-                                                       enum settlement_kind kind,
-                                                       struct entry *entry)
+                                                       enum settlement_kind kind, struct item *item)
 {
     (void)kind;
-    if (entry->index == 0 && entry->receives == 1) {
+    if (item->index == 0 && item->receives == 1) {
         return OUTCOME_FENCED;
     }
-    return entry->index == 1 && world->settlements < 4 ? OUTCOME_AGAIN : OUTCOME_DONE;
+    return item->index == 1 && world->settlements < 4 ? OUTCOME_AGAIN : OUTCOME_DONE;
 }
 
 static void q2_each_failed_delete_is_retried_or_reported(void **state)
@@ -40,18 +39,18 @@ static void q2_each_failed_delete_is_retried_or_reported(void **state)
     publish(world, 10, NO_KEY);
     struct process *process = start(world, "");
     pass(world, WEIR_SECONDS(5));
-    assert_false(world->entries[0].deleted);
-    assert_true(world->entries[1].deleted);
+    assert_false(world->items[0].deleted);
+    assert_true(world->items[1].deleted);
     assert_int_equal(process->stats.lost_leases, 1);
     assert_true(logged(world, "message 0 was handled but not acknowledged"));
     world_free(world);
 }
 
 static enum outcome no_delete_works(struct world *world, enum settlement_kind kind,
-                                    struct entry *entry)
+                                    struct item *item)
 {
     (void)world;
-    (void)entry;
+    (void)item;
     return kind == SETTLE_ACK ? OUTCOME_AGAIN : OUTCOME_DONE;
 }
 
@@ -62,7 +61,7 @@ static void q3_a_stop_confirms_buffered_acknowledgements_or_counts_them(void **s
     publish(world, 15, NO_KEY);
     struct process *process = start(world, "poll-time=1s");
     pass_until_safe(world, WEIR_SECONDS(1));
-    assert_false(world->entries[14].deleted);
+    assert_false(world->items[14].deleted);
     stop(process);
     pass_until_ended(process, WEIR_SECONDS(2));
     assert_int_equal(process->result.status, WEIR_OK);
@@ -112,7 +111,7 @@ static void q4_what_a_poll_brings_after_the_stop_is_handed_back(void **state)
     pass(world, WEIR_SECONDS(1));
     stop(process);
     pass(world, WEIR_SECONDS(1));
-    const struct entry *late = publish(world, 1, NO_KEY);
+    const struct item *late = publish(world, 1, NO_KEY);
     pass_until_ended(process, WEIR_MILLIS(10));
     assert_int_equal(late->receives, 1);
     assert_int_equal(late->starts, 0);
@@ -144,13 +143,13 @@ static void a_stop_finishes_what_runs_and_at_its_deadline_hands_back_the_rest(vo
         pass(world, WEIR_SECONDS(1));
         stop(process);
         pass(world, WEIR_MILLIS(10));
-        assert_true(world->entries[19].handed_back);
+        assert_true(world->items[19].nacked);
         pass_until_ended(process, WEIR_SECONDS(21));
         assert_int_equal(process->result.status, late ? WEIR_TIMEOUT : WEIR_OK);
         assert_int_equal(process->stats.lost_leases, 0);
         for (int i = 0; i < 20; i++) {
-            assert_int_equal(world->entries[i].deleted, i < 5 && !late);
-            assert_true(world->entries[i].hidden_until <= world->now);
+            assert_int_equal(world->items[i].deleted, i < 5 && !late);
+            assert_true(world->items[i].hidden_until <= world->now);
         }
         world_free(world);
     }
@@ -200,10 +199,10 @@ static void a_reply_full_of_one_group_leaves_room_for_the_others(void **state)
     world_free(world);
 }
 
-static struct reply second_fails_once(struct world *world, struct entry *entry)
+static struct reply second_fails_once(struct world *world, struct item *item)
 {
     (void)world;
-    return (struct reply){entry->index == 1 && entry->starts == 1 ? WEIR_RETRY : WEIR_ACK,
+    return (struct reply){item->index == 1 && item->starts == 1 ? WEIR_RETRY : WEIR_ACK,
                           .takes = WEIR_MILLIS(10)};
 }
 
@@ -215,9 +214,9 @@ static void a_failed_message_goes_back_with_its_groups_successors(void **state)
     publish(world, 2, 1);
     start(world, "");
     pass(world, WEIR_MILLIS(500));
-    assert_true(world->entries[3].handed_back);
-    assert_int_equal(world->entries[3].starts, 0);
-    assert_true(world->entries[5].deleted);
+    assert_true(world->items[3].nacked);
+    assert_int_equal(world->items[3].starts, 0);
+    assert_true(world->items[5].deleted);
     pass_until_safe(world, WEIR_SECONDS(1));
     world_free(world);
 }
@@ -245,11 +244,11 @@ static void q8_a_hand_back_waits_for_a_renewal_under_way(void **state)
                                                         .seed = seed,
                                                         .jitter = true},
                                          &reply);
-        const struct entry *entry = publish(world, 1, NO_KEY);
+        const struct item *item = publish(world, 1, NO_KEY);
         start(world, "");
         pass(world, WEIR_SECONDS(60));
-        assert_int_equal(entry->receives, 1);
-        assert_true(entry->handed_back);
+        assert_int_equal(item->receives, 1);
+        assert_true(item->nacked);
         world_free(world);
     }
 }
@@ -259,10 +258,10 @@ static void q9_a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_sai
     (void)state;
     struct reply reply = {WEIR_ACK, .takes = WEIR_SECONDS(20 * 3600)};
     struct world *world = queue_with((struct world){.visibility = WEIR_SECONDS(700)}, &reply);
-    const struct entry *entry = publish(world, 1, NO_KEY);
+    const struct item *item = publish(world, 1, NO_KEY);
     struct process *process = start(world, "concurrency=1");
     pass(world, WEIR_SECONDS(12 * 3600 - 10));
-    assert_true(entry->hidden_until > world->now);
+    assert_true(item->hidden_until > world->now);
     assert_int_equal(process->stats.lost_leases, 0);
     pass(world, WEIR_SECONDS(3600));
     assert_int_equal(process->stats.lost_leases, 1);
@@ -290,11 +289,11 @@ static void q14_nothing_is_delivered_before_its_lease_is_confirmed(void **state)
     publish(world, 3, NO_KEY);
     start(world, "");
     pass(world, WEIR_MILLIS(20));
-    assert_int_equal(world->entries[1].starts, 0);
-    assert_int_equal(world->entries[2].starts, 1);
+    assert_int_equal(world->items[1].starts, 0);
+    assert_int_equal(world->items[2].starts, 1);
     pass(world, WEIR_SECONDS(5));
-    assert_int_equal(world->entries[0].starts, 0);
-    assert_int_equal(world->entries[1].starts, 1);
+    assert_int_equal(world->items[0].starts, 0);
+    assert_int_equal(world->items[1].starts, 1);
     world_free(world);
 }
 
@@ -309,9 +308,9 @@ static void unmatched_messages_are_deleted_or_returned_as_told(void **state)
         start(world, ack ? "filter=/do=ship; unmatched=ack" : "filter=/do=ship; unmatched=return");
         pass(world, WEIR_SECONDS(10));
         assert_int_equal(world->start_count, 1);
-        assert_int_equal(world->entries[0].deleted, ack);
-        assert_true(world->entries[0].receives <= 4);
-        assert_false(world->entries[2].deleted);
+        assert_int_equal(world->items[0].deleted, ack);
+        assert_true(world->items[0].receives <= 4);
+        assert_false(world->items[2].deleted);
         world_free(world);
     }
 }

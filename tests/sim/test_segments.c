@@ -3,9 +3,9 @@
 
 static const struct sink_traits in_transaction = {GROUP_BATCH, .transactional = true};
 
-static struct reply takes_as_told(struct world *world, struct entry *entry)
+static struct reply takes_as_told(struct world *world, struct item *item)
 {
-    (void)entry;
+    (void)item;
     return (struct reply){WEIR_ACK, .takes = *(const weir_duration *)world->user};
 }
 
@@ -19,7 +19,7 @@ static void publish_keyed(struct world *world, int count, int keys)
 static void assert_each_took_effect_once(const struct world *world)
 {
     for (int i = 0; i < world->count; i++) {
-        assert_int_equal(world->entries[i].successes, 1);
+        assert_int_equal(world->items[i].successes, 1);
     }
 }
 
@@ -41,8 +41,8 @@ static void g3_halves_that_merge_at_different_positions_repeat_nothing(void **st
     world->rows[0].position = 100;
     world->rows[1].position = 40;
     for (int i = 0; i < 100; i++) {
-        struct entry *entry = &world->entries[i];
-        entry->successes = i < 40 || journal_owns(world, world->rows[0].range, entry);
+        struct item *item = &world->items[i];
+        item->successes = i < 40 || journal_owns(world, world->rows[0].range, item);
     }
     assert_true(database_merge(world, 0));
     struct process *process = start(world, "batch=5");
@@ -94,9 +94,9 @@ static void g7_ignored_messages_move_the_position_on_the_beat(void **state)
     (void)state;
     struct world *world = world_new((struct world){
         .shape = SHAPE_SINGLE, .has_store = true, .sink = in_transaction, .capacity = 500000});
-    struct entry *entries = publish(world, 500000, NO_KEY);
+    struct item *items = publish(world, 500000, NO_KEY);
     for (int i = 0; i < 500000; i++) {
-        entries[i].body = "\"skip\"";
+        items[i].body = "\"skip\"";
     }
     struct process *process = start(world, "filter=attr:do=ship; batch=1000");
     pass(world, WEIR_SECONDS(2));
@@ -109,9 +109,9 @@ static void g7_ignored_messages_move_the_position_on_the_beat(void **state)
     world_free(world);
 }
 
-static struct reply one_breaks_a_constraint(struct world *world, struct entry *entry)
+static struct reply one_breaks_a_constraint(struct world *world, struct item *item)
 {
-    return (struct reply){.verdict = entry->index == *(int *)world->user ? WEIR_RETRY : WEIR_ACK};
+    return (struct reply){.verdict = item->index == *(int *)world->user ? WEIR_RETRY : WEIR_ACK};
 }
 
 static void g8_a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
@@ -122,7 +122,7 @@ static void g8_a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
                                                        .ends = true,
                                                        .has_store = true,
                                                        .sink = in_transaction,
-                                                       .names_culprit = named,
+                                                       .names_failed_message = named,
                                                        .receive = one_breaks_a_constraint,
                                                        .user = &(int){70}});
         publish(world, 70, NO_KEY);
@@ -132,8 +132,8 @@ static void g8_a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
         assert_int_equal(world->rows[0].position, 70); /* never past one that is in back-off */
         pass_until_ended(process, WEIR_SECONDS(10));
         for (int i = 0; i < 74; i++) {
-            assert_int_equal(world->entries[i].dead, i == 70 || i == 72);
-            assert_int_equal(world->entries[i].successes, !world->entries[i].dead);
+            assert_int_equal(world->items[i].dead, i == 70 || i == 72);
+            assert_int_equal(world->items[i].successes, !world->items[i].dead);
         }
         assert_int_equal(process->stats.retried, 5);
         assert_true(world->deliveries <= (named ? 9 : 24));
@@ -141,9 +141,9 @@ static void g8_a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
     }
 }
 
-static struct reply takes_a_random_time(struct world *world, struct entry *entry)
+static struct reply takes_a_random_time(struct world *world, struct item *item)
 {
-    (void)entry;
+    (void)item;
     return (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(random_below(&world->random, 50))};
 }
 
@@ -157,7 +157,7 @@ static void g9_after_a_death_everything_runs_in_its_keys_order(void **state)
     while (world->start_count < 40) {
         pass(world, WEIR_MILLIS(1));
     }
-    assert_int_equal(process->most_running, 5);
+    assert_int_equal(process->max_running, 5);
     kill_process(process);
     pass_until_ended(start(world, ""), WEIR_SECONDS(15));
     assert_int_equal(world->rows[0].position, 150);
@@ -180,7 +180,7 @@ static void with_one_slot_a_log_keeps_its_order_and_a_stop_repeats_nothing(void 
     pass_until_ended(start(world, "concurrency=1"), WEIR_SECONDS(30));
     assert_int_equal(world->start_count, 300);
     for (int i = 0; i < 300; i++) {
-        assert_int_equal(world->starts[i].entry, i);
+        assert_int_equal(world->starts[i].item, i);
     }
     world_free(world);
 }
@@ -188,14 +188,14 @@ static void with_one_slot_a_log_keeps_its_order_and_a_stop_repeats_nothing(void 
 static void with_one_slot_runs_keep_the_logs_order_too(void **state)
 {
     (void)state;
-    struct world *world =
-        world_new((struct world){.shape = SHAPE_SINGLE, .ends = true, .sink.grouping = GROUP_RUN});
+    struct world *world = world_new(
+        (struct world){.shape = SHAPE_SINGLE, .ends = true, .sink.grouping = GROUP_CHUNK});
     for (int i = 0; i < 3000; i++) {
         publish(world, 1, (int)random_below(&world->random, i < 1500 ? 50 : 3) - 1);
     }
     pass_until_ended(start(world, "concurrency=1"), WEIR_SECONDS(1));
     for (int i = 0; i < 3000; i++) {
-        assert_int_equal(world->starts[i].entry, i);
+        assert_int_equal(world->starts[i].item, i);
     }
     assert_true(world->deliveries < 1000);
     world_free(world);
@@ -219,7 +219,7 @@ static void manual_progress_stores_only_checkpoints_even_with_no_message(void **
     assert_int_equal(world->rows[0].position, 10);
 
     struct checkpoint_maker stale = world->checkpoint;
-    stale.tenure++;
+    stale.claim_generation++;
     engine_checkpoint(process->engine, &stale);
     stop(process);
     pass_until_ended(process, WEIR_SECONDS(1));
@@ -249,9 +249,9 @@ static void segments_are_shared_out_as_processes_join_and_leave(void **state)
     world_free(world);
 }
 
-static struct reply first_segment_is_slow(struct world *world, struct entry *entry)
+static struct reply first_segment_is_slow(struct world *world, struct item *item)
 {
-    bool slow = journal_owns(world, world->rows[0].range, entry);
+    bool slow = journal_owns(world, world->rows[0].range, item);
     return (struct reply){WEIR_ACK, .takes = slow ? WEIR_SECONDS(1) : 0};
 }
 
@@ -341,7 +341,7 @@ static void until_idle_waits_out_a_dead_owner_but_not_one_that_left(void **state
         struct process *second = start(world, "until-idle=1s");
         pass(world, WEIR_MILLIS(500));
         (dies ? kill_process : stop)(first);
-        world->processes[0].surveyed *= dies;
+        world->processes[0].last_heartbeat *= dies;
         publish(world, 5, NO_KEY);
         pass_until_ended(second, WEIR_SECONDS(dies ? 13 : 3));
         assert_each_took_effect_once(world);
@@ -358,8 +358,8 @@ static void replays_are_flagged_and_a_blocking_transaction_is_named(void **state
     publish(world, 10, NO_KEY);
     struct process *process = start(world, "");
     pass(world, WEIR_SECONDS(1));
-    assert_true(world->entries[4].replayed);
-    assert_false(world->entries[5].replayed);
+    assert_true(world->items[4].replayed);
+    assert_false(world->items[5].replayed);
     assert_int_equal(process->stats.hold, WEIR_HOLD_TRANSACTION);
     assert_string_equal(process->stats.hold_detail, "backend 4711");
     world_free(world);
@@ -416,17 +416,17 @@ static void news_in_one_partition_is_fetched_at_once_and_from_no_other(void **st
     struct process *process = start(world, "poll-period=1min");
     pass(world, WEIR_SECONDS(1));
     unsigned before = world->fetches;
-    journal_stir(process, publish(world, 1, 7));
+    journal_notify(process, publish(world, 1, 7));
     pass_until_safe(world, WEIR_MILLIS(100));
     pass(world, WEIR_SECONDS(1));
     assert_int_equal(world->fetches - before, 2); /* the second finds it empty again */
     world_free(world);
 }
 
-static struct reply hangs_on_key_zero(struct world *world, struct entry *entry)
+static struct reply hangs_on_key_zero(struct world *world, struct item *item)
 {
     (void)world;
-    return (struct reply){.verdict = WEIR_ACK, .takes = entry->key == 0 ? WEIR_SECONDS(60) : 1000};
+    return (struct reply){.verdict = WEIR_ACK, .takes = item->key == 0 ? WEIR_SECONDS(60) : 1000};
 }
 
 static void a_key_that_hangs_a_quick_handler_stalls_no_other_partition(void **state)
@@ -435,19 +435,19 @@ static void a_key_that_hangs_a_quick_handler_stalls_no_other_partition(void **st
     struct world *world = world_new((struct world){.shape = SHAPE_PARTITIONED,
                                                    .segments = 8,
                                                    .capacity = 6000,
-                                                   .sink.grouping = GROUP_RUN,
+                                                   .sink.grouping = GROUP_CHUNK,
                                                    .receive = hangs_on_key_zero});
     for (int key = 1; key < 64; key++) {
         publish(world, 50, key);
     }
-    const struct entry *stuck = publish(world, 2000, 0);
+    const struct item *stuck = publish(world, 2000, 0);
     struct process *process = start(world, "order=key;batch=1000;poll-period=100ms");
     pass(world, WEIR_SECONDS(1));
     assert_true(process->stats.held >= 1000);
     for (int key = 1; key < 64; key++) {
-        const struct entry *entry = publish(world, 1, key);
+        const struct item *item = publish(world, 1, key);
         pass(world, WEIR_MILLIS(200));
-        assert_true(entry->successes == 1 || hash_of(entry) % 8 == hash_of(stuck) % 8);
+        assert_true(item->successes == 1 || hash_of(item) % 8 == hash_of(stuck) % 8);
     }
     world_free(world);
 }

@@ -3,10 +3,10 @@
 
 /* The first starts of a test get the replies of a script, which ends with a verdict of 0. The rest
  * succeed, in as long as that last reply says. */
-static struct reply scripted(struct world *world, struct entry *entry)
+static struct reply scripted(struct world *world, struct item *item)
 {
     const struct reply *reply = world->user;
-    (void)entry;
+    (void)item;
     for (size_t i = 1; i < world->start_count && reply->verdict != 0; i++) {
         reply++;
     }
@@ -23,7 +23,7 @@ static struct world *world_with(struct world description, struct reply *script)
 static const struct world file = {.shape = SHAPE_SINGLE, .ends = true, .has_store = true};
 static const struct world topic = {.shape = SHAPE_PARTITIONED, .segments = 2};
 
-static void a_halted_partition_takes_nothing_from_a_lane_that_it_shares(void **state)
+static void a_halted_partition_takes_nothing_from_a_queue_that_it_shares(void **state)
 {
     (void)state;
     struct reply script[] = {
@@ -31,7 +31,7 @@ static void a_halted_partition_takes_nothing_from_a_lane_that_it_shares(void **s
     struct world *world = world_with(topic, script);
     publish(world, 1, 0)->body = "{\"tenant\":\"a\"}";
     publish(world, 1, 0)->body = "{\"tenant\":\"b\"}";
-    world->entries[1].previous = -1;
+    world->items[1].previous = -1;
     start(world, "key=/tenant");
     pass(world, WEIR_MILLIS(500));
     for (int key = 1; key < 9; key++) {
@@ -39,7 +39,7 @@ static void a_halted_partition_takes_nothing_from_a_lane_that_it_shares(void **s
     }
     pass(world, WEIR_SECONDS(10));
     const struct row *healthy =
-        &world->rows[journal_owns(world, world->rows[0].range, world->entries)];
+        &world->rows[journal_owns(world, world->rows[0].range, world->items)];
     assert_int_equal(healthy->position, world->count);
     world_free(world);
 }
@@ -129,22 +129,22 @@ static void a_stop_hands_back_a_letter_that_the_store_would_not_take(void **stat
     struct world *world = world_with(
         (struct world){.has_store = true, .store_down = true, .visibility = WEIR_SECONDS(600)},
         (struct reply[]){{.verdict = WEIR_REJECT}, {0}});
-    const struct entry *entry = publish(world, 1, NO_KEY);
+    const struct item *item = publish(world, 1, NO_KEY);
     struct process *process = start(world, "");
     pass(world, WEIR_SECONDS(2));
     stop(process);
     pass_until_ended(process, WEIR_SECONDS(23));
-    assert_true(entry->handed_back);
+    assert_true(item->nacked);
     assert_non_null(strstr(process->result.message, "the store is down"));
     world_free(world);
 }
 
 static enum outcome nothing_settles(struct world *world, enum settlement_kind kind,
-                                    struct entry *entry)
+                                    struct item *item)
 {
     (void)world;
     (void)kind;
-    (void)entry;
+    (void)item;
     return OUTCOME_AGAIN;
 }
 
@@ -164,10 +164,10 @@ static void a_stop_fails_if_the_broker_would_not_take_messages_back(void **state
 }
 
 static enum outcome first_lease_is_gone(struct world *world, enum settlement_kind kind,
-                                        struct entry *entry)
+                                        struct item *item)
 {
     (void)world;
-    return kind == SETTLE_RENEW && entry->receives == 1 ? OUTCOME_FENCED : OUTCOME_DONE;
+    return kind == SETTLE_RENEW && item->receives == 1 ? OUTCOME_FENCED : OUTCOME_DONE;
 }
 
 static void a_handler_that_gives_up_on_a_lost_lease_is_not_blamed(void **state)
@@ -177,11 +177,11 @@ static void a_handler_that_gives_up_on_a_lost_lease_is_not_blamed(void **state)
                                                     .has_store = true,
                                                     .visibility = WEIR_SECONDS(4)},
                                      (struct reply[]){{WEIR_RETRY, .takes = WEIR_SECONDS(3)}, {0}});
-    const struct entry *entry = publish(world, 1, NO_KEY);
+    const struct item *item = publish(world, 1, NO_KEY);
     start(world, "attempts=1");
     pass(world, WEIR_SECONDS(10));
-    assert_false(entry->dead);
-    assert_int_equal(entry->successes, 1);
+    assert_false(item->dead);
+    assert_int_equal(item->successes, 1);
     world_free(world);
 }
 
@@ -225,9 +225,9 @@ static void until_idle_waits_for_a_fetch_that_is_slow_to_bring_its_messages(void
         struct process *process = start(world, "until-idle=2s; poll-time=1s");
         pass(world, WEIR_MILLIS(1400));
         world->download = WEIR_SECONDS(3);
-        const struct entry *entry = publish(world, 1, NO_KEY);
+        const struct item *item = publish(world, 1, NO_KEY);
         pass_until_ended(process, WEIR_SECONDS(20));
-        assert_int_equal(entry->successes, 1);
+        assert_int_equal(item->successes, 1);
         assert_int_equal(process->result.status, WEIR_OK);
         world_free(world);
     }
@@ -236,7 +236,7 @@ static void until_idle_waits_for_a_fetch_that_is_slow_to_bring_its_messages(void
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_halted_partition_takes_nothing_from_a_lane_that_it_shares),
+        cmocka_unit_test(a_halted_partition_takes_nothing_from_a_queue_that_it_shares),
         cmocka_unit_test(until_idle_ends_a_run_with_a_halted_segment_and_says_so),
         cmocka_unit_test(
             one_refusal_is_no_outage_however_long_the_next_delivery_takes_to_come_or_end),

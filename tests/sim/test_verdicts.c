@@ -1,18 +1,17 @@
 /* Retries, rejects, a busy receiver, time-outs and outages. */
 #include "world.h"
 
-/* Answers so for the entries from `first` to before `end`, until that time. */
+/* Answers so for the items from `first` to before `end`, until that time. */
 struct fault {
     int first, end;
     weir_time until;
     struct reply reply;
 };
 
-static struct reply faulty(struct world *world, struct entry *entry)
+static struct reply faulty(struct world *world, struct item *item)
 {
     const struct fault *fault = world->user;
-    bool hit =
-        entry->index >= fault->first && entry->index < fault->end && world->now < fault->until;
+    bool hit = item->index >= fault->first && item->index < fault->end && world->now < fault->until;
     return hit ? fault->reply : (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(10)};
 }
 
@@ -23,7 +22,7 @@ static struct world *world_with(struct fault *fault, enum source_shape shape, bo
                                 .has_store = true,
                                 .receive = faulty,
                                 .user = fault,
-                                .names_culprit = true};
+                                .names_failed_message = true};
     if (transactional) {
         description.sink = (struct sink_traits){GROUP_BATCH, .transactional = true};
     }
@@ -34,7 +33,7 @@ static int count_dead(const struct world *world)
 {
     int count = 0;
     for (int i = 0; i < world->count; i++) {
-        count += world->entries[i].dead;
+        count += world->items[i].dead;
     }
     return count;
 }
@@ -44,15 +43,15 @@ static void a_retry_backs_off_doubling_and_then_becomes_a_dead_letter(void **sta
     (void)state;
     struct fault fault = {0, 1, NEVER, {.verdict = (weir_verdict)7}};
     struct world *world = world_with(&fault, SHAPE_SINGLE, false);
-    const struct entry *entry = publish(world, 1, NO_KEY);
+    const struct item *item = publish(world, 1, NO_KEY);
     struct process *process = start(world, "");
     pass_until_ended(process, WEIR_SECONDS(19));
-    assert_int_equal(entry->starts, 5);
+    assert_int_equal(item->starts, 5);
     for (size_t i = 1; i < 5; i++) {
         weir_duration least = WEIR_SECONDS(1 << (i - 1));
         assert_in_range(world->starts[i].at - world->starts[i - 1].at, least, least * 5 / 4);
     }
-    assert_true(entry->dead);
+    assert_true(item->dead);
     assert_int_equal(process->stats.rejected, 1);
     assert_int_equal(process->result.status, WEIR_OK);
     assert_int_equal(world->rows[0].position, 1);
@@ -68,7 +67,7 @@ static void retries_draw_on_the_rate(void **state)
     start(world, "rate=10/s; backoff=0s..0s");
     pass_until_safe(world, WEIR_SECONDS(6));
     assert_int_equal(world->start_count, 25 + 5 * 5);
-    assert_true(most_starts_within(world, WEIR_SECONDS(1), NO_KEY) <= 11);
+    assert_true(max_starts_within(world, WEIR_SECONDS(1), NO_KEY) <= 11);
     world_free(world);
 }
 
@@ -85,8 +84,8 @@ static void a_busy_receiver_spends_no_attempt_and_its_retry_after_is_obeyed(void
     assert_int_equal(process->stats.hold, WEIR_HOLD_RECEIVER);
     pass_until_safe(world, WEIR_SECONDS(60));
     for (int i = 0; i < 100; i++) {
-        assert_int_equal(world->entries[i].receives, 1);
-        assert_int_equal(world->entries[i].successes, 1);
+        assert_int_equal(world->items[i].receives, 1);
+        assert_int_equal(world->items[i].successes, 1);
     }
     world_free(world);
 }
@@ -102,13 +101,13 @@ static void a_receiver_that_is_down_is_probed_gently_and_then_ramped_up(void **s
     pass(world, WEIR_SECONDS(600));
     assert_in_range(world->start_count, 300, 400);
     assert_true(process->stats.held <= 50);
-    process->most_running = 0;
+    process->max_running = 0;
     while (process->stats.acked == 0) {
         pass(world, WEIR_MILLIS(1));
     }
-    assert_true(process->most_running <= 2);
+    assert_true(process->max_running <= 2);
     pass_until_safe(world, WEIR_SECONDS(1));
-    assert_int_equal(process->most_running, 50);
+    assert_int_equal(process->max_running, 50);
     assert_int_equal(count_dead(world), 0);
     world_free(world);
 }
@@ -122,7 +121,7 @@ static void one_message_that_alone_meets_down_starts_to_spend_attempts(void **st
         publish(world, 300, NO_KEY);
         start(world, "attempts=2");
         pass_until_safe(world, WEIR_SECONDS(20));
-        assert_true(world->entries[3].dead);
+        assert_true(world->items[3].dead);
         assert_int_equal(count_dead(world), 1);
         world_free(world);
     }
@@ -138,7 +137,7 @@ static void a_429_pauses_its_key_alone_when_keys_have_rates(void **state)
     publish(world, 50, 1);
     start(world, "key-rate=100/s");
     pass(world, WEIR_SECONDS(1));
-    assert_int_equal(world->entries[54].successes, 1);
+    assert_int_equal(world->items[54].successes, 1);
     size_t starts = world->start_count;
     pass(world, WEIR_SECONDS(29));
     assert_int_equal(world->start_count, starts);
@@ -203,9 +202,9 @@ static void rejects_never_count_as_an_outage(void **state)
     world_free(world);
 }
 
-static struct reply busy_once_and_then_rejecting(struct world *world, struct entry *entry)
+static struct reply busy_once_and_then_rejecting(struct world *world, struct item *item)
 {
-    (void)entry;
+    (void)item;
     return (struct reply){world->start_count == 1 ? WEIR_BUSY : WEIR_REJECT,
                           .takes = WEIR_MILLIS(10)};
 }
@@ -225,11 +224,11 @@ static void one_message_coming_again_and_again_is_no_outage(void **state)
     (void)state;
     struct fault fault = {0, 1, NEVER, {.verdict = WEIR_RETRY}};
     struct world *world = world_new((struct world){.receive = faulty, .user = &fault});
-    const struct entry *entry = publish(world, 1, NO_KEY);
+    const struct item *item = publish(world, 1, NO_KEY);
     start(world, "");
     pass(world, WEIR_SECONDS(900));
-    assert_in_range(entry->receives, 18, 25); /* after 1, 2, 4 ... and then about 60 seconds */
-    assert_int_equal(entry->starts, entry->receives);
+    assert_in_range(item->receives, 18, 25); /* after 1, 2, 4 ... and then about 60 seconds */
+    assert_int_equal(item->starts, item->receives);
     world_free(world);
 }
 
@@ -281,17 +280,17 @@ static void a_keys_later_messages_park_behind_its_dead_letter_up_to_a_limit(void
         publish(world, 700, 0);
         struct process *process = start(world, "");
         pass(world, WEIR_SECONDS(30));
-        assert_int_equal(count_dead(world), 1 + MOST_PARKED_LETTERS);
+        assert_int_equal(count_dead(world), 1 + MAX_PARKED_LETTERS);
         assert_true(logged(world, "key \"k0\" has 1000 messages parked"));
         assert_int_equal(process->stats.hold, WEIR_HOLD_KEY);
 
         for (int i = 0; i < world->count; i++) { /* as `dead retry` would */
-            world->entries[i].successes += world->entries[i].dead;
-            world->entries[i].dead = false;
+            world->items[i].successes += world->items[i].dead;
+            world->items[i].dead = false;
         }
         pass_until_ended(process, WEIR_SECONDS(10));
         assert_int_equal(count_dead(world), 0);
-        assert_int_equal(world->entries[world->count - 1].successes, 1);
+        assert_int_equal(world->items[world->count - 1].successes, 1);
         world_free(world);
     }
 }

@@ -9,7 +9,7 @@
 #include "ratelimit/limiter.h"
 
 #define EPOCH WEIR_SECONDS(1000)
-#define MOST_TURNS_AN_INSTANT 100000
+#define MAX_TURNS_AN_INSTANT 100000
 
 struct event {
     struct heap_node node;
@@ -42,9 +42,9 @@ struct world *world_new(struct world description)
     world->visibility = world->visibility ? world->visibility : WEIR_SECONDS(30);
     world->latency = world->latency ? world->latency : WEIR_MILLIS(1);
     world->capacity = world->capacity ? world->capacity : 5000;
-    world->entries = calloc((size_t)world->capacity, sizeof *world->entries);
-    assert_non_null(world->entries);
-    for (size_t i = 0; i < MOST_KEYS; i++) {
+    world->items = calloc((size_t)world->capacity, sizeof *world->items);
+    assert_non_null(world->items);
+    for (size_t i = 0; i < MAX_KEYS; i++) {
         world->last_of_key[i] = -1;
     }
     database_create(world);
@@ -54,7 +54,7 @@ struct world *world_new(struct world description)
 
 void world_free(struct world *world)
 {
-    for (size_t i = 0; i < MOST_PROCESSES; i++) {
+    for (size_t i = 0; i < MAX_PROCESSES; i++) {
         kill_process(&world->processes[i]);
     }
     for (struct heap_node *node; (node = heap_take(&world->events, NEVER));) {
@@ -63,20 +63,20 @@ void world_free(struct world *world)
     trace_end(world);
     buffer_free(&world->log);
     free(world->starts);
-    free(world->entries);
+    free(world->items);
     free(world);
 }
 
-struct entry *publish(struct world *world, int count, int key)
+struct item *publish(struct world *world, int count, int key)
 {
-    struct entry *first = &world->entries[world->count];
+    struct item *first = &world->items[world->count];
     assert_true(world->count + count <= world->capacity);
     for (int i = 0; i < count; i++) {
-        first[i] = (struct entry){.index = world->count++,
-                                  .key = key,
-                                  .previous = key == NO_KEY ? -1 : world->last_of_key[key],
-                                  .body = "{}",
-                                  .published = world->now};
+        first[i] = (struct item){.index = world->count++,
+                                 .key = key,
+                                 .previous = key == NO_KEY ? -1 : world->last_of_key[key],
+                                 .body = "{}",
+                                 .published = world->now};
         if (key != NO_KEY) {
             world->last_of_key[key] = first[i].index;
         }
@@ -84,42 +84,42 @@ struct entry *publish(struct world *world, int count, int key)
     return first;
 }
 
-struct entry *entry_of(struct world *world, const weir_message *message)
+struct item *item_of(struct world *world, const weir_message *message)
 {
-    return &world->entries[strtol(message->id.data, NULL, 10)];
+    return &world->items[strtol(message->id.data, NULL, 10)];
 }
 
-weir_message *wrap(struct parcel *parcel, const struct entry *entry)
+weir_message *wrap(struct message_batch *batch, const struct item *item)
 {
-    weir_message *message = parcel_add(parcel);
+    weir_message *message = message_batch_add(batch);
     assert_non_null(message);
-    message->id = arena_format(&parcel->arena, "%d", entry->index);
-    if (entry->key != NO_KEY) {
-        message->key = arena_format(&parcel->arena, "k%d", entry->key);
+    message->id = arena_format(&batch->arena, "%d", item->index);
+    if (item->key != NO_KEY) {
+        message->key = arena_format(&batch->arena, "k%d", item->key);
     }
-    message->body = arena_copy(&parcel->arena, bytes_of(entry->body));
-    message->defect = entry->defect;
-    message->position = (struct position){entry->index + 1, {(uint64_t)entry->index + 1}};
+    message->body = arena_copy(&batch->arena, bytes_of(item->body));
+    message->defect = item->defect;
+    message->position = (struct position){item->index + 1, {(uint64_t)item->index + 1}};
     return message;
 }
 
-uint64_t hash_of(const struct entry *entry)
+uint64_t hash_of(const struct item *item)
 {
     char text[24];
-    bool keyed = entry->key != NO_KEY;
-    snprintf(text, sizeof text, "%s%d", keyed ? "k" : "", keyed ? entry->key : entry->index);
+    bool keyed = item->key != NO_KEY;
+    snprintf(text, sizeof text, "%s%d", keyed ? "k" : "", keyed ? item->key : item->index);
     return bytes_hash(bytes_of(text), 0);
 }
 
-bool is_safe(const struct process *process, const struct entry *entry)
+bool is_safe(const struct process *process, const struct item *item)
 {
     const struct settings *settings = &process->settings;
     bool may_drop =
         settings->dead_letter == DEAD_LETTER_DROP ||
         (settings->dead_letter == DEAD_LETTER_NONE && process->world->shape == SHAPE_SINGLE);
-    bool filtered = settings->filter.values.count > 0 && strstr(entry->body, "skip");
-    return entry->successes > 0 || entry->dead || filtered ||
-           (may_drop && (entry->starts > 0 || entry->defect));
+    bool filtered = settings->filter.values.count > 0 && strstr(item->body, "skip");
+    return item->successes > 0 || item->dead || filtered ||
+           (may_drop && (item->starts > 0 || item->defect));
 }
 
 bool chance(struct world *world, unsigned percent)
@@ -270,15 +270,16 @@ struct process *start(struct world *world, const char *options)
     database_attach(process);
     service_attach(process);
     assert_int_equal(limiter_open(&process->limiter, &process->settings, NULL), WEIR_OK);
-    assert_int_equal(pace_open(&process->pace, process->limiter, NULL, NULL), WEIR_OK);
-    assert_int_equal(key_pace_open(&process->key_pace, &process->settings, NULL, NULL), WEIR_OK);
+    assert_int_equal(rate_limit_open(&process->rate_limit, process->limiter, NULL, NULL), WEIR_OK);
+    assert_int_equal(key_rate_limit_open(&process->key_rate_limit, &process->settings, NULL, NULL),
+                     WEIR_OK);
     process->engine = engine_new(&(struct engine_parts){
         .settings = &process->settings,
         .source = &process->source,
         .sink = &process->sink,
         .store = world->has_store ? &process->store : NULL,
-        .pace = process->pace,
-        .key_pace = process->key_pace,
+        .rate_limit = process->rate_limit,
+        .key_rate_limit = process->key_rate_limit,
         .seed = random_next(&world->random),
         .gates = &process->gate,
         .gate_count = 1,
@@ -308,8 +309,8 @@ void kill_process(struct process *process)
     engine_free(process->engine);
     process->engine = NULL;
     check(process->world, process->permits == 0);
-    key_pace_close(process->key_pace);
-    pace_close(process->pace);
+    key_rate_limit_close(process->key_rate_limit);
+    rate_limit_close(process->rate_limit);
     weir_limiter_unref(process->limiter);
     weir_config_free(process->config);
     journal_rebalance(process->world);
@@ -322,7 +323,7 @@ static void turn(struct process *process)
     process->stats = *engine_stats(process->engine);
     trace_call(process, "turn", process->next_turn, 0);
     trace_bytes(process, &process->stats, sizeof process->stats);
-    world->most_bytes = MAX(world->most_bytes, process->stats.held_bytes);
+    world->max_bytes = MAX(world->max_bytes, process->stats.held_bytes);
     const char *miscounted = engine_check(process->engine);
     if (miscounted) {
         world_fail(world, miscounted, __FILE__, __LINE__);
@@ -345,7 +346,7 @@ static weir_time turn_due(const struct process *process)
 static bool advance(struct world *world, weir_time until)
 {
     struct process *soonest = world->processes;
-    for (size_t i = 1; i < MOST_PROCESSES; i++) {
+    for (size_t i = 1; i < MAX_PROCESSES; i++) {
         soonest =
             turn_due(&world->processes[i]) < turn_due(soonest) ? &world->processes[i] : soonest;
     }
@@ -354,7 +355,7 @@ static bool advance(struct world *world, weir_time until)
         return false;
     }
     world->turns_now = due == world->now ? world->turns_now + 1 : 0;
-    check(world, world->turns_now < MOST_TURNS_AN_INSTANT);
+    check(world, world->turns_now < MAX_TURNS_AN_INSTANT);
     world->now = due;
     struct heap_node *node = heap_take(&world->events, due);
     if (!node) {
@@ -379,43 +380,43 @@ void pass(struct world *world, weir_duration duration)
     world->now = until;
 }
 
-weir_duration pass_until_safe(struct world *world, weir_duration most)
+weir_duration pass_until_safe(struct world *world, weir_duration max)
 {
     weir_time began = world->now;
     broker_serve(world);
     for (int i = 0; i < world->count;) {
         const struct process *judge = world->processes;
-        if (is_safe(judge, &world->entries[i])) {
+        if (is_safe(judge, &world->items[i])) {
             i++;
-        } else if (!advance(world, began + most)) {
-            fprintf(stderr, "entry %d is not safe\n", i);
-            world_fail(world, "every entry is safe in time", __FILE__, __LINE__);
+        } else if (!advance(world, began + max)) {
+            fprintf(stderr, "item %d is not safe\n", i);
+            world_fail(world, "every item is safe in time", __FILE__, __LINE__);
         }
     }
     return world->now - began;
 }
 
-weir_duration pass_until_ended(struct process *process, weir_duration most)
+weir_duration pass_until_ended(struct process *process, weir_duration max)
 {
     struct world *world = process->world;
     weir_time began = world->now;
     broker_serve(world);
     while (process->engine) {
-        check(world, advance(world, began + most));
+        check(world, advance(world, began + max));
     }
     return world->now - began;
 }
 
-size_t most_starts_within(const struct world *world, weir_duration span, int key)
+size_t max_starts_within(const struct world *world, weir_duration span, int key)
 {
-    size_t most = 0;
+    size_t max = 0;
     size_t inside = 0;
     for (size_t last = 0, first = 0; last < world->start_count; last++) {
-        inside += key == NO_KEY || world->entries[world->starts[last].entry].key == key;
+        inside += key == NO_KEY || world->items[world->starts[last].item].key == key;
         for (; world->starts[last].at - world->starts[first].at > span; first++) {
-            inside -= key == NO_KEY || world->entries[world->starts[first].entry].key == key;
+            inside -= key == NO_KEY || world->items[world->starts[first].item].key == key;
         }
-        most = MAX(most, inside);
+        max = MAX(max, inside);
     }
-    return most;
+    return max;
 }

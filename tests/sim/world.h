@@ -1,6 +1,6 @@
 /* The simulator: real engines, a clock that the test controls, and models of all else.
  *
- * A test describes a world, publishes entries, starts processes and lets time pass. The models
+ * A test describes a world, publishes items, starts processes and lets time pass. The models
  * check the promises at every step, so a test asserts only what is particular to it. Every call to
  * a service takes effect on arrival and is answered later, and a process may die between the two.
  */
@@ -18,13 +18,13 @@
 #include "base/heap.h"
 #include "core/engine.h"
 
-#define MOST_PROCESSES 4
-#define MOST_ROWS 32
-#define MOST_KEYS 64
+#define MAX_PROCESSES 4
+#define MAX_ROWS 32
+#define MAX_KEYS 64
 #define NO_KEY (-1)
 
 /* One message of the world, and all that has happened to it. */
-struct entry {
+struct item {
     int index, key;
     int previous; /* of its key, or -1 */
     const char *body;
@@ -35,7 +35,7 @@ struct entry {
     weir_time first_start, finished;
     bool dead, seen, replayed;
 
-    bool deleted, handed_back;
+    bool deleted, nacked;
     weir_time received, hidden_until;
 };
 
@@ -62,22 +62,22 @@ struct process {
     struct sink sink;
     struct store store;
     weir_limiter *limiter;
-    struct pace *pace;
-    struct key_pace *key_pace;
+    struct rate_limit *rate_limit;
+    struct key_rate_limit *key_rate_limit;
 
     /* Its gate of the user's, which also keeps the books of the permits. */
     struct gate gate;
     uint32_t gate_limit, permits;
 
-    unsigned running, most_running;
+    unsigned running, max_running;
     unsigned errors_told; /* to a stream's reader */
     struct list polls;    /* of the broker, waiting for a message */
     bool sweeping;
-    unsigned open_fetches, most_open_fetches;
+    unsigned open_fetches, max_open_fetches;
     uint32_t asking; /* in them */
-    weir_time surveyed, claiming_until;
-    uint32_t news; /* a bit for each partition that has got entries since its last fetch */
-    struct assigned assigned[MOST_ROWS];
+    weir_time last_heartbeat, claiming_until;
+    uint32_t news; /* a bit for each partition that has got items since its last fetch */
+    struct assigned assigned[MAX_ROWS];
     uint64_t carried_out;
 };
 
@@ -102,17 +102,17 @@ struct world {
     bool stream;
     bool shares_gates;
     struct sink_traits sink;
-    bool names_culprit;
+    bool names_failed_message;
     weir_duration latency;  /* of a call, each way */
     weir_duration download; /* what a fetch's reply takes on top of that */
     bool jitter;            /* calls take up to five times that, and so overtake each other */
     unsigned faults;        /* of a hundred calls, how many fail */
-    struct reply (*receive)(struct world *world, struct entry *entry);
-    /* May overrule the broker on one entry of a call: anything but OUTCOME_DONE is the answer. */
-    enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct entry *entry);
+    struct reply (*receive)(struct world *world, struct item *item);
+    /* May overrule the broker on one item of a call: anything but OUTCOME_DONE is the answer. */
+    enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct item *item);
     weir_status fetch_failure; /* while set, fetches fail so; WEIR_DENIED is fatal */
     bool store_down;
-    weir_duration claim_takes; /* and keeps later claims and surveys waiting */
+    weir_duration claim_takes; /* and keeps later claims and heartbeats waiting */
     const char *blocker;
     int64_t replay_until;
     void *user;
@@ -120,29 +120,29 @@ struct world {
     weir_time now;
     uint64_t seed, random;
     struct heap events;
-    struct entry *entries;
+    struct item *items;
     int count, capacity, first_live;
-    int last_of_key[MOST_KEYS];
-    struct process processes[MOST_PROCESSES];
+    int last_of_key[MAX_KEYS];
+    struct process processes[MAX_PROCESSES];
 
-    struct row rows[MOST_ROWS];
+    struct row rows[MAX_ROWS];
     size_t row_count;
     int64_t epochs;
-    struct head_start head_starts[4 * MOST_ROWS];
-    size_t head_start_count;
+    struct done_range done_ranges[4 * MAX_ROWS];
+    size_t done_range_count;
     bool rebalancing;
     struct checkpoint_maker checkpoint; /* of the last batch */
 
     /* What has been seen. */
     struct beginning {
         weir_time at;
-        int entry;
+        int item;
     } * starts;
     size_t start_count;
     unsigned fetches, settlements, writes, claims, deliveries;
     unsigned turns, turns_now;
     uint32_t asked[16]; /* by the first fetches */
-    uint64_t most_bytes;
+    uint64_t max_bytes;
     struct buffer log;
     bool traced;
     uint64_t trace;
@@ -155,8 +155,8 @@ struct world *world_new(struct world description);
 /* Kills what still runs. */
 void world_free(struct world *world);
 
-/* Adds entries, now, and returns the first. Pointers to entries stay good. */
-struct entry *publish(struct world *world, int count, int key);
+/* Adds items, now, and returns the first. Pointers to items stay good. */
+struct item *publish(struct world *world, int count, int key);
 
 /* Options are "name=value", separated by semicolons. */
 struct process *start(struct world *world, const char *options);
@@ -166,13 +166,13 @@ void stop(struct process *process);
 void kill_process(struct process *process);
 
 void pass(struct world *world, weir_duration duration);
-/* Each fails the test if it takes longer than `most`, and returns how long it took. */
-weir_duration pass_until_safe(struct world *world, weir_duration most);
-weir_duration pass_until_ended(struct process *process, weir_duration most);
+/* Each fails the test if it takes longer than `max`, and returns how long it took. */
+weir_duration pass_until_safe(struct world *world, weir_duration max);
+weir_duration pass_until_ended(struct process *process, weir_duration max);
 
 bool logged(const struct world *world, const char *text);
 /* The most deliveries that started in any such span, for one key or for NO_KEY all. */
-size_t most_starts_within(const struct world *world, weir_duration span, int key);
+size_t max_starts_within(const struct world *world, weir_duration span, int key);
 
 /* For the models. */
 
@@ -186,11 +186,11 @@ bool chance(struct world *world, unsigned percent);
 bool fails(struct process *process, struct job *job);
 weir_duration latency(struct world *world);
 
-struct entry *entry_of(struct world *world, const weir_message *message);
-weir_message *wrap(struct parcel *parcel, const struct entry *entry);
-uint64_t hash_of(const struct entry *entry);
+struct item *item_of(struct world *world, const weir_message *message);
+weir_message *wrap(struct message_batch *batch, const struct item *item);
+uint64_t hash_of(const struct item *item);
 /* It has succeeded, is a dead letter, or was passed over as the options say. */
-bool is_safe(const struct process *process, const struct entry *entry);
+bool is_safe(const struct process *process, const struct item *item);
 
 #define check(world, condition)                                                                    \
     do {                                                                                           \
@@ -219,9 +219,9 @@ void broker_attach(struct process *process);
 void broker_serve(struct world *world);
 
 void journal_attach(struct process *process);
-bool journal_owns(const struct world *world, struct segment_range range, const struct entry *entry);
-/* Tells the process that the entry has come. */
-void journal_stir(struct process *process, const struct entry *entry);
+bool journal_owns(const struct world *world, struct segment_range range, const struct item *item);
+/* Tells the process that the item has come. */
+void journal_notify(struct process *process, const struct item *item);
 /* Takes every partition away, and then deals them out among the live processes. */
 void journal_rebalance(struct world *world);
 

@@ -3,7 +3,7 @@
 
 struct lookup_op {
     struct op op;
-    struct screening lookup;
+    struct key_lookup lookup;
     struct page *page;
     const weir_message *messages[];
 };
@@ -67,7 +67,7 @@ static void on_lookup(void *owner, struct op *op)
 {
     struct deadletter *self = owner;
     struct lookup_op *request = (struct lookup_op *)op;
-    struct screening *lookup = &request->lookup;
+    struct key_lookup *lookup = &request->lookup;
     bool done = lookup->job.outcome == OUTCOME_DONE;
     backoff_note_job(self->run, self->store_backoff, &lookup->job);
     if (!done && !run_stopping(self->run)) {
@@ -75,7 +75,7 @@ static void on_lookup(void *owner, struct op *op)
         return;
     }
     for (size_t i = 0; done && i < lookup->count; i++) {
-        struct entry *entry = entry_of_message(lookup->messages[i]);
+        struct entry *entry = lookup->messages[i]->entry;
         if (lookup->behind[i]) {
             block(entry);
         }
@@ -87,13 +87,13 @@ static void on_lookup(void *owner, struct op *op)
 
 static bool waits_for_lookup(const weir_message *message)
 {
-    const struct entry *entry = entry_of_message(message);
+    const struct entry *entry = message->entry;
     return entry && entry->stage == STAGE_QUEUED && (entry->schedule.waits & WAIT_LOOKUP);
 }
 
 void deadletter_look_up(struct deadletter *deadletter, struct page *page)
 {
-    const weir_message *first = page->fetch.parcel.first;
+    const weir_message *first = page->fetch.batch.first;
     size_t count = 0;
     for (const weir_message *message = first; message; message = message->next) {
         if (waits_for_lookup(message)) {
@@ -109,7 +109,7 @@ void deadletter_look_up(struct deadletter *deadletter, struct page *page)
     if (!request) {
         return;
     }
-    struct screening *lookup = &request->lookup;
+    struct key_lookup *lookup = &request->lookup;
     lookup->messages = request->messages;
     lookup->behind = (bool *)(request->messages + count);
     for (const weir_message *message = first; message; message = message->next) {
@@ -119,7 +119,7 @@ void deadletter_look_up(struct deadletter *deadletter, struct page *page)
     }
     request->page = page;
     page_ref(page);
-    deadletter->store->ops->screen(deadletter->store, lookup);
+    deadletter->store->ops->look_up(deadletter->store, lookup);
 }
 
 void resend_lookups(struct deadletter *self)
@@ -127,6 +127,6 @@ void resend_lookups(struct deadletter *self)
     while (self->failed_lookups.first && run_due(self->run, self->store_backoff->retry_at)) {
         struct job *job = LIST_SHIFT(&self->failed_lookups, struct job, link);
         job->state = NULL;
-        self->store->ops->screen(self->store, CONTAINER_OF(job, struct screening, job));
+        self->store->ops->look_up(self->store, CONTAINER_OF(job, struct key_lookup, job));
     }
 }

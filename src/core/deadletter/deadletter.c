@@ -11,9 +11,9 @@
 
 struct write_op {
     struct op op;
-    struct record record;
+    struct store_write write;
     struct segment *segment;
-    struct letter letters[]; /* followed by a pointer to each one's message */
+    struct dead_letter letters[]; /* followed by a pointer to each one's message */
 };
 
 struct deadletter *deadletter_new(struct tracker_context context, struct deadletter_config config)
@@ -106,7 +106,7 @@ static void wait_for_room(struct deadletter *self, struct entry *entry)
         log_warning(self->run->logger,
                     "key \"%.*s\" has %d messages parked behind its dead letter, so nothing more "
                     "is read; run `weir dead retry` or `weir dead drop`",
-                    BYTES_ARG(entry->message->key), MOST_PARKED_LETTERS);
+                    BYTES_ARG(entry->message->key), MAX_PARKED_LETTERS);
     }
     *full_until = self->run->now + 2 * FULL_BACKLOG_WAIT;
     scheduler_back_off(self->scheduler, entry, FULL_BACKLOG_WAIT);
@@ -115,19 +115,19 @@ static void wait_for_room(struct deadletter *self, struct entry *entry)
 /* Nothing was written, so every pending entry goes back to its queue. One whose key no longer has a
  * dead letter is then delivered, and the others are given up on afresh. */
 static void requeue_pending(struct deadletter *self, struct segment *segment,
-                            const struct record *record)
+                            const struct store_write *write)
 {
     struct list *pending = &segment->dead_letters.pending;
-    for (size_t i = 0; i < record->letter_count; i++) {
-        struct entry *entry = entry_of_message(record->letters[i].message);
-        if (record->letters[i].fit == LETTER_NOTHING_AHEAD && entry->attempt.blocked) {
+    for (size_t i = 0; i < write->letter_count; i++) {
+        struct entry *entry = write->letters[i].message->entry;
+        if (write->letters[i].fit == LETTER_NOTHING_AHEAD && entry->attempt.blocked) {
             unblock_key(self, entry);
         }
     }
     while (pending->last) {
         size_t index = pending->count - 1;
         struct entry *entry = CONTAINER_OF(pending->last, struct entry, link);
-        bool full = index < record->letter_count && record->letters[index].fit == LETTER_KEY_FULL;
+        bool full = index < write->letter_count && write->letters[index].fit == LETTER_KEY_FULL;
         if (tracker_requeue(entry, false) && full) {
             wait_for_room(self, entry);
         }
@@ -141,10 +141,10 @@ static void nack_pending(struct segment *segment)
     }
 }
 
-static bool all_fit(const struct record *record)
+static bool all_fit(const struct store_write *write)
 {
-    for (size_t i = 0; i < record->letter_count; i++) {
-        if (record->letters[i].fit != LETTER_FITS) {
+    for (size_t i = 0; i < write->letter_count; i++) {
+        if (write->letters[i].fit != LETTER_FITS) {
             return false;
         }
     }
@@ -155,26 +155,26 @@ static void on_written(void *owner, struct op *op)
 {
     struct deadletter *self = owner;
     struct segment *segment = ((struct write_op *)op)->segment;
-    const struct record *record = &((struct write_op *)op)->record;
+    const struct store_write *write = &((struct write_op *)op)->write;
     struct tracker *tracker = segment->tracker;
-    bool done = record->job.outcome == OUTCOME_DONE;
-    bool committed = done && all_fit(record);
-    tracker->ops->end_write(tracker, segment, &record->progress,
+    bool done = write->job.outcome == OUTCOME_DONE;
+    bool committed = done && all_fit(write);
+    tracker->ops->end_write(tracker, segment, &write->progress,
                             committed ? WRITE_COMMITTED : WRITE_NOT_COMMITTED);
     if (committed) {
-        for (size_t i = 0; i < record->letter_count; i++) {
-            on_stored(self, entry_of_message(record->letters[i].message));
+        for (size_t i = 0; i < write->letter_count; i++) {
+            on_stored(self, write->letters[i].message->entry);
         }
     } else if (done) {
-        requeue_pending(self, segment, record);
+        requeue_pending(self, segment, write);
     } else {
-        if (record->job.outcome == OUTCOME_FATAL) {
+        if (write->job.outcome == OUTCOME_FATAL) {
             tracker_drain(segment);
             nack_pending(segment);
         }
-        tracker->ops->write_failed(tracker, segment, &record->job);
+        tracker->ops->write_failed(tracker, segment, &write->job);
     }
-    backoff_note_job(self->run, self->store_backoff, &record->job);
+    backoff_note_job(self->run, self->store_backoff, &write->job);
     op_free(op);
 }
 
@@ -182,27 +182,27 @@ static void write_pending(struct deadletter *self, struct segment *segment)
 {
     size_t count = MIN(segment->dead_letters.pending.count, MAX_WRITE_SIZE);
     size_t size =
-        sizeof(struct write_op) + count * (sizeof(struct letter) + sizeof(weir_message *));
-    struct write_op *write =
-        op_new(self->run, size, offsetof(struct write_op, record), on_written, self);
-    if (!write) {
+        sizeof(struct write_op) + count * (sizeof(struct dead_letter) + sizeof(weir_message *));
+    struct write_op *request =
+        op_new(self->run, size, offsetof(struct write_op, write), on_written, self);
+    if (!request) {
         return;
     }
-    weir_message **messages = (weir_message **)(void *)(write->letters + count);
+    weir_message **messages = (weir_message **)(void *)(request->letters + count);
     struct link *link = segment->dead_letters.pending.first;
     for (size_t i = 0; i < count; i++, link = link->next) {
         const struct entry *entry = CONTAINER_OF(link, struct entry, link);
         messages[i] = entry->message;
-        write->letters[i] = (struct letter){
-            .message = entry->message, .follower = entry->attempt.blocked, .fit = LETTER_FITS};
+        request->letters[i] = (struct dead_letter){
+            .message = entry->message, .blocked = entry->attempt.blocked, .fit = LETTER_FITS};
     }
-    write->segment = segment;
-    write->record.letters = write->letters;
-    write->record.letter_count = count;
-    write->record.seen = self->config.marks_seen;
-    write->record.progress =
+    request->segment = segment;
+    request->write.letters = request->letters;
+    request->write.letter_count = count;
+    request->write.seen = self->config.marks_seen;
+    request->write.progress =
         segment->tracker->ops->begin_write(segment->tracker, segment, messages, count);
-    self->store->ops->record(self->store, &write->record);
+    self->store->ops->write(self->store, &request->write);
 }
 
 void deadletter_segment_turn(struct deadletter *deadletter, struct segment *segment)

@@ -10,7 +10,7 @@
 #include "core/tracker/tracker.h"
 
 struct deadletter_config {
-    enum dead_letter policy;
+    enum dead_letter_policy policy;
     bool keeps_order; /* a key's later messages are parked behind its dead letter */
     bool marks_seen;  /* as record.seen */
 };

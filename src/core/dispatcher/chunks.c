@@ -22,7 +22,7 @@ uint32_t chunk_finish(struct dispatcher *self, const struct active_delivery *act
         tried--;
     }
     /* The next may be twice as long, if that will take half the time that a chunk may. */
-    weir_duration affordable = LONGEST_RUN_TIME / 2 * tried / MAX(active->delivery.took, 1);
+    weir_duration affordable = MAX_CHUNK_TIME / 2 * tried / MAX(active->delivery.took, 1);
     uint32_t max = MIN(MAX(2 * tried, self->chunk_size), MAX_CHUNK_SIZE);
     self->chunk_size = (uint32_t)MAX(MIN(affordable, max), 1);
     return tried;
@@ -35,10 +35,10 @@ void chunk_take_back(struct dispatcher *self, struct active_delivery *active)
         atomic_exchange_explicit(&delivery->taken, delivery->count, memory_order_acq_rel);
     list_remove(&active->in_chunks);
     while (active->end > taken) {
-        tracker_requeue(entry_of_message(active->messages[--active->end]), false);
+        tracker_requeue(active->messages[--active->end]->entry, false);
     }
     for (; active->first + 1 < active->end; active->first++) {
-        verdict_ack(self, active, entry_of_message(active->messages[active->first]));
+        verdict_ack(self, active, active->messages[active->first]->entry);
     }
 }
 

@@ -12,7 +12,7 @@ static void learn_from(struct dispatcher *self, const struct active_delivery *ac
     uint32_t count = active->end - active->first;
     weir_duration latency = took;
     bool busy = active->messages[active->first]->verdict == WEIR_BUSY;
-    if (self->config.sink->traits.grouping == GROUP_RUN) {
+    if (self->config.sink->traits.grouping == GROUP_CHUNK) {
         count = chunk_finish(self, active);
         latency = active->delivery.took / MAX(count, 1);
     }
@@ -52,7 +52,7 @@ static void on_done(void *owner, struct op *op)
     list_remove(&active->in_chunks);
     breaker_ended(&self->breaker, active->generation);
     if (active->first < active->end) {
-        bool committed = delivery->job.outcome == OUTCOME_DONE && !delivery->rehearsal &&
+        bool committed = delivery->job.outcome == OUTCOME_DONE && !delivery->trial &&
                          active->messages[0]->verdict == WEIR_ACK;
         learn_from(self, active);
         end_write(active, committed ? WRITE_COMMITTED : WRITE_NOT_COMMITTED);
@@ -60,7 +60,7 @@ static void on_done(void *owner, struct op *op)
         verdicts_apply(self, active);
     }
     for (uint32_t i = 0; i < delivery->count; i++) {
-        page_unref(self->config.inflight, entry_of_message(active->messages[i])->page);
+        page_unref(self->config.inflight, active->messages[i]->entry->page);
     }
     recycle(self, active);
 }
@@ -77,10 +77,10 @@ struct active_delivery *delivery_new(struct dispatcher *self)
     delivery->job.error.status = WEIR_OK;
     delivery->job.error.message[0] = '\0';
     delivery->progress.present = false;
-    delivery->rehearsal = false;
-    delivery->blanket = false;
+    delivery->trial = false;
+    delivery->whole_batch = false;
     delivery->checkpoint.make = NULL;
-    delivery->culprit = NULL;
+    delivery->failed_message = NULL;
     delivery->took = 0;
     atomic_store_explicit(&delivery->taken, 0, memory_order_relaxed);
     active->first = active->end = 0;
@@ -123,11 +123,11 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
     list_append(&self->running, &active->link);
     run_due(run, time_after(run->now, self->config.timeout));
     if (self->config.in_order) {
-        struct segment *segment = entry_of_message(active->messages[0])->segment;
+        struct segment *segment = active->messages[0]->entry->segment;
         assert(segment->active == active->end);
         active->segment = segment;
         segment->tracker->ops->begin_delivery(segment->tracker, segment, &active->delivery);
-    } else if (active->end > 1 && sink->traits.grouping == GROUP_RUN) {
+    } else if (active->end > 1 && sink->traits.grouping == GROUP_CHUNK) {
         chunk_start(self, active);
     }
     sink->ops->deliver(sink, &active->delivery);
@@ -165,7 +165,7 @@ void dispatcher_watch(struct dispatcher *dispatcher)
 static bool is_all_of(const struct active_delivery *active, const struct segment *segment)
 {
     for (uint32_t i = active->first; segment && i < active->end; i++) {
-        if (entry_of_message(active->messages[i])->segment != segment) {
+        if (active->messages[i]->entry->segment != segment) {
             return false;
         }
     }
@@ -198,7 +198,7 @@ void dispatcher_abandon(struct dispatcher *dispatcher)
     LIST_EACH (active, &dispatcher->cancelled, struct active_delivery, link) {
         end_write(active, WRITE_ABANDONED);
         for (; active->first < active->end; active->first++) {
-            struct entry *entry = entry_of_message(active->messages[active->first]);
+            struct entry *entry = active->messages[active->first]->entry;
             struct tracker *tracker = entry->segment->tracker;
             tracker->ops->abandon(tracker, entry);
         }

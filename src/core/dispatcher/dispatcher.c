@@ -11,7 +11,7 @@
 struct dispatcher *dispatcher_new(struct dispatcher_config config)
 {
     assert(config.attempts > 0 && config.batch > 0);
-    struct dispatcher *self = calloc(1, sizeof *self + config.pace->tag_count * sizeof(bool));
+    struct dispatcher *self = calloc(1, sizeof *self + config.rate_limit->tag_count * sizeof(bool));
     if (!self) {
         return NULL;
     }
@@ -21,11 +21,11 @@ struct dispatcher *dispatcher_new(struct dispatcher_config config)
     self->max_messages = 1;
     self->chunk_size = 1;
     self->rate = -1;
-    if (sink->grouping == GROUP_RUN) {
+    if (sink->grouping == GROUP_CHUNK) {
         self->max_messages = MAX_CHUNK_SIZE;
     } else if (sink->grouping == GROUP_BATCH) {
         self->max_messages =
-            sink->most_messages > 0 ? MIN(config.batch, sink->most_messages) : config.batch;
+            sink->max_messages > 0 ? MIN(config.batch, sink->max_messages) : config.batch;
     }
     breaker_init(&self->breaker, config.backoff);
     return self;
@@ -55,7 +55,7 @@ static uint32_t count_slots(const struct dispatcher *self)
     if (slots == AUTOMATIC) {
         slots = adaptive_concurrency_limit(&self->adaptive_concurrency);
     }
-    uint32_t max = self->config.sink->traits.most_concurrency;
+    uint32_t max = self->config.sink->traits.max_concurrency;
     return max > 0 ? MIN(slots, max) : slots;
 }
 
@@ -91,9 +91,10 @@ static bool may_start(struct dispatcher *self)
 
 static bool take_tag_credits(struct dispatcher *self, const struct entry *entry)
 {
-    struct pace *pace = self->config.pace;
+    struct rate_limit *rate_limit = self->config.rate_limit;
     weir_time retry_at = NEVER;
-    bool granted = pace->ops->take(pace, entry->tag, entry->cost, self->run->now, &retry_at);
+    bool granted =
+        rate_limit->ops->take(rate_limit, entry->tag, entry->cost, self->run->now, &retry_at);
     self->waits_at_limiter[entry->tag] = !granted;
     if (!granted) {
         scheduler_block_tag(self->config.scheduler, entry->tag);
@@ -107,12 +108,12 @@ static bool take_tag_credits(struct dispatcher *self, const struct entry *entry)
  * scheduler no longer offers it. */
 static bool pay(struct dispatcher *self, struct entry *entry)
 {
-    struct key_pace *key_pace = self->config.key_pace;
+    struct key_rate_limit *key_rate_limit = self->config.key_rate_limit;
     weir_time now = self->run->now;
     weir_bytes key = entry->message->key;
     bool keyed = self->has_key_rate && key.size > 0;
     weir_time retry_at = NEVER;
-    if (keyed && !key_pace->ops->allows(key_pace, key, entry->cost, now, &retry_at)) {
+    if (keyed && !key_rate_limit->ops->allows(key_rate_limit, key, entry->cost, now, &retry_at)) {
         scheduler_throttle(self->config.scheduler, entry, retry_at);
         return false;
     }
@@ -120,7 +121,7 @@ static bool pay(struct dispatcher *self, struct entry *entry)
         return false;
     }
     if (keyed) {
-        key_pace->ops->take(key_pace, key, entry->cost, now);
+        key_rate_limit->ops->take(key_rate_limit, key, entry->cost, now);
     }
     adaptive_rate_started(&self->adaptive_rate, now, 1);
     if (self->config.on_demand && self->demand != WEIR_UNLIMITED) {
@@ -135,7 +136,7 @@ static uint32_t delivery_size(const struct dispatcher *self)
     if (breaker_in_outage(&self->breaker)) {
         return 1;
     }
-    if (self->config.sink->traits.grouping != GROUP_RUN) {
+    if (self->config.sink->traits.grouping != GROUP_CHUNK) {
         return self->max_messages;
     }
     /* A chunk's messages start later than they are paid for, so no rate allows one. */
@@ -148,7 +149,7 @@ static uint32_t delivery_size(const struct dispatcher *self)
 static bool fits(const struct dispatcher *self, const struct active_delivery *active, size_t bytes,
                  const struct entry *entry)
 {
-    size_t max_bytes = self->config.sink->traits.most_bytes;
+    size_t max_bytes = self->config.sink->traits.max_bytes;
     if (entry->attempt.max_batch > 0 && active->end >= entry->attempt.max_batch) {
         return false;
     }
@@ -191,7 +192,7 @@ static void probe(struct dispatcher *self, struct active_delivery *active)
     }
     struct entry *entry = scheduler_pick_random(self->config.scheduler, self->config.can_roll_back);
     if (entry && pay(self, entry)) {
-        active->delivery.rehearsal = scheduler_would_overtake(entry);
+        active->delivery.trial = scheduler_would_overtake(entry);
         delivery_add(self, active, entry);
     }
 }
@@ -216,15 +217,15 @@ static bool start_one(struct dispatcher *self)
 /* A place in the limiter's queue that cannot be used would keep other consumers waiting. */
 static void leave_limiter(struct dispatcher *self)
 {
-    struct pace *pace = self->config.pace;
-    for (size_t tag = 0; tag < pace->tag_count; tag++) {
+    struct rate_limit *rate_limit = self->config.rate_limit;
+    for (size_t tag = 0; tag < rate_limit->tag_count; tag++) {
         if (!self->waits_at_limiter[tag]) {
             continue;
         }
         if (count_running(self) >= count_slots(self) ||
             !scheduler_tag_is_blocked(self->config.scheduler, tag)) {
             self->waits_at_limiter[tag] = false;
-            pace->ops->leave(pace, tag);
+            rate_limit->ops->leave(rate_limit, tag);
         }
     }
 }
@@ -232,9 +233,9 @@ static void leave_limiter(struct dispatcher *self)
 void dispatcher_turn(struct dispatcher *dispatcher)
 {
     const struct dispatcher_config *config = &dispatcher->config;
-    dispatcher->rate = config->pace->ops->rate(config->pace);
+    dispatcher->rate = config->rate_limit->ops->rate(config->rate_limit);
     dispatcher->has_rate = dispatcher->rate >= 0 || config->shared_limit;
-    dispatcher->has_key_rate = config->key_pace->ops->limited(config->key_pace);
+    dispatcher->has_key_rate = config->key_rate_limit->ops->limited(config->key_rate_limit);
     dispatcher->hold = WEIR_HOLD_EMPTY;
     scheduler_set_key_rates(config->scheduler, dispatcher->has_key_rate);
     scheduler_unblock_tags(config->scheduler);
@@ -257,7 +258,7 @@ struct capacity dispatcher_capacity(const struct dispatcher *dispatcher)
         .batch = grouping == GROUP_BATCH ? dispatcher->max_messages : 1,
         .overhead = count_running(dispatcher) * sizeof(struct active_delivery),
         .demand = dispatcher->demand,
-        .quick = grouping == GROUP_RUN && delivery_size(dispatcher) > QUICK_CHUNK_SIZE,
+        .quick = grouping == GROUP_CHUNK && delivery_size(dispatcher) > QUICK_CHUNK_SIZE,
         .probing = breaker_is_probing(breaker),
         .refusals = breaker->refusals,
         .learned_rate = adaptive_rate_limit(&dispatcher->adaptive_rate),

@@ -8,7 +8,7 @@
 
 #include "core/deadletter/deadletter.h"
 #include "core/run/capacity.h"
-#include "port/pace.h"
+#include "port/rate_limit.h"
 
 struct dispatcher_config {
     struct run *run;
@@ -16,8 +16,8 @@ struct dispatcher_config {
     struct scheduler *scheduler;
     struct deadletter *deadletter;
     struct sink *sink;
-    struct pace *pace;
-    struct key_pace *key_pace;
+    struct rate_limit *rate_limit;
+    struct key_rate_limit *key_rate_limit;
 
     uint32_t concurrency; /* may be AUTOMATIC */
     uint32_t batch;

@@ -24,7 +24,7 @@ void verdict_ack(struct dispatcher *self, const struct active_delivery *active, 
     }
     breaker_succeeded(&self->breaker, active->generation, 1);
     follow_breaker(self);
-    if (active->delivery.rehearsal) {
+    if (active->delivery.trial) {
         tracker_requeue(entry, false);
         return;
     }
@@ -85,7 +85,7 @@ static void log_trouble(struct dispatcher *self, const char *what)
 static void on_retry(struct dispatcher *self, const struct active_delivery *active,
                      struct entry *entry)
 {
-    bool trial = active->delivery.rehearsal;
+    bool trial = active->delivery.trial;
     if (self->config.detects_outages) {
         breaker_note_failure(&self->breaker, bytes_hash(entry->message->id, 0));
         follow_breaker(self);
@@ -105,13 +105,13 @@ static void on_retry(struct dispatcher *self, const struct active_delivery *acti
 static void pause_key(struct dispatcher *self, const struct active_delivery *active,
                       struct entry *entry)
 {
-    struct key_pace *key_pace = self->config.key_pace;
+    struct key_rate_limit *key_rate_limit = self->config.key_rate_limit;
     weir_duration delay = entry->message->delay;
     if (delay <= 0) {
         delay = backoff_delay(key_pauses, entry->attempt.refusals, &self->run->random);
     }
     weir_time until = time_after(self->run->now, delay);
-    key_pace->ops->pause(key_pace, entry->message->key, self->run->now, until);
+    key_rate_limit->ops->pause(key_rate_limit, entry->message->key, self->run->now, until);
     breaker_answered(&self->breaker, active->generation);
     if (tracker_requeue(entry, false)) {
         scheduler_throttle(self->config.scheduler, entry, until);
@@ -123,7 +123,7 @@ static void on_busy(struct dispatcher *self, const struct active_delivery *activ
 {
     struct run *run = self->run;
     const weir_message *message = entry->message;
-    bool own_verdict = active->delivery.count == 1 || !active->delivery.blanket;
+    bool own_verdict = active->delivery.count == 1 || !active->delivery.whole_batch;
     if (message->down && own_verdict && breaker_blames(&self->breaker, &entry->attempt.poison)) {
         on_retry(self, active, entry);
         return;
@@ -136,7 +136,8 @@ static void on_busy(struct dispatcher *self, const struct active_delivery *activ
     }
     pause_receiver(self, active, entry, message->delay);
     if (message->delay > 0) {
-        self->config.pace->ops->pause(self->config.pace, run->now, self->breaker.paused_until);
+        self->config.rate_limit->ops->pause(self->config.rate_limit, run->now,
+                                            self->breaker.paused_until);
     }
     if (!message->down && !self->config.transactional) {
         adaptive_rate_refused(&self->adaptive_rate, run->now, active->started);
@@ -145,7 +146,7 @@ static void on_busy(struct dispatcher *self, const struct active_delivery *activ
         log_trouble(self, message->down ? "the sink is down" : "the sink is busy");
     }
     /* A message that is refused again goes to the back, so that another is the next probe. */
-    bool last = entry->attempt.refusals > 1 && own_verdict && !active->delivery.rehearsal;
+    bool last = entry->attempt.refusals > 1 && own_verdict && !active->delivery.trial;
     tracker_requeue(entry, last);
 }
 
@@ -157,7 +158,7 @@ static void on_failure(struct dispatcher *self, const struct active_delivery *ac
         tracker_requeue(entry, false);
     } else if (verdict == WEIR_BUSY) {
         on_busy(self, active, entry);
-    } else if (verdict == WEIR_REJECT && !active->delivery.rehearsal) {
+    } else if (verdict == WEIR_REJECT && !active->delivery.trial) {
         note_answer(self, active);
         deadletter_give_up(self->config.deadletter, entry);
     } else {
@@ -172,10 +173,10 @@ static void bisect(struct active_delivery *active)
     const struct delivery *delivery = &active->delivery;
     for (uint32_t i = 0; i < delivery->count; i++) {
         weir_message *message = active->messages[i];
-        if (!delivery->culprit) {
-            entry_of_message(message)->attempt.max_batch = (delivery->count + 1) / 2;
-        } else if (delivery->culprit == message) {
-            entry_of_message(message)->attempt.max_batch = 1;
+        if (!delivery->failed_message) {
+            message->entry->attempt.max_batch = (delivery->count + 1) / 2;
+        } else if (delivery->failed_message == message) {
+            message->entry->attempt.max_batch = 1;
         }
         message->verdict = 0;
     }
@@ -218,7 +219,7 @@ static void correct_verdicts(struct dispatcher *self, struct active_delivery *ac
     }
     weir_verdict verdict = active->messages[active->first]->verdict;
     bool failed = verdict != 0 && verdict != WEIR_ACK && verdict != WEIR_BUSY;
-    if (failed && delivery->blanket && delivery->count > 1) {
+    if (failed && delivery->whole_batch && delivery->count > 1) {
         bisect(active);
     }
 }
@@ -231,13 +232,13 @@ void verdicts_apply(struct dispatcher *self, struct active_delivery *active)
     scheduler_void_after_failures(messages, count);
     for (uint32_t i = 0; i < count; i++) {
         if (messages[i]->verdict == WEIR_ACK) {
-            verdict_ack(self, active, entry_of_message(messages[i]));
+            verdict_ack(self, active, messages[i]->entry);
         }
     }
     /* From the back, so that each returns to its queue ahead of those that followed it. */
     for (uint32_t i = count; i-- > 0;) {
         if (messages[i]->verdict != WEIR_ACK) {
-            on_failure(self, active, entry_of_message(messages[i]));
+            on_failure(self, active, messages[i]->entry);
         }
     }
 }

@@ -72,7 +72,7 @@ static void fetch_failed(struct fetcher *self, const struct fetch *fetch)
 {
     const struct job *job = &fetch->job;
     struct backoff_state *backoff = &self->status.backoff;
-    admission_release(&self->admission, fetch->most, WEIR_FETCH_FAILED);
+    admission_release(&self->admission, fetch->max_messages, WEIR_FETCH_FAILED);
     if (self->run->phase != PHASE_RUNNING) {
         return;
     }
@@ -95,18 +95,18 @@ static void fetch_succeeded(struct fetcher *self, struct page *page)
 {
     const struct fetch *fetch = &page->fetch;
     backoff_succeeded(self->run, &self->status.backoff);
-    self->was_full = fetch->parcel.count >= fetch->most;
+    self->was_full = fetch->batch.count >= fetch->max_messages;
     if (fetch->size > 0 || !fetch->ended) {
         self->run->stats.input_total = fetch->size;
     }
     struct segment *readers = self->config.policy->open_page(self, page);
 
-    uint32_t permits = MIN(fetch->parcel.count, fetch->most);
+    uint32_t permits = MIN(fetch->batch.count, fetch->max_messages);
     if (permits > 0) {
         admission_fetched(&self->admission, permits);
     }
     release_processed(self); /* so that an empty poll sees what is really in flight */
-    admission_release(&self->admission, fetch->most - permits,
+    admission_release(&self->admission, fetch->max_messages - permits,
                       permits > 0 ? WEIR_PARTIAL_FETCH : WEIR_NONE_FETCHED);
     self->unused += ingest_page(self, page, readers, permits);
 }
@@ -119,7 +119,7 @@ static void on_fetch(void *owner, struct op *op)
     page_add(self->inflight, page);
     page->segment->read.fetches--;
     self->status.open_fetches--;
-    self->asked -= page->fetch.most;
+    self->asked -= page->fetch.max_messages;
     self->has_fetched = true;
     self->run->stats.fetches++;
     latency_add(&self->run->stats.fetch_latency, self->run->now - page->started, 1);
@@ -151,12 +151,12 @@ static void start_fetch(struct fetcher *self, struct segment *segment, uint32_t 
         return;
     }
     struct fetch *fetch = &page->fetch;
-    page->op.arena = &fetch->parcel.arena;
+    page->op.arena = &fetch->batch.arena;
     page->segment = segment;
     page->started = self->run->now;
     page->wakeups = self->wakeups;
-    fetch->most = permits;
-    fetch->most_bytes = self->config.max_bytes - self->inflight->bytes;
+    fetch->max_messages = permits;
+    fetch->max_bytes = self->config.max_bytes - self->inflight->bytes;
     fetch->wait = poll_time(self);
     fetch->segment = segment->range.id;
     fetch->after = fetch->reach = segment->read.cursor;
@@ -278,13 +278,13 @@ static bool try_fetch(struct fetcher *self)
 static void note_wakeup(struct fetcher *self)
 {
     struct source *source = self->config.source;
-    if (!source->stirred) {
+    if (!source->readable) {
         return;
     }
-    source->stirred = false;
+    source->readable = false;
     self->wakeups++;
     LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
-        if (!source->ops->has_news || source->ops->has_news(source, segment->range.id)) {
+        if (!source->ops->is_readable || source->ops->is_readable(source, segment->range.id)) {
             segment->read.poll_at = 0;
         }
     }
@@ -313,7 +313,7 @@ void fetcher_cancel(struct fetcher *fetcher)
 void fetcher_close(struct fetcher *fetcher)
 {
     for (struct page *page; (page = LIST_SHIFT(&fetcher->open, struct page, link));) {
-        admission_release(&fetcher->admission, page->fetch.most, WEIR_FETCH_FAILED);
+        admission_release(&fetcher->admission, page->fetch.max_messages, WEIR_FETCH_FAILED);
     }
     fetcher->asked = 0;
     fetcher->status.open_fetches = 0;
@@ -357,7 +357,7 @@ const char *fetcher_check(const struct fetcher *fetcher)
     const struct inflight *inflight = fetcher->inflight;
     uint32_t asked = 0;
     LIST_EACH (page, &fetcher->open, struct page, link) {
-        asked += page->fetch.most;
+        asked += page->fetch.max_messages;
     }
     if (asked != fetcher->asked || fetcher->open.count != fetcher->status.open_fetches) {
         return "the open fetches";

@@ -7,7 +7,7 @@
 #include "core/fetcher/admission.h"
 #include "core/fetcher/classifier.h"
 #include "core/run/capacity.h"
-#include "port/pace.h"
+#include "port/rate_limit.h"
 
 /* When and how much to read: fetcher/queue.c or fetcher/log.c. */
 struct fetch_policy;
@@ -19,7 +19,7 @@ struct fetcher_config {
     struct scheduler *scheduler;
     struct deadletter *deadletter;
     struct source *source;
-    struct pace *pace;
+    struct rate_limit *rate_limit;
     const struct fetch_policy *policy;
     struct admission_config admission;
     struct classifier_config classifier;

@@ -69,7 +69,7 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
     const struct fetch_policy *policy = self->config.policy;
     struct page *page = ingest->page;
     struct classification class;
-    if (!classify(&self->classifier, &page->fetch.parcel.arena, message, &class)) {
+    if (!classify(&self->classifier, &page->fetch.batch.arena, message, &class)) {
         return false;
     }
     uint64_t key_hash = key_hash_of(self, message);
@@ -95,7 +95,7 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
     if (!segment->tracker->ops->add(segment->tracker, entry)) {
         return false;
     }
-    message->held = (struct held *)entry;
+    message->entry = entry;
     message->attempt = MAX(message->receive_count, 1);
     message->replay = message->position.at <= segment->replay_until;
     message->delay = -1;
@@ -109,7 +109,7 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
 static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers)
 {
     const struct fetch *fetch = &page->fetch;
-    const weir_message *last = fetch->parcel.last;
+    const weir_message *last = fetch->batch.last;
     const struct position *reach = &fetch->reach;
     if (last && last->position.at > reach->at) {
         reach = &last->position;
@@ -132,15 +132,15 @@ static void move_cursors(struct fetcher *self, const struct page *page, struct s
 }
 
 /* A mistyped selector would otherwise turn off order and key rates without a word. */
-static void check_for_keys(struct fetcher *self, const struct parcel *parcel)
+static void check_for_keys(struct fetcher *self, const struct message_batch *batch)
 {
     struct selector key = self->config.classifier.key;
     if (key.kind == SELECT_NOTHING || self->keys_checked) {
         return;
     }
     bool readable = false;
-    for (const weir_message *message = parcel->first; message; message = message->next) {
-        const struct entry *entry = entry_of_message(message);
+    for (const weir_message *message = batch->first; message; message = message->next) {
+        const struct entry *entry = message->entry;
         if (message->key.size > 0) {
             self->keys_checked = true;
             return;
@@ -161,7 +161,7 @@ static void update_means(struct fetcher *self, const struct ingest *ingest)
 {
     struct fetch_means *means = &self->means;
     const struct page *page = ingest->page;
-    uint32_t count = page->fetch.parcel.count;
+    uint32_t count = page->fetch.batch.count;
     means->bytes = moving_average(means->bytes, (double)page->size / count);
     means->cost += (ingest->cost / count - means->cost) / 2;
     if (self->was_full) {
@@ -176,15 +176,15 @@ static void update_means(struct fetcher *self, const struct ingest *ingest)
 static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
 {
     struct page *page = ingest->page;
-    struct parcel *parcel = &page->fetch.parcel;
+    struct message_batch *batch = &page->fetch.batch;
     size_t each = sizeof(struct entry) + page->segment->tracker->entry_size;
-    if (!arena_expect(&parcel->arena, parcel->count * each)) {
+    if (!arena_expect(&batch->arena, batch->count * each)) {
         return false;
     }
-    ingest->entries = arena_take(&parcel->arena, parcel->count * sizeof(struct entry));
+    ingest->entries = arena_take(&batch->arena, batch->count * sizeof(struct entry));
     page_weigh(self->inflight, page);
     page->weight = page->size;
-    for (weir_message *message = parcel->first; message; message = message->next) {
+    for (weir_message *message = batch->first; message; message = message->next) {
         if (!ingest_message(self, ingest, message)) {
             return false;
         }
@@ -199,7 +199,7 @@ static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
 uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *readers,
                      uint32_t permits)
 {
-    if (page->fetch.parcel.count == 0) {
+    if (page->fetch.batch.count == 0) {
         move_cursors(self, page, readers);
         return 0;
     }
@@ -210,7 +210,7 @@ uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *re
     page_weigh(self->inflight, page);
     if (whole) {
         move_cursors(self, page, readers);
-        check_for_keys(self, &page->fetch.parcel);
+        check_for_keys(self, &page->fetch.batch);
         update_means(self, &ingest);
     } else {
         /* The cursors stay where they were, and nothing more is read. */

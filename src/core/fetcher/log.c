@@ -61,8 +61,8 @@ static struct segment *pick_segment(struct fetcher *self)
         return NULL;
     }
     LIST_EACH (segment, &self->inflight->segments, struct segment, link) {
-        if (is_readable(self, segment) && segment->read.fetches == 0 &&
-            wants_more(self, segment, 1) && run_due(self->run, segment->read.poll_at)) {
+        if (can_read(self, segment) && segment->read.fetches == 0 && wants_more(self, segment, 1) &&
+            run_due(self->run, segment->read.poll_at)) {
             return segment;
         }
     }
@@ -84,13 +84,13 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
     } else if (self->traits->shape == SHAPE_PARTITIONED) {
         max = MIN(max, PREFETCH_BYTES / segments);
     }
-    fetch->most_bytes = MIN(fetch->most_bytes, max);
+    fetch->max_bytes = MIN(fetch->max_bytes, max);
 }
 
 static void note_blocker(struct fetcher *self, const struct fetch *fetch)
 {
     char *known = self->status.blocker;
-    const weir_message *last = fetch->parcel.last;
+    const weir_message *last = fetch->batch.last;
     int64_t reach = last ? MAX(fetch->reach.at, last->position.at) : fetch->reach.at;
     if (*known && last && reach <= self->blocked_at && !fetch->blocker) {
         return; /* the fetch of a segment that lags, which did not come as far */
@@ -137,8 +137,8 @@ static struct segment *open_page(struct fetcher *self, const struct page *page)
 /* Whether one half of a merged segment had finished this message before the merge. */
 static bool is_done(const struct segment *segment, const weir_message *message, uint64_t key_hash)
 {
-    for (size_t i = 0; i < segment->head_start_count; i++) {
-        const struct head_start *done = &segment->head_starts[i];
+    for (size_t i = 0; i < segment->done_range_count; i++) {
+        const struct done_range *done = &segment->done_ranges[i];
         if (range_contains(done->range, key_hash) && message->position.at <= done->at) {
             return true;
         }

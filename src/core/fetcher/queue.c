@@ -22,7 +22,7 @@ static size_t max_open_fetches(const struct fetcher *self)
 static struct segment *pick_segment(struct fetcher *self)
 {
     struct segment *segment = LIST_FIRST_OF(&self->inflight->segments, struct segment, link);
-    if (!segment || self->open.count >= max_open_fetches(self) || !is_readable(self, segment)) {
+    if (!segment || self->open.count >= max_open_fetches(self) || !can_read(self, segment)) {
         return NULL;
     }
     return segment;
@@ -31,12 +31,12 @@ static struct segment *pick_segment(struct fetcher *self)
 /* It only looks: credits are taken when a delivery starts. Negative for no limit. */
 static double credits_in_reach(struct fetcher *self, const struct prefetch_inputs *in)
 {
-    struct pace *pace = self->config.pace;
-    if (pace->ops->rate(pace) < 0) {
+    struct rate_limit *rate_limit = self->config.rate_limit;
+    if (rate_limit->ops->rate(rate_limit) < 0) {
         return -1;
     }
     weir_time until = in->now + (weir_duration)(prefetch_look_ahead(in) * 1e9);
-    return MAX(pace->ops->afford(pace, in->now, until), 0);
+    return MAX(rate_limit->ops->afford(rate_limit, in->now, until), 0);
 }
 
 static void limit_room(struct fetcher *self, const struct prefetch_inputs *in, struct room *room)
@@ -67,7 +67,7 @@ static bool polls_on_schedule(const struct fetcher *self)
 static void prepare(struct fetcher *self, struct fetch *fetch)
 {
     weir_time now = self->run->now;
-    if (self->sharing && fetch->most > 1) {
+    if (self->sharing && fetch->max_messages > 1) {
         fetch->wait = MIN(fetch->wait, SHARED_POLL);
     }
     if (polls_on_schedule(self)) {
@@ -79,7 +79,7 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
 static void rest_if_spinning(struct fetcher *self, const struct page *page)
 {
     weir_time now = self->run->now;
-    bool quick = page->fetch.parcel.count == 0 && now - page->started < QUICK_ANSWER;
+    bool quick = page->fetch.batch.count == 0 && now - page->started < QUICK_ANSWER;
     self->quick_empties = quick ? self->quick_empties + 1 : 0;
     if (polls_on_schedule(self)) {
         return;

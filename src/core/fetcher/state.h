@@ -63,7 +63,7 @@ static inline bool is_stream(const struct fetcher *self)
 }
 
 /* Whether more of the segment may be read now. */
-static inline bool is_readable(struct fetcher *self, const struct segment *segment)
+static inline bool can_read(struct fetcher *self, const struct segment *segment)
 {
     return segment->state == SEGMENT_ACTIVE && !segment->read.ended && !segment->halted_at &&
            run_due(self->run, segment->dead_letters.backlog_full_until);

@@ -6,7 +6,7 @@
 
 static void page_free(struct inflight *inflight, struct page *page)
 {
-    for (weir_message *message = page->fetch.parcel.first; message; message = message->next) {
+    for (weir_message *message = page->fetch.batch.first; message; message = message->next) {
         free(message->reason);
     }
     inflight->bytes -= page->size;
@@ -47,7 +47,7 @@ void page_add(struct inflight *inflight, struct page *page)
 
 void page_weigh(struct inflight *inflight, struct page *page)
 {
-    size_t size = sizeof *page + page->fetch.parcel.arena.size;
+    size_t size = sizeof *page + page->fetch.batch.arena.size;
     inflight->bytes += size - page->size;
     page->size = size;
 }

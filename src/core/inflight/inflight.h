@@ -112,8 +112,8 @@ struct segment {
     bool writing; /* a write to the store, or a transaction, is under way */
     const struct entry *halted_at;
     int64_t replay_until;
-    const struct head_start *head_starts;
-    size_t head_start_count;
+    const struct done_range *done_ranges;
+    size_t done_range_count;
 
     /* The fetcher's, from where the tracker puts the cursor. */
     struct {
@@ -175,11 +175,6 @@ static inline void page_ref(struct page *page)
 void entry_add(struct inflight *inflight, struct entry *entry);
 /* The scheduler and the tracker must have let go of it. It may be freed at once. */
 void entry_remove(struct inflight *inflight, struct entry *entry);
-
-static inline struct entry *entry_of_message(const weir_message *message)
-{
-    return (struct entry *)message->held;
-}
 
 static inline void entry_set_stage(struct inflight *inflight, struct entry *entry, enum stage stage)
 {

@@ -154,7 +154,7 @@ void scheduler_void_after_failures(weir_message *const *messages, size_t count)
         first++;
     }
     for (size_t i = first; i < count; i++) {
-        struct key_queue *queue = entry_of_message(messages[i])->schedule.queue;
+        struct key_queue *queue = messages[i]->entry->schedule.queue;
         if (queue->saw_failure && messages[i]->verdict != WEIR_BUSY) {
             messages[i]->verdict = 0;
         }
@@ -163,6 +163,6 @@ void scheduler_void_after_failures(weir_message *const *messages, size_t count)
         }
     }
     for (size_t i = first; i < count; i++) {
-        entry_of_message(messages[i])->schedule.queue->saw_failure = false;
+        messages[i]->entry->schedule.queue->saw_failure = false;
     }
 }

@@ -141,7 +141,7 @@ static weir_status exec_describe(const struct settings *settings, struct sink_tr
     return shell_describe(settings, SCHEME, traits, error);
 }
 
-static weir_status exec_open(struct sink **sink, const struct host *host,
+static weir_status exec_open(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
     static const struct sink_ops ops = {
@@ -150,9 +150,9 @@ static weir_status exec_open(struct sink **sink, const struct host *host,
     if (!exec) {
         return error_no_memory(error);
     }
-    *exec = (struct exec){.sink = {&ops, *traits}, .logger = host->logger};
-    const char *command = after_prefix(host->settings->sink, SCHEME);
-    weir_status status = shell_open(&exec->shell, host, command, error);
+    *exec = (struct exec){.sink = {&ops, *traits}, .logger = context->logger};
+    const char *command = after_prefix(context->settings->sink, SCHEME);
+    weir_status status = shell_open(&exec->shell, context, command, error);
     if (status != WEIR_OK) {
         exec_close(&exec->sink);
         return status;

@@ -321,7 +321,7 @@ static weir_status pipe_describe(const struct settings *settings, struct sink_tr
     return status;
 }
 
-static weir_status pipe_open(struct sink **sink, const struct host *host,
+static weir_status pipe_open(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
     static const struct sink_ops ops = {
@@ -330,10 +330,10 @@ static weir_status pipe_open(struct sink **sink, const struct host *host,
     if (!pipe) {
         return error_no_memory(error);
     }
-    *pipe = (struct pipe){.sink = {&ops, *traits}, .logger = host->logger};
-    uv_timer_init(&host->loop->uv, &pipe->hint_timer);
-    const char *command = after_prefix(host->settings->sink, SCHEME);
-    weir_status status = shell_open(&pipe->shell, host, command, error);
+    *pipe = (struct pipe){.sink = {&ops, *traits}, .logger = context->logger};
+    uv_timer_init(&context->loop->uv, &pipe->hint_timer);
+    const char *command = after_prefix(context->settings->sink, SCHEME);
+    weir_status status = shell_open(&pipe->shell, context, command, error);
     if (status != WEIR_OK) {
         pipe_close(&pipe->sink);
         return status;

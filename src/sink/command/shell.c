@@ -110,16 +110,16 @@ static weir_status check_kernel(weir_error *error)
     return WEIR_OK;
 }
 
-weir_status shell_open(struct shell *shell, const struct host *host, const char *command,
-                       weir_error *error)
+weir_status shell_open(struct shell *shell, const struct adapter_context *context,
+                       const char *command, weir_error *error)
 {
     *shell = (struct shell){
-        .command = command, .loop = host->loop, .timer = malloc(sizeof *shell->timer)};
-    stderr_relay_open(&shell->relay, host->loop, host->logger);
+        .command = command, .loop = context->loop, .timer = malloc(sizeof *shell->timer)};
+    stderr_relay_open(&shell->relay, context->loop, context->logger);
     if (!shell->timer) {
         return error_no_memory(error);
     }
-    uv_timer_init(&host->loop->uv, shell->timer);
+    uv_timer_init(&context->loop->uv, shell->timer);
     shell->timer->data = shell;
     weir_status status = check_command(command, error);
     if (status != WEIR_OK) {

@@ -43,8 +43,8 @@ weir_status shell_describe(const struct settings *settings, const char *scheme,
                            struct sink_traits *traits, weir_error *error);
 
 /* Refuses a command that plainly cannot run. The shell must be closed whatever this returns. */
-weir_status shell_open(struct shell *shell, const struct host *host, const char *command,
-                       weir_error *error);
+weir_status shell_open(struct shell *shell, const struct adapter_context *context,
+                       const char *command, weir_error *error);
 
 /* An `output` of -1 is this process's own. Returns 0 or an errno. */
 int shell_start(struct shell *shell, struct shell_child *child, int input, int output,

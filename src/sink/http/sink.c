@@ -100,7 +100,7 @@ static void judge_failure(const struct http_sink *http, struct http_call *call,
 {
     int status = call->reply.status;
     struct excerpt excerpt = excerpt_of(buffer_bytes(&call->reply.body), http->settings);
-    char reason[LONGEST_REASON];
+    char reason[MAX_REASON];
     snprintf(reason, sizeof reason, "HTTP %d%s%s%s%s", status, *note ? ", " : "", note,
              *excerpt.text ? ": " : "", excerpt.text);
     weir_duration delay =
@@ -178,7 +178,7 @@ static bool refuse(const struct http_sink *http, struct delivery *delivery)
         }
         if (reason) {
             delivery_judge(delivery, WEIR_REJECT, reason);
-            delivery->culprit = message;
+            delivery->failed_message = message;
             return true;
         }
     }
@@ -294,8 +294,8 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = 1};
     if (settings->envelope == ENVELOPE_LAMBDA) {
         traits->grouping = GROUP_BATCH;
-        traits->most_messages = settings->batch ? MAX_BATCH : USUAL_BATCH;
-        traits->most_bytes = MAX_BATCH_BYTES;
+        traits->max_messages = settings->batch ? MAX_BATCH : USUAL_BATCH;
+        traits->max_bytes = MAX_BATCH_BYTES;
     }
     struct http_sink trial = {0};
     weir_status status = read_settings(&trial, settings, error);
@@ -314,9 +314,10 @@ static weir_status probe(const struct http_sink *http, struct http_options optio
     return status == WEIR_OK ? WEIR_OK : explain_fault(http, &reply, error);
 }
 
-static weir_status start_client(struct http_sink *http, const struct host *host, weir_error *error)
+static weir_status start_client(struct http_sink *http, const struct adapter_context *context,
+                                weir_error *error)
 {
-    const struct settings *settings = host->settings;
+    const struct settings *settings = context->settings;
     if (settings->ca_file && access(settings->ca_file, R_OK) != 0) {
         return error_system(error, errno, "ca-file: cannot read %s", settings->ca_file);
     }
@@ -327,15 +328,16 @@ static weir_status start_client(struct http_sink *http, const struct host *host,
         .connect_timeout = settings->connect_timeout,
         .max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_REPLY,
     };
-    weir_status status = host->probing ? probe(http, options, error) : WEIR_OK;
-    return status == WEIR_OK ? http_client_new(&http->client, host->loop, &options, error) : status;
+    weir_status status = context->probing ? probe(http, options, error) : WEIR_OK;
+    return status == WEIR_OK ? http_client_new(&http->client, context->loop, &options, error)
+                             : status;
 }
 
-static weir_status open_sink(struct sink **sink, const struct host *host,
+static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
     static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .close = close_sink};
-    const struct settings *settings = host->settings;
+    const struct settings *settings = context->settings;
     struct http_sink *http = calloc(1, sizeof *http);
     if (!http) {
         return error_no_memory(error);
@@ -345,12 +347,12 @@ static weir_status open_sink(struct sink **sink, const struct host *host,
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
     http->builder = (struct request_builder){
         .settings = settings,
-        .source_name = host->source->traits.name,
+        .source_name = context->source->traits.name,
         .content_type = settings->content_type ? settings->content_type : usual_type,
     };
     weir_status status = read_settings(http, settings, error);
     if (status == WEIR_OK) {
-        status = start_client(http, host, error);
+        status = start_client(http, context, error);
     }
     if (status == WEIR_OK) {
         *sink = &http->sink;

@@ -60,7 +60,7 @@ static void finish_fetch(struct task *task)
     if (!file->closing) {
         /* The fetch of a silent pipe has done the waiting already. */
         if (file->reader.lines.piped && file->outcome == OUTCOME_DONE) {
-            file->source.stirred = true;
+            file->source.readable = true;
         }
         job_finish(&file->fetch->job, file->outcome);
     }
@@ -175,7 +175,7 @@ static weir_status file_describe(const struct settings *settings, struct arena *
     return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
 }
 
-static weir_status file_open(struct source **source, const struct host *host,
+static weir_status file_open(struct source **source, const struct adapter_context *context,
                              const struct source_traits *traits, weir_error *error)
 {
     static const struct source_ops ops = {
@@ -187,11 +187,12 @@ static weir_status file_open(struct source **source, const struct host *host,
     *file = (struct file){.source = {.ops = &ops, .traits = *traits},
                           .task = {.run = read_on_worker, .done = finish_fetch},
                           .watch = {.run = watch_on_worker, .done = finish_watch}};
-    uv_timer_init(&host->loop->uv, &file->ticker);
+    uv_timer_init(&context->loop->uv, &file->ticker);
     file->ticker.data = file;
-    weir_status status = reader_open(&file->reader, host, path_of(host->settings->source), error);
+    weir_status status =
+        reader_open(&file->reader, context, path_of(context->settings->source), error);
     if (status == WEIR_OK) {
-        status = workers_new(&file->workers, host->loop, 1, error);
+        status = workers_new(&file->workers, context->loop, 1, error);
     }
     if (status != WEIR_OK) {
         file_close(&file->source);

@@ -10,7 +10,7 @@
 #include "source/file/place.h"
 #include "source/file/sniff.h"
 
-#define FULL_PARCEL MIB
+#define FULL_BATCH MIB
 #define MAX_WAIT WEIR_MILLIS(100) /* for a pipe */
 #define MAX_UNDECIDED_TIME WEIR_SECONDS(1)
 /* A pipe may never end. No `max-message-size` is above this. */
@@ -118,19 +118,20 @@ static bool was_given(struct file_reader *reader, const struct line *line)
 }
 
 /* Adds nothing, and moves nothing, without memory. */
-static bool add_message(struct file_reader *reader, const struct line *line, struct parcel *parcel)
+static bool add_message(struct file_reader *reader, const struct line *line,
+                        struct message_batch *batch)
 {
     struct position place = reader->cursor;
     place_advance(&place, line);
     char text[MAX_PLACE_ID_SIZE];
-    weir_bytes id = arena_copy(&parcel->arena, (weir_bytes){text, place_id(&place, text)});
+    weir_bytes id = arena_copy(&batch->arena, (weir_bytes){text, place_id(&place, text)});
     uint64_t max_size = reader->settings->max_message_size;
     bool fits = line->size <= max_size;
     weir_bytes copy =
-        fits ? arena_copy(&parcel->arena, line->text)
-             : arena_format(&parcel->arena, "%" PRIu64 " bytes is over `max-message-size`, %s",
+        fits ? arena_copy(&batch->arena, line->text)
+             : arena_format(&batch->arena, "%" PRIu64 " bytes is over `max-message-size`, %s",
                             line->size, size_text(max_size).text);
-    weir_message *message = id.data && copy.data ? parcel_add(parcel) : NULL;
+    weir_message *message = id.data && copy.data ? message_batch_add(batch) : NULL;
     if (!message) {
         return false;
     }
@@ -141,23 +142,23 @@ static bool add_message(struct file_reader *reader, const struct line *line, str
     return true;
 }
 
-/* It peeks once more when the parcel is full, to bring the end with the last message. */
+/* It peeks once more when the batch is full, to bring the end with the last message. */
 static weir_status gather(struct file_reader *reader, struct fetch *fetch)
 {
-    struct parcel *parcel = &fetch->parcel;
+    struct message_batch *batch = &fetch->batch;
     weir_time deadline = clock_now() + MAX_WAIT;
-    size_t max_bytes = MIN(fetch->most_bytes, FULL_PARCEL);
+    size_t max_bytes = MIN(fetch->max_bytes, FULL_BATCH);
     for (size_t bytes = 0;;) {
         struct line line;
-        weir_status status = peek(reader, parcel->count == 0, deadline, &line, &fetch->job.error);
+        weir_status status = peek(reader, batch->count == 0, deadline, &line, &fetch->job.error);
         if (status != WEIR_OK) {
             return status;
         }
         if (line_is_blank(&line) || was_given(reader, &line)) {
             place_advance(&reader->cursor, &line);
-        } else if (parcel->count >= fetch->most || bytes > max_bytes) {
+        } else if (batch->count >= fetch->max_messages || bytes > max_bytes) {
             return WEIR_OK;
-        } else if (add_message(reader, &line, parcel)) {
+        } else if (add_message(reader, &line, batch)) {
             bytes += line.text.size;
         } else {
             return error_no_memory(&fetch->job.error);
@@ -180,7 +181,7 @@ enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
     fetch->reach = fetch->after;
     fetch->ended = status == WEIR_CLOSED;
     /* Lines that came before a failure are given first: the next fetch meets it again. */
-    if (status == WEIR_OK || status == WEIR_TIMEOUT || fetch->ended || fetch->parcel.count > 0) {
+    if (status == WEIR_OK || status == WEIR_TIMEOUT || fetch->ended || fetch->batch.count > 0) {
         return OUTCOME_DONE;
     }
     return status == WEIR_NO_MEMORY || status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
@@ -198,15 +199,15 @@ static weir_status check_file(struct file_reader *reader, weir_error *error)
     return status == WEIR_TIMEOUT ? WEIR_OK : status;
 }
 
-weir_status reader_open(struct file_reader *reader, const struct host *host, const char *path,
-                        weir_error *error)
+weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
+                        const char *path, weir_error *error)
 {
-    *reader = (struct file_reader){.settings = host->settings,
-                                   .logger = host->logger,
+    *reader = (struct file_reader){.settings = context->settings,
+                                   .logger = context->logger,
                                    .path = path,
                                    .name = path ? path : "standard input",
                                    .lines = {.fd = path ? -1 : STDIN_FILENO,
-                                             .max_line_size = host->settings->max_message_size},
+                                             .max_line_size = context->settings->max_message_size},
                                    .undecided_at = NEVER};
     struct stat file;
     if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
@@ -217,7 +218,7 @@ weir_status reader_open(struct file_reader *reader, const struct host *host, con
     }
     reader->lines.piped = !path || !S_ISREG(file.st_mode);
     reader->follow =
-        host->settings->follow && path && (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
+        context->settings->follow && path && (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
     if (!reader->lines.piped) {
         return check_file(reader, error);
     }

@@ -26,8 +26,8 @@ struct file_reader {
 };
 
 /* Refuses a file in the wrong format. The reader must be closed whatever this returns. */
-weir_status reader_open(struct file_reader *reader, const struct host *host, const char *path,
-                        weir_error *error);
+weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
+                        const char *path, weir_error *error);
 /* Fills in the results, or the job's error. */
 enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch);
 /* Notes a rotation, as each fetch does. */

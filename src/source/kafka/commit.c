@@ -37,18 +37,18 @@ static bool is_assigned(const struct assignment *assignment, uint32_t partition)
 }
 
 /* The group does not wait for a revoked partition's commit to be tried again. */
-static void finish_bookmarks(struct kafka *kafka, struct list *bookmarks, rd_kafka_resp_err_t code)
+static void finish_commits(struct kafka *kafka, struct list *commits, rd_kafka_resp_err_t code)
 {
-    LIST_EACH (bookmark, bookmarks, struct bookmark, job.link) {
+    LIST_EACH (commit, commits, struct offset_commit, job.link) {
         enum outcome outcome = OUTCOME_DONE;
         if (code) {
-            error_format(&bookmark->job.error, kafka_status(code),
+            error_format(&commit->job.error, kafka_status(code),
                          "cannot commit the offset of partition %u to the Kafka group %s: %s",
-                         bookmark->segment, kafka->settings->name, rd_kafka_err2str(code));
-            bool assigned = is_assigned(&kafka->source.assignment, bookmark->segment);
+                         commit->segment, kafka->settings->name, rd_kafka_err2str(code));
+            bool assigned = is_assigned(&kafka->source.assignment, commit->segment);
             outcome = assigned ? OUTCOME_AGAIN : OUTCOME_FENCED;
         }
-        job_finish(&bookmark->job, outcome);
+        job_finish(&commit->job, outcome);
     }
     kafka->commits.waiting_since = clock_now();
 }
@@ -59,7 +59,7 @@ void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event)
     rd_kafka_resp_err_t code = kafka_commit_result(event);
     assert(commits->open > 0);
     if (--commits->open == 0) {
-        finish_bookmarks(kafka, &commits->sent, code);
+        finish_commits(kafka, &commits->sent, code);
     }
     if (code == 0 || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
         return; /* the latter if the partitions had gone, and nothing was sent */
@@ -73,36 +73,36 @@ void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event)
     kafka->group.retry_at = clock_now() + KAFKA_RETRY_GAP;
 }
 
-void kafka_commit_bookmark(struct source *source, struct bookmark *bookmark)
+void kafka_commit_bookmark(struct source *source, struct offset_commit *commit)
 {
     struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
     struct kafka_commits *commits = &kafka->commits;
-    rd_kafka_topic_partition_t *entry = kafka_find(kafka, commits->offsets, bookmark->segment);
+    rd_kafka_topic_partition_t *entry = kafka_find(kafka, commits->offsets, commit->segment);
     if (entry) {
-        entry->offset = next_offset(&bookmark->position);
+        entry->offset = next_offset(&commit->position);
         commits->changed = true;
     }
     for (size_t i = 0; i < source->assignment.count; i++) {
-        if (source->assignment.segments[i].segment == bookmark->segment) {
-            source->assignment.segments[i].start = bookmark->position;
+        if (source->assignment.segments[i].segment == commit->segment) {
+            source->assignment.segments[i].start = commit->position;
         }
     }
     if (!entry || !kafka->group.joined || kafka->settings->store) {
-        job_finish(&bookmark->job, OUTCOME_DONE);
+        job_finish(&commit->job, OUTCOME_DONE);
         return;
     }
     if (!commits->unsent.first && !commits->sent.first) {
         commits->waiting_since = clock_now();
     }
-    list_append(&commits->unsent, &bookmark->job.link);
+    list_append(&commits->unsent, &commit->job.link);
 }
 
 void kafka_commit_time_out(struct kafka *kafka)
 {
     struct kafka_commits *commits = &kafka->commits;
     if (clock_now() - commits->waiting_since > WEIR_MILLIS(KAFKA_CALL_MILLIS)) {
-        finish_bookmarks(kafka, &commits->sent, RD_KAFKA_RESP_ERR__TIMED_OUT);
-        finish_bookmarks(kafka, &commits->unsent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+        finish_commits(kafka, &commits->sent, RD_KAFKA_RESP_ERR__TIMED_OUT);
+        finish_commits(kafka, &commits->unsent, RD_KAFKA_RESP_ERR__TIMED_OUT);
     }
 }
 

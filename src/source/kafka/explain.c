@@ -98,7 +98,7 @@ static void judge_range(struct kafka *kafka, struct fetch *fetch, int64_t oldest
     } else {
         /* Only what was read has expired. The next fetch will not ask for the last record. */
         fetch->reach = kafka_position(kafka, next);
-        kafka->source.stirred = true;
+        kafka->source.readable = true;
         job_finish(&fetch->job, OUTCOME_DONE);
     }
 }

@@ -24,7 +24,7 @@ static void on_wake(uv_async_t *waker)
     for (rd_kafka_event_t *event; (event = kafka_client_event(kafka, &kafka->reader.client, 0));) {
         rd_kafka_event_destroy(event);
     }
-    kafka->source.stirred = true;
+    kafka->source.readable = true;
 }
 
 static void on_tick(uv_timer_t *ticker)
@@ -115,9 +115,9 @@ static void close_source(struct source *source)
 static const struct source_ops ops = {
     .fetch = kafka_reader_fetch,
     .locate = locate,
-    .has_news = kafka_reader_has_news,
+    .is_readable = kafka_reader_is_readable,
     .assigned = kafka_group_assigned,
-    .bookmark = kafka_commit_bookmark,
+    .commit_offset = kafka_commit_bookmark,
     .close = close_source,
 };
 
@@ -244,10 +244,10 @@ static weir_status connect_clients(struct kafka *kafka, bool probing, weir_error
     return status == WEIR_OK ? kafka_reader_open(kafka, error) : status;
 }
 
-static weir_status open_source(struct source **source, const struct host *host,
+static weir_status open_source(struct source **source, const struct adapter_context *context,
                                const struct source_traits *traits, weir_error *error)
 {
-    const struct settings *settings = host->settings;
+    const struct settings *settings = context->settings;
     struct kafka *kafka = malloc(sizeof *kafka);
     if (!kafka) {
         return error_no_memory(error);
@@ -255,19 +255,19 @@ static weir_status open_source(struct source **source, const struct host *host,
     *kafka = (struct kafka){
         .source = {.ops = &ops, .traits = *traits},
         .settings = settings,
-        .logger = host->logger,
-        .loop = host->loop,
+        .logger = context->logger,
+        .loop = context->loop,
         .preview = settings->name_is_derived && !settings->store &&
                    bytes_is_word(bytes_of(settings->sink), "stdout"),
         .open_handles = 2,
     };
     /* Neither can fail on a loop that already has its own waker. */
-    uv_async_init(&host->loop->uv, &kafka->waker, on_wake);
-    uv_timer_init(&host->loop->uv, &kafka->ticker);
+    uv_async_init(&context->loop->uv, &kafka->waker, on_wake);
+    uv_timer_init(&context->loop->uv, &kafka->ticker);
     kafka->waker.data = kafka->ticker.data = kafka;
 
-    weir_status status = connect_clients(kafka, host->probing, error);
-    if (status == WEIR_OK && !host->probing) {
+    weir_status status = connect_clients(kafka, context->probing, error);
+    if (status == WEIR_OK && !context->probing) {
         status = workers_new(&kafka->workers, kafka->loop, 1, error);
     }
     if (status != WEIR_OK) {
@@ -275,7 +275,7 @@ static weir_status open_source(struct source **source, const struct host *host,
         return status;
     }
     kafka->opened = true;
-    if (!host->probing) {
+    if (!context->probing) {
         kafka_group_join(kafka);
         uv_timer_start(&kafka->ticker, on_tick, 0, TICK_MILLIS);
     }

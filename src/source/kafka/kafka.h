@@ -57,7 +57,7 @@ struct kafka_commits {
     offset_list *offsets; /* of each partition that is assigned */
     bool changed;         /* since they were last sent */
     size_t open;
-    struct list unsent, sent; /* bookmarks that wait for a commit's result */
+    struct list unsent, sent; /* offset commits that wait for a commit's result */
     weir_time waiting_since;
 };
 
@@ -176,11 +176,11 @@ rd_kafka_resp_err_t kafka_start_find(struct kafka *kafka, offset_list *gained);
 
 /* commit.c */
 
-void kafka_commit_bookmark(struct source *source, struct bookmark *bookmark);
+void kafka_commit_bookmark(struct source *source, struct offset_commit *commit);
 /* Does nothing unless an offset has changed. */
 void kafka_commit_send(struct kafka *kafka);
 void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event);
-/* Fails the bookmarks that have waited too long. */
+/* Fails the offset commits that have waited too long. */
 void kafka_commit_time_out(struct kafka *kafka);
 
 /* group.c */
@@ -205,7 +205,7 @@ void kafka_explain_replaced(const struct kafka *kafka, struct fetch *fetch, int6
 
 /* False without memory. */
 bool kafka_record_copy(const struct kafka *kafka, rd_kafka_message_t *record,
-                       struct parcel *parcel);
+                       struct message_batch *batch);
 /* Whether a record from behind the position is the one that was read last. */
 bool kafka_record_is_last(const struct position *position, const rd_kafka_message_t *record);
 
@@ -213,7 +213,7 @@ bool kafka_record_is_last(const struct position *position, const rd_kafka_messag
 
 weir_status kafka_reader_open(struct kafka *kafka, weir_error *error);
 void kafka_reader_fetch(struct source *source, struct fetch *fetch);
-bool kafka_reader_has_news(struct source *source, uint32_t number);
+bool kafka_reader_is_readable(struct source *source, uint32_t number);
 /* Stops reading a partition, and drops what was fetched ahead. */
 void kafka_reader_drop(struct kafka_reader *reader, uint32_t number);
 void kafka_reader_close(struct kafka_reader *reader);

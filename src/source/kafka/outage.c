@@ -22,7 +22,7 @@ static void on_probed(struct task *task)
     struct kafka *kafka = CONTAINER_OF(task, struct kafka, outage.probe);
     kafka->outage.probing = false;
     kafka->outage.state = kafka->outage.answered ? OUTAGE_NONE : OUTAGE_CONFIRMED;
-    kafka->source.stirred = true;
+    kafka->source.readable = true;
 }
 
 void kafka_outage_tick(struct kafka *kafka)

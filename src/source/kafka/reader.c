@@ -72,7 +72,7 @@ static void on_readable(rd_kafka_t *handle, void *user)
     uv_async_send(partition->waker);
 }
 
-bool kafka_reader_has_news(struct source *source, uint32_t number)
+bool kafka_reader_is_readable(struct source *source, uint32_t number)
 {
     const struct kafka *kafka = CONTAINER_OF(source, struct kafka, source);
     struct kafka_partition *partition = partition_find(&kafka->reader, number);
@@ -173,13 +173,13 @@ static void on_drained(struct kafka *kafka, struct kafka_partition *partition)
     partition->taken_count = partition->taken_bytes = 0;
 }
 
-/* Makes sure that a record is at hand, and that the parcel can hold those that are wanted. */
+/* Makes sure that a record is at hand, and that the batch can hold those that are wanted. */
 static bool refill(struct kafka *kafka, struct kafka_partition *partition, struct fetch *fetch)
 {
     if (partition->first < partition->end) {
         return true;
     }
-    size_t wanted = MIN(fetch->most - fetch->parcel.count, RECORDS_AT_ONCE);
+    size_t wanted = MIN(fetch->max_messages - fetch->batch.count, RECORDS_AT_ONCE);
     ssize_t count = rd_kafka_consume_batch_queue(partition->queue, 0, partition->records, wanted);
     if (count <= 0) {
         on_drained(kafka, partition);
@@ -194,7 +194,7 @@ static bool refill(struct kafka *kafka, struct kafka_partition *partition, struc
     partition->taken_count += partition->end;
     partition->taken_bytes += bytes;
     size_t overhead = partition->end * (sizeof(weir_message) + KAFKA_MAX_ID_SIZE + 16);
-    arena_expect(&fetch->parcel.arena, MIN(bytes, fetch->most_bytes) + overhead);
+    arena_expect(&fetch->batch.arena, MIN(bytes, fetch->max_bytes) + overhead);
     return true;
 }
 
@@ -214,9 +214,9 @@ static void take(struct kafka *kafka, struct kafka_partition *partition, struct 
     assert(partition->position.at == fetch->after.at);
     size_t bytes = 0;
     atomic_store(&partition->readable, false);
-    while (fetch->parcel.count < fetch->most && refill(kafka, partition, fetch)) {
+    while (fetch->batch.count < fetch->max_messages && refill(kafka, partition, fetch)) {
         rd_kafka_message_t *record = partition->records[partition->first];
-        if (fetch->parcel.count > 0 && (record->err || bytes >= fetch->most_bytes)) {
+        if (fetch->batch.count > 0 && (record->err || bytes >= fetch->max_bytes)) {
             break;
         }
         if (record->err) {
@@ -226,12 +226,12 @@ static void take(struct kafka *kafka, struct kafka_partition *partition, struct 
         }
         prefetch_body(partition);
         if (record->offset > partition->position.at) {
-            if (!kafka_record_copy(kafka, record, &fetch->parcel)) {
+            if (!kafka_record_copy(kafka, record, &fetch->batch)) {
                 error_no_memory(&fetch->job.error);
                 job_finish(&fetch->job, OUTCOME_AGAIN);
                 return;
             }
-            partition->position = fetch->parcel.last->position;
+            partition->position = fetch->batch.last->position;
             bytes += record->len + record->key_len;
         } else if (partition->verifying && !kafka_record_is_last(&partition->position, record)) {
             kafka_explain_replaced(kafka, fetch, record->offset);
@@ -240,7 +240,7 @@ static void take(struct kafka *kafka, struct kafka_partition *partition, struct 
         partition->verifying = false;
         rd_kafka_message_destroy(partition->records[partition->first++]);
     }
-    if (fetch->parcel.count == 0 && kafka->outage.state == OUTAGE_CONFIRMED) {
+    if (fetch->batch.count == 0 && kafka->outage.state == OUTAGE_CONFIRMED) {
         error_format(&fetch->job.error, WEIR_IO, "cannot reach any Kafka broker of %s",
                      kafka->address.brokers);
         job_finish(&fetch->job, OUTCOME_AGAIN);

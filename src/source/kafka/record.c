@@ -53,10 +53,11 @@ static bool copy_headers(struct arena *arena, rd_kafka_message_t *record, weir_m
     return items != NULL;
 }
 
-bool kafka_record_copy(const struct kafka *kafka, rd_kafka_message_t *record, struct parcel *parcel)
+bool kafka_record_copy(const struct kafka *kafka, rd_kafka_message_t *record,
+                       struct message_batch *batch)
 {
-    struct arena *arena = &parcel->arena;
-    weir_message *message = parcel_add(parcel);
+    struct arena *arena = &batch->arena;
+    weir_message *message = message_batch_add(batch);
     if (!message) {
         return false;
     }

@@ -144,12 +144,12 @@ static void take_message(struct pull_decoding *decoding, weir_message *message)
 static void take_messages(struct pull_decoding *decoding, struct fetch *fetch)
 {
     while (scanner_element(&decoding->scanner)) {
-        if (fetch->parcel.count == fetch->most) {
+        if (fetch->batch.count == fetch->max_messages) {
             refuse(decoding, "it holds more messages than were asked for");
         } else if (!scanner_enter(&decoding->scanner, '{')) {
             refuse(decoding, "it is not a list of messages");
         } else {
-            weir_message *message = parcel_add(&fetch->parcel);
+            weir_message *message = message_batch_add(&fetch->batch);
             if (allocated(decoding, message)) {
                 take_message(decoding, message);
             }
@@ -162,7 +162,7 @@ weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, s
 {
     struct pull_decoding decoding = {.scanner = {.rest = reply, .parser = &subscription->parser},
                                      .subscription = subscription,
-                                     .arena = &fetch->parcel.arena,
+                                     .arena = &fetch->batch.arena,
                                      .complaint = "it is cut short, or is not a JSON object"};
     struct reply_scanner *scanner = &decoding.scanner;
     if (!scanner_enter(scanner, '{')) {

@@ -54,7 +54,7 @@ static weir_time next_try(const struct inspection *inspection, int tries, weir_t
     return next - began <= RETRY_TIME ? next : NEVER;
 }
 
-static enum google_result ask(struct inspection *inspection, const struct host *host,
+static enum google_result ask(struct inspection *inspection, const struct adapter_context *context,
                               const char *url)
 {
     inspection->call.url = url;
@@ -64,16 +64,16 @@ static enum google_result ask(struct inspection *inspection, const struct host *
     for (int tries = 1;; tries++) {
         inspection->answered = false;
         google_send(&inspection->call);
-        loop_await(host->loop, &inspection->answered);
+        loop_await(context->loop, &inspection->answered);
         weir_time next = next_try(inspection, tries, began);
         if (next == NEVER) {
             return inspection->reply.result;
         }
         if (inspection->reply.awaits_metadata && tries == TRIES_BEFORE_WARNING) {
-            log_warning(host->logger, "%s; waiting for it", inspection->reply.error.message);
+            log_warning(context->logger, "%s; waiting for it", inspection->reply.error.message);
         }
         for (weir_time now = clock_now(); now < next; now = clock_now()) {
-            loop_turn(host->loop, next - now);
+            loop_turn(context->loop, next - now);
         }
     }
 }
@@ -98,7 +98,7 @@ static weir_status take_settings(struct subscription *subscription, json *settin
     }
     struct source_traits *traits = &subscription->source.traits;
     int64_t deadline = json_integer(json_member(settings, "ackDeadlineSeconds"), 0);
-    if (deadline > 0 && deadline <= traits->longest_delay / WEIR_SECONDS(1)) {
+    if (deadline > 0 && deadline <= traits->max_delay / WEIR_SECONDS(1)) {
         traits->first_lease = WEIR_SECONDS(deadline);
     }
     traits->lease = traits->first_lease;
@@ -109,13 +109,13 @@ static weir_status take_settings(struct subscription *subscription, json *settin
 
 /* Anyone may ask which permissions they have. Where that call itself fails, a run goes on and
  * lets its first pull tell. */
-static weir_status check_access(struct inspection *inspection, const struct host *host,
-                                weir_error *error)
+static weir_status check_access(struct inspection *inspection,
+                                const struct adapter_context *context, weir_error *error)
 {
     struct subscription *subscription = inspection->subscription;
     buffer_add_text(&inspection->call.body, "{\"permissions\":[\"" CONSUME "\"]}");
-    enum google_result result = ask(inspection, host, subscription->permissions_url);
-    bool refused = result == GOOGLE_NOT_FOUND || (result == GOOGLE_DENIED && host->probing);
+    enum google_result result = ask(inspection, context, subscription->permissions_url);
+    bool refused = result == GOOGLE_NOT_FOUND || (result == GOOGLE_DENIED && context->probing);
     if (result == GOOGLE_OK && json_length(json_member(inspection->answer, "permissions")) == 0) {
         refused = true;
         inspection->reply.result = GOOGLE_DENIED;
@@ -124,7 +124,7 @@ static weir_status check_access(struct inspection *inspection, const struct host
     return refused ? pubsub_explain(subscription, "pull from", &inspection->reply, error) : WEIR_OK;
 }
 
-weir_status pubsub_inspect(struct subscription *subscription, const struct host *host,
+weir_status pubsub_inspect(struct subscription *subscription, const struct adapter_context *context,
                            weir_error *error)
 {
     struct inspection *inspection = google_call_new(subscription->client, sizeof *inspection);
@@ -133,20 +133,20 @@ weir_status pubsub_inspect(struct subscription *subscription, const struct host 
     }
     inspection->subscription = subscription;
     weir_status status = WEIR_OK;
-    enum google_result result = ask(inspection, host, subscription->url);
+    enum google_result result = ask(inspection, context, subscription->url);
     if (result == GOOGLE_OK) {
         status = take_settings(subscription, inspection->answer, error);
     } else if (result != GOOGLE_DENIED) {
         status = pubsub_explain(subscription, "open", &inspection->reply, error);
     }
     bool lacks_role = result == GOOGLE_DENIED && inspection->reply.denial == GOOGLE_BY_ROLE;
-    bool in_doubt = host->probing || result == GOOGLE_DENIED;
+    bool in_doubt = context->probing || result == GOOGLE_DENIED;
     if (status == WEIR_OK && in_doubt && !subscription->emulated) { /* an emulator has no roles */
-        status = check_access(inspection, host, error);
+        status = check_access(inspection, context, error);
     }
     if (status == WEIR_OK && lacks_role) {
         log_info(
-            host->logger,
+            context->logger,
             "the settings of %s cannot be read without roles/pubsub.viewer: assuming a deadline "
             "of 10s, ordering keys and exactly-once delivery",
             subscription->name);

@@ -32,12 +32,12 @@ void pubsub_fetch(struct source *source, struct fetch *fetch);
 void pubsub_cancel(struct source *source, struct fetch *fetch);
 void pubsub_settle(struct source *source, struct settlement *settlement);
 
-/* Reads a pull's reply into the fetch's parcel. */
+/* Reads a pull's reply into the fetch's batch. */
 weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, struct fetch *fetch,
                           weir_error *error);
 
 /* Corrects the traits from the subscription's settings, and checks that it can be consumed. */
-weir_status pubsub_inspect(struct subscription *subscription, const struct host *host,
+weir_status pubsub_inspect(struct subscription *subscription, const struct adapter_context *context,
                            weir_error *error);
 
 /* Says what could not be done, such as "pull from", why, and the remedy if there is one. */

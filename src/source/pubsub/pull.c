@@ -32,8 +32,8 @@ static enum outcome take_messages(struct pull *pull, weir_bytes reply)
                      "cannot read what was pulled from %s: %s", subscription->name, cause.message);
         return OUTCOME_AGAIN;
     }
-    if (fetch->parcel.count > 0) { /* quick to rise and slow to fall */
-        size_t size = reply.size / fetch->parcel.count;
+    if (fetch->batch.count > 0) { /* quick to rise and slow to fall */
+        size_t size = reply.size / fetch->batch.count;
         subscription->usual_size = MAX(size, (subscription->usual_size + size) / 2);
     }
     return OUTCOME_DONE;
@@ -78,9 +78,10 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
 /* Pull takes no limit of bytes, so the count stands in for one. */
 static uint32_t count_for(const struct subscription *subscription, const struct fetch *fetch)
 {
-    size_t room = MIN(fetch->most_bytes, MAX_PULLED_BYTES);
-    size_t fitting = subscription->usual_size > 0 ? room / subscription->usual_size : fetch->most;
-    return (uint32_t)MAX(MIN(fitting, fetch->most), 1);
+    size_t room = MIN(fetch->max_bytes, MAX_PULLED_BYTES);
+    size_t fitting =
+        subscription->usual_size > 0 ? room / subscription->usual_size : fetch->max_messages;
+    return (uint32_t)MAX(MIN(fitting, fetch->max_messages), 1);
 }
 
 void pubsub_fetch(struct source *source, struct fetch *fetch)

@@ -58,7 +58,7 @@ static void send_next(struct settling *settling)
     if (acknowledging) {
         buffer_add_text(body, "]}");
     } else {
-        duration = MIN(duration, settling->subscription->source.traits.longest_delay);
+        duration = MIN(duration, settling->subscription->source.traits.max_delay);
         buffer_format(body, "],\"ackDeadlineSeconds\":%d}", (int)(duration / WEIR_SECONDS(1)));
     }
     google_send(&settling->call);
@@ -107,7 +107,7 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
 {
     static const char *const actions[] = {[SETTLE_ACK] = "acknowledge messages of",
                                           [SETTLE_RENEW] = "extend deadlines on",
-                                          [SETTLE_HAND_BACK] = "hand messages back to"};
+                                          [SETTLE_NACK] = "hand messages back to"};
     struct settling *settling = CONTAINER_OF(call, struct settling, call);
     struct subscription *subscription = settling->subscription;
     struct settlement *settlement = settling->settlement;

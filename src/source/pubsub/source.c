@@ -76,8 +76,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .settle_size = 1000,
         .first_lease = MIN_DEADLINE,
         .lease = WEIR_SECONDS(60),
-        .longest_lease = MAX_RETENTION,
-        .longest_delay = MAX_DEADLINE,
+        .max_lease = MAX_RETENTION,
+        .max_delay = MAX_DEADLINE,
         .retention = MAX_RETENTION,
         .confirm_lease = true,
     };
@@ -115,8 +115,8 @@ static weir_status make_urls(struct subscription *subscription, const char *endp
     return made ? WEIR_OK : error_no_memory(error);
 }
 
-static weir_status connect_to(struct subscription *subscription, const struct host *host,
-                              weir_error *error)
+static weir_status connect_to(struct subscription *subscription,
+                              const struct adapter_context *context, weir_error *error)
 {
     const char *emulator = system_variable(EMULATOR_VARIABLE);
     const char *endpoint = emulator ? emulator : system_variable(ENDPOINT_VARIABLE);
@@ -143,11 +143,12 @@ static weir_status connect_to(struct subscription *subscription, const struct ho
     struct google_options options = {
         .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
         .http = {.direct = emulator || url.loopback, .large_replies = true, .max_reply = MAX_REPLY},
-        .logger = host->logger,
+        .logger = context->logger,
     };
     weir_status status = make_urls(subscription, endpoint, error);
-    return status == WEIR_OK ? google_client_new(&subscription->client, host->loop, &options, error)
-                             : status;
+    return status == WEIR_OK
+               ? google_client_new(&subscription->client, context->loop, &options, error)
+               : status;
 }
 
 static void close_source(struct source *source)
@@ -159,7 +160,7 @@ static void close_source(struct source *source)
     free(subscription);
 }
 
-static weir_status open_source(struct source **source, const struct host *host,
+static weir_status open_source(struct source **source, const struct adapter_context *context,
                                const struct source_traits *traits, weir_error *error)
 {
     static const struct source_ops ops = {.fetch = pubsub_fetch,
@@ -172,13 +173,13 @@ static weir_status open_source(struct source **source, const struct host *host,
     }
     *subscription = (struct subscription){
         .source = {.ops = &ops, .traits = *traits},
-        .settings = host->settings,
-        .name = name_of(host->settings->source),
+        .settings = context->settings,
+        .name = name_of(context->settings->source),
         .grace = PULL_GRACE,
     };
-    weir_status status = connect_to(subscription, host, error);
+    weir_status status = connect_to(subscription, context, error);
     if (status == WEIR_OK) {
-        status = pubsub_inspect(subscription, host, error);
+        status = pubsub_inspect(subscription, context, error);
     }
     if (status == WEIR_OK) {
         *source = &subscription->source;

@@ -205,7 +205,8 @@ static void check_digests(struct sqs_decoding *decoding)
     }
 }
 
-static weir_status decode_message(struct sqs_decoder *decoder, json *from, struct parcel *parcel)
+static weir_status decode_message(struct sqs_decoder *decoder, json *from,
+                                  struct message_batch *batch)
 {
     weir_bytes id = text_in(from, "MessageId");
     weir_bytes receipt = text_in(from, "ReceiptHandle");
@@ -213,12 +214,12 @@ static weir_status decode_message(struct sqs_decoder *decoder, json *from, struc
     if (id.size == 0 || receipt.size == 0) {
         return WEIR_INVALID;
     }
-    weir_message *message = parcel_add(parcel);
+    weir_message *message = message_batch_add(batch);
     if (!message) {
         return WEIR_NO_MEMORY;
     }
     struct sqs_decoding decoding = {
-        .decoder = decoder, .arena = &parcel->arena, .from = from, .message = message};
+        .decoder = decoder, .arena = &batch->arena, .from = from, .message = message};
     message->id = keep(&decoding, id);
     message->receipt = keep(&decoding, receipt);
     message->body = keep(&decoding, body);
@@ -231,7 +232,7 @@ static weir_status decode_message(struct sqs_decoder *decoder, json *from, struc
     return decoding.out_of_memory ? WEIR_NO_MEMORY : WEIR_OK;
 }
 
-weir_status sqs_decode(struct sqs_decoder *decoder, json *reply, struct parcel *parcel)
+weir_status sqs_decode(struct sqs_decoder *decoder, json *reply, struct message_batch *batch)
 {
     json *messages = json_member(reply, "Messages");
     if (messages && !json_is_array(messages)) {
@@ -243,9 +244,9 @@ weir_status sqs_decode(struct sqs_decoder *decoder, json *reply, struct parcel *
         json *from = json_element(messages, i);
         room += text_in(from, "Body").size + text_in(from, "ReceiptHandle").size + ROOM_BESIDE_BODY;
     }
-    weir_status status = room == 0 || arena_expect(&parcel->arena, room) ? WEIR_OK : WEIR_NO_MEMORY;
+    weir_status status = room == 0 || arena_expect(&batch->arena, room) ? WEIR_OK : WEIR_NO_MEMORY;
     for (size_t i = 0; i < count && status == WEIR_OK; i++) {
-        status = decode_message(decoder, json_element(messages, i), parcel);
+        status = decode_message(decoder, json_element(messages, i), batch);
     }
     return status;
 }

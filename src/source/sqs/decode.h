@@ -20,6 +20,6 @@ void sqs_decoder_free(struct sqs_decoder *decoder);
 
 /* A message that is damaged gets a defect. One that could not even be settled, for lack of an id
  * or a handle, shows that the reply is not SQS's: that is WEIR_INVALID. Or WEIR_NO_MEMORY. */
-weir_status sqs_decode(struct sqs_decoder *decoder, json *reply, struct parcel *parcel);
+weir_status sqs_decode(struct sqs_decoder *decoder, json *reply, struct message_batch *batch);
 
 #endif

@@ -52,12 +52,12 @@ static weir_status ask(struct sqs_queue *queue, const struct sqs_action *action,
         call->done = on_answer;
         call->subject = answer;
         aws_send(call);
-        loop_await(queue->host->loop, &answer->came);
+        loop_await(queue->context->loop, &answer->came);
         if (answer->outcome != OUTCOME_AGAIN || answer->error.status != WEIR_IO ||
             tries == MAX_TRIES) {
             return answer->outcome == OUTCOME_DONE ? WEIR_OK : answer->error.status;
         }
-        pause_loop(queue->host->loop, tries * RETRY_PAUSE);
+        pause_loop(queue->context->loop, tries * RETRY_PAUSE);
     }
 }
 
@@ -144,7 +144,7 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
             ",\"AttributeNames\":[\"VisibilityTimeout\",\"MessageRetentionPeriod\",\"QueueArn\"]",
             &answer);
     if (answer.fault.kind == AWS_DENIED) {
-        log_warning(queue->host->logger,
+        log_warning(queue->context->logger,
                     "queue %s: using leases of %s, since its own visibility timeout cannot be read "
                     "without %s",
                     queue->address.name, duration_text(traits->lease).text,
@@ -154,11 +154,11 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
     }
     json *attributes = json_member(answer.root, "Attributes");
     weir_duration lease =
-        duration_in(attributes, "VisibilityTimeout", traits->longest_lease, traits->lease);
+        duration_in(attributes, "VisibilityTimeout", traits->max_lease, traits->lease);
     traits->first_lease = traits->lease = MAX(lease, MIN_LEASE);
     traits->retention =
         duration_in(attributes, "MessageRetentionPeriod", traits->retention, traits->retention);
-    if (queue->host->settings->envelope == ENVELOPE_RAW) {
+    if (queue->context->settings->envelope == ENVELOPE_RAW) {
         return WEIR_OK;
     }
     return set_facts(queue, json_string(json_member(attributes, "QueueArn")), error);
@@ -182,7 +182,7 @@ weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error)
     if (status == WEIR_OK) {
         status = read_attributes(queue, error);
     }
-    if (status == WEIR_OK && queue->host->probing) { /* a run learns it from its first fetch */
+    if (status == WEIR_OK && queue->context->probing) { /* a run learns it from its first fetch */
         status = check_access(queue, &sqs_receive, IDLE_RECEIVE, error);
     }
     if (status == WEIR_OK) {

@@ -29,7 +29,7 @@ struct sqs_lost_receive {
 
 struct sqs_queue {
     struct source source;
-    const struct host *host;
+    const struct adapter_context *context;
     struct aws_config config; /* its arena holds the texts below */
     struct sqs_address address;
     struct aws_service service;

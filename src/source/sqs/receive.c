@@ -40,7 +40,7 @@ static uint64_t choose_attempt(struct sqs_queue *queue, uint32_t max_messages)
 
 static enum outcome unpack(struct sqs_queue *queue, json *root, struct fetch *fetch)
 {
-    weir_status status = sqs_decode(&queue->decoder, root, &fetch->parcel);
+    weir_status status = sqs_decode(&queue->decoder, root, &fetch->batch);
     if (status == WEIR_NO_MEMORY) {
         error_no_memory(&fetch->job.error);
     } else if (status != WEIR_OK) {
@@ -63,7 +63,7 @@ static void on_received(struct aws_call *call, const struct aws_reply *reply)
     }
     json_parser_clear(&queue->parser);
     if (outcome == OUTCOME_AGAIN) {
-        remember_lost(queue, call, fetch->most);
+        remember_lost(queue, call, fetch->max_messages);
         /* Large messages on a slow link would otherwise never arrive. */
         if (fetch->job.error.status == WEIR_TIMEOUT && reply->body.size > 0) {
             queue->reply_timeout = MIN(2 * queue->reply_timeout, MAX_REPLY_TIMEOUT);
@@ -78,7 +78,7 @@ static void on_received(struct aws_call *call, const struct aws_reply *reply)
 static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32_t max_messages,
                           weir_duration wait)
 {
-    const char *system = queue->host->settings->envelope == ENVELOPE_RAW
+    const char *system = queue->context->settings->envelope == ENVELOPE_RAW
                              ? "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\""
                              : "\"All\"";
     buffer_format(&call->body,
@@ -105,7 +105,7 @@ void sqs_fetch(struct source *source, struct fetch *fetch)
         return;
     }
     weir_duration wait = MIN(fetch->wait, MAX_WAIT);
-    write_request(queue, call, fetch->most, wait);
+    write_request(queue, call, fetch->max_messages, wait);
     call->timeout = wait + queue->reply_timeout;
     call->done = on_received;
     call->subject = fetch;

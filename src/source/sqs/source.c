@@ -36,8 +36,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .settle_size = SQS_BATCH,
         .first_lease = WEIR_SECONDS(30),
         .lease = WEIR_SECONDS(30),
-        .longest_lease = MAX_LEASE,
-        .longest_delay = MAX_LEASE,
+        .max_lease = MAX_LEASE,
+        .max_delay = MAX_LEASE,
         .retention = WEIR_SECONDS(14 * 24 * 3600),
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
@@ -80,7 +80,7 @@ static void close_queue(struct source *source)
 static const struct source_ops ops = {
     .fetch = sqs_fetch, .cancel = sqs_cancel, .settle = sqs_settle, .close = close_queue};
 
-static weir_status open_queue(struct source **source, const struct host *host,
+static weir_status open_queue(struct source **source, const struct adapter_context *context,
                               const struct source_traits *traits, weir_error *error)
 {
     struct sqs_queue *queue = malloc(sizeof *queue);
@@ -88,23 +88,24 @@ static weir_status open_queue(struct source **source, const struct host *host,
         return error_no_memory(error);
     }
     *queue = (struct sqs_queue){.source = {.ops = &ops, .traits = *traits},
-                                .host = host,
+                                .context = context,
                                 .reply_timeout = FIRST_REPLY_TIMEOUT,
                                 .attempts_id = (uint64_t)clock_now()};
     (void)!getrandom(&queue->attempts_id, sizeof queue->attempts_id, GRND_NONBLOCK);
     weir_status status = aws_config_load(&queue->config, error);
     if (status == WEIR_OK) {
-        status =
-            sqs_address_parse(&queue->address, &queue->config.arena, host->settings->source, error);
+        status = sqs_address_parse(&queue->address, &queue->config.arena, context->settings->source,
+                                   error);
     }
     if (status == WEIR_OK) {
         status = locate_service(queue, error);
     }
-    if (status == WEIR_OK && host->settings->verify_md5) {
+    if (status == WEIR_OK && context->settings->verify_md5) {
         status = sqs_decoder_check_digests(&queue->decoder, error);
     }
     if (status == WEIR_OK) {
-        status = aws_client_new(&queue->client, host->loop, host->logger, &queue->service, error);
+        status =
+            aws_client_new(&queue->client, context->loop, context->logger, &queue->service, error);
     }
     if (status == WEIR_OK) {
         status = sqs_inspect(queue, error);

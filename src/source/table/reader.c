@@ -66,10 +66,10 @@ static bool add_attributes(const struct table_options *options, const struct row
 bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
                 size_t *bytes)
 {
-    struct arena *arena = &fetch->parcel.arena;
-    const weir_message *previous = fetch->parcel.last;
+    struct arena *arena = &fetch->batch.arena;
+    const weir_message *previous = fetch->batch.last;
     assert(row->id > fetch->after.at && (!previous || row->id >= previous->position.at));
-    weir_message *message = parcel_add(&fetch->parcel);
+    weir_message *message = message_batch_add(&fetch->batch);
     if (!message) {
         return false;
     }

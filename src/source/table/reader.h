@@ -76,7 +76,7 @@ struct row {
     } selected[MAX_SELECTED];
 };
 
-/* Copies the row into the fetch's parcel, and adds what that took to *bytes. False without memory.
+/* Copies the row into the fetch's batch, and adds what that took to *bytes. False without memory.
  */
 bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
                 size_t *bytes);

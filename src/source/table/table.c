@@ -223,7 +223,7 @@ static void watch_done(struct task *task)
     }
     /* Even if a fetch has begun: it may be for a segment that is far behind. */
     if (table->watched != WATCH_INTERRUPTED) {
-        table->source.stirred = true;
+        table->source.readable = true;
         loop_hurry(table->loop);
     }
     if (table->fetched) {
@@ -336,7 +336,7 @@ static weir_status open_reader(struct table *table, weir_error *error)
     return sqlite_reader_open(&table->reader, &table->options, error);
 }
 
-static weir_status table_open(struct source **source, const struct host *host,
+static weir_status table_open(struct source **source, const struct adapter_context *context,
                               const struct source_traits *traits, weir_error *error)
 {
     static const struct source_ops ops = {.fetch = table_fetch,
@@ -349,14 +349,14 @@ static weir_status table_open(struct source **source, const struct host *host,
         return error_no_memory(error);
     }
     *table = (struct table){.source = {.ops = &ops, .traits = *traits},
-                            .loop = host->loop,
-                            .options.settings = host->settings,
+                            .loop = context->loop,
+                            .options.settings = context->settings,
                             .reader_lock = PTHREAD_MUTEX_INITIALIZER,
                             .interrupt = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .watching = {.run = run_watch, .done = watch_done}};
-    weir_status status = table->interrupt < 0
-                             ? error_system(error, errno, "cannot make an eventfd")
-                             : parse_options(&table->options, host->settings, &table->arena, error);
+    weir_status status = table->interrupt < 0 ? error_system(error, errno, "cannot make an eventfd")
+                                              : parse_options(&table->options, context->settings,
+                                                              &table->arena, error);
     if (status == WEIR_OK) {
         status = find_store(&table->options, &table->arena, error);
     }
@@ -364,7 +364,7 @@ static weir_status table_open(struct source **source, const struct host *host,
         status = open_reader(table, error);
     }
     if (status == WEIR_OK) {
-        status = workers_new(&table->worker, host->loop, 1, error);
+        status = workers_new(&table->worker, context->loop, 1, error);
     }
     if (status != WEIR_OK) {
         table_close(&table->source);

@@ -44,7 +44,7 @@ static inline void note_settlement(struct source *source, struct settlement *set
     note_job(&settlement->job);
 }
 
-static inline void note_heartbeat(struct store *store, struct survey *heartbeat)
+static inline void note_heartbeat(struct store *store, struct heartbeat *heartbeat)
 {
     (void)store;
     note_job(&heartbeat->job);
@@ -56,13 +56,13 @@ static inline void note_claim(struct store *store, struct claim *claim)
     note_job(&claim->job);
 }
 
-static inline void note_write(struct store *store, struct record *write)
+static inline void note_write(struct store *store, struct store_write *write)
 {
     (void)store;
     note_job(&write->job);
 }
 
-static inline void note_lookup(struct store *store, struct screening *lookup)
+static inline void note_lookup(struct store *store, struct key_lookup *lookup)
 {
     (void)store;
     note_job(&lookup->job);
@@ -77,8 +77,10 @@ static inline void do_not_hurry(void *user)
 static inline struct tracker_context fixture_open(enum source_shape shape, enum order order)
 {
     static const struct source_ops source_ops = {.fetch = note_fetch, .settle = note_settlement};
-    static const struct store_ops store_ops = {
-        .survey = note_heartbeat, .claim = note_claim, .record = note_write, .screen = note_lookup};
+    static const struct store_ops store_ops = {.heartbeat = note_heartbeat,
+                                               .claim = note_claim,
+                                               .write = note_write,
+                                               .look_up = note_lookup};
     fixture = (struct fixture){.source = {.ops = &source_ops,
                                           .traits = {.shape = shape,
                                                      .fetch_size = 10,
@@ -86,8 +88,8 @@ static inline struct tracker_context fixture_open(enum source_shape shape, enum 
                                                      .settle_size = 10,
                                                      .first_lease = WEIR_SECONDS(30),
                                                      .lease = WEIR_SECONDS(30),
-                                                     .longest_lease = WEIR_FOREVER,
-                                                     .longest_delay = WEIR_SECONDS(900)}},
+                                                     .max_lease = WEIR_FOREVER,
+                                                     .max_delay = WEIR_SECONDS(900)}},
                                .store = {.ops = &store_ops},
                                .store_backoff = {.service = SERVICE_STORE}};
     run_init(&fixture.run, &fixture.logger, WEIR_SECONDS(20), 1);
@@ -144,8 +146,8 @@ static inline struct entry *read_entry(const char *key)
     struct page *page =
         op_new(&fixture.run, sizeof *page, offsetof(struct page, fetch), NULL, NULL);
     assert_non_null(page);
-    struct arena *arena = page->op.arena = &page->fetch.parcel.arena;
-    weir_message *message = parcel_add(&page->fetch.parcel);
+    struct arena *arena = page->op.arena = &page->fetch.batch.arena;
+    weir_message *message = message_batch_add(&page->fetch.batch);
     struct entry *entry = arena_take(arena, sizeof *entry);
     assert_non_null(message);
     assert_non_null(entry);
@@ -155,7 +157,7 @@ static inline struct entry *read_entry(const char *key)
     message->id = arena_format(arena, "%d", (int)message->position.at);
     message->key = bytes_of(key);
     message->delay = -1;
-    message->held = (struct held *)entry;
+    message->entry = entry;
     *entry = (struct entry){.message = message,
                             .page = page,
                             .segment = segment,

@@ -11,11 +11,11 @@ static struct deadletter *open_deadletter(void)
         context, (struct deadletter_config){.policy = DEAD_LETTER_STORE, .keeps_order = true});
 }
 
-static struct record *next_write(struct deadletter *deadletter)
+static struct store_write *next_write(struct deadletter *deadletter)
 {
     deadletter_turn(deadletter);
     deadletter_segment_turn(deadletter, fixture.segment);
-    return NEXT_JOB(struct record);
+    return NEXT_JOB(struct store_write);
 }
 
 static void a_message_is_acknowledged_only_once_its_dead_letter_is_stored(void **state)
@@ -42,8 +42,8 @@ static void a_blocked_entry_is_delivered_after_all_if_the_dead_letter_has_gone(v
     finish(&next_write(deadletter)->job, OUTCOME_DONE);
     assert_null(scheduler_next(fixture.scheduler));
 
-    struct record *parking = next_write(deadletter);
-    assert_true(parking->letters[0].follower);
+    struct store_write *parking = next_write(deadletter);
+    assert_true(parking->letters[0].blocked);
     parking->letters[0].fit = LETTER_NOTHING_AHEAD;
     finish(&parking->job, OUTCOME_DONE);
     assert_ptr_equal(scheduler_next(fixture.scheduler), later);

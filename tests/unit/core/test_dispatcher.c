@@ -11,15 +11,15 @@ static void note_delivery(struct sink *sink, struct delivery *delivery)
     note_job(&delivery->job);
 }
 
-static double no_rate(struct pace *pace)
+static double no_rate(struct rate_limit *rate_limit)
 {
-    (void)pace;
+    (void)rate_limit;
     return -1;
 }
 
-static bool no_key_rate(struct key_pace *pace)
+static bool no_key_rate(struct key_rate_limit *rate_limit)
 {
-    (void)pace;
+    (void)rate_limit;
     return false;
 }
 
@@ -27,10 +27,10 @@ static bool no_key_rate(struct key_pace *pace)
 static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
 {
     static const struct sink_ops sink_ops = {.deliver = note_delivery};
-    static const struct pace_ops pace_ops = {.rate = no_rate};
-    static const struct key_pace_ops key_pace_ops = {.limited = no_key_rate};
-    static struct pace pace = {.ops = &pace_ops, .tag_count = 1};
-    static struct key_pace key_pace = {.ops = &key_pace_ops};
+    static const struct rate_limit_ops rate_limit_ops = {.rate = no_rate};
+    static const struct key_rate_limit_ops key_rate_limit_ops = {.limited = no_key_rate};
+    static struct rate_limit rate_limit = {.ops = &rate_limit_ops, .tag_count = 1};
+    static struct key_rate_limit key_rate_limit = {.ops = &key_rate_limit_ops};
     static struct sink sink = {.ops = &sink_ops};
     sink.traits.grouping = grouping;
     struct backoff backoff = {WEIR_SECONDS(1), WEIR_SECONDS(1)};
@@ -42,8 +42,8 @@ static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
                                                      .scheduler = fixture.scheduler,
                                                      .deadletter = deadletter,
                                                      .sink = &sink,
-                                                     .pace = &pace,
-                                                     .key_pace = &key_pace,
+                                                     .rate_limit = &rate_limit,
+                                                     .key_rate_limit = &key_rate_limit,
                                                      .concurrency = 2,
                                                      .batch = 4,
                                                      .attempts = 2,

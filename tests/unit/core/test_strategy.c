@@ -12,7 +12,7 @@
 
 static struct strategy claimed_at(const struct strategy_ops *ops, int64_t at)
 {
-    struct strategy strategy = {.ops = ops, .stored.at = at, .maker.tenure = 9};
+    struct strategy strategy = {.ops = ops, .stored.at = at, .maker.claim_generation = 9};
     ops->segment_claimed(&strategy);
     return strategy;
 }
@@ -23,7 +23,7 @@ static void batch_stores_whatever_is_consumed_and_never_has_pending_work(void **
     struct strategy strategy = claimed_at(&batch_strategy, 10);
     struct delivery delivery = {0};
     strategy.ops->contribute_batch_resources(&strategy, &delivery, AT(20));
-    assert_int_equal(delivery.checkpoint.tenure, 0);
+    assert_int_equal(delivery.checkpoint.claim_generation, 0);
     assert_int_equal(strategy.ops->batch_commit(&strategy, AT(20)).at, 20);
     assert_false(strategy.ops->has_pending_work(&strategy, AT(500)));
     strategy.ops->abort(&strategy);
@@ -39,7 +39,7 @@ static void manual_stores_checkpoints_and_what_was_ignored_after_the_last(void *
 
     strategy.ops->contribute_batch_resources(&strategy, &delivery, AT(20));
     assert_int_equal(delivery.checkpoint.end.at, 20);
-    assert_int_equal(delivery.checkpoint.tenure, 9);
+    assert_int_equal(delivery.checkpoint.claim_generation, 9);
     assert_int_equal(strategy.ops->batch_commit(&strategy, AT(20)).at, 10);
     assert_false(strategy.ops->has_pending_work(&strategy, AT(20)));
 

@@ -15,7 +15,7 @@ static struct tracker *open_log(void)
 {
     struct position_config config = {.name = "test", .claim_timeout = WEIR_SECONDS(9)};
     fixture_use(position_tracker_new(fixture_open(SHAPE_SINGLE, ORDER_KEY), config));
-    struct survey *heartbeat = NEXT_JOB(struct survey);
+    struct heartbeat *heartbeat = NEXT_JOB(struct heartbeat);
     heartbeat->rows = &(struct segment_row){0};
     heartbeat->members = &(uint32_t){AUTOMATIC};
     heartbeat->row_count = heartbeat->member_count = 1;
@@ -64,7 +64,7 @@ static void a_nack_waits_for_the_renewal_that_is_under_way(void **state)
     finish(&renewal->job, OUTCOME_DONE);
     tracker->ops->turn(tracker);
     struct settlement *nack = NEXT_JOB(struct settlement);
-    assert_int_equal(nack->kind, SETTLE_HAND_BACK);
+    assert_int_equal(nack->kind, SETTLE_NACK);
     assert_int_equal(nack->entries[0].duration, WEIR_SECONDS(3));
 }
 
@@ -77,7 +77,7 @@ static void the_position_stays_before_the_first_unfinished_entry(void **state)
     tracker_complete(start_entry("c"));
     pass_time(WEIR_MILLIS(20));
     tracker->ops->segment_turn(tracker, fixture.segment);
-    const struct record *write = NEXT_JOB(struct record);
+    const struct store_write *write = NEXT_JOB(struct store_write);
     assert_int_equal(write->progress.epoch, 7);
     assert_int_equal(write->progress.from.at, 40);
     assert_int_equal(write->progress.to.at, 41);

@@ -74,14 +74,14 @@ static weir_status build_gates(void)
 static weir_status build_limits(void)
 {
     weir_limiter *limiter = NULL;
-    struct pace *pace = NULL;
+    struct rate_limit *rate_limit = NULL;
     weir_status status = weir_limiter_new(&limiter, "a=1/s, b=1/s", NULL);
-    status = status ? status : pace_open(&pace, limiter, NULL, NULL);
+    status = status ? status : rate_limit_open(&rate_limit, limiter, NULL, NULL);
     status = status ? status : weir_limiter_set(limiter, "a=2/s, b=2/s", NULL);
-    if (pace) {
-        assert_true(pace->ops->rate(pace) == (status ? 2 : 4));
+    if (rate_limit) {
+        assert_true(rate_limit->ops->rate(rate_limit) == (status ? 2 : 4));
     }
-    pace_close(pace);
+    rate_limit_close(rate_limit);
     weir_limiter_unref(limiter);
     return status;
 }
@@ -96,14 +96,15 @@ static void making_gates_or_limiters_fails_cleanly(void **state)
 static void a_key_that_cannot_be_remembered_waits(void **state)
 {
     (void)state;
-    struct key_pace *pace;
-    assert_int_equal(key_pace_open(&pace, &(struct settings){.key_rate = "1/s"}, NULL, NULL),
-                     WEIR_OK);
+    struct key_rate_limit *rate_limit;
+    assert_int_equal(
+        key_rate_limit_open(&rate_limit, &(struct settings){.key_rate = "1/s"}, NULL, NULL),
+        WEIR_OK);
     weir_time retry_at = NEVER;
     allocations_left = 0;
-    assert_false(pace->ops->allows(pace, bytes_of("a"), 1, 0, &retry_at));
-    assert_true(pace->ops->allows(pace, bytes_of("a"), 1, retry_at, &retry_at));
-    key_pace_close(pace);
+    assert_false(rate_limit->ops->allows(rate_limit, bytes_of("a"), 1, 0, &retry_at));
+    assert_true(rate_limit->ops->allows(rate_limit, bytes_of("a"), 1, retry_at, &retry_at));
+    key_rate_limit_close(rate_limit);
 }
 
 int main(void)

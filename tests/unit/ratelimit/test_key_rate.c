@@ -9,30 +9,31 @@
 #include <cmocka.h>
 
 static weir_time now = WEIR_SECONDS(1000);
-static struct key_pace *pace;
+static struct key_rate_limit *rate_limit;
 
 static int clean_up(void **state)
 {
     (void)state;
-    key_pace_close(pace);
-    pace = NULL;
+    key_rate_limit_close(rate_limit);
+    rate_limit = NULL;
     return 0;
 }
 
 static void limit_to(const char *text)
 {
-    assert_int_equal(key_pace_open(&pace, &(struct settings){.key_rate = text}, NULL, NULL),
-                     WEIR_OK);
+    assert_int_equal(
+        key_rate_limit_open(&rate_limit, &(struct settings){.key_rate = text}, NULL, NULL),
+        WEIR_OK);
 }
 
 /* 0 if it passed. */
 static weir_duration told_to_wait(const char *key, uint64_t cost)
 {
     weir_time retry_at = NEVER;
-    if (!pace->ops->allows(pace, bytes_of(key), cost, now, &retry_at)) {
+    if (!rate_limit->ops->allows(rate_limit, bytes_of(key), cost, now, &retry_at)) {
         return retry_at - now;
     }
-    pace->ops->take(pace, bytes_of(key), cost, now);
+    rate_limit->ops->take(rate_limit, bytes_of(key), cost, now);
     return 0;
 }
 
@@ -71,9 +72,9 @@ static void a_pause_holds_one_key_through_a_change_and_earns_it_nothing(void **s
     (void)state;
     limit_to("10/s burst 10");
     assert_int_equal(told_to_wait("a", 8), 0);
-    pace->ops->pause(pace, bytes_of("a"), now, now + WEIR_SECONDS(30));
+    rate_limit->ops->pause(rate_limit, bytes_of("a"), now, now + WEIR_SECONDS(30));
     assert_int_equal(passes("b"), 10);
-    assert_int_equal(key_pace_set(pace, "1000/s burst 10", NULL), WEIR_OK);
+    assert_int_equal(key_rate_limit_set(rate_limit, "1000/s burst 10", NULL), WEIR_OK);
     assert_int_equal(told_to_wait("a", 1), WEIR_SECONDS(1));
     now += WEIR_SECONDS(30);
     assert_int_equal(passes("a"), 2);
@@ -83,17 +84,17 @@ static void the_limit_can_be_set_changed_and_lifted_with_no_free_burst(void **st
 {
     (void)state;
     limit_to(NULL);
-    assert_false(pace->ops->limited(pace));
-    assert_int_equal(key_pace_set(pace, "1/h burst 2", NULL), WEIR_OK);
-    assert_true(pace->ops->limited(pace));
+    assert_false(rate_limit->ops->limited(rate_limit));
+    assert_int_equal(key_rate_limit_set(rate_limit, "1/h burst 2", NULL), WEIR_OK);
+    assert_true(rate_limit->ops->limited(rate_limit));
     assert_int_equal(passes("a"), 2);
-    assert_int_equal(key_pace_set(pace, "10/s burst 50", NULL), WEIR_OK);
+    assert_int_equal(key_rate_limit_set(rate_limit, "10/s burst 50", NULL), WEIR_OK);
     assert_int_equal(told_to_wait("a", 1), WEIR_MILLIS(100));
-    assert_int_equal(key_pace_set(pace, "0/s", NULL), WEIR_OK);
+    assert_int_equal(key_rate_limit_set(rate_limit, "0/s", NULL), WEIR_OK);
     assert_int_equal(told_to_wait("new", 1), WEIR_SECONDS(1));
-    assert_int_equal(key_pace_set(pace, "a=1/s", NULL), WEIR_INVALID);
-    assert_int_equal(key_pace_set(pace, NULL, NULL), WEIR_OK);
-    assert_false(pace->ops->limited(pace));
+    assert_int_equal(key_rate_limit_set(rate_limit, "a=1/s", NULL), WEIR_INVALID);
+    assert_int_equal(key_rate_limit_set(rate_limit, NULL, NULL), WEIR_OK);
+    assert_false(rate_limit->ops->limited(rate_limit));
     assert_int_equal(passes("a"), 1000);
 }
 

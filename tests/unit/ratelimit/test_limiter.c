@@ -254,25 +254,25 @@ static void a_wrong_tag_charges_nothing(void **state)
     assert_int_equal(weir_limiter_acquire_tagged(limiter, credits, 1, 0, NULL), WEIR_INVALID);
 }
 
-static struct pace *open_pace(void)
+static struct rate_limit *open_rate_limit(void)
 {
-    struct pace *pace;
-    assert_int_equal(pace_open(&pace, limiter, NULL, NULL), WEIR_OK);
-    return pace;
+    struct rate_limit *rate_limit;
+    assert_int_equal(rate_limit_open(&rate_limit, limiter, NULL, NULL), WEIR_OK);
+    return rate_limit;
 }
 
-static bool take(struct pace *pace, uint64_t cost)
+static bool take(struct rate_limit *rate_limit, uint64_t cost)
 {
     weir_time retry_at = NEVER;
-    return pace->ops->take(pace, 0, cost, now, &retry_at);
+    return rate_limit->ops->take(rate_limit, 0, cost, now, &retry_at);
 }
 
 static void l5_a_large_request_is_served_in_its_turn_while_others_keep_asking(void **state)
 {
     (void)state;
     limit_to("100/s burst 1");
-    struct pace *small = open_pace();
-    struct pace *large = open_pace();
+    struct rate_limit *small = open_rate_limit();
+    struct rate_limit *large = open_rate_limit();
     assert_true(take(small, 1));
     weir_time began = now;
     while (!take(large, 100)) {
@@ -285,24 +285,24 @@ static void l5_a_large_request_is_served_in_its_turn_while_others_keep_asking(vo
     now += WEIR_MILLIS(10);
     assert_false(take(large, 1));
     assert_true(take(small, 1));
-    pace_close(small);
-    pace_close(large);
+    rate_limit_close(small);
+    rate_limit_close(large);
 }
 
 static void what_gathered_for_one_who_leaves_is_nobodys_burst(void **state)
 {
     (void)state;
     limit_to("10/s burst 2");
-    struct pace *pace = open_pace();
-    assert_false(take(pace, 100));
+    struct rate_limit *rate_limit = open_rate_limit();
+    assert_false(take(rate_limit, 100));
     now += WEIR_SECONDS(5);
-    assert_false(take(pace, 100));
-    assert_true(take(pace, 1));
+    assert_false(take(rate_limit, 100));
+    assert_true(take(rate_limit, 1));
     assert_int_equal(acquire(100, 0), 1);
 
-    assert_false(take(pace, 100));
+    assert_false(take(rate_limit, 100));
     now += WEIR_SECONDS(5);
-    pace_close(pace);
+    rate_limit_close(rate_limit);
     assert_int_equal(acquire(100, 0), 2);
 }
 
@@ -310,31 +310,31 @@ static void a_pause_stops_everyone_and_earns_nothing(void **state)
 {
     (void)state;
     limit_to("10/s burst 10");
-    struct pace *pace = open_pace();
-    assert_true(take(pace, 9));
-    assert_true(pace->ops->afford(pace, now, now + WEIR_SECONDS(2)) == 21);
-    pace->ops->pause(pace, now, now + WEIR_SECONDS(5));
-    pace->ops->pause(pace, now, now + WEIR_SECONDS(1));
-    assert_true(pace->ops->afford(pace, now, now + WEIR_SECONDS(2)) == 0);
+    struct rate_limit *rate_limit = open_rate_limit();
+    assert_true(take(rate_limit, 9));
+    assert_true(rate_limit->ops->afford(rate_limit, now, now + WEIR_SECONDS(2)) == 21);
+    rate_limit->ops->pause(rate_limit, now, now + WEIR_SECONDS(5));
+    rate_limit->ops->pause(rate_limit, now, now + WEIR_SECONDS(1));
+    assert_true(rate_limit->ops->afford(rate_limit, now, now + WEIR_SECONDS(2)) == 0);
     assert_int_equal(told_to_wait(1), WEIR_SECONDS(5));
     assert_int_equal(acquire(10, WEIR_SECONDS(5)), 1);
-    pace_close(pace);
+    rate_limit_close(rate_limit);
 }
 
 static void one_unlimited_tag_does_not_make_a_consumer_unlimited(void **state)
 {
     (void)state;
     limit_to("read=unlimited, write=5/s, sweep=2/s");
-    struct pace *pace = open_pace();
-    assert_true(pace->ops->rate(pace) == 7);
+    struct rate_limit *rate_limit = open_rate_limit();
+    assert_true(rate_limit->ops->rate(rate_limit) == 7);
     assert_int_equal(weir_limiter_set(limiter, "unlimited", NULL), WEIR_OK);
-    assert_true(pace->ops->rate(pace) < 0);
+    assert_true(rate_limit->ops->rate(rate_limit) < 0);
     weir_limiter_close(limiter);
-    assert_false(take(pace, 1));
-    pace_close(pace);
+    assert_false(take(rate_limit, 1));
+    rate_limit_close(rate_limit);
 }
 
-static uint64_t ask_somehow(struct pace *pace, uint64_t cost, weir_duration period,
+static uint64_t ask_somehow(struct rate_limit *rate_limit, uint64_t cost, weir_duration period,
                             uint64_t *random)
 {
     switch (random_below(random, 6)) {
@@ -343,9 +343,9 @@ static uint64_t ask_somehow(struct pace *pace, uint64_t cost, weir_duration peri
     case 1:
         return acquire(cost, (weir_duration)random_below(random, (uint64_t)period));
     case 2:
-        return take(pace, cost) ? cost : 0;
+        return take(rate_limit, cost) ? cost : 0;
     case 3:
-        pace->ops->leave(pace, 0);
+        rate_limit->ops->leave(rate_limit, 0);
         return 0;
     default:
         return acquire(cost, 0);
@@ -365,14 +365,15 @@ static void no_span_gets_more_than_the_burst_or_largest_cost_plus_its_rate(void 
         weir_duration period = seed % 2 ? WEIR_SECONDS(3) : WEIR_MILLIS(3) / 10;
         snprintf(text, sizeof text, "%d/%lldns burst %d", (int)rate, (long long)period, (int)burst);
         limit_to(text);
-        struct pace *pace = open_pace();
+        struct rate_limit *rate_limit = open_rate_limit();
         weir_time times[STEPS];
         uint64_t grants[STEPS];
         uint64_t total = 0;
         for (int i = 0; i < STEPS; i++) {
             now +=
                 (weir_duration)random_below(&random, (uint64_t)period >> random_below(&random, 16));
-            grants[i] = ask_somehow(pace, 1 + random_below(&random, largest), period, &random);
+            grants[i] =
+                ask_somehow(rate_limit, 1 + random_below(&random, largest), period, &random);
             times[i] = now;
             total += grants[i];
             int64_t excess = -(int64_t)MAX(burst, largest);
@@ -384,7 +385,7 @@ static void no_span_gets_more_than_the_burst_or_largest_cost_plus_its_rate(void 
             }
         }
         assert_true(total > burst);
-        pace_close(pace);
+        rate_limit_close(rate_limit);
     }
 }
 

@@ -62,9 +62,9 @@ static void restart(void)
     close_source();
     struct arena arena = {0};
     struct source_traits traits;
-    struct host host = {&rig.settings, &rig.settings.logger, .loop = &rig.loop};
+    struct adapter_context context = {&rig.settings, &rig.settings.logger, .loop = &rig.loop};
     assert_int_equal(file_source.describe(&rig.settings, &arena, &traits, NULL), WEIR_OK);
-    assert_int_equal(file_source.open(&rig.source, &host, &traits, NULL), WEIR_OK);
+    assert_int_equal(file_source.open(&rig.source, &context, &traits, NULL), WEIR_OK);
     arena_free(&arena);
 }
 
@@ -73,35 +73,35 @@ static void note_finished(void *finished)
     *(bool *)finished = true;
 }
 
-static enum outcome fetch_once(uint32_t most, uint32_t *count)
+static enum outcome fetch_once(uint32_t max, uint32_t *count)
 {
     bool finished = false;
     struct inbox inbox = {.hurry = note_finished, .user = &finished};
-    struct fetch fetch = {{.inbox = &inbox}, most, .most_bytes = MIB, .after = rig.position};
+    struct fetch fetch = {{.inbox = &inbox}, max, .max_bytes = MIB, .after = rig.position};
     rig.source->ops->fetch(rig.source, &fetch);
     loop_await(&rig.loop, &finished);
-    for (weir_message *message = fetch.parcel.first; message; message = message->next) {
+    for (weir_message *message = fetch.batch.first; message; message = message->next) {
         assert_true(message->position.at > rig.position.at);
         rig.position = message->position;
         snprintf(rig.id, sizeof rig.id, "%s", message->id.data);
         buffer_format(&rig.taken, "%s%d:%.20s", rig.taken.size ? " " : "",
                       (int)message->position.detail[0], message->defect ? "!" : message->body.data);
     }
-    *count = fetch.parcel.count;
+    *count = fetch.batch.count;
     rig.ended = fetch.ended;
     rig.error = fetch.job.error;
-    arena_free(&fetch.parcel.arena);
+    arena_free(&fetch.batch.arena);
     return fetch.job.outcome;
 }
 
 /* Up to that many messages, each as "LINE:BODY". */
-static const char *take(uint32_t most)
+static const char *take(uint32_t max)
 {
     buffer_clear(&rig.taken);
     weir_time deadline = clock_now() + WEIR_SECONDS(60);
-    for (uint32_t count; most > 0; most -= count) {
+    for (uint32_t count; max > 0; max -= count) {
         assert_true(clock_now() < deadline);
-        assert_int_equal(fetch_once(MIN(most, 10000), &count), OUTCOME_DONE);
+        assert_int_equal(fetch_once(MIN(max, 10000), &count), OUTCOME_DONE);
         if (rig.ended) {
             break;
         }

@@ -21,7 +21,7 @@ static const char reply[] =
 static int clean_up(void **state)
 {
     (void)state;
-    arena_free(&fetch.parcel.arena);
+    arena_free(&fetch.batch.arena);
     json_parser_free(&subscription.parser);
     return 0;
 }
@@ -29,7 +29,7 @@ static int clean_up(void **state)
 static weir_status decode(weir_bytes text)
 {
     clean_up(NULL);
-    fetch = (struct fetch){.most = 2};
+    fetch = (struct fetch){.max_messages = 2};
     return pubsub_decode(&subscription, text, &fetch, NULL);
 }
 
@@ -37,8 +37,8 @@ static void escapes_blanks_and_unknown_members_change_nothing(void **state)
 {
     (void)state;
     assert_int_equal(decode(bytes_of(reply)), WEIR_OK);
-    assert_int_equal(fetch.parcel.count, 2);
-    const weir_message *full = fetch.parcel.first;
+    assert_int_equal(fetch.batch.count, 2);
+    const weir_message *full = fetch.batch.first;
     assert_string_equal(full->receipt.data, "x");
     assert_string_equal(full->id.data, "1");
     assert_string_equal(full->key.data, "k\\");
@@ -47,7 +47,7 @@ static void escapes_blanks_and_unknown_members_change_nothing(void **state)
     assert_string_equal(attributes_find(&full->attributes, "a\"").data, "\xF0\x9F\x98\x80\n");
     assert_int_equal(full->sent_at, 1767323045678);
     assert_int_equal(full->receive_count, 3);
-    const weir_message *bare = fetch.parcel.last;
+    const weir_message *bare = fetch.batch.last;
     assert_null(bare->defect);
     assert_int_equal(bare->body.size + bare->key.size + bare->attributes.count, 0);
 }
@@ -88,7 +88,7 @@ static void deep_nesting_is_refused_and_endless_attributes_are_a_defect(void **s
     }
     buffer_add_text(&text, "},\"messageId\":\"1\"}}]}");
     assert_int_equal(decode(buffer_bytes(&text)), WEIR_OK);
-    assert_string_equal(fetch.parcel.first->defect, "it has more than 256 attributes");
+    assert_string_equal(fetch.batch.first->defect, "it has more than 256 attributes");
     buffer_free(&text);
 }
 

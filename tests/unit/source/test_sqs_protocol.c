@@ -16,13 +16,13 @@
             "\"MessageAttributes\":{\"b\":{\"DataType\":\"Binary\",\"BinaryValue\":\"" encoded     \
             "\"},\"a\":{\"DataType\":\"String\",\"StringValue\":\"x\"}}")
 
-static struct parcel parcel;
+static struct message_batch batch;
 
-static int empty_parcel(void **state)
+static int empty_batch(void **state)
 {
     (void)state;
-    arena_free(&parcel.arena);
-    parcel = (struct parcel){0};
+    arena_free(&batch.arena);
+    batch = (struct message_batch){0};
     return 0;
 }
 
@@ -50,7 +50,7 @@ static void an_address_gives_the_name_the_region_and_where_to_call(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sqs_address address;
-        assert_int_equal(sqs_address_parse(&address, &parcel.arena, cases[i][0], NULL), WEIR_OK);
+        assert_int_equal(sqs_address_parse(&address, &batch.arena, cases[i][0], NULL), WEIR_OK);
         assert_string_equal(address.name, cases[i][1]);
         assert_string_equal(or_dash(address.account), cases[i][2]);
         assert_string_equal(or_dash(address.region), cases[i][3]);
@@ -73,7 +73,7 @@ static void an_address_that_names_no_queue_is_refused(void **state)
                            "sqs:arn:aws:sns:eu-west-1:12:topic"};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sqs_address address;
-        assert_int_equal(sqs_address_parse(&address, &parcel.arena, cases[i], NULL), WEIR_INVALID);
+        assert_int_equal(sqs_address_parse(&address, &batch.arena, cases[i], NULL), WEIR_INVALID);
     }
 }
 
@@ -84,7 +84,7 @@ static weir_status decode(const char *text)
     json *root;
     assert_int_equal(sqs_decoder_check_digests(&decoder, NULL), WEIR_OK);
     assert_int_equal(json_parse(&parser, bytes_of(text), &root, NULL), WEIR_OK);
-    weir_status status = sqs_decode(&decoder, root, &parcel);
+    weir_status status = sqs_decode(&decoder, root, &batch);
     json_parser_free(&parser);
     sqs_decoder_free(&decoder);
     return status;
@@ -97,19 +97,19 @@ static void a_message_has_its_body_unescaped_and_its_group_as_key(void **state)
                                     "\"MessageGroupId\":\"g\",\"ApproximateReceiveCount\":\"3\","
                                     "\"SentTimestamp\":\"1767323045123\"}")),
                      WEIR_OK);
-    assert_string_equal(parcel.first->body.data, "\xF0\x9F\x98\x80\n");
-    assert_string_equal(parcel.first->key.data, "g");
-    assert_int_equal(parcel.first->receive_count, 3);
-    assert_int_equal(parcel.first->sent_at, 1767323045123);
-    assert_null(parcel.first->defect);
+    assert_string_equal(batch.first->body.data, "\xF0\x9F\x98\x80\n");
+    assert_string_equal(batch.first->key.data, "g");
+    assert_int_equal(batch.first->receive_count, 3);
+    assert_int_equal(batch.first->sent_at, 1767323045123);
+    assert_null(batch.first->defect);
 }
 
 static void attributes_are_decoded_and_checked_in_the_order_of_their_names(void **state)
 {
     (void)state;
     assert_int_equal(decode(TWO_ATTRIBUTES("AAE=")), WEIR_OK);
-    assert_null(parcel.first->defect);
-    assert_true(bytes_equal(weir_message_attribute(parcel.first, "b"), (weir_bytes){"\0\1", 2}));
+    assert_null(batch.first->defect);
+    assert_true(bytes_equal(weir_message_attribute(batch.first, "b"), (weir_bytes){"\0\1", 2}));
 }
 
 static void a_damaged_message_is_kept_with_a_defect(void **state)
@@ -123,7 +123,7 @@ static void a_damaged_message_is_kept_with_a_defect(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(decode(cases[i][0]), WEIR_OK);
-        assert_non_null(strstr(or_dash(parcel.last->defect), cases[i][1]));
+        assert_non_null(strstr(or_dash(batch.last->defect), cases[i][1]));
     }
 }
 
@@ -134,12 +134,12 @@ static void a_reply_may_be_empty_but_not_of_another_shape(void **state)
     assert_int_equal(decode("{\"Messages\":null}"), WEIR_OK);
     assert_int_equal(decode("{\"Messages\":\"none\"}"), WEIR_INVALID);
     assert_int_equal(decode("{\"Messages\":[{\"MessageId\":\"m\",\"Body\":\"a\"}]}"), WEIR_INVALID);
-    assert_int_equal(parcel.count, 0);
+    assert_int_equal(batch.count, 0);
 }
 
 int main(void)
 {
-#define TEST(name) cmocka_unit_test_teardown(name, empty_parcel)
+#define TEST(name) cmocka_unit_test_teardown(name, empty_batch)
     const struct CMUnitTest tests[] = {
         TEST(an_address_gives_the_name_the_region_and_where_to_call),
         TEST(an_address_that_names_no_queue_is_refused),

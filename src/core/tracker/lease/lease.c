@@ -12,7 +12,7 @@ static struct lease_tracker *self_of(struct tracker *tracker)
 
 static bool add(struct tracker *tracker, struct entry *entry)
 {
-    entry->lease = arena_take_zeroed(&entry->page->fetch.parcel.arena, sizeof *entry->lease);
+    entry->lease = arena_take_zeroed(&entry->page->fetch.batch.arena, sizeof *entry->lease);
     if (!entry->lease) {
         return false;
     }

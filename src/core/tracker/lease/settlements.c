@@ -28,7 +28,7 @@ static weir_duration whole_seconds(weir_duration duration)
  * this counts from the fetch's start. */
 static weir_duration time_allowed(const struct lease_tracker *self, const struct entry *entry)
 {
-    weir_time end = time_after(entry->page->started, self->traits->longest_lease);
+    weir_time end = time_after(entry->page->started, self->traits->max_lease);
     return end == NEVER ? WEIR_FOREVER : whole_seconds(end - self->run->now - WEIR_SECONDS(1));
 }
 
@@ -108,7 +108,7 @@ static weir_duration retry_delay(struct lease_tracker *self, struct lease *lease
 static void on_renewal(struct lease_tracker *self, const struct settlement_op *call,
                        const struct settlement_entry *result)
 {
-    struct entry *entry = entry_of_message(result->message);
+    struct entry *entry = result->message->entry;
     struct lease *lease = entry->lease;
     weir_time now = self->run->now;
     assert(lease->renewing);
@@ -138,7 +138,7 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
                            const struct settlement_entry *result)
 {
     struct run *run = self->run;
-    struct entry *entry = entry_of_message(result->message);
+    struct entry *entry = result->message->entry;
     const struct job *job = &call->settlement.job;
     bool hopeless =
         entry->lease_lost || entry->lease->expires <= run->now || job->outcome == OUTCOME_FATAL;
@@ -167,7 +167,7 @@ static void on_settlement(void *owner, struct op *op)
     bool answered = false;
     for (size_t i = 0; i < call->settlement.count; i++) {
         const struct settlement_entry *result = &call->entries[i];
-        struct page *page = entry_of_message(result->message)->page;
+        struct page *page = result->message->entry->page;
         if (result->outcome != OUTCOME_AGAIN) {
             answered = true;
         }
@@ -267,7 +267,7 @@ static void send_renewals(struct lease_tracker *self)
 
 static weir_duration nack_delay(const struct lease_tracker *self, const struct entry *entry)
 {
-    weir_duration delay = MIN(entry->lease->nack_delay, self->traits->longest_delay);
+    weir_duration delay = MIN(entry->lease->nack_delay, self->traits->max_delay);
     delay = whole_seconds(time_after(delay, WEIR_SECONDS(1) - 1));
     return MIN(delay, time_allowed(self, entry));
 }
@@ -308,7 +308,7 @@ void settlements_send(struct lease_tracker *self)
     }
     send_acks(self);
     send_renewals(self);
-    flush(self, &self->nacks, SETTLE_HAND_BACK, 1);
+    flush(self, &self->nacks, SETTLE_NACK, 1);
 }
 
 void settlements_schedule(struct lease_tracker *self, bool hurry)

@@ -16,7 +16,7 @@
 
 struct heartbeat_op {
     struct op op;
-    struct survey heartbeat;
+    struct heartbeat heartbeat;
     weir_time sent;
     struct renewal renewals[];
 };
@@ -47,8 +47,8 @@ static void take_up_claim(struct position_tracker *self, struct claim_op *reques
     request->op.arena = NULL;
     segment->replay_until = claim->replay_until;
     segment->dead_letters.may_exist = claim->has_letters;
-    segment->head_starts = claim->head_starts;
-    segment->head_start_count = claim->head_start_count;
+    segment->done_ranges = claim->done_ranges;
+    segment->done_range_count = claim->done_range_count;
     bool only_segment = self->source->traits.shape == SHAPE_SINGLE;
     log_line(self->run->logger, only_segment ? WEIR_LOG_DEBUG : WEIR_LOG_INFO,
              "claimed segment %u at position %lld", segment->range.id,
@@ -106,7 +106,7 @@ static void acquire(struct position_tracker *self, struct segment_range range,
 }
 
 /* Gives each process a segment in rotation, passing over those that have their `max-segments`. */
-static size_t fair_share(const struct survey *heartbeat)
+static size_t fair_share(const struct heartbeat *heartbeat)
 {
     size_t left = heartbeat->row_count;
     size_t share = 0;
@@ -136,7 +136,7 @@ static size_t count_in_state(const struct position_tracker *self, enum segment_s
     return count;
 }
 
-static void note_other_owners(struct position_tracker *self, const struct survey *heartbeat,
+static void note_other_owners(struct position_tracker *self, const struct heartbeat *heartbeat,
                               size_t kept)
 {
     struct tracker *tracker = &self->tracker;
@@ -165,7 +165,7 @@ static void note_other_owners(struct position_tracker *self, const struct survey
         self->wants_more ? NEVER : MIN(tracker->balanced_at, self->run->now + wait);
 }
 
-static void balance(struct position_tracker *self, const struct survey *heartbeat)
+static void balance(struct position_tracker *self, const struct heartbeat *heartbeat)
 {
     size_t share = fair_share(heartbeat);
     size_t kept = count_in_state(self, SEGMENT_CLAIMING) + count_in_state(self, SEGMENT_ACTIVE);
@@ -216,7 +216,7 @@ static void on_heartbeat(void *owner, struct op *op)
 {
     struct position_tracker *self = owner;
     const struct heartbeat_op *request = (struct heartbeat_op *)op;
-    const struct survey *heartbeat = &request->heartbeat;
+    const struct heartbeat *heartbeat = &request->heartbeat;
     self->heartbeat_open = false;
     backoff_note_job(self->run, &self->tracker.backoff, &heartbeat->job);
     if (heartbeat->job.outcome != OUTCOME_DONE) {
@@ -241,7 +241,7 @@ static void send_heartbeat(struct position_tracker *self)
     if (!request) {
         return;
     }
-    struct survey *heartbeat = &request->heartbeat;
+    struct heartbeat *heartbeat = &request->heartbeat;
     request->op.arena = &heartbeat->arena;
     request->sent = self->run->now;
     heartbeat->renewals = request->renewals;
@@ -254,7 +254,7 @@ static void send_heartbeat(struct position_tracker *self)
     }
     self->heartbeat_open = true;
     self->heartbeat_at = self->run->now + heartbeat_interval(self);
-    self->store->ops->survey(self->store, heartbeat);
+    self->store->ops->heartbeat(self->store, heartbeat);
 }
 
 static void keep_claims(struct position_tracker *self)

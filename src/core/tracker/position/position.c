@@ -226,7 +226,7 @@ void position_tracker_checkpoint(struct tracker *tracker, const struct checkpoin
 {
     assert(tracker->ops->free == position_tracker_free);
     struct log_segment *log = segment_find(self_of(tracker), checkpoint->segment);
-    if (log && log->claim_generation == checkpoint->tenure &&
+    if (log && log->claim_generation == checkpoint->claim_generation &&
         checkpoint->end.at > log->strategy.checkpoint.at) {
         log->strategy.checkpoint = checkpoint->end;
     }

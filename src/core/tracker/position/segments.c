@@ -51,7 +51,7 @@ void segment_activate(struct position_tracker *self, struct log_segment *log,
         .maker = {.make = self->config.make_checkpoint,
                   .user = self->config.user,
                   .segment = log->segment.range.id,
-                  .tenure = log->claim_generation,
+                  .claim_generation = log->claim_generation,
                   .end = position},
     };
     log->strategy.ops->segment_claimed(&log->strategy);
@@ -131,7 +131,7 @@ void segment_free(struct position_tracker *self, struct log_segment *log)
 static void mark_committing(weir_message *const *messages, size_t count, bool committing)
 {
     for (size_t i = 0; i < count; i++) {
-        entry_of_message(messages[i])->committing = committing;
+        messages[i]->entry->committing = committing;
     }
 }
 

@@ -14,13 +14,13 @@
 
 struct position_op {
     struct op op;
-    struct record record;
+    struct store_write write;
     struct log_segment *log;
 };
 
 struct offset_op {
     struct op op;
-    struct bookmark commit;
+    struct offset_commit commit;
     struct log_segment *log;
 };
 
@@ -77,16 +77,16 @@ static void on_position_written(void *owner, struct op *op)
 {
     struct position_tracker *self = owner;
     struct log_segment *log = ((struct position_op *)op)->log;
-    const struct record *record = &((struct position_op *)op)->record;
-    bool done = record->job.outcome == OUTCOME_DONE;
-    write_end(self, log, &record->progress, done ? WRITE_COMMITTED : WRITE_NOT_COMMITTED);
-    if (record->release && (done || log->segment.state == SEGMENT_LOST)) {
+    const struct store_write *write = &((struct position_op *)op)->write;
+    bool done = write->job.outcome == OUTCOME_DONE;
+    write_end(self, log, &write->progress, done ? WRITE_COMMITTED : WRITE_NOT_COMMITTED);
+    if (write->release && (done || log->segment.state == SEGMENT_LOST)) {
         log->segment.state = SEGMENT_RELEASED;
     } else if (!done) {
-        write_note_failure(self, log, &record->job);
+        write_note_failure(self, log, &write->job);
     }
     if (done || log->segment.state != SEGMENT_RELEASED) {
-        backoff_note_job(self->run, self->tracker.context.store_backoff, &record->job);
+        backoff_note_job(self->run, self->tracker.context.store_backoff, &write->job);
     }
     op_free(op);
 }
@@ -104,14 +104,14 @@ static void write_position(struct position_tracker *self, struct log_segment *lo
         }
         return;
     }
-    struct position_op *write = op_new(
-        self->run, sizeof *write, offsetof(struct position_op, record), on_position_written, self);
-    if (write) {
-        write->log = log;
-        write->record.progress = write_begin(self, log, to);
-        write->record.release = release;
+    struct position_op *request = op_new(
+        self->run, sizeof *request, offsetof(struct position_op, write), on_position_written, self);
+    if (request) {
+        request->log = log;
+        request->write.progress = write_begin(self, log, to);
+        request->write.release = release;
         log->handled = false;
-        self->store->ops->record(self->store, &write->record);
+        self->store->ops->write(self->store, &request->write);
     }
 }
 
@@ -165,7 +165,7 @@ static void on_offset_committed(void *owner, struct op *op)
 {
     struct position_tracker *self = owner;
     struct log_segment *log = ((struct offset_op *)op)->log;
-    const struct bookmark *commit = &((struct offset_op *)op)->commit;
+    const struct offset_commit *commit = &((struct offset_op *)op)->commit;
     const struct job *job = &commit->job;
     log->offset_commit.open = false;
     log->offset_commit.failed = job->outcome != OUTCOME_DONE;
@@ -206,7 +206,7 @@ static void commit_offset_if_due(struct position_tracker *self, struct log_segme
         offset->commit.position = log->strategy.stored;
         log->offset_commit.open = true;
         log->offset_commit.sent = self->run->now;
-        self->source->ops->bookmark(self->source, &offset->commit);
+        self->source->ops->commit_offset(self->source, &offset->commit);
     }
 }
 

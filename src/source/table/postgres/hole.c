@@ -98,7 +98,7 @@ weir_status hole_try_to_pass(struct postgres_reader *postgres, struct fetch *fet
         clock_now() - holder->since < NAME_BLOCKER_AFTER) {
         return status;
     }
-    return name_blocker(postgres, holder, &fetch->parcel.arena, &fetch->blocker, &fetch->job.error);
+    return name_blocker(postgres, holder, &fetch->batch.arena, &fetch->blocker, &fetch->job.error);
 }
 
 /* Leaves *holder NULL unless someone keeps the fence from the rows that are visible now. */

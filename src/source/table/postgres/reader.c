@@ -156,15 +156,15 @@ static enum outcome postgres_read(struct table_reader *reader, struct fetch *fet
     /* A query that was written for the table or the server as it was may fail in any way. */
     if (status == WEIR_CLOSED || (status != WEIR_OK && !may_pass(status))) {
         session_disconnect(&postgres->session);
-        arena_free(&fetch->parcel.arena);
-        fetch->parcel = (struct parcel){0};
+        arena_free(&fetch->batch.arena);
+        fetch->batch = (struct message_batch){0};
         fetch->blocker = NULL;
         status = read_rows(postgres, fetch);
     }
     if (status != WEIR_OK) {
         return may_pass(status) ? OUTCOME_AGAIN : OUTCOME_FATAL;
     }
-    const weir_message *last = fetch->parcel.last;
+    const weir_message *last = fetch->batch.last;
     if (last && last->position.at >= reader->furthest.at) {
         reader->furthest = last->position;
     }

@@ -35,26 +35,27 @@ struct scan {
 
 static bool is_full(const struct scan *scan)
 {
-    return scan->fetch->parcel.count >= scan->fetch->most || scan->bytes > scan->fetch->most_bytes;
+    return scan->fetch->batch.count >= scan->fetch->max_messages ||
+           scan->bytes > scan->fetch->max_bytes;
 }
 
 static void set_mark(struct scan *scan)
 {
-    scan->mark.last = scan->fetch->parcel.last;
-    scan->mark.count = scan->fetch->parcel.count;
+    scan->mark.last = scan->fetch->batch.last;
+    scan->mark.count = scan->fetch->batch.count;
     scan->mark.at = scan->at;
     scan->mark.bytes = scan->bytes;
 }
 
 static void return_to_mark(struct scan *scan)
 {
-    struct parcel *parcel = &scan->fetch->parcel;
-    parcel->last = scan->mark.last;
-    parcel->count = scan->mark.count;
-    if (parcel->last) {
-        parcel->last->next = NULL;
+    struct message_batch *batch = &scan->fetch->batch;
+    batch->last = scan->mark.last;
+    batch->count = scan->mark.count;
+    if (batch->last) {
+        batch->last->next = NULL;
     } else {
-        parcel->first = NULL;
+        batch->first = NULL;
     }
     scan->at = scan->mark.at;
     scan->bytes = scan->mark.bytes;
@@ -65,7 +66,7 @@ static weir_status allow_shared_id(struct scan *scan)
 {
     struct postgres_reader *postgres = scan->postgres;
     const struct settings *settings = postgres->reader.options->settings;
-    if (scan->fetch->parcel.count - scan->mark.count >= MAX_ROWS_OF_AN_ID ||
+    if (scan->fetch->batch.count - scan->mark.count >= MAX_ROWS_OF_AN_ID ||
         scan->bytes - scan->mark.bytes > settings->max_bytes) {
         return error_set(&scan->fetch->job.error, WEIR_INVALID,
                          "table %s has more than %d rows, or more than max-bytes, with the id "
@@ -156,8 +157,8 @@ static weir_status query_rows(struct scan *scan, const char *comparison, int64_t
 static uint64_t choose_limit(const struct scan *scan)
 {
     uint64_t size = scan->postgres->row_size;
-    uint64_t fitting = size ? (scan->fetch->most_bytes - scan->bytes) / size + 1 : FIRST_LIMIT;
-    return MIN(scan->fetch->most - scan->fetch->parcel.count, MAX(fitting, 1));
+    uint64_t fitting = size ? (scan->fetch->max_bytes - scan->bytes) / size + 1 : FIRST_LIMIT;
+    return MIN(scan->fetch->max_messages - scan->fetch->batch.count, MAX(fitting, 1));
 }
 
 static weir_status read_page(struct scan *scan, bool *more)

@@ -88,7 +88,7 @@ static weir_status scan(struct sqlite_reader *sqlite, struct fetch *fetch, weir_
     sqlite3_stmt *from = NULL;
     bool found = false;
     size_t bytes = 0;
-    while (fetch->parcel.count < fetch->most && bytes <= fetch->most_bytes) {
+    while (fetch->batch.count < fetch->max_messages && bytes <= fetch->max_bytes) {
         struct row row = {0};
         weir_status status = step(sqlite, lowest, &from, error);
         if (status == WEIR_OK && from) {

@@ -6,16 +6,16 @@
 #include "io/loop.h"
 #include "ratelimit/limiter_state.h"
 
-struct limiter_pace {
-    struct pace pace;
+struct consumer_limit {
+    struct rate_limit rate_limit;
     weir_limiter *limiter;
     struct watcher watcher;
     struct waiter waiters[]; /* one a tag */
 };
 
-static struct limiter_pace *limiter_pace_of(struct pace *pace)
+static struct consumer_limit *consumer_limit_of(struct rate_limit *rate_limit)
 {
-    return CONTAINER_OF(pace, struct limiter_pace, pace);
+    return CONTAINER_OF(rate_limit, struct consumer_limit, rate_limit);
 }
 
 static void wake(void *loop)
@@ -25,11 +25,12 @@ static void wake(void *loop)
     }
 }
 
-static bool take(struct pace *pace, size_t index, uint64_t cost, weir_time now, weir_time *retry_at)
+static bool take(struct rate_limit *rate_limit, size_t index, uint64_t cost, weir_time now,
+                 weir_time *retry_at)
 {
-    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
+    weir_limiter *limiter = consumer_limit_of(rate_limit)->limiter;
     assert(index < limiter->tag_count);
-    struct waiter *waiter = &limiter_pace_of(pace)->waiters[index];
+    struct waiter *waiter = &consumer_limit_of(rate_limit)->waiters[index];
     struct token_bucket *tokens = &limiter->tags[index].tokens;
     now = limiter_lock(limiter, now);
     waiter->cost = MIN(waiter->cost, cost); /* what gathered for a larger cost spills */
@@ -47,17 +48,18 @@ static bool take(struct pace *pace, size_t index, uint64_t cost, weir_time now, 
     return met;
 }
 
-static void leave(struct pace *pace, size_t index)
+static void leave(struct rate_limit *rate_limit, size_t index)
 {
-    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
+    weir_limiter *limiter = consumer_limit_of(rate_limit)->limiter;
     pthread_mutex_lock(&limiter->lock);
-    token_bucket_leave(&limiter->tags[index].tokens, &limiter_pace_of(pace)->waiters[index]);
+    token_bucket_leave(&limiter->tags[index].tokens,
+                       &consumer_limit_of(rate_limit)->waiters[index]);
     pthread_mutex_unlock(&limiter->lock);
 }
 
-static double afford(struct pace *pace, weir_time now, weir_time until)
+static double afford(struct rate_limit *rate_limit, weir_time now, weir_time until)
 {
-    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
+    weir_limiter *limiter = consumer_limit_of(rate_limit)->limiter;
     now = limiter_lock(limiter, now);
     limiter_declare(limiter);
     double total = 0;
@@ -72,14 +74,15 @@ static double afford(struct pace *pace, weir_time now, weir_time until)
     return total;
 }
 
-static double rate(struct pace *pace)
+static double rate(struct rate_limit *rate_limit)
 {
-    return atomic_load_explicit(&limiter_pace_of(pace)->limiter->rate, memory_order_relaxed);
+    return atomic_load_explicit(&consumer_limit_of(rate_limit)->limiter->rate,
+                                memory_order_relaxed);
 }
 
-static void pause_all(struct pace *pace, weir_time now, weir_time until)
+static void pause_all(struct rate_limit *rate_limit, weir_time now, weir_time until)
 {
-    weir_limiter *limiter = limiter_pace_of(pace)->limiter;
+    weir_limiter *limiter = consumer_limit_of(rate_limit)->limiter;
     now = limiter_lock(limiter, now);
     limiter_declare(limiter);
     for (size_t i = 0; i < limiter->tag_count; i++) {
@@ -93,18 +96,18 @@ static void pause_all(struct pace *pace, weir_time now, weir_time until)
     limiter_unlock(limiter);
 }
 
-weir_status pace_open(struct pace **pace, weir_limiter *limiter, struct loop *loop,
-                      weir_error *error)
+weir_status rate_limit_open(struct rate_limit **rate_limit, weir_limiter *limiter,
+                            struct loop *loop, weir_error *error)
 {
-    static const struct pace_ops ops = {
+    static const struct rate_limit_ops ops = {
         .take = take, .leave = leave, .afford = afford, .rate = rate, .pause = pause_all};
-    struct limiter_pace *self = malloc(sizeof *self + limiter->tag_count * sizeof(struct waiter));
+    struct consumer_limit *self = malloc(sizeof *self + limiter->tag_count * sizeof(struct waiter));
     if (!self) {
-        *pace = NULL;
+        *rate_limit = NULL;
         return error_no_memory(error);
     }
-    self->pace =
-        (struct pace){.ops = &ops, .tags = limiter->names, .tag_count = limiter->tag_count};
+    self->rate_limit =
+        (struct rate_limit){.ops = &ops, .tags = limiter->names, .tag_count = limiter->tag_count};
     self->limiter = weir_limiter_ref(limiter);
     self->watcher.loop = loop;
     for (size_t i = 0; i < limiter->tag_count; i++) {
@@ -113,18 +116,18 @@ weir_status pace_open(struct pace **pace, weir_limiter *limiter, struct loop *lo
     pthread_mutex_lock(&limiter->lock);
     list_append(&limiter->watchers, &self->watcher.link);
     pthread_mutex_unlock(&limiter->lock);
-    *pace = &self->pace;
+    *rate_limit = &self->rate_limit;
     return WEIR_OK;
 }
 
-void pace_close(struct pace *pace)
+void rate_limit_close(struct rate_limit *rate_limit)
 {
-    if (!pace) {
+    if (!rate_limit) {
         return;
     }
-    struct limiter_pace *self = limiter_pace_of(pace);
-    for (size_t i = 0; i < pace->tag_count; i++) {
-        leave(pace, i);
+    struct consumer_limit *self = consumer_limit_of(rate_limit);
+    for (size_t i = 0; i < rate_limit->tag_count; i++) {
+        leave(rate_limit, i);
     }
     pthread_mutex_lock(&self->limiter->lock);
     list_remove(&self->watcher.link);

@@ -30,7 +30,7 @@ struct remote_key {
 };
 
 struct key_limiter {
-    struct key_pace pace;
+    struct key_rate_limit rate_limit;
     struct loop *loop;
     uint64_t seed; /* unknown to whoever chooses the keys */
     uint32_t tasks;
@@ -50,9 +50,9 @@ struct key_limiter {
     struct list all_remotes;
 };
 
-static struct key_limiter *keys_of(struct key_pace *pace)
+static struct key_limiter *keys_of(struct key_rate_limit *rate_limit)
 {
-    return CONTAINER_OF(pace, struct key_limiter, pace);
+    return CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
 }
 
 /* Takes up what another thread has changed. */
@@ -123,9 +123,9 @@ static weir_time reserved_at(struct key_limiter *keys, struct remote_key *key, u
     return due == NEVER ? now + MAX((now - key->requested_at) / 2, MIN_POLL) : due;
 }
 
-static bool limited(struct key_pace *pace)
+static bool limited(struct key_rate_limit *rate_limit)
 {
-    return keys_of(pace)->limited;
+    return keys_of(rate_limit)->limited;
 }
 
 /* When the key will have paid the store for that cost. NEVER without memory. */
@@ -139,10 +139,10 @@ static weir_time paid_at(struct key_limiter *keys, weir_bytes key, uint64_t hash
     return due;
 }
 
-static bool allows(struct key_pace *pace, weir_bytes key, uint64_t cost, weir_time now,
+static bool allows(struct key_rate_limit *rate_limit, weir_bytes key, uint64_t cost, weir_time now,
                    weir_time *retry_at)
 {
-    struct key_limiter *keys = keys_of(pace);
+    struct key_limiter *keys = keys_of(rate_limit);
     catch_up(keys, now);
     if (cost == 0) {
         return true;
@@ -160,9 +160,9 @@ static bool allows(struct key_pace *pace, weir_bytes key, uint64_t cost, weir_ti
     return false;
 }
 
-static void take(struct key_pace *pace, weir_bytes key, uint64_t cost, weir_time now)
+static void take(struct key_rate_limit *rate_limit, weir_bytes key, uint64_t cost, weir_time now)
 {
-    struct key_limiter *keys = keys_of(pace);
+    struct key_limiter *keys = keys_of(rate_limit);
     uint64_t hash = bytes_hash(key, keys->seed);
     key_buckets_take(&keys->buckets, hash, cost, now);
     if (!keys->uses_store || cost == 0) {
@@ -178,9 +178,10 @@ static void take(struct key_pace *pace, weir_bytes key, uint64_t cost, weir_time
     pthread_mutex_unlock(&keys->lock);
 }
 
-static void pause_key(struct key_pace *pace, weir_bytes key, weir_time now, weir_time until)
+static void pause_key(struct key_rate_limit *rate_limit, weir_bytes key, weir_time now,
+                      weir_time until)
 {
-    struct key_limiter *keys = keys_of(pace);
+    struct key_limiter *keys = keys_of(rate_limit);
     catch_up(keys, now);
     uint64_t hash = bytes_hash(key, keys->seed);
     key_buckets_pause(&keys->buckets, hash, now, until);
@@ -224,7 +225,8 @@ static void forget_idle_keys(struct limit_sync_client *client, weir_time now)
     }
 }
 
-weir_status key_pace_set(struct key_pace *pace, const char *limit, weir_error *error)
+weir_status key_rate_limit_set(struct key_rate_limit *rate_limit, const char *limit,
+                               weir_error *error)
 {
     struct limit parsed;
     weir_status status = limit_parse(limit ? limit : "unlimited", &parsed, error);
@@ -234,7 +236,7 @@ weir_status key_pace_set(struct key_pace *pace, const char *limit, weir_error *e
     if (parsed.facts.tagged) {
         return error_set(error, WEIR_INVALID, "a limit for each key has no tags; write it as 5/s");
     }
-    struct key_limiter *keys = keys_of(pace);
+    struct key_limiter *keys = keys_of(rate_limit);
     pthread_mutex_lock(&keys->lock);
     keys->rate = parsed.parts[0].rate;
     note_change(keys);
@@ -243,18 +245,18 @@ weir_status key_pace_set(struct key_pace *pace, const char *limit, weir_error *e
     return WEIR_OK;
 }
 
-weir_status key_pace_open(struct key_pace **pace, const struct settings *settings,
-                          struct loop *loop, weir_error *error)
+weir_status key_rate_limit_open(struct key_rate_limit **rate_limit, const struct settings *settings,
+                                struct loop *loop, weir_error *error)
 {
-    static const struct key_pace_ops ops = {
+    static const struct key_rate_limit_ops ops = {
         .limited = limited, .allows = allows, .take = take, .pause = pause_key};
-    *pace = NULL;
+    *rate_limit = NULL;
     struct key_limiter *keys = malloc(sizeof *keys);
     if (!keys) {
         return error_no_memory(error);
     }
     *keys = (struct key_limiter){
-        .pace = {&ops},
+        .rate_limit = {&ops},
         .loop = loop,
         .seed = loop ? (uint64_t)clock_now() ^ (uintptr_t)keys : 0,
         .tasks = MAX(settings->tasks, 1),
@@ -265,25 +267,25 @@ weir_status key_pace_open(struct key_pace **pace, const struct settings *setting
         .buckets = {.gcra = gcra_of((struct rate){0}, 1)},
     };
     pthread_mutex_init(&keys->lock, NULL);
-    weir_status status = key_pace_set(&keys->pace, settings->key_rate, error);
+    weir_status status = key_rate_limit_set(&keys->rate_limit, settings->key_rate, error);
     if (status == WEIR_OK) {
         struct limit_sharing sharing = limit_sharing_of(settings);
         status = limit_sync_open(&keys->sync, &sharing, &keys->client, error);
     }
     if (status != WEIR_OK) {
-        key_pace_close(&keys->pace);
+        key_rate_limit_close(&keys->rate_limit);
         return status;
     }
-    *pace = &keys->pace;
+    *rate_limit = &keys->rate_limit;
     return WEIR_OK;
 }
 
-void key_pace_close(struct key_pace *pace)
+void key_rate_limit_close(struct key_rate_limit *rate_limit)
 {
-    if (!pace) {
+    if (!rate_limit) {
         return;
     }
-    struct key_limiter *keys = keys_of(pace);
+    struct key_limiter *keys = keys_of(rate_limit);
     limit_sync_close(keys->sync);
     LIST_EACH (key, &keys->all_remotes, struct remote_key, link) {
         free(key);

@@ -1,10 +1,10 @@
 /* What an adapter is opened with. All of it outlives the adapter. */
-#ifndef WEIR_PORT_HOST_H
-#define WEIR_PORT_HOST_H
+#ifndef WEIR_PORT_ADAPTER_CONTEXT_H
+#define WEIR_PORT_ADAPTER_CONTEXT_H
 
 #include "port/settings.h"
 
-struct host {
+struct adapter_context {
     const struct settings *settings;
     const struct logger *logger;
     struct loop *loop;
