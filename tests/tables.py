@@ -12,10 +12,10 @@ import pytest
 
 from harness import PATIENCE, built
 
-# A position that only other segments' rows have moved is stored on the beat. On a busy machine a
-# short claim may lapse, which repeats deliveries to any sink but SQL.
-QUICK_BEAT = ["--claim-timeout", "1s"]
-STEADY_BEAT = ["--claim-timeout", "3s"]
+# A position that only other segments' rows have moved is stored on the heartbeat. On a busy machine
+# a short claim may lapse, which repeats deliveries to any sink but SQL.
+QUICK_HEARTBEAT = ["--claim-timeout", "1s"]
+STEADY_HEARTBEAT = ["--claim-timeout", "3s"]
 
 
 class Sqlite:

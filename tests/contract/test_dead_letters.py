@@ -29,7 +29,7 @@ def bury(job, failing, *bodies):
 
 @pytest.mark.asan
 @pytest.mark.tsan
-def test_g8_a_failing_message_leaves_no_row_and_takes_only_its_own_key_with_it(job):
+def test_a_failing_message_leaves_no_row_and_takes_only_its_own_key_with_it(job):
     bury(job, "a1", "a1", "b1", "a2", "b2")
     assert job.bodies() == ["b1", "b2"]
     first, second = job.letters()

@@ -76,7 +76,7 @@ def test_a_try_asks_the_store_and_says_when_to_come_back(sandbox, store):
 
 @every_store
 @pytest.mark.asan
-def test_l4_the_limit_set_last_holds_for_all_and_brings_no_burst(sandbox, store):
+def test_the_limit_set_last_holds_for_all_and_brings_no_burst(sandbox, store):
     old = Limiter(sandbox, "100000/s burst 1000", store)
     assert old.acquire(3000) == 3000
     new = Limiter(sandbox, "1/h burst 2", store)
@@ -107,7 +107,7 @@ def test_a_process_that_waits_far_ahead_hears_that_the_rate_has_risen(sandbox, s
 
 
 @every_server
-def test_l3_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
+def test_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
         sandbox, server, receiver):
     began = time.monotonic()
     weir = consume(sandbox, server, receiver, numbered(20_000), "--rate", "300/s", "--tasks", 3000)
@@ -126,7 +126,7 @@ def test_l3_a_lone_task_gets_the_whole_rate_and_nothing_while_the_store_is_down(
 
 @every_server
 @pytest.mark.asan
-def test_l4_a_fleet_falls_to_a_newcomers_rate_and_keeps_it_through_a_crash(
+def test_a_fleet_falls_to_a_newcomers_rate_and_keeps_it_through_a_crash(
         sandbox, server, receiver):
     began = time.monotonic()
     old = [consume(sandbox, server, receiver, numbered(9000), "--rate", "100/s", "--concurrency", 1)
@@ -187,7 +187,7 @@ def test_each_key_has_one_burst_in_the_fleet_and_its_name_is_not_stored(sandbox,
 
 
 @every_store
-def test_l6_the_store_forgets_idle_keys(sandbox, store):
+def test_the_store_forgets_idle_keys(sandbox, store):
     sandbox.write("in.jsonl", numbered(2000))
     weir = sandbox.start("weir", "run", "--source", "in.jsonl", "--follow", "--key", "/n",
                          "--key-rate", "10/s", "--limit-store", store.url)
@@ -197,7 +197,7 @@ def test_l6_the_store_forgets_idle_keys(sandbox, store):
 
 
 @every_server
-def test_l6_a_throttled_key_gains_no_burst_from_other_keys_or_a_crash(sandbox, server, receiver):
+def test_a_throttled_key_gains_no_burst_from_other_keys_or_a_crash(sandbox, server, receiver):
     lines = numbered(1500, k=lambda n: "hot" if n % 50 == 1 else n)
     weir = consume(sandbox, server, receiver, lines, "--key", "/k", "--key-rate", "1/h burst 3",
                    "--order", "none", "--rate", "1500/s")

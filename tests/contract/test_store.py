@@ -13,7 +13,7 @@ import files
 from stores import Projection
 from tables import Sqlite, db, fill  # noqa: F401
 
-NO_BEAT = ("--claim-timeout", "1h")
+NO_HEARTBEAT = ("--claim-timeout", "1h")
 
 
 @pytest.fixture
@@ -182,7 +182,7 @@ def test_a_name_stays_with_its_kind_of_source(sandbox, job):
                                              ("position = 3, details = ''", [1, 4])])
 def test_a_batch_commits_only_if_its_epoch_and_position_still_stand(job, change, effects):
     job.add("a1")
-    process = job.start(*NO_BEAT)
+    process = job.start(*NO_HEARTBEAT)
     job.wait_for_end(process)
     job.db.execute(f"UPDATE weir_segments SET {change}")
     job.add("a2", "a3", "a4")
@@ -193,7 +193,7 @@ def test_a_batch_commits_only_if_its_epoch_and_position_still_stand(job, change,
 
 def test_an_old_owner_of_another_sink_cannot_store_its_position(sandbox, store):
     job = Projection(sandbox, store, sink="exec:cat >>out; echo >>out")
-    process = job.start(*NO_BEAT)
+    process = job.start(*NO_HEARTBEAT)
     job.wait_for_end(process)
     job.db.execute("UPDATE weir_segments SET epoch = epoch + 1")
     job.add("a1")
@@ -202,7 +202,7 @@ def test_an_old_owner_of_another_sink_cannot_store_its_position(sandbox, store):
     assert sandbox.lines("out") == ["a1", "a1"]
 
 
-def test_g6_a_handler_that_outlasts_three_claim_timeouts_changes_no_owner(sandbox, job):
+def test_a_handler_that_outlasts_three_claim_timeouts_changes_no_owner(sandbox, job):
     options = ("--segments", "4", "--concurrency", "1", "--claim-timeout", "1s")
     process = job.start_driver(*options)
     process.wait_until(lambda: job.shares() == {process.pid: 4})
@@ -338,7 +338,7 @@ def test_manual_progress_stores_checkpoints_and_nothing_more(job):
         process.popen.stdin.write(b"%d\n" % number)
         process.wait_for_output(f"committed {number}")
 
-    timeout = "1h"  # no beat comes, and no message: only the pending work can store it
+    timeout = "1h"  # no heartbeat comes, and no message: only the pending work can store it
     job.add("a1", "a2", "a3", "a4", "a5")
     process = start()
     process.wait_for_output("^5$")

@@ -30,7 +30,7 @@ def test_the_first_segments_are_as_even_as_can_be(job):
 
 
 @pytest.mark.asan
-def test_g3_halves_at_100_and_40_merge_and_survive_a_kill_at_70(job):
+def test_halves_at_100_and_40_merge_and_survive_a_kill_at_70(job):
     job.add_rows((QUARTERS[n % 2], f"m{n}") for n in range(1, 101))
     job.fail("m41")
     run_until(job, {0: 100, 1: 40}, "--segments", "2").stop()
@@ -44,7 +44,7 @@ def test_g3_halves_at_100_and_40_merge_and_survive_a_kill_at_70(job):
     job.assert_exact()
 
 
-def test_head_starts_outlast_further_merges_and_splits(job):
+def test_done_ranges_outlast_further_merges_and_splits(job):
     job.add_rows((QUARTERS[n % 4], f"m{n}") for n in range(1, 101))
     job.fail("m21", "m42", "m63")
     run_until(job, {0: 100, 1: 20, 2: 41, 3: 62}, "--segments", "4").stop()
@@ -132,7 +132,7 @@ def test_a_reset_before_the_first_run_says_where_to_begin(job):
     assert job.bodies() == ["a3"] and len(job.segments()) == 2
 
 
-def test_a_reset_drops_head_starts_but_never_a_letter(job):
+def test_a_reset_drops_done_ranges_but_never_a_letter(job):
     job.add("a1", "b1", "b2")
     job.fail("a1", "b1")
     job.drain("--attempts", "1")

@@ -115,7 +115,7 @@ def test_a_refused_token_is_replaced_unseen(sandbox, google, orders):
     assert "cannot" not in weir.stop().stderr and len(google.expiries) == 2
 
 
-def test_q12_a_token_that_expires_during_an_outage_is_replaced(sandbox, pubsub, google, orders):
+def test_a_token_that_expires_during_an_outage_is_replaced(sandbox, pubsub, google, orders):
     google.life = 4
     pubsub.script(PULL, refuse("UNAVAILABLE"))
     pubsub.script(PULL, silence)

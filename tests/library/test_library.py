@@ -50,7 +50,7 @@ def test_a_stop_before_the_run_delivers_nothing(sandbox):
 
 @pytest.mark.asan
 @pytest.mark.tsan
-def test_f4_a_programs_own_gate_decides_what_is_fetched(sandbox):
+def test_a_programs_own_gate_decides_what_is_fetched(sandbox):
     program = embed(sandbox, "gate", ["a"] * 20, "max-wait=1h", stdin=subprocess.PIPE)
     for more, total in ((5, 5), (0, 5), (2, 7)):
         program.popen.stdin.write(b"%d\n" % more)

@@ -122,7 +122,7 @@ def test_a_filter_passes_over_other_messages(sandbox):
     assert numbers(run(sandbox, "--filter", "/kind=a,c").stdout.splitlines()) == [2, 3, 5, 6, 8, 9]
 
 
-def test_g7_half_a_million_ignored_lines_are_stored_as_progress_in_few_writes(sandbox):
+def test_half_a_million_ignored_lines_are_stored_as_progress_in_few_writes(sandbox):
     def commits():
         log = (sandbox.path / "weir.db-wal").read_bytes()
         frame = 24 + int.from_bytes(log[8:12], "big")
@@ -132,8 +132,8 @@ def test_g7_half_a_million_ignored_lines_are_stored_as_progress_in_few_writes(sa
     began = time.monotonic()
     weir = start(sandbox, *TOTALS, "--filter", "/kind=order", "--follow", "--claim-timeout", "1.5s")
     weir.wait_until(lambda: (sandbox.path / "weir.db").exists() and position(sandbox) == 500000)
-    beats = (time.monotonic() - began) / 0.5
-    assert commits() <= 15 + 2 * beats
+    heartbeats = (time.monotonic() - began) / 0.5
+    assert commits() <= 15 + 2 * heartbeats
     weir.stop()
 
 
@@ -270,7 +270,7 @@ def test_a_second_process_waits_and_takes_over_when_the_first_dies(sandbox):
     assert first.stdout + second.stop().stdout == numbered(4)
 
 
-def test_g9_after_a_death_in_mid_run_every_event_has_run_and_each_key_in_order(sandbox):
+def test_after_a_death_in_mid_run_every_event_has_run_and_each_key_in_order(sandbox):
     sandbox.write(INPUT, numbered(150, key=lambda n: n % 5))
     worker = python(sandbox, "worker.py", """
 for line in sys.stdin:

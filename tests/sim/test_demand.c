@@ -116,7 +116,7 @@ static void unlimited_demand_stops_at_max_bytes_and_keeps_the_leases(void **stat
     world_free(world);
 }
 
-static void q11_an_error_is_told_once_and_a_time_out_never(void **state)
+static void an_error_is_told_once_and_a_time_out_never(void **state)
 {
     (void)state;
     const weir_status failures[] = {WEIR_TIMEOUT, WEIR_DENIED, WEIR_IO};
@@ -139,7 +139,7 @@ static void q11_an_error_is_told_once_and_a_time_out_never(void **state)
     }
 }
 
-static void q10_a_cancel_hands_back_what_is_unsettled_and_what_comes_late(void **state)
+static void a_cancel_hands_back_what_is_unsettled_and_what_comes_late(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){.stream = true, .receive = third_is_kept});
@@ -193,8 +193,8 @@ int main(void)
         cmocka_unit_test(a_thousand_requests_of_one_are_not_a_thousand_calls),
         cmocka_unit_test(unlimited_demand_polls_every_period),
         cmocka_unit_test(unlimited_demand_stops_at_max_bytes_and_keeps_the_leases),
-        cmocka_unit_test(q11_an_error_is_told_once_and_a_time_out_never),
-        cmocka_unit_test(q10_a_cancel_hands_back_what_is_unsettled_and_what_comes_late),
+        cmocka_unit_test(an_error_is_told_once_and_a_time_out_never),
+        cmocka_unit_test(a_cancel_hands_back_what_is_unsettled_and_what_comes_late),
         cmocka_unit_test(on_a_log_the_position_is_the_end_of_the_settled_prefix),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

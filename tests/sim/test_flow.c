@@ -26,7 +26,7 @@ static void assert_all_finish_within(struct world *world, int first, weir_durati
     }
 }
 
-static void f1_an_empty_poll_keeps_high_throughput_while_work_is_in_flight(void **state)
+static void an_empty_poll_keeps_high_throughput_while_work_is_in_flight(void **state)
 {
     (void)state;
     struct world *world = queue_of((weir_duration[]){WEIR_SECONDS(300), 0}, GROUP_SINGLE);
@@ -39,7 +39,7 @@ static void f1_an_empty_poll_keeps_high_throughput_while_work_is_in_flight(void 
     world_free(world);
 }
 
-static void f2_one_slow_message_idles_no_other_slot(void **state)
+static void one_slow_message_idles_no_other_slot(void **state)
 {
     (void)state;
     struct world *world =
@@ -50,7 +50,7 @@ static void f2_one_slow_message_idles_no_other_slot(void **state)
     world_free(world);
 }
 
-static void f3_undecodable_messages_go_back_and_return_their_permits(void **state)
+static void undecodable_messages_go_back_and_return_their_permits(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){0});
@@ -76,7 +76,7 @@ static void set_gate(struct process *process, uint32_t limit)
     poke(process);
 }
 
-static void f4_a_gate_stops_fetching_at_zero_and_resumes_on_a_raise(void **state)
+static void a_gate_stops_fetching_at_zero_and_resumes_on_a_raise(void **state)
 {
     (void)state;
     struct world *world =
@@ -104,7 +104,7 @@ static void f4_a_gate_stops_fetching_at_zero_and_resumes_on_a_raise(void **state
 }
 
 /* The full-batch gate comes after the throughput gate, and refuses the five that are allowed. */
-static void f5_polling_resumes_after_a_later_gate_refused_in_low_throughput(void **state)
+static void polling_resumes_after_a_later_gate_refused_in_low_throughput(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){0});
@@ -118,7 +118,7 @@ static void f5_polling_resumes_after_a_later_gate_refused_in_low_throughput(void
     world_free(world);
 }
 
-static void f6_a_full_first_batch_starts_further_polls_at_once(void **state)
+static void a_full_first_batch_starts_further_polls_at_once(void **state)
 {
     (void)state;
     struct world *world =
@@ -133,7 +133,7 @@ static void f6_a_full_first_batch_starts_further_polls_at_once(void **state)
     world_free(world);
 }
 
-static void f7_a_rate_behind_short_leases_causes_no_redelivery(void **state)
+static void a_rate_behind_short_leases_causes_no_redelivery(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){.visibility = WEIR_SECONDS(5)});
@@ -150,7 +150,7 @@ static void f7_a_rate_behind_short_leases_causes_no_redelivery(void **state)
     world_free(world);
 }
 
-static void f8_long_polls_save_up_no_credits(void **state)
+static void long_polls_save_up_no_credits(void **state)
 {
     (void)state;
     const char *options[] = {"mode=auto", "mode=fixed-high-throughput",
@@ -389,14 +389,14 @@ static void concurrency_changes_live(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(f1_an_empty_poll_keeps_high_throughput_while_work_is_in_flight),
-        cmocka_unit_test(f2_one_slow_message_idles_no_other_slot),
-        cmocka_unit_test(f3_undecodable_messages_go_back_and_return_their_permits),
-        cmocka_unit_test(f4_a_gate_stops_fetching_at_zero_and_resumes_on_a_raise),
-        cmocka_unit_test(f5_polling_resumes_after_a_later_gate_refused_in_low_throughput),
-        cmocka_unit_test(f6_a_full_first_batch_starts_further_polls_at_once),
-        cmocka_unit_test(f7_a_rate_behind_short_leases_causes_no_redelivery),
-        cmocka_unit_test(f8_long_polls_save_up_no_credits),
+        cmocka_unit_test(an_empty_poll_keeps_high_throughput_while_work_is_in_flight),
+        cmocka_unit_test(one_slow_message_idles_no_other_slot),
+        cmocka_unit_test(undecodable_messages_go_back_and_return_their_permits),
+        cmocka_unit_test(a_gate_stops_fetching_at_zero_and_resumes_on_a_raise),
+        cmocka_unit_test(polling_resumes_after_a_later_gate_refused_in_low_throughput),
+        cmocka_unit_test(a_full_first_batch_starts_further_polls_at_once),
+        cmocka_unit_test(a_rate_behind_short_leases_causes_no_redelivery),
+        cmocka_unit_test(long_polls_save_up_no_credits),
         cmocka_unit_test(an_idle_queue_has_one_poll_open_unless_throughput_is_fixed),
         cmocka_unit_test(an_idle_queue_pins_one_permit_of_a_gate_that_others_share),
         cmocka_unit_test(near_the_limit_auto_asks_for_the_rest_and_always_poll_waits),

@@ -32,7 +32,7 @@ static enum outcome first_is_stale_and_second_is_flaky(struct world *world,
     return item->index == 1 && world->settlements < 4 ? OUTCOME_AGAIN : OUTCOME_DONE;
 }
 
-static void q2_each_failed_delete_is_retried_or_reported(void **state)
+static void each_failed_delete_is_retried_or_reported(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){.meddle = first_is_stale_and_second_is_flaky});
@@ -54,7 +54,7 @@ static enum outcome no_delete_works(struct world *world, enum settlement_kind ki
     return kind == SETTLE_ACK ? OUTCOME_AGAIN : OUTCOME_DONE;
 }
 
-static void q3_a_stop_confirms_buffered_acknowledgements_or_counts_them(void **state)
+static void a_stop_confirms_buffered_acknowledgements_or_counts_them(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){0});
@@ -103,7 +103,7 @@ static void acknowledgements_do_not_linger_while_their_memory_is_needed(void **s
     world_free(world);
 }
 
-static void q4_what_a_poll_brings_after_the_stop_is_handed_back(void **state)
+static void what_a_poll_brings_after_the_stop_is_handed_back(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){0});
@@ -155,7 +155,7 @@ static void a_stop_finishes_what_runs_and_at_its_deadline_hands_back_the_rest(vo
     }
 }
 
-static void q5_failed_fetches_return_their_permits_and_back_off(void **state)
+static void failed_fetches_return_their_permits_and_back_off(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){.fetch_failure = WEIR_TIMEOUT});
@@ -174,7 +174,7 @@ static void q5_failed_fetches_return_their_permits_and_back_off(void **state)
     world_free(world);
 }
 
-static void q6_groups_run_side_by_side_each_in_order(void **state)
+static void groups_run_side_by_side_each_in_order(void **state)
 {
     (void)state;
     struct reply reply = {WEIR_ACK, .takes = WEIR_SECONDS(1)};
@@ -221,7 +221,7 @@ static void a_failed_message_goes_back_with_its_groups_successors(void **state)
     world_free(world);
 }
 
-static void q7_no_renewal_shortens_a_lease_and_none_is_missed(void **state)
+static void no_renewal_shortens_a_lease_and_none_is_missed(void **state)
 {
     (void)state;
     struct reply reply = {WEIR_ACK, .takes = WEIR_SECONDS(400)};
@@ -234,7 +234,7 @@ static void q7_no_renewal_shortens_a_lease_and_none_is_missed(void **state)
     world_free(world);
 }
 
-static void q8_a_hand_back_waits_for_a_renewal_under_way(void **state)
+static void a_hand_back_waits_for_a_renewal_under_way(void **state)
 {
     (void)state;
     struct reply reply = {WEIR_RETRY, .takes = WEIR_MILLIS(5010), .delay = WEIR_SECONDS(60)};
@@ -253,7 +253,7 @@ static void q8_a_hand_back_waits_for_a_renewal_under_way(void **state)
     }
 }
 
-static void q9_a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_said_once(void **state)
+static void a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_said_once(void **state)
 {
     (void)state;
     struct reply reply = {WEIR_ACK, .takes = WEIR_SECONDS(20 * 3600)};
@@ -269,7 +269,7 @@ static void q9_a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_sai
     world_free(world);
 }
 
-static void q13_waiting_messages_are_renewed_too(void **state)
+static void waiting_messages_are_renewed_too(void **state)
 {
     (void)state;
     struct reply reply = {WEIR_ACK, .takes = WEIR_SECONDS(5)};
@@ -281,7 +281,7 @@ static void q13_waiting_messages_are_renewed_too(void **state)
     world_free(world);
 }
 
-static void q14_nothing_is_delivered_before_its_lease_is_confirmed(void **state)
+static void nothing_is_delivered_before_its_lease_is_confirmed(void **state)
 {
     (void)state;
     struct world *world = world_new(
@@ -353,23 +353,22 @@ static void a_lease_that_a_slow_reply_has_half_used_is_renewed_in_time(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(q2_each_failed_delete_is_retried_or_reported),
-        cmocka_unit_test(q3_a_stop_confirms_buffered_acknowledgements_or_counts_them),
+        cmocka_unit_test(each_failed_delete_is_retried_or_reported),
+        cmocka_unit_test(a_stop_confirms_buffered_acknowledgements_or_counts_them),
         cmocka_unit_test(a_lease_is_renewed_until_the_delete_is_confirmed_and_fetching_stops),
         cmocka_unit_test(acknowledgements_do_not_linger_while_their_memory_is_needed),
-        cmocka_unit_test(q4_what_a_poll_brings_after_the_stop_is_handed_back),
+        cmocka_unit_test(what_a_poll_brings_after_the_stop_is_handed_back),
         cmocka_unit_test(a_stop_with_no_time_cancels_the_open_poll_without_an_error),
         cmocka_unit_test(a_stop_finishes_what_runs_and_at_its_deadline_hands_back_the_rest),
-        cmocka_unit_test(q5_failed_fetches_return_their_permits_and_back_off),
-        cmocka_unit_test(q6_groups_run_side_by_side_each_in_order),
+        cmocka_unit_test(failed_fetches_return_their_permits_and_back_off),
+        cmocka_unit_test(groups_run_side_by_side_each_in_order),
         cmocka_unit_test(a_reply_full_of_one_group_leaves_room_for_the_others),
         cmocka_unit_test(a_failed_message_goes_back_with_its_groups_successors),
-        cmocka_unit_test(q7_no_renewal_shortens_a_lease_and_none_is_missed),
-        cmocka_unit_test(q8_a_hand_back_waits_for_a_renewal_under_way),
-        cmocka_unit_test(
-            q9_a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_said_once),
-        cmocka_unit_test(q13_waiting_messages_are_renewed_too),
-        cmocka_unit_test(q14_nothing_is_delivered_before_its_lease_is_confirmed),
+        cmocka_unit_test(no_renewal_shortens_a_lease_and_none_is_missed),
+        cmocka_unit_test(a_hand_back_waits_for_a_renewal_under_way),
+        cmocka_unit_test(a_hung_handler_loses_its_lease_at_the_brokers_limit_and_it_is_said_once),
+        cmocka_unit_test(waiting_messages_are_renewed_too),
+        cmocka_unit_test(nothing_is_delivered_before_its_lease_is_confirmed),
         cmocka_unit_test(unmatched_messages_are_deleted_or_returned_as_told),
         cmocka_unit_test(until_idle_ends_an_empty_run_but_not_one_that_waits_or_cannot_see),
         cmocka_unit_test(a_lease_that_a_slow_reply_has_half_used_is_renewed_in_time),

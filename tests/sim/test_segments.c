@@ -33,7 +33,7 @@ static struct world *table_of(uint32_t segments, weir_duration *takes)
                                     .user = takes});
 }
 
-static void g3_halves_that_merge_at_different_positions_repeat_nothing(void **state)
+static void halves_that_merge_at_different_positions_repeat_nothing(void **state)
 {
     (void)state;
     struct world *world = table_of(2, &(weir_duration){WEIR_MILLIS(10)});
@@ -56,7 +56,7 @@ static void g3_halves_that_merge_at_different_positions_repeat_nothing(void **st
     world_free(world);
 }
 
-static void g4_an_owner_that_thaws_after_a_takeover_cannot_commit(void **state)
+static void an_owner_that_thaws_after_a_takeover_cannot_commit(void **state)
 {
     (void)state;
     struct world *world = table_of(1, &(weir_duration){WEIR_MILLIS(10)});
@@ -77,7 +77,7 @@ static void g4_an_owner_that_thaws_after_a_takeover_cannot_commit(void **state)
     world_free(world);
 }
 
-static void g6_a_long_handler_costs_no_claim(void **state)
+static void a_long_handler_costs_no_claim(void **state)
 {
     (void)state;
     struct world *world = table_of(4, &(weir_duration){WEIR_SECONDS(30)});
@@ -89,7 +89,7 @@ static void g6_a_long_handler_costs_no_claim(void **state)
     world_free(world);
 }
 
-static void g7_ignored_messages_move_the_position_on_the_beat(void **state)
+static void ignored_messages_move_the_position_on_the_heartbeat(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){
@@ -114,7 +114,7 @@ static struct reply one_breaks_a_constraint(struct world *world, struct item *it
     return (struct reply){.verdict = item->index == *(int *)world->user ? WEIR_RETRY : WEIR_ACK};
 }
 
-static void g8_a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
+static void a_failed_batch_is_narrowed_to_the_guilty_message(void **state)
 {
     (void)state;
     for (int named = 0; named < 2; named++) {
@@ -147,7 +147,7 @@ static struct reply takes_a_random_time(struct world *world, struct item *item)
     return (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(random_below(&world->random, 50))};
 }
 
-static void g9_after_a_death_everything_runs_in_its_keys_order(void **state)
+static void after_a_death_everything_runs_in_its_keys_order(void **state)
 {
     (void)state;
     struct world *world = world_new((struct world){
@@ -455,12 +455,12 @@ static void a_key_that_hangs_a_quick_handler_stalls_no_other_partition(void **st
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(g3_halves_that_merge_at_different_positions_repeat_nothing),
-        cmocka_unit_test(g4_an_owner_that_thaws_after_a_takeover_cannot_commit),
-        cmocka_unit_test(g6_a_long_handler_costs_no_claim),
-        cmocka_unit_test(g7_ignored_messages_move_the_position_on_the_beat),
-        cmocka_unit_test(g8_a_failed_batch_is_narrowed_to_the_guilty_message),
-        cmocka_unit_test(g9_after_a_death_everything_runs_in_its_keys_order),
+        cmocka_unit_test(halves_that_merge_at_different_positions_repeat_nothing),
+        cmocka_unit_test(an_owner_that_thaws_after_a_takeover_cannot_commit),
+        cmocka_unit_test(a_long_handler_costs_no_claim),
+        cmocka_unit_test(ignored_messages_move_the_position_on_the_heartbeat),
+        cmocka_unit_test(a_failed_batch_is_narrowed_to_the_guilty_message),
+        cmocka_unit_test(after_a_death_everything_runs_in_its_keys_order),
         cmocka_unit_test(with_one_slot_a_log_keeps_its_order_and_a_stop_repeats_nothing),
         cmocka_unit_test(with_one_slot_runs_keep_the_logs_order_too),
         cmocka_unit_test(manual_progress_stores_only_checkpoints_even_with_no_message),

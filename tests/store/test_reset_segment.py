@@ -19,13 +19,13 @@ def add_quarters(job, count):
     job.add_rows((QUARTERS[n % 4], f"m{n}") for n in range(1, count + 1))
 
 
-def test_one_segment_is_replayed_and_the_others_keep_their_head_starts(job):
+def test_one_segment_is_replayed_and_the_others_keep_their_done_ranges(job):
     add_quarters(job, 40)
     job.fail("m10")
     process = job.start("--backoff", "1h", "--segments", "2")
     process.wait_until(lambda: job.segments() and job.positions() == {0: 9, 1: 40})
     process.stop()
-    for change in ("merge 0", "split 0", "split 1"):  # one head start now spans segments 1 and 3
+    for change in ("merge 0", "split 0", "split 1"):  # one done range now spans segments 1 and 3
         job.command(*change.split())
     job.command("reset", "--segment", "3", "--to", "20")
     assert job.positions() == {0: 9, 1: 9, 3: 20}

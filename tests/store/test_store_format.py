@@ -17,7 +17,7 @@ def old(db):  # noqa: F811
     return db
 
 
-def test_a_table_resumes_with_its_head_start_replay_and_dead_letters(sandbox, old):
+def test_a_table_resumes_with_its_done_range_replay_and_dead_letters(sandbox, old):
     job = Projection(sandbox, old)
     assert job.segments() == [{"id": 0, "mask": 0, "position": 8, "lag": 4, "owner": None}]
     assert job.dead() == ["m4", "m8", "m12"]

@@ -26,7 +26,7 @@ def job(sandbox, database):
 
 @pytest.mark.asan
 @pytest.mark.parametrize("pooler", [None, "transaction"])
-def test_g4_an_owner_that_froze_in_a_batch_cannot_commit_it(sandbox, job, pooler):
+def test_an_owner_that_froze_in_a_batch_cannot_commit_it(sandbox, job, pooler):
     if pooler:
         job.options += ["--store", start_pgbouncer(sandbox, job.db, pooler)]
     job.db.execute("CREATE UNIQUE INDEX ON effects (event)")  # so its locks are in the way too
@@ -46,7 +46,7 @@ def test_g4_an_owner_that_froze_in_a_batch_cannot_commit_it(sandbox, job, pooler
     job.assert_exact()
 
 
-def test_g5_a_process_whose_clock_is_an_hour_ahead_takes_no_live_claim(sandbox, job):
+def test_a_process_whose_clock_is_an_hour_ahead_takes_no_live_claim(sandbox, job):
     faketime, = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
     ahead = {"LD_PRELOAD": faketime, "FAKETIME": "+1h", "FAKETIME_DONT_FAKE_MONOTONIC": 1}
     assert int(sandbox.run("date", "+%s", env=ahead).stdout) \

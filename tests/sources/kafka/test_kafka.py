@@ -123,7 +123,7 @@ def test_status_shows_the_lag_and_reset_moves_the_position(sandbox, kafka):
     assert project(sandbox, topic, 10) == numbers(0, 5) + numbers(3, 8)
 
 
-def test_g10_a_gap_left_by_compaction_is_passed(sandbox, kafka):
+def test_a_gap_left_by_compaction_is_passed(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(numbers(0, 100))
     project(sandbox, topic, 100)

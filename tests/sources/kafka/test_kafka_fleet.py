@@ -64,7 +64,7 @@ def test_totals_and_order_are_exact_through_every_misfortune(sandbox, kafka):
 
 @pytest.mark.parametrize("assignor", ["range", pytest.param("cooperative-sticky",
                                                             marks=pytest.mark.tsan)])
-def test_g11_back_pressure_comes_and_goes_as_members_do(sandbox, kafka, database, assignor):
+def test_back_pressure_comes_and_goes_as_members_do(sandbox, kafka, database, assignor):
     """The engine has room for ten messages, and librdkafka's queues fill with every batch."""
     topic = kafka.topic(4)
     options = ["--source", topic.source, *QUICK, "--max-in-flight", 10,

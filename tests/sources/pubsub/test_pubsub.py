@@ -44,7 +44,7 @@ def test_what_googles_client_publishes_to_googles_fake_arrives_whole(sandbox, ps
     assert set(orders.receive_counts()) == {1}
 
 
-def test_q13_messages_that_wait_their_turn_keep_their_leases(sandbox, pstest, receiver):
+def test_messages_that_wait_their_turn_keep_their_leases(sandbox, pstest, receiver):
     orders = pstest.subscription(deadline=4)
     orders.send(*map(str, range(20)))
     receiver.answer = slowly(0.3)
@@ -164,7 +164,7 @@ def test_with_the_subscriber_role_alone_a_first_extension_comes_before_dispatch(
 
 @pytest.mark.asan
 @pytest.mark.parametrize("status", ["INVALID_ARGUMENT", "UNAVAILABLE"])
-def test_q14_each_id_of_a_first_extension_has_its_own_result(sandbox, pubsub, receiver, status):
+def test_each_id_of_a_first_extension_has_its_own_result(sandbox, pubsub, receiver, status):
     orders = pubsub.subscription(deadline=600, exactly_once=True)
     a, b, c = orders.send("a", "b", "c")
     pubsub.script(MODIFY, fail_ids({a: INVALID_ID, b: TRY_AGAIN}, status))

@@ -61,7 +61,7 @@ def test_what_is_left_of_the_demand_is_pulled_again_unseen(sandbox, pubsub, orde
 
 
 @pytest.mark.asan
-def test_q11_a_refusal_is_told_once_and_reading_on_resumes_the_demand(sandbox, pubsub, orders):
+def test_a_refusal_is_told_once_and_reading_on_resumes_the_demand(sandbox, pubsub, orders):
     stream = Stream(sandbox, orders.source)
     stream.request(2)
     assert bodies(stream, 2) == "ab"
@@ -136,7 +136,7 @@ def test_unlimited_demand_hides_a_deadline_and_tells_a_failure(sandbox, pubsub, 
 
 @pytest.mark.asan
 @pytest.mark.tsan
-def test_q10_what_arrives_after_a_cancel_is_handed_back_unseen(sandbox, pubsub):
+def test_what_arrives_after_a_cancel_is_handed_back_unseen(sandbox, pubsub):
     orders = pubsub.subscription(deadline=600)
     stream = Stream(sandbox, orders.source, poll_time="20s")
     stream.request(10)

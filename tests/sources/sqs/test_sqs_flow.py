@@ -61,7 +61,7 @@ def sizes(sqs):
     return [call.request["MaxNumberOfMessages"] for call in sqs.calls(RECEIVE)]
 
 
-def test_f1_a_long_message_and_an_empty_poll_do_not_slow_what_follows(sqs, start, hold):
+def test_a_long_message_and_an_empty_poll_do_not_slow_what_follows(sqs, start, hold):
     queue, release = sqs.queue(), hold("long")
     queue.send("long")
     weir = start(queue, "--concurrency", 20)
@@ -73,7 +73,7 @@ def test_f1_a_long_message_and_an_empty_poll_do_not_slow_what_follows(sqs, start
     finish(weir, queue)
 
 
-def test_f2_no_batch_waits_for_its_slowest_message(sqs, start, hold):
+def test_no_batch_waits_for_its_slowest_message(sqs, start, hold):
     queue, release = sqs.queue(), hold("long")
     queue.send("long", *numbered("quick", 90))
     weir = start(queue, "--concurrency", 10)
@@ -83,7 +83,7 @@ def test_f2_no_batch_waits_for_its_slowest_message(sqs, start, hold):
     assert queue.deleted[-1] == "long"
 
 
-def test_f3_messages_that_cannot_be_decoded_are_kept_and_use_up_no_permit(sqs, start, receiver):
+def test_messages_that_cannot_be_decoded_are_kept_and_use_up_no_permit(sqs, start, receiver):
     queue = sqs.queue()
     bad = queue.send(*numbered("bad", 15), spoil={"Body": None})
     queue.send(*numbered("good", 5))
@@ -109,7 +109,7 @@ class Gated:
         self.process.wait()
 
 
-def test_f4_a_users_gate_sizes_stops_and_restarts_the_fetches(sandbox, sqs):
+def test_a_users_gate_sizes_stops_and_restarts_the_fetches(sandbox, sqs):
     queue = sqs.queue()
     gated = Gated(sandbox, queue, 5)
     gated.process.wait_until(sqs.open_polls, "a poll")
@@ -126,7 +126,7 @@ def test_f4_a_users_gate_sizes_stops_and_restarts_the_fetches(sandbox, sqs):
     gated.end()
 
 
-def test_f5_a_refusal_behind_the_throughput_gate_does_not_end_polling(sandbox, sqs):
+def test_a_refusal_behind_the_throughput_gate_does_not_end_polling(sandbox, sqs):
     queue = sqs.queue()
     queue.send("one")
     gated = Gated(sandbox, queue, 0)
@@ -137,7 +137,7 @@ def test_f5_a_refusal_behind_the_throughput_gate_does_not_end_polling(sandbox, s
     gated.end()
 
 
-def test_f6_a_full_first_poll_is_followed_by_more_before_any_handler_ends(
+def test_a_full_first_poll_is_followed_by_more_before_any_handler_ends(
     sqs, start, hold, receiver
 ):
     queue, release = sqs.queue(), hold()
@@ -149,7 +149,7 @@ def test_f6_a_full_first_poll_is_followed_by_more_before_any_handler_ends(
     assert max(sizes(sqs)) == 10
 
 
-def test_f7_a_rate_holds_back_the_fetch_so_that_each_message_is_received_once(sqs, start, receiver):
+def test_a_rate_holds_back_the_fetch_so_that_each_message_is_received_once(sqs, start, receiver):
     queue = sqs.queue(visibility=2)
     queue.send(*numbered("m", 500))
     began = time.monotonic()
@@ -159,7 +159,7 @@ def test_f7_a_rate_holds_back_the_fetch_so_that_each_message_is_received_once(sq
     assert queue.messages[-1].receives[0] > receiver.requests[300].began
 
 
-def test_f8_idle_polls_earn_no_credit_for_a_flood(sqs, start, receiver):
+def test_idle_polls_earn_no_credit_for_a_flood(sqs, start, receiver):
     queue = sqs.queue()
     weir = start(queue, "--rate", "40/s burst 10", "--concurrency", 100,
                  "--mode", "fixed-high-throughput")
@@ -199,7 +199,7 @@ def test_only_auto_polls_for_part_of_a_batch(sqs, start, hold, receiver, mode, a
 
 
 @pytest.mark.asan
-def test_q1_one_message_twice_in_a_reply_is_settled_under_two_entry_ids(sqs, start):
+def test_one_message_twice_in_a_reply_is_settled_under_two_entry_ids(sqs, start):
     queue = sqs.queue()
     queue.send("one")
 
@@ -222,7 +222,7 @@ def test_q1_one_message_twice_in_a_reply_is_settled_under_two_entry_ids(sqs, sta
     refuse("ServiceUnavailable", 503),
     cut_short,
 ], ids=["server", "throttled", "unmentioned", "whole", "cut"])
-def test_q2_deletes_that_fail_for_now_are_retried(sqs, start, receiver, fault):
+def test_deletes_that_fail_for_now_are_retried(sqs, start, receiver, fault):
     queue = sqs.queue()
     queue.send(*numbered("m", 10))
     sqs.script(DELETE, fault)
@@ -231,7 +231,7 @@ def test_q2_deletes_that_fail_for_now_are_retried(sqs, start, receiver, fault):
     assert "not acknowledged" not in weir.stderr
 
 
-def test_q2_a_delete_that_fails_for_good_is_reported_and_not_retried(sqs, start):
+def test_a_delete_that_fails_for_good_is_reported_and_not_retried(sqs, start):
     queue = sqs.queue()
     queue.send(*numbered("m", 10))
     sqs.script(DELETE, fail_entries("ReceiptHandleIsInvalid", True, lambda index: index == 0))
@@ -242,7 +242,7 @@ def test_q2_a_delete_that_fails_for_good_is_reported_and_not_retried(sqs, start)
     assert left.id in weir.stop().stderr and len(queue) == 1
 
 
-def test_q3_a_stop_confirms_every_acknowledgement(sqs, start, hold, receiver):
+def test_a_stop_confirms_every_acknowledgement(sqs, start, hold, receiver):
     queue, release = sqs.queue(), hold()
     queue.send(*numbered("m", 15))
     sqs.latency = 0.1
@@ -254,7 +254,7 @@ def test_q3_a_stop_confirms_every_acknowledgement(sqs, start, hold, receiver):
 
 
 @pytest.mark.asan
-def test_q3_a_stop_says_how_many_acknowledgements_it_could_not_confirm(sqs, start, receiver):
+def test_a_stop_says_how_many_acknowledgements_it_could_not_confirm(sqs, start, receiver):
     queue = sqs.queue()
     queue.send(*numbered("m", 15))
     sqs.script(DELETE, refuse("InternalError", 500), times=1000)
@@ -264,7 +264,7 @@ def test_q3_a_stop_says_how_many_acknowledgements_it_could_not_confirm(sqs, star
 
 
 @pytest.mark.asan
-def test_q4_what_a_poll_brings_after_a_stop_is_handed_back(sqs, start, receiver):
+def test_what_a_poll_brings_after_a_stop_is_handed_back(sqs, start, receiver):
     queue = sqs.queue()
     weir = start(queue, "--poll-time", "20s")
     weir.wait_until(sqs.open_polls, "a poll")
@@ -285,7 +285,7 @@ def test_a_second_signal_abandons_an_open_poll(sqs, start):
     assert weir.stop(None, timeout=15).returncode in (0, 1)
 
 
-def test_q5_a_silent_server_costs_a_time_out_and_a_connection(sqs, start):
+def test_a_silent_server_costs_a_time_out_and_a_connection(sqs, start):
     queue = sqs.queue()
     queue.send("one")
     sqs.script(RECEIVE, silence)
@@ -295,7 +295,7 @@ def test_q5_a_silent_server_costs_a_time_out_and_a_connection(sqs, start):
     assert second.connection != silent.connection and second.request["MaxNumberOfMessages"] == 10
 
 
-def test_q6_fifo_groups_run_side_by_side_and_each_in_order(sqs, start, receiver):
+def test_fifo_groups_run_side_by_side_and_each_in_order(sqs, start, receiver):
     queue = sqs.queue("orders.fifo")
     queue.send("a1", "a2", "a3", group="a")
     queue.send("b1", "b2", group="b")
@@ -340,7 +340,7 @@ def test_a_group_on_a_standard_queue_implies_no_order(sqs, start, hold, receiver
     assert {request.headers["weir-key"] for request in receiver.requests} == {"tenant"}
 
 
-def test_q7_held_messages_are_renewed_in_batches_and_never_for_less(sqs, start, hold):
+def test_held_messages_are_renewed_in_batches_and_never_for_less(sqs, start, hold):
     queue, release = sqs.queue(visibility=4), hold()
     messages = queue.send(*numbered("m", 300))
     weir = start(queue, "--concurrency", 5, "--max-in-flight", 300)
@@ -373,7 +373,7 @@ def test_a_renewal_that_hangs_is_sent_again_within_the_lease(sqs, start, hold):
     assert len(message.receives) == 1
 
 
-def test_q8_no_late_renewal_overrides_the_delay_of_a_hand_back(sqs, start, receiver):
+def test_no_late_renewal_overrides_the_delay_of_a_hand_back(sqs, start, receiver):
     queue = sqs.queue(visibility=4)
     (message,) = queue.send("one")
     renewing = threading.Event()
@@ -391,7 +391,7 @@ def test_q8_no_late_renewal_overrides_the_delay_of_a_hand_back(sqs, start, recei
     assert [seconds for _, seconds in message.changes] == [4, 600]
 
 
-def test_q9_nothing_asks_past_twelve_hours_from_receipt(sqs, start, receiver):
+def test_nothing_asks_past_twelve_hours_from_receipt(sqs, start, receiver):
     queue = sqs.queue(visibility=43200)
     (message,) = queue.send("one")
     receiver.answer = 500
@@ -402,7 +402,7 @@ def test_q9_nothing_asks_past_twelve_hours_from_receipt(sqs, start, receiver):
 
 
 @pytest.mark.asan
-def test_q9_the_lost_lease_of_a_hung_handler_is_reported_once(sqs, start, hold):
+def test_the_lost_lease_of_a_hung_handler_is_reported_once(sqs, start, hold):
     queue, release = sqs.queue(visibility=2), hold()
     queue.send("one")
     sqs.script(CHANGE, fail_entries("InvalidParameterValue", True))

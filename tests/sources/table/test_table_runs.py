@@ -7,7 +7,8 @@ import pytest
 import tables
 from servers.postgres import Postgres, program
 from streams import Stream
-from tables import QUICK_BEAT, STEADY_BEAT, Consumer, Sqlite, create, fill, open_transaction
+from tables import (QUICK_HEARTBEAT, STEADY_HEARTBEAT, Consumer, Sqlite, create, fill,
+                    open_transaction)
 
 db = tables.db
 
@@ -34,7 +35,7 @@ def expected(db):
 @pytest.mark.asan
 @pytest.mark.tsan
 def test_sql_gets_each_row_once_across_runs(sandbox, events):
-    consumer = Consumer(sandbox, events, "--segments", 3, "--batch", 7, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, "--segments", 3, "--batch", 7, *QUICK_HEARTBEAT)
     assert consumer.drain().returncode == 0
     fill(events, 10)
     assert consumer.drain().returncode == 0
@@ -60,7 +61,7 @@ def test_a_command_gets_the_id_the_key_and_the_selected_columns(sandbox, events)
 
 def test_a_reset_flags_what_comes_again_as_replays(sandbox, events):
     sandbox.write("worker", WORKER, executable=True)
-    consumer = Consumer(sandbox, events, "--segments", 2, *STEADY_BEAT, sink="pipe:./worker")
+    consumer = Consumer(sandbox, events, "--segments", 2, *STEADY_HEARTBEAT, sink="pipe:./worker")
 
     def delivered():
         consumer.drain()
@@ -105,7 +106,7 @@ def test_a_sink_may_delete_and_add_rows_in_the_table_that_is_read(sandbox, event
 
 
 def test_starting_at_the_end_applies_only_to_the_first_run(sandbox, events):
-    consumer = Consumer(sandbox, events, "--start", "end", "--segments", 2, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, "--start", "end", "--segments", 2, *QUICK_HEARTBEAT)
     consumer.drain()
     fill(events, 2)
     consumer.drain()
@@ -181,7 +182,7 @@ def test_each_missing_privilege_is_one_line_and_the_password_is_nowhere(sandbox,
     assert not any("hunter2" in each.stdout + each.stderr for each in sandbox.processes)
 
 
-def test_g1_a_row_that_commits_late_comes_first_and_status_names_its_transaction(sandbox, database):
+def test_a_row_that_commits_late_comes_first_and_status_names_its_transaction(sandbox, database):
     create(database)
     fill(database, 3)
     consumer = Consumer(sandbox, database)
@@ -212,25 +213,25 @@ def test_a_notification_or_a_hole_that_closes_needs_no_poll(sandbox, database):
     run.wait_until(lambda: consumer.effects() == [1, 3, 4])
 
 
-def test_g2_after_a_restore_into_a_new_cluster_only_new_rows_come(sandbox, database):
+def test_after_a_restore_into_a_new_cluster_only_new_rows_come(sandbox, database):
     create(database)
     fill(database, 100)
-    Consumer(sandbox, database, "--segments", 2, *QUICK_BEAT).drain()
+    Consumer(sandbox, database, "--segments", 2, *QUICK_HEARTBEAT).drain()
     dump = sandbox.run(program("pg_dump"), database.url).stdout
     with Postgres() as server:
         sandbox.run(program("psql"), "-v", "ON_ERROR_STOP=1", server.admin.url, input=dump)
         fill(server.admin, 10)
-        consumer = Consumer(sandbox, server.admin, *QUICK_BEAT)
+        consumer = Consumer(sandbox, server.admin, *QUICK_HEARTBEAT)
         run = consumer.drain()
         assert (run.returncode, "reset" in run.stderr) == (0, False)
         assert sorted(consumer.effects()[100:]) == [*range(101, 111)]
 
 
-def test_g7_a_long_run_of_ignored_rows_moves_the_position_with_few_writes(sandbox, database):
+def test_a_long_run_of_ignored_rows_moves_the_position_with_few_writes(sandbox, database):
     create(database)
     fill(database, 1, account="'wanted'")
     fill(database, 500_000, account="'other'", body="NULL")
-    consumer = Consumer(sandbox, database, "--filter", "column:account=wanted", *STEADY_BEAT)
+    consumer = Consumer(sandbox, database, "--filter", "column:account=wanted", *STEADY_HEARTBEAT)
     first = consumer.start("--rate", "0/s")
     first.wait_until(consumer.segments)
     first.stop()

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 import tables
-from tables import QUICK_BEAT, STEADY_BEAT, Consumer, create, fill
+from tables import QUICK_HEARTBEAT, STEADY_HEARTBEAT, Consumer, create, fill
 
 db = tables.db
 
@@ -27,7 +27,7 @@ def wait_for_shares(consumer, runs, shares):
 
 
 def test_segments_are_balanced_as_processes_join_leave_and_die(sandbox, events):
-    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_HEARTBEAT)
     runs = []
     for shares in [[8], [4, 4], [2, 3, 3]]:
         runs.append(consumer.start())
@@ -41,7 +41,7 @@ def test_segments_are_balanced_as_processes_join_leave_and_die(sandbox, events):
 
 
 def test_max_segments_is_kept_and_others_take_the_rest(sandbox, events):
-    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, "--segments", 8, *QUICK_HEARTBEAT)
     small = consumer.start("--max-segments", 2)
     wait_for_shares(consumer, [small], [2])
     small.wait_until(lambda: sum(segment["lag"] == 0 for segment in consumer.segments()) == 2)
@@ -55,7 +55,7 @@ def test_max_segments_is_kept_and_others_take_the_rest(sandbox, events):
 @pytest.mark.asan
 @pytest.mark.tsan
 def test_segments_split_and_merge_while_rows_flow(sandbox, events):
-    consumer = Consumer(sandbox, events, *QUICK_BEAT)
+    consumer = Consumer(sandbox, events, *QUICK_HEARTBEAT)
     runs = [consumer.start(), consumer.start()]
     wait_for_shares(consumer, runs, [0, 1])
     for words, ranges, shares in [
@@ -82,7 +82,7 @@ def test_a_stuck_segment_does_not_stall_its_neighbours(sandbox, db, receiver):
     receiver.answer = lambda request: (request.headers["weir-key"] != "slow"
                                        or released.wait(200)) and 200
     consumer = Consumer(sandbox, db, "--segments", 4, "--max-bytes", "128KiB",
-                        "--max-message-size", "8KiB", *STEADY_BEAT, sink=receiver.url)
+                        "--max-message-size", "8KiB", *STEADY_HEARTBEAT, sink=receiver.url)
     run = consumer.start()
     try:
         run.wait_until(lambda: sorted(s["position"] for s in consumer.segments())
@@ -99,7 +99,7 @@ def test_a_transaction_that_waits_for_a_lock_does_not_stall_other_segments(sandb
     create(database)
     fill(database, 2000)
     database.execute("CREATE TABLE counts AS SELECT DISTINCT account, 0 AS n FROM events")
-    consumer = Consumer(sandbox, database, "--segments", 4, "--batch", 50, *QUICK_BEAT,
+    consumer = Consumer(sandbox, database, "--segments", 4, "--batch", 50, *QUICK_HEARTBEAT,
                         sink="sql:UPDATE counts SET n = n + 1 WHERE account = :key")
     with tables.open_transaction(database, "SELECT FROM counts WHERE account = 'a1' FOR UPDATE"):
         run = consumer.start()

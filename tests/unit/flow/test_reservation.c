@@ -88,7 +88,7 @@ static double run(struct fleet *fleet, int seconds)
     return fleet->taken / seconds / fleet->rate;
 }
 
-static void l3_a_lone_busy_task_of_16_gets_it_all_and_the_idle_take_nothing(void **state)
+static void a_lone_busy_task_of_16_gets_it_all_and_the_idle_take_nothing(void **state)
 {
     (void)state;
     struct fleet fleet = {.rate = 10, .round_trip = WEIR_MILLIS(1), .count = 16};
@@ -155,7 +155,7 @@ static void credits_that_lie_unused_expire(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(l3_a_lone_busy_task_of_16_gets_it_all_and_the_idle_take_nothing),
+        cmocka_unit_test(a_lone_busy_task_of_16_gets_it_all_and_the_idle_take_nothing),
         cmocka_unit_test(busy_processes_share_evenly_in_about_20_orders_a_second),
         cmocka_unit_test(a_distant_store_gets_larger_orders),
         cmocka_unit_test(a_quiet_process_gets_what_it_needs_and_wastes_little),

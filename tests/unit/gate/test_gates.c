@@ -190,7 +190,7 @@ static void a_release_wakes_a_request_which_then_gets_the_permits(void **state)
     assert_woken_with(&asker, 5);
 }
 
-static void w4_a_full_first_batch_wakes_the_next_request(void **state)
+static void a_full_first_batch_wakes_the_next_request(void **state)
 {
     (void)state;
     struct scripted spy = {.name = 's', .grants = 10};
@@ -202,7 +202,7 @@ static void w4_a_full_first_batch_wakes_the_next_request(void **state)
     assert_woken_with(&asker, 10);
 }
 
-static void w6_a_gate_can_name_a_time_or_wake_the_chains_it_is_in(void **state)
+static void a_gate_can_name_a_time_or_wake_the_chains_it_is_in(void **state)
 {
     (void)state;
     struct scripted timed = {.name = 't', .retry_in = WEIR_MILLIS(5)};
@@ -235,7 +235,7 @@ static uint32_t refuse_and_wake(void *self, uint32_t amount, weir_time now, weir
     return granted;
 }
 
-static void w3_a_wake_between_the_refusal_and_the_wait_is_not_lost(void **state)
+static void a_wake_between_the_refusal_and_the_wait_is_not_lost(void **state)
 {
     (void)state;
     struct scripted script = {.name = 'a'};
@@ -247,7 +247,7 @@ static void w3_a_wake_between_the_refusal_and_the_wait_is_not_lost(void **state)
 }
 
 /* Spring's first waits its whole time-out for all that was asked. */
-static void w1_a_concurrency_gate_grants_what_is_free_at_once(void **state)
+static void a_concurrency_gate_grants_what_is_free_at_once(void **state)
 {
     (void)state;
     weir_gate *gate = NEW(_concurrency, 10);
@@ -263,7 +263,7 @@ static void w1_a_concurrency_gate_grants_what_is_free_at_once(void **state)
     assert_true(clock_now() - began < AGES / 2);
 }
 
-static void w11_releasing_too_much_raises_no_limit(void **state)
+static void releasing_too_much_raises_no_limit(void **state)
 {
     (void)state;
     weir_gate *gate = NEW(_concurrency, 10);
@@ -325,7 +325,7 @@ static void low_throughput_means_one_poll_counting_those_left_from_high(void **s
     assert_grants(gate, 5, 0);
 }
 
-static void w9_neither_a_failure_nor_an_empty_poll_under_load_lowers_throughput(void **state)
+static void neither_a_failure_nor_an_empty_poll_under_load_lowers_throughput(void **state)
 {
     (void)state;
     weir_gate *gate = NEW(_mode, WEIR_MODE_AUTO, 100, 10);
@@ -339,7 +339,7 @@ static void w9_neither_a_failure_nor_an_empty_poll_under_load_lowers_throughput(
     assert_grants(gate, 10, 0);
 }
 
-static void w5_a_later_gates_refusal_leaves_no_poll_open(void **state)
+static void a_later_gates_refusal_leaves_no_poll_open(void **state)
 {
     (void)state;
     struct scripted rate = {.name = 'r'};
@@ -578,20 +578,20 @@ int main(void)
         cmocka_unit_test_teardown(
             a_refused_request_waits_its_time_and_its_own_surplus_does_not_wake_it, clean_up),
         cmocka_unit_test_teardown(a_release_wakes_a_request_which_then_gets_the_permits, clean_up),
-        cmocka_unit_test_teardown(w4_a_full_first_batch_wakes_the_next_request, clean_up),
-        cmocka_unit_test_teardown(w6_a_gate_can_name_a_time_or_wake_the_chains_it_is_in, clean_up),
-        cmocka_unit_test_teardown(w3_a_wake_between_the_refusal_and_the_wait_is_not_lost, clean_up),
-        cmocka_unit_test_teardown(w1_a_concurrency_gate_grants_what_is_free_at_once, clean_up),
-        cmocka_unit_test_teardown(w11_releasing_too_much_raises_no_limit, clean_up),
+        cmocka_unit_test_teardown(a_full_first_batch_wakes_the_next_request, clean_up),
+        cmocka_unit_test_teardown(a_gate_can_name_a_time_or_wake_the_chains_it_is_in, clean_up),
+        cmocka_unit_test_teardown(a_wake_between_the_refusal_and_the_wait_is_not_lost, clean_up),
+        cmocka_unit_test_teardown(a_concurrency_gate_grants_what_is_free_at_once, clean_up),
+        cmocka_unit_test_teardown(releasing_too_much_raises_no_limit, clean_up),
         cmocka_unit_test_teardown(a_full_batch_gate_grants_just_its_batch, clean_up),
         cmocka_unit_test_teardown(a_throughput_gate_grants_a_batch_at_most, clean_up),
         cmocka_unit_test_teardown(in_low_throughput_only_the_end_of_the_poll_lets_another_start,
                                   clean_up),
         cmocka_unit_test_teardown(low_throughput_means_one_poll_counting_those_left_from_high,
                                   clean_up),
-        cmocka_unit_test_teardown(
-            w9_neither_a_failure_nor_an_empty_poll_under_load_lowers_throughput, clean_up),
-        cmocka_unit_test_teardown(w5_a_later_gates_refusal_leaves_no_poll_open, clean_up),
+        cmocka_unit_test_teardown(neither_a_failure_nor_an_empty_poll_under_load_lowers_throughput,
+                                  clean_up),
+        cmocka_unit_test_teardown(a_later_gates_refusal_leaves_no_poll_open, clean_up),
         cmocka_unit_test_teardown(a_caller_who_leaves_out_a_call_does_not_wedge_low_throughput,
                                   clean_up),
         cmocka_unit_test_teardown(near_the_limit_auto_polls_for_the_rest_and_always_poll_waits,

@@ -109,7 +109,7 @@ static bool take(struct key_buckets *keys, uint64_t hash)
     return allowed;
 }
 
-static void l6_a_million_keys_leave_memory_flat_and_a_throttled_key_throttled(void **state)
+static void a_million_keys_leave_memory_flat_and_a_throttled_key_throttled(void **state)
 {
     (void)state;
     struct key_buckets keys = {.gcra = gcra_of((struct rate){5, WEIR_SECONDS(1), 5}, 1)};
@@ -150,7 +150,7 @@ int main(void)
                                   clean_up),
         cmocka_unit_test_teardown(the_limit_can_be_set_changed_and_lifted_with_no_free_burst,
                                   clean_up),
-        cmocka_unit_test_teardown(l6_a_million_keys_leave_memory_flat_and_a_throttled_key_throttled,
+        cmocka_unit_test_teardown(a_million_keys_leave_memory_flat_and_a_throttled_key_throttled,
                                   clean_up),
         cmocka_unit_test_teardown(
             when_too_many_keys_are_throttled_a_new_one_waits_and_none_is_forgotten, clean_up),

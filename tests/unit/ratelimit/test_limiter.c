@@ -78,7 +78,7 @@ static weir_duration time_to_acquire(uint64_t wanted)
     return now - began;
 }
 
-static void l1_a_request_far_over_the_burst_is_refused_or_gets_what_there_is(void **state)
+static void a_request_far_over_the_burst_is_refused_or_gets_what_there_is(void **state)
 {
     (void)state;
     limit_to("5/s burst 5");
@@ -89,7 +89,7 @@ static void l1_a_request_far_over_the_burst_is_refused_or_gets_what_there_is(voi
     assert_int_equal(acquire(UINT64_MAX, WEIR_MILLIS(700)), 3);
 }
 
-static void l2_idleness_saves_the_burst_and_no_more(void **state)
+static void idleness_saves_the_burst_and_no_more(void **state)
 {
     (void)state;
     limit_to("1/s burst 3");
@@ -103,7 +103,7 @@ static void l2_idleness_saves_the_burst_and_no_more(void **state)
     }
 }
 
-static void l3_each_of_16_tasks_gets_its_share_of_10_a_second(void **state)
+static void each_of_16_tasks_gets_its_share_of_10_a_second(void **state)
 {
     (void)state;
     limit_to("10/s");
@@ -267,7 +267,7 @@ static bool take(struct rate_limit *rate_limit, uint64_t cost)
     return rate_limit->ops->take(rate_limit, 0, cost, now, &retry_at);
 }
 
-static void l5_a_large_request_is_served_in_its_turn_while_others_keep_asking(void **state)
+static void a_large_request_is_served_in_its_turn_while_others_keep_asking(void **state)
 {
     (void)state;
     limit_to("100/s burst 1");
@@ -392,10 +392,10 @@ static void no_span_gets_more_than_the_burst_or_largest_cost_plus_its_rate(void 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(l1_a_request_far_over_the_burst_is_refused_or_gets_what_there_is,
+        cmocka_unit_test_teardown(a_request_far_over_the_burst_is_refused_or_gets_what_there_is,
                                   clean_up),
-        cmocka_unit_test_teardown(l2_idleness_saves_the_burst_and_no_more, clean_up),
-        cmocka_unit_test_teardown(l3_each_of_16_tasks_gets_its_share_of_10_a_second, clean_up),
+        cmocka_unit_test_teardown(idleness_saves_the_burst_and_no_more, clean_up),
+        cmocka_unit_test_teardown(each_of_16_tasks_gets_its_share_of_10_a_second, clean_up),
         cmocka_unit_test_teardown(a_large_request_waits_for_its_own_credits_and_leaves_no_debt,
                                   clean_up),
         cmocka_unit_test_teardown(no_rate_is_rounded, clean_up),
@@ -407,7 +407,7 @@ int main(void)
         cmocka_unit_test_teardown(on_a_time_out_each_tag_gives_what_it_has_and_a_try_nothing,
                                   clean_up),
         cmocka_unit_test_teardown(a_wrong_tag_charges_nothing, clean_up),
-        cmocka_unit_test_teardown(l5_a_large_request_is_served_in_its_turn_while_others_keep_asking,
+        cmocka_unit_test_teardown(a_large_request_is_served_in_its_turn_while_others_keep_asking,
                                   clean_up),
         cmocka_unit_test_teardown(what_gathered_for_one_who_leaves_is_nobodys_burst, clean_up),
         cmocka_unit_test_teardown(a_pause_stops_everyone_and_earns_nothing, clean_up),
