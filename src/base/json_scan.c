@@ -196,7 +196,7 @@ static weir_status scan_word(struct json_scan *scan)
 static weir_status scan_punctuation(struct json_scan *scan)
 {
     char c = scan->text.data[scan->at++];
-    if (c == '{' && ++scan->objects > JSON_MAX_OBJECTS) {
+    if (c == '{' && !scan->strict && ++scan->objects > JSON_MAX_OBJECTS) {
         return error_set(scan->error, WEIR_INVALID, "JSON of more than %d objects",
                          JSON_MAX_OBJECTS);
     }

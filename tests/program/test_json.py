@@ -128,9 +128,9 @@ def test_what_python_writes_beyond_json_is_named(sandbox):
     assert "at byte 10" in comma
 
 
-def test_a_line_of_too_many_objects_is_refused_before_a_tree_is_built(sandbox):
-    (error,) = errors_of(sandbox, json.dumps([{}] * 100_000), json.dumps([{}] * 100_001))
-    assert "more than 100000 objects" in error
+def test_a_line_of_too_many_values_is_refused_before_a_tree_is_built(sandbox):
+    (error,) = errors_of(sandbox, json.dumps([{}] * 100_001), json.dumps([{}] * 500_001))
+    assert "more than 500000 values" in error
 
 
 @pytest.mark.parametrize("status", [200, 500])
