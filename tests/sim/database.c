@@ -284,7 +284,7 @@ static void send_in_turn(struct store *store, weir_duration takes, step *arrives
 
 static void send_heartbeat(struct store *store, struct heartbeat *heartbeat)
 {
-    trace_call(process_of(store), "survey", (int64_t)heartbeat->renewal_count, 0);
+    trace_call(process_of(store), "heartbeat", (int64_t)heartbeat->renewal_count, 0);
     send_in_turn(store, 0, heartbeat_arrives, heartbeat);
 }
 
