@@ -23,7 +23,7 @@ ARROWS: dict[str, set[str]] = {
     "flow": {"base"},
     "core": {"flow", "port", "base"},
     "client": {"port", "io", "base"},
-    "config": ADAPTER | {"gate", "ratelimit"},
+    "config": ADAPTER | {"source", "sink", "gate", "ratelimit"},
     "source": ADAPTER,
     "sink": ADAPTER,
     "store": ADAPTER,

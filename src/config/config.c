@@ -1,4 +1,5 @@
 /* A config is the values that were given, each with its place, and the settings parsed from them.
+ * An adapter's options are checked when given, and fill its struct once it has been chosen.
  * A change takes effect whole or not at all. */
 #include "config/config.h"
 
@@ -24,14 +25,20 @@ struct option_value {
 struct weir_config {
     struct settings settings;
     struct list values;
-    const char *headers[MAX_REPEATS], *properties[MAX_REPEATS];
 };
+
+static void reset(weir_config *config, const struct option *option)
+{
+    if (!option->of_adapter) {
+        option_reset(option, &config->settings);
+    }
+}
 
 weir_config *weir_config_new(void)
 {
     weir_config *config = calloc(1, sizeof *config);
-    for (size_t i = 0; config && i < option_count; i++) {
-        option_reset(&options[i], &config->settings);
+    for (size_t i = 0; config && option_at(i); i++) {
+        reset(config, option_at(i));
     }
     return config;
 }
@@ -97,20 +104,6 @@ static void forget(weir_config *config, const struct option *option, weir_bytes 
     }
 }
 
-static void gather_repeats(weir_config *config)
-{
-    struct texts headers = {config->headers, 0};
-    struct texts properties = {config->properties, 0};
-    LIST_EACH (value, &config->values, struct option_value, link) {
-        if (option_repeats(value->option)) {
-            struct texts *texts = value->option->type == TYPE_HEADER ? &headers : &properties;
-            texts->items[texts->count++] = value->text;
-        }
-    }
-    config->settings.headers = headers;
-    config->settings.kafka = properties;
-}
-
 static bool has_room(const weir_config *config, const struct option_value *added)
 {
     size_t others = 0;
@@ -146,7 +139,8 @@ static weir_status add(weir_config *config, const char *place, const struct opti
     } else if (!has_room(config, value)) {
         status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MAX_REPEATS);
     } else {
-        status = option_parse(option, &value->text, &value->arena, &config->settings, &cause);
+        void *fields = option->of_adapter ? NULL : &config->settings;
+        status = option_parse(option, &value->text, &value->arena, fields, &cause);
     }
     if (status != WEIR_OK) {
         value_free(value);
@@ -154,7 +148,6 @@ static weir_status add(weir_config *config, const char *place, const struct opti
     }
     forget(config, option, value->subject);
     list_append(&config->values, &value->link);
-    gather_repeats(config);
     return WEIR_OK;
 }
 
@@ -168,8 +161,7 @@ weir_status config_assign(weir_config *config, const char *place, const char *op
     weir_bytes property = subject_in(option);
     if (!value.data) {
         forget(config, found, property);
-        option_reset(found, &config->settings);
-        gather_repeats(config);
+        reset(config, found);
         return WEIR_OK;
     }
     if (found->type == TYPE_PROPERTY &&
@@ -294,6 +286,45 @@ weir_status weir_config_set_logger(weir_config *config, weir_logger *logger, voi
 const struct settings *config_settings(const weir_config *config)
 {
     return &config->settings;
+}
+
+static weir_status fill_field(const weir_config *config, const struct option *option,
+                              struct arena *arena, void *fields, weir_error *error)
+{
+    if (option_repeats(option)) {
+        struct texts texts = {.items = arena_take(arena, MAX_REPEATS * sizeof *texts.items)};
+        if (!texts.items) {
+            return error_no_memory(error);
+        }
+        LIST_EACH (value, &config->values, struct option_value, link) {
+            if (value->option == option) {
+                texts.items[texts.count++] = value->text;
+            }
+        }
+        memcpy((char *)fields + option->offset, &texts, sizeof texts);
+        return WEIR_OK;
+    }
+    const char *text = weir_config_get(config, option->about.name, 0);
+    if (!text) {
+        option_reset(option, fields);
+        return WEIR_OK;
+    }
+    return option_parse(option, &text, arena, fields, error);
+}
+
+weir_status config_fill(const weir_config *config, const struct option_set *set,
+                        struct arena *arena, const void **filled, weir_error *error)
+{
+    if (!set) {
+        return WEIR_OK;
+    }
+    void *fields = arena_take_zeroed(arena, set->size);
+    weir_status status = fields ? WEIR_OK : error_no_memory(error);
+    for (size_t i = 0; status == WEIR_OK && i < set->count; i++) {
+        status = fill_field(config, &set->items[i], arena, fields, error);
+    }
+    *filled = fields;
+    return status;
 }
 
 bool config_is_set(const weir_config *config, const char *option)

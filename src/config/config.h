@@ -4,11 +4,16 @@
 
 #include <weir/config.h>
 
+#include "port/option.h"
 #include "port/settings.h"
 
 /* With the table's defaults filled in. What depends on the source is left 0, NULL or *_DEFAULT.
  * All that it points to is borrowed until the config changes. */
 const struct settings *config_settings(const weir_config *config);
+
+/* Makes an adapter's own struct, likewise, in the arena. Does nothing if `set` is NULL. */
+weir_status config_fill(const weir_config *config, const struct option_set *set,
+                        struct arena *arena, const void **filled, weir_error *error);
 
 /* Takes its own references to the gates and the limiter. */
 weir_status config_copy(weir_config **copy, const weir_config *config, weir_error *error);

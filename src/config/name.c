@@ -29,9 +29,10 @@ const struct option *option_find(const char *name)
 {
     const char *property = after_prefix(name, KAFKA_PREFIX);
     weir_bytes wanted = bytes_of(property && *property ? KAFKA_PREFIX "*" : name);
-    for (size_t i = 0; i < option_count; i++) {
-        if (option_names_match(wanted, bytes_of(options[i].about.name))) {
-            return &options[i];
+    const struct option *option;
+    for (size_t i = 0; (option = option_at(i)); i++) {
+        if (option_names_match(wanted, bytes_of(option->about.name))) {
+            return option;
         }
     }
     return NULL;
@@ -65,13 +66,14 @@ const struct option *option_nearest(const char *name, size_t *distance)
     struct plain_name typed = plain(bytes_of(name));
     const struct option *nearest = NULL;
     *distance = SIZE_MAX;
-    for (size_t i = 0; i < option_count; i++) {
-        struct plain_name known = plain(bytes_of(options[i].about.name));
+    const struct option *option;
+    for (size_t i = 0; (option = option_at(i)); i++) {
+        struct plain_name known = plain(bytes_of(option->about.name));
         size_t errors = typing_errors(&typed, &known);
         bool related = typed.size >= 4 && (strstr(known.letters, typed.letters) ||
                                            strstr(typed.letters, known.letters));
         if (errors < *distance && (related || errors <= (typed.size + 1) / 3)) {
-            nearest = &options[i];
+            nearest = option;
             *distance = errors;
         }
     }

@@ -263,7 +263,7 @@ static weir_status parse_field(const struct option *option, weir_bytes *text, st
 }
 
 weir_status option_parse(const struct option *option, const char **text, struct arena *arena,
-                         struct settings *settings, weir_error *error)
+                         void *fields, weir_error *error)
 {
     union field field;
     weir_bytes value = bytes_of(*text);
@@ -274,13 +274,13 @@ weir_status option_parse(const struct option *option, const char **text, struct 
     if (value.data != *text && !(*text = arena_copy(arena, value).data)) {
         return error_no_memory(error);
     }
-    if (!option_repeats(option)) {
-        memcpy((char *)settings + option->offset, &field, option->size);
+    if (fields) {
+        memcpy((char *)fields + option->offset, &field, option->size);
     }
     return WEIR_OK;
 }
 
-void option_reset(const struct option *option, struct settings *settings)
+void option_reset(const struct option *option, void *fields)
 {
     union field field;
     memset(&field, 0, sizeof field);
@@ -290,5 +290,5 @@ void option_reset(const struct option *option, struct settings *settings)
         weir_bytes initial = bytes_of(option->about.initial);
         parse_field(option, &initial, &unused, &field, NULL);
     }
-    memcpy((char *)settings + option->offset, &field, option->size);
+    memcpy((char *)fields + option->offset, &field, option->size);
 }

@@ -1,25 +1,24 @@
-/* Every option. Flags, variables, YAML keys, the help and the manual all come from here. */
+/* The options that belong to no source or sink, and the order of all. Flags, variables, YAML keys,
+ * the help and the manual all come from here. */
+#include "config/adapters.h"
 #include "config/option.h"
 
-#define FIELD(member)                                                                              \
-    .offset = offsetof(struct settings, member), .size = sizeof(((struct settings *)0)->member)
+#define FIELD(member) OPTION_FIELD(struct settings, member)
 
 #define MINUTE WEIR_SECONDS(60)
 #define DAY WEIR_SECONDS(86400)
 #define GIB ((int64_t)1 << 30)
 
 #define ROUTE "Source and sink"
-#define READING "Reading"
 #define FLOW "Concurrency and fetching"
 #define RATES "Rates"
 #define KEYS "Keys and order"
 #define FAILURE "Failure"
 #define PROGRESS "Progress"
-#define HTTP "The HTTP sink"
 #define RUNNING "Running"
 
 /* clang-format off */
-const struct option options[] = {
+static const struct option before_sources[] = {
     {{"source", ROUTE, "ADDRESS", NULL,
       "Where messages come from: `PATH` or `file:PATH`, `-` for standard input, `sqlite:PATH`, "
       "`postgres://...`, `sqs:NAME`, `sqs:QUEUE_URL`, `pubsub:projects/P/subscriptions/S` or "
@@ -45,28 +44,9 @@ const struct option options[] = {
       "Where a log starts when no position is stored. A Kafka group's committed offset comes "
       "first."},
      TYPE_CHOICE, FIELD(start)},
-    {{"format", READING, "jsonl|lines", "jsonl",
-      "Whether each line of a file must be JSON, or is plain text."},
-     TYPE_CHOICE, FIELD(format)},
-    {{"follow", READING, NULL, "false",
-      "At the end of a file, wait for more, and follow it through rotation."},
-     TYPE_SWITCH, FIELD(follow)},
-    {{"table", READING, "NAME", NULL, "The existing table that a database source reads."},
-     TYPE_TEXT, FIELD(table)},
-    {{"id-column", READING, "NAME", "id", "The table's rising integer key."},
-     TYPE_TEXT, FIELD(id_column), .by_source = true},
-    {{"body-column", READING, "NAME", "body, or else the row as JSON",
-      "The column that holds the message."},
-     TYPE_TEXT, FIELD(body_column), .by_source = true},
-    {{"notify-channel", READING, "NAME", "the table's name",
-      "The PostgreSQL channel on which a NOTIFY wakes the table's reader."},
-     TYPE_TEXT, FIELD(notify_channel), .by_source = true},
-    {{KAFKA_PREFIX "*", READING, "VALUE", NULL,
-      "Any property of librdkafka, such as `kafka.security.protocol`."},
-     TYPE_PROPERTY, FIELD(kafka)},
-    {{"verify-md5", READING, NULL, "true",
-      "Check the body of each SQS message against its digest."},
-     TYPE_SWITCH, FIELD(verify_md5)},
+};
+
+static const struct option before_sinks[] = {
     {{"filter", READING, "SELECTOR=VALUE,...", NULL,
       "Deliver only the messages that have one of these values. A log passes over the others; a "
       "queue needs `unmatched`."},
@@ -79,11 +59,12 @@ const struct option options[] = {
 
     {{"concurrency", FLOW, "N|auto", "10",
       "How many deliveries run at once. `auto` follows the receiver's latency."},
-     TYPE_COUNT, FIELD(concurrency), .min = 1, .max = MAX_CONCURRENCY, .word = "auto"},
+     TYPE_COUNT, FIELD(concurrency), .min = 1, .max = MAX_CONCURRENCY, .word = "auto",
+     .live = true},
     {{"max-in-flight", FLOW, "N|auto", "auto",
       "The most messages held or asked for. `auto` is the concurrency plus the prefetch. A number "
       "lowers the default `batch`."},
-     TYPE_COUNT, FIELD(max_in_flight), .min = 1, .max = 10000000, .word = "auto"},
+     TYPE_COUNT, FIELD(max_in_flight), .min = 1, .max = 10000000, .word = "auto", .live = true},
     {{"batch", FLOW, "N", "by source", "The most messages in a fetch, and in a transaction."},
      TYPE_COUNT, FIELD(batch), .min = 1, .max = 1000000, .by_source = true},
     {{"mode", FLOW, "auto|always-poll-max-messages|fixed-high-throughput", "auto",
@@ -105,7 +86,7 @@ const struct option options[] = {
     {{"rate", RATES, "LIMIT", "unlimited",
       "The most credits that may start, retries included: `50/s`, `3000/min`, `1/10s`, `5MiB/s`, "
       "`50/s burst 10`, or by tag, `read=100/s burst 20, write=5/s`. `0/s` pauses."},
-     TYPE_LIMIT, FIELD(rate), .word = "unlimited"},
+     TYPE_LIMIT, FIELD(rate), .word = "unlimited", .live = true},
     {{"tag", RATES, "SELECTOR", NULL, "Which tag of `rate` a message draws on."},
      TYPE_SELECTOR, FIELD(tag)},
     {{"cost", RATES, "N|bytes|SELECTOR", "1",
@@ -133,7 +114,7 @@ const struct option options[] = {
      TYPE_SELECTOR, FIELD(key), .by_source = true},
     {{"key-rate", KEYS, "LIMIT", "unlimited",
       "A limit for each key. A throttled key is parked, and delays no other."},
-     TYPE_LIMIT, FIELD(key_rate), .word = "unlimited"},
+     TYPE_LIMIT, FIELD(key_rate), .word = "unlimited", .live = true},
     {{"overflow", KEYS, "wait|defer", "wait",
       "When parking is full, a queue stops fetching, or hands the key's excess back with a delay, "
       "which spends receive count."},
@@ -176,35 +157,9 @@ const struct option options[] = {
       "once."},
      TYPE_DURATION, FIELD(seen_retention), .min = WEIR_MILLIS(1), .max = 3650 * DAY,
      .by_source = true},
+};
 
-    {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda", "raw",
-      "The form of a request: the body as it is, or as that platform would send it."},
-     TYPE_CHOICE, FIELD(envelope)},
-    {{"header", HTTP, "'NAME: VALUE'", NULL,
-      "A header for each request; give it once for each name. Weir expands `${VARIABLE}` in it, "
-      "which keeps a secret off the command line."},
-     TYPE_HEADER, FIELD(headers)},
-    {{"content-type", HTTP, "TYPE", "by envelope", "The Content-Type of each request."},
-     TYPE_TEXT, FIELD(content_type), .by_source = true},
-    {{"ca-file", HTTP, "PATH", "the system's", "The certificate authorities to trust, as PEM."},
-     TYPE_TEXT, FIELD(ca_file), .by_source = true},
-    {{"unix-socket", HTTP, "PATH", NULL, "Connect to this socket instead of the URL's host."},
-     TYPE_TEXT, FIELD(unix_socket)},
-    {{"ack-status", HTTP, "STATUSES", NULL,
-      "More HTTP statuses that mean done, such as `404,409-410` or `3xx`. Each of these four "
-      "options moves the statuses that it lists; the rest keep their meaning in the envelope."},
-     TYPE_STATUSES, FIELD(ack_status)},
-    {{"retry-status", HTTP, "STATUSES", NULL, "More statuses that spend an attempt."},
-     TYPE_STATUSES, FIELD(retry_status)},
-    {{"reject-status", HTTP, "STATUSES", NULL,
-      "More statuses that mean a message can never succeed."},
-     TYPE_STATUSES, FIELD(reject_status)},
-    {{"busy-status", HTTP, "STATUSES", NULL,
-      "More statuses that mean the receiver is throttling or down."},
-     TYPE_STATUSES, FIELD(busy_status)},
-    {{"connect-timeout", HTTP, "DURATION", "10s", "How long connecting may take."},
-     TYPE_DURATION, FIELD(connect_timeout), .min = WEIR_MILLIS(1), .max = DAY},
-
+static const struct option after_sinks[] = {
     {{"until-idle", RUNNING, "DURATION|never", "never",
       "End the run after this long with nothing held or fetched."},
      TYPE_DURATION, FIELD(until_idle), .max = 365 * DAY, .word = "never"},
@@ -223,9 +178,36 @@ const struct option options[] = {
 };
 /* clang-format on */
 
-const size_t option_count = COUNT_OF(options);
+/* The option at `*index`. If the set has too few, or is NULL, the index moves past it. */
+static const struct option *pick(const struct option_set *set, size_t *index)
+{
+    size_t count = set ? set->count : 0;
+    if (*index < count) {
+        return &set->items[*index];
+    }
+    *index -= count;
+    return NULL;
+}
+
+#define SET_OF(array) (&(struct option_set){.items = (array), .count = COUNT_OF(array)})
+
+const struct option *option_at(size_t index)
+{
+    const struct option *option = pick(SET_OF(before_sources), &index);
+    for (size_t i = 0; !option && i < source_kind_count; i++) {
+        option = pick(source_kinds[i]->options, &index);
+    }
+    if (!option) {
+        option = pick(SET_OF(before_sinks), &index);
+    }
+    for (size_t i = 0; !option && i < sink_kind_count; i++) {
+        option = pick(sink_kinds[i]->options, &index);
+    }
+    return option ? option : pick(SET_OF(after_sinks), &index);
+}
 
 const weir_option *weir_option_at(size_t index)
 {
-    return index < option_count ? &options[index].about : NULL;
+    const struct option *option = option_at(index);
+    return option ? &option->about : NULL;
 }

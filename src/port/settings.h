@@ -17,7 +17,6 @@
 #define MAX_SEGMENTS 1024
 
 enum start { START_BEGINNING, START_END };
-enum format { FORMAT_JSONL, FORMAT_LINES };
 enum overflow { OVERFLOW_WAIT, OVERFLOW_DEFER };
 enum order { ORDER_DEFAULT, ORDER_NONE, ORDER_KEY, ORDER_ALL };
 enum unmatched { UNMATCHED_DEFAULT, UNMATCHED_ACK, UNMATCHED_RETURN };
@@ -29,13 +28,6 @@ enum dead_letter_policy {
 };
 enum progress_kind { PROGRESS_BATCH, PROGRESS_MANUAL };
 enum limit_outage { LIMIT_OUTAGE_PAUSE, LIMIT_OUTAGE_SHARE, LIMIT_OUTAGE_FULL };
-enum envelope {
-    ENVELOPE_RAW,
-    ENVELOPE_SQSD,
-    ENVELOPE_PUBSUB,
-    ENVELOPE_CLOUDEVENTS,
-    ENVELOPE_LAMBDA
-};
 
 struct texts {
     const char **items;
@@ -61,15 +53,10 @@ struct settings {
     const char *name;
     bool name_is_derived; /* set by the runtime */
     const char *setup;
+    const void *of_source, *of_sink; /* the structs of their own options; set by the runtime */
 
     /* Reading. */
     enum start start;
-    enum format format;
-    bool follow;
-    const char *table, *id_column, *body_column; /* NULL unless given */
-    const char *notify_channel;                  /* NULL unless given */
-    struct texts kafka;                          /* "NAME=VALUE", without "kafka." */
-    bool verify_md5;
     struct filter filter;
     enum unmatched unmatched;
     uint64_t max_message_size;
@@ -110,13 +97,6 @@ struct settings {
     enum progress_kind progress;
     weir_duration claim_timeout;
     weir_duration seen_retention; /* 0: by source */
-
-    /* The HTTP sink. NULL unless given. */
-    enum envelope envelope;
-    struct texts headers; /* "Name: value" */
-    const char *content_type, *ca_file, *unix_socket;
-    const char *ack_status, *retry_status, *reject_status, *busy_status; /* "200-204,409" */
-    weir_duration connect_timeout;
 
     /* The run. */
     weir_duration until_idle, stop_timeout;

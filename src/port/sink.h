@@ -22,6 +22,7 @@ struct sink_traits {
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
+    struct system_attributes wanted;
 };
 
 /* The sink sets each message's verdict and finishes the job with OUTCOME_DONE. Otherwise:
@@ -84,6 +85,7 @@ struct sink_ops {
 };
 
 struct sink_kind {
+    const struct option_set *options; /* they fill settings.of_sink; NULL if it has none */
     bool (*matches)(const struct settings *settings);
     /* Checks the address and this sink's options, with no I/O. */
     weir_status (*describe)(const struct settings *settings, struct sink_traits *traits,

@@ -16,6 +16,7 @@ enum source_shape {
 struct source_traits {
     enum source_shape shape;
     const char *name;          /* derived from the address, without secrets */
+    const char *system;        /* OpenTelemetry's `messaging.system` */
     const char *default_store; /* NULL for none */
     uint32_t batch;            /* the default for `batch` */
     uint32_t fetch_size;       /* the most that one fetch can bring */
@@ -23,6 +24,7 @@ struct source_traits {
     weir_duration poll_period; /* the default for `poll-period` */
     bool ends;                 /* the input has an end */
     bool unrepeatable;         /* it cannot be read again: standard input */
+    bool plain_text;           /* its bodies are known to be lines of text */
     bool json;                 /* a body that is not JSON is a reject */
     bool ordered;              /* `order` defaults to key */
 
@@ -140,6 +142,7 @@ struct source_ops {
 };
 
 struct source_kind {
+    const struct option_set *options; /* they fill settings.of_source; NULL if it has none */
     bool (*matches)(const char *address);
     /* Checks the address and this source's options, with no I/O. Texts go in the arena. */
     weir_status (*describe)(const struct settings *settings, struct arena *arena,

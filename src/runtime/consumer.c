@@ -9,7 +9,6 @@
 #include "config/option.h"
 #include "io/thread.h"
 #include "ratelimit/limiter.h"
-#include "runtime/adapters.h"
 #include "runtime/runner.h"
 
 #define DESCRIPTION_WAIT WEIR_SECONDS(1)
@@ -182,8 +181,7 @@ weir_status weir_consumer_describe(weir_consumer *consumer, char **json, weir_er
     struct runner *runner = &consumer->runner;
     struct buffer out = {0};
     weir_time deadline = clock_now() + DESCRIPTION_WAIT;
-    buffer_format(&out, "{\"system\":\"%s\",",
-                  source_system(runner->plan.source, runner->plan.settings.source));
+    buffer_format(&out, "{\"system\":\"%s\",", runner->plan.source_traits.system);
     pthread_mutex_lock(&runner->mutex);
     uint64_t seen = consumer->descriptions;
     post(consumer);
@@ -252,21 +250,18 @@ static weir_status change(weir_consumer *consumer, const char *option, const cha
 weir_status weir_consumer_set(weir_consumer *consumer, const char *option, const char *value,
                               weir_error *error)
 {
-    static const char *const live[] = {"rate", "key-rate", "concurrency", "max-in-flight"};
     const struct option *found = option_find(option);
     if (!found) {
         return option_unknown(option, option, error);
     }
-    for (size_t i = 0; i < COUNT_OF(live); i++) {
-        if (strcmp(found->about.name, live[i]) == 0) {
-            pthread_mutex_lock(&consumer->changing);
-            weir_status status = change(consumer, live[i], value, error);
-            pthread_mutex_unlock(&consumer->changing);
-            return status;
-        }
+    if (!found->live) {
+        return error_set(
+            error, WEIR_UNSUPPORTED,
+            "%s: needs a restart; rate, key-rate, concurrency and max-in-flight change live",
+            found->about.name);
     }
-    return error_set(
-        error, WEIR_UNSUPPORTED,
-        "%s: needs a restart; rate, key-rate, concurrency and max-in-flight change live",
-        found->about.name);
+    pthread_mutex_lock(&consumer->changing);
+    weir_status status = change(consumer, found->about.name, value, error);
+    pthread_mutex_unlock(&consumer->changing);
+    return status;
 }

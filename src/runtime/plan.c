@@ -2,8 +2,8 @@
 #include "runtime/plan.h"
 
 #include "base/error.h"
+#include "config/adapters.h"
 #include "config/config.h"
-#include "runtime/adapters.h"
 #include "store/store.h"
 
 #define DEFAULT_ATTEMPTS 5
@@ -30,6 +30,11 @@ static weir_status choose_source(struct plan *plan, weir_error *error)
                          "%s: \"%.*s\" is no kind of source; use a path, file:, -, sqlite:, "
                          "postgres://, sqs:NAME, sqs:QUEUE_URL, pubsub: or kafka://",
                          config_place(plan->config, "source"), scheme_size(address), address);
+    }
+    weir_status status = config_fill(plan->config, plan->source->options, &plan->arena,
+                                     &plan->settings.of_source, error);
+    if (status != WEIR_OK) {
+        return status;
     }
     return plan->source->describe(&plan->settings, &plan->arena, &plan->source_traits, error);
 }
@@ -64,7 +69,9 @@ static weir_status choose_sink(struct plan *plan, weir_error *error)
                          "sql:STATEMENTS or an http:// or https:// URL",
                          place, scheme_size(settings->sink), settings->sink);
     }
-    return plan->sink->describe(settings, &plan->sink_traits, error);
+    weir_status status =
+        config_fill(plan->config, plan->sink->options, &plan->arena, &settings->of_sink, error);
+    return status == WEIR_OK ? plan->sink->describe(settings, &plan->sink_traits, error) : status;
 }
 
 static weir_status choose_store_and_name(struct plan *plan, weir_error *error)

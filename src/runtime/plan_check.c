@@ -2,6 +2,7 @@
  */
 #include "base/error.h"
 #include "base/limit.h"
+#include "config/adapters.h"
 #include "config/config.h"
 #include "runtime/plan.h"
 
@@ -23,6 +24,22 @@ static weir_status apply(const struct plan *plan, const struct rule *rules, size
     return WEIR_OK;
 }
 
+/* Refuses the options of a kind of source or sink other than the one that was chosen. */
+static weir_status refuse_all(const struct plan *plan, const struct option_set *set,
+                              weir_error *error)
+{
+    for (size_t i = 0; set && i < set->count; i++) {
+        const struct option *option = &set->items[i];
+        const char *name = option->about.name;
+        if (!option->harmless && config_is_set(plan->config, name)) {
+            const char *place =
+                option->type == TYPE_PROPERTY ? name : config_place(plan->config, name);
+            return error_set(error, WEIR_INVALID, "%s: %s", place, set->misplaced);
+        }
+    }
+    return WEIR_OK;
+}
+
 /* Whether the source's messages lack such parts. */
 static bool selects_nothing(const struct plan *plan, struct selector selector)
 {
@@ -38,16 +55,11 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
     enum source_shape shape = plan->source_traits.shape;
     bool queue = shape == SHAPE_QUEUE;
     bool filtered = settings->filter.selector.kind != SELECT_NOTHING;
-    static const char for_tables[] = "is for a table, and the source is not sqlite: or postgres://";
     static const char no_such_part[] =
         "this source's messages have no such part; use a JSON Pointer such as /tenant";
     const struct rule rules[] = {
-        {"format", shape != SHAPE_SINGLE, "is for a file, and the source is not one"},
-        {"table", shape != SHAPE_HASHED, for_tables},
-        {"id-column", shape != SHAPE_HASHED, for_tables},
-        {"body-column", shape != SHAPE_HASHED, for_tables},
-        {"notify-channel", shape != SHAPE_HASHED, for_tables},
-        {"segments", shape != SHAPE_HASHED && settings->segments > 1, for_tables},
+        {"segments", shape != SHAPE_HASHED && settings->segments > 1,
+         table_source.options->misplaced},
         {"segments", settings->segments > 1 && settings->order == ORDER_ALL,
          "segments run side by side, which `order all` forbids; use 1, or `order key`"},
         {"start", queue && settings->start == START_END, "is for a log; a queue has no position"},
@@ -62,25 +74,24 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
         {"cost", selects_nothing(plan, settings->cost.selector), no_such_part},
         {"filter", selects_nothing(plan, settings->filter.selector), no_such_part},
     };
-    if (settings->kafka.count > 0 && shape != SHAPE_PARTITIONED) {
-        return error_set(error, WEIR_INVALID,
-                         "kafka.*: is for Kafka, and the source is not kafka://");
+    for (size_t i = 0; i < source_kind_count; i++) {
+        const struct source_kind *kind = source_kinds[i];
+        if (kind != plan->source && refuse_all(plan, kind->options, error) != WEIR_OK) {
+            return WEIR_INVALID;
+        }
     }
     return apply(plan, rules, COUNT_OF(rules), error);
 }
 
 static weir_status check_sink(const struct plan *plan, weir_error *error)
 {
-    static const char *const http_options[] = {
-        "envelope",   "header",       "content-type",  "ca-file",     "unix-socket",
-        "ack-status", "retry-status", "reject-status", "busy-status", "connect-timeout"};
-    weir_status status = WEIR_OK;
-    for (size_t i = 0; i < COUNT_OF(http_options) && status == WEIR_OK; i++) {
-        struct rule rule = {http_options[i], plan->sink != &http_sink,
-                            "is for an http:// or https:// sink"};
-        status = apply(plan, &rule, 1, error);
+    for (size_t i = 0; i < sink_kind_count; i++) {
+        const struct sink_kind *kind = sink_kinds[i];
+        if (kind != plan->sink && refuse_all(plan, kind->options, error) != WEIR_OK) {
+            return WEIR_INVALID;
+        }
     }
-    return status;
+    return WEIR_OK;
 }
 
 static weir_status check_store(const struct plan *plan, weir_error *error)

@@ -38,6 +38,7 @@ static weir_status open_source_and_store(struct runner *runner, const char *id, 
         }
         if (status == WEIR_OK) {
             context->source->traits.json = plan->source_traits.json;
+            context->source->traits.plain_text = plan->source_traits.plain_text;
         }
     } else {
         status =
@@ -71,6 +72,7 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
     runner->context = (struct adapter_context){.settings = &plan->settings,
                                                .logger = &plan->settings.logger,
                                                .loop = &runner->loop,
+                                               .wanted = plan->sink_traits.wanted,
                                                .probing = probing};
     weir_status status = loop_open(&runner->loop, error);
     runner->has_loop = status == WEIR_OK;

@@ -75,4 +75,4 @@ static weir_status open_batch(struct sink **out, const struct adapter_context *c
     return WEIR_OK;
 }
 
-const struct sink_kind batch_sink = {matches, describe, open_batch};
+const struct sink_kind batch_sink = {.matches = matches, .describe = describe, .open = open_batch};

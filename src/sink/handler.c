@@ -77,4 +77,4 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     return WEIR_OK;
 }
 
-const struct sink_kind handler_sink = {matches, describe, open_sink};
+const struct sink_kind handler_sink = {.matches = matches, .describe = describe, .open = open_sink};

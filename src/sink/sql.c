@@ -45,4 +45,4 @@ static weir_status open_sql(struct sink **sink, const struct adapter_context *co
     return context->store->ops->open_sink(context->store, &effect, traits, sink, error);
 }
 
-const struct sink_kind sql_sink = {matches, describe, open_sql};
+const struct sink_kind sql_sink = {.matches = matches, .describe = describe, .open = open_sql};

@@ -163,4 +163,5 @@ static weir_status stdout_open(struct sink **sink, const struct adapter_context 
     return WEIR_OK;
 }
 
-const struct sink_kind stdout_sink = {stdout_matches, stdout_describe, stdout_open};
+const struct sink_kind stdout_sink = {
+    .matches = stdout_matches, .describe = stdout_describe, .open = stdout_open};

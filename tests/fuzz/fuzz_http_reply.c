@@ -13,8 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     weir_bytes bytes = {(const char *)data, size};
     const char *text = arena_copy(&arena, bytes).data;
     if (text) {
-        struct settings settings = {
-            .sink = "http://me:hunter2@a.invalid/", .headers = {&text, 1}, .ack_status = text};
+        struct http_settings own = {.headers = {&text, 1}, .ack_status = text};
+        struct settings settings = {.sink = "http://me:hunter2@a.invalid/", .of_sink = &own};
         struct statuses statuses;
         statuses_make(&statuses, &(struct status_lists){0}, &settings, NULL);
         if (retry_after_parse(text, NULL, 0) > WEIR_SECONDS(3600) ||

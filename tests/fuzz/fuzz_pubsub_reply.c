@@ -32,8 +32,7 @@ static void compare_with_parser(weir_bytes text)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     compare_with_parser((weir_bytes){(const char *)data, size});
-    struct settings settings = {.envelope = ENVELOPE_PUBSUB};
-    struct subscription subscription = {.settings = &settings, .name = "orders"};
+    struct subscription subscription = {.keeps_system = true, .name = "orders"};
     struct fetch fetch = {.max_messages = 3};
     if (pubsub_decode(&subscription, (weir_bytes){(const char *)data, size}, &fetch, NULL) ==
         WEIR_OK) {

@@ -167,6 +167,9 @@ int main(int argc, char **argv)
     struct source_traits traits = {0};
     struct source *source = NULL;
     if (status == WEIR_OK) {
+        status = config_fill(config, table_source.options, &arena, &settings.of_source, &error);
+    }
+    if (status == WEIR_OK) {
         status = table_source.describe(&settings, &arena, &traits, &error);
     }
     if (status == WEIR_OK) {

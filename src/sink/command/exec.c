@@ -161,4 +161,5 @@ static weir_status exec_open(struct sink **sink, const struct adapter_context *c
     return WEIR_OK;
 }
 
-const struct sink_kind exec_sink = {exec_matches, exec_describe, exec_open};
+const struct sink_kind exec_sink = {
+    .matches = exec_matches, .describe = exec_describe, .open = exec_open};

@@ -342,4 +342,5 @@ static weir_status pipe_open(struct sink **sink, const struct adapter_context *c
     return WEIR_OK;
 }
 
-const struct sink_kind pipe_sink = {pipe_matches, pipe_describe, pipe_open};
+const struct sink_kind pipe_sink = {
+    .matches = pipe_matches, .describe = pipe_describe, .open = pipe_open};

@@ -85,7 +85,7 @@ static bool is_printable(unsigned char c)
 /* The option comes first, then the event's own. */
 static void add_content_type(struct request_builder *builder, weir_bytes own)
 {
-    if (builder->settings->content_type || own.size == 0) {
+    if (http_settings(builder->settings)->content_type || own.size == 0) {
         own = bytes_of(builder->content_type);
     }
     builder_encoded(builder, "Content-Type", own, is_printable);

@@ -10,7 +10,7 @@ void builder_begin(struct request_builder *builder, struct http_call *call)
 {
     builder->call = call;
     builder->refusal = NULL;
-    const struct texts *headers = &builder->settings->headers;
+    const struct texts *headers = &http_settings(builder->settings)->headers;
     for (size_t i = 0; i < headers->count; i++) {
         weir_bytes value = bytes_of(headers->items[i]);
         buffer_clear(&builder->name);
@@ -22,7 +22,7 @@ void builder_begin(struct request_builder *builder, struct http_call *call)
 
 void builder_header(struct request_builder *builder, const char *name, weir_bytes value)
 {
-    const struct texts *headers = &builder->settings->headers;
+    const struct texts *headers = &http_settings(builder->settings)->headers;
     for (size_t i = 0; i < headers->count; i++) {
         const char *rest = after_prefix(headers->items[i], name);
         if (rest && *rest == ':') {
@@ -80,7 +80,7 @@ void builder_attribute(struct request_builder *builder, const char *prefix,
 
 void builder_json_body(struct request_builder *builder)
 {
-    const char *type = builder->settings->content_type;
+    const char *type = http_settings(builder->settings)->content_type;
     builder_header(builder, "Content-Type", bytes_of(type ? type : "application/json"));
     builder->call->request.body = buffer_bytes(&builder->call->scratch);
 }

@@ -56,8 +56,8 @@ struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
     if (host.data) {
         hide_words(excerpt.text, size, reply, user, MIN_SECRET);
     }
-    for (size_t i = 0; i < settings->headers.count; i++) {
-        weir_bytes value = bytes_of(settings->headers.items[i]);
+    for (size_t i = 0; i < http_settings(settings)->headers.count; i++) {
+        weir_bytes value = bytes_of(http_settings(settings)->headers.items[i]);
         bytes_cut(&value, ':');
         hide_words(excerpt.text, size, reply, value, MIN_SECRET);
     }

@@ -2,7 +2,7 @@
 #ifndef WEIR_SINK_HTTP_EXCERPT_H
 #define WEIR_SINK_HTTP_EXCERPT_H
 
-#include "port/settings.h"
+#include "sink/http/settings.h"
 
 #define MAX_EXCERPT 200
 

@@ -56,7 +56,8 @@ static void judge_busy(struct delivery *delivery, bool down, weir_duration delay
 
 static const char *receiver_of(const struct http_sink *http)
 {
-    return http->settings->unix_socket ? http->settings->unix_socket : http->url.origin;
+    const char *unix_socket = http_settings(http->settings)->unix_socket;
+    return unix_socket ? unix_socket : http->url.origin;
 }
 
 static weir_status explain_fault(const struct http_sink *http, const struct http_reply *reply,
@@ -252,14 +253,15 @@ static bool matches(const struct settings *settings)
 
 static weir_status check_options(const struct settings *settings, weir_error *error)
 {
-    for (size_t i = 0; i < settings->headers.count; i++) {
-        const char *header = settings->headers.items[i];
+    const struct http_settings *own = http_settings(settings);
+    for (size_t i = 0; i < own->headers.count; i++) {
+        const char *header = own->headers.items[i];
         if (after_prefix(header, "Content-Length:") || after_prefix(header, "Transfer-Encoding:")) {
             return error_set(error, WEIR_INVALID, "header: Weir sets %.*s itself; remove it",
                              (int)strcspn(header, ":"), header);
         }
     }
-    for (const char *c = settings->content_type; c && *c; c++) {
+    for (const char *c = own->content_type; c && *c; c++) {
         if ((unsigned char)*c < ' ') {
             return error_set(error, WEIR_INVALID,
                              "content-type: it holds a line break or another control character; "
@@ -267,7 +269,7 @@ static weir_status check_options(const struct settings *settings, weir_error *er
         }
     }
     size_t max_size = sizeof((struct sockaddr_un){0}).sun_path - 1;
-    if (settings->unix_socket && strlen(settings->unix_socket) > max_size) {
+    if (own->unix_socket && strlen(own->unix_socket) > max_size) {
         return error_set(error, WEIR_INVALID,
                          "unix-socket: the path is longer than %zu bytes; use a shorter one",
                          max_size);
@@ -279,7 +281,7 @@ static weir_status read_settings(struct http_sink *http, const struct settings *
                                  weir_error *error)
 {
     http->settings = settings;
-    http->form = forms[settings->envelope];
+    http->form = forms[http_settings(settings)->envelope];
     weir_error cause;
     if (url_parse_http(&http->url, &http->arena, settings->sink, &cause) != WEIR_OK) {
         return error_set(error, cause.status, "sink: %s", cause.message);
@@ -291,8 +293,12 @@ static weir_status read_settings(struct http_sink *http, const struct settings *
 static weir_status describe(const struct settings *settings, struct sink_traits *traits,
                             weir_error *error)
 {
-    *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = 1};
-    if (settings->envelope == ENVELOPE_LAMBDA) {
+    const struct http_settings *own = http_settings(settings);
+    *traits = (struct sink_traits){.grouping = GROUP_SINGLE,
+                                   .descriptors = 1,
+                                   .wanted = {.of_sqs = own->envelope != ENVELOPE_RAW,
+                                              .of_pubsub = own->envelope == ENVELOPE_PUBSUB}};
+    if (own->envelope == ENVELOPE_LAMBDA) {
         traits->grouping = GROUP_BATCH;
         traits->max_messages = settings->batch ? MAX_BATCH : USUAL_BATCH;
         traits->max_bytes = MAX_BATCH_BYTES;
@@ -317,15 +323,15 @@ static weir_status probe(const struct http_sink *http, struct http_options optio
 static weir_status start_client(struct http_sink *http, const struct adapter_context *context,
                                 weir_error *error)
 {
-    const struct settings *settings = context->settings;
-    if (settings->ca_file && access(settings->ca_file, R_OK) != 0) {
-        return error_system(error, errno, "ca-file: cannot read %s", settings->ca_file);
+    const struct http_settings *own = http_settings(context->settings);
+    if (own->ca_file && access(own->ca_file, R_OK) != 0) {
+        return error_system(error, errno, "ca-file: cannot read %s", own->ca_file);
     }
     struct http_options options = {
-        .ca_file = settings->ca_file,
-        .unix_socket = settings->unix_socket,
+        .ca_file = own->ca_file,
+        .unix_socket = own->unix_socket,
         .direct = http->url.loopback,
-        .connect_timeout = settings->connect_timeout,
+        .connect_timeout = own->connect_timeout,
         .max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_REPLY,
     };
     weir_status status = context->probing ? probe(http, options, error) : WEIR_OK;
@@ -342,13 +348,14 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     if (!http) {
         return error_no_memory(error);
     }
+    const char *type = http_settings(settings)->content_type;
     const char *usual_type =
-        settings->format == FORMAT_LINES ? "text/plain; charset=utf-8" : "application/json";
+        context->source->traits.plain_text ? "text/plain; charset=utf-8" : "application/json";
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
     http->builder = (struct request_builder){
         .settings = settings,
         .source_name = context->source->traits.name,
-        .content_type = settings->content_type ? settings->content_type : usual_type,
+        .content_type = type ? type : usual_type,
     };
     weir_status status = read_settings(http, settings, error);
     if (status == WEIR_OK) {
@@ -362,4 +369,5 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     return status;
 }
 
-const struct sink_kind http_sink = {matches, describe, open_sink};
+const struct sink_kind http_sink = {
+    .options = &http_option_set, .matches = matches, .describe = describe, .open = open_sink};

@@ -74,8 +74,11 @@ static weir_status add_lists(struct statuses *statuses, const struct status_list
 weir_status statuses_make(struct statuses *statuses, const struct status_lists *defaults,
                           const struct settings *settings, weir_error *error)
 {
-    struct status_lists lists = {settings->ack_status, settings->retry_status,
-                                 settings->reject_status, settings->busy_status};
+    const struct http_settings *own = http_settings(settings);
+    struct status_lists lists = {.ack = own->ack_status,
+                                 .retry = own->retry_status,
+                                 .reject = own->reject_status,
+                                 .busy = own->busy_status};
     struct statuses chosen;
     weir_status status = add_lists(&chosen, &lists, error);
     if (status == WEIR_OK) {

@@ -2,7 +2,7 @@
 #ifndef WEIR_SINK_HTTP_STATUSES_H
 #define WEIR_SINK_HTTP_STATUSES_H
 
-#include "port/settings.h"
+#include "sink/http/settings.h"
 
 #define FIRST_STATUS 200
 #define LAST_STATUS 599

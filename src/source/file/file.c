@@ -8,6 +8,7 @@
 #include "io/workers.h"
 #include "source/file/place.h"
 #include "source/file/reader.h"
+#include "source/file/settings.h"
 
 #define MILLIS_BETWEEN_WATCHES 100
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -155,6 +156,7 @@ static weir_status derive_name(const char *path, struct arena *arena, const char
 static weir_status file_describe(const struct settings *settings, struct arena *arena,
                                  struct source_traits *traits, weir_error *error)
 {
+    const struct file_settings *own = file_settings(settings);
     const char *path = path_of(settings->source);
     if (path && !*path) {
         return error_set(error, WEIR_INVALID,
@@ -163,14 +165,16 @@ static weir_status file_describe(const struct settings *settings, struct arena *
     bool piped = !path || after_prefix(path, "/dev/fd/");
     *traits = (struct source_traits){.shape = SHAPE_SINGLE,
                                      .name = "stdin",
+                                     .system = "file",
                                      .default_store = piped ? NULL : "sqlite:weir.db",
                                      .batch = 1000,
                                      .fetch_size = 10000,
                                      .fetches = 1,
                                      .poll_period = WEIR_MILLIS(100),
-                                     .ends = !path || !settings->follow,
+                                     .ends = !path || !own->follow,
                                      .unrepeatable = piped,
-                                     .json = settings->format == FORMAT_JSONL,
+                                     .plain_text = own->format == FORMAT_LINES,
+                                     .json = own->format == FORMAT_JSONL,
                                      .ordered = true};
     return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
 }
@@ -206,4 +210,7 @@ static weir_status file_open(struct source **source, const struct adapter_contex
     return WEIR_OK;
 }
 
-const struct source_kind file_source = {file_matches, file_describe, file_open};
+const struct source_kind file_source = {.options = &file_option_set,
+                                        .matches = file_matches,
+                                        .describe = file_describe,
+                                        .open = file_open};

@@ -33,7 +33,7 @@ static weir_status check_format(struct file_reader *reader, weir_error *error)
 {
     weir_bytes head = lines_pending(&reader->lines);
     struct sniff sniff;
-    if (!sniff_head(head, is_complete(reader), reader->settings->format, &sniff)) {
+    if (!sniff_head(head, is_complete(reader), file_settings(reader->settings)->format, &sniff)) {
         return error_no_memory(error);
     }
     if (!sniff.sure && memchr(head.data, '\n', head.size)) {
@@ -217,8 +217,8 @@ weir_status reader_open(struct file_reader *reader, const struct adapter_context
         return error_set(error, WEIR_INVALID, "%s is a directory: name one file", reader->name);
     }
     reader->lines.piped = !path || !S_ISREG(file.st_mode);
-    reader->follow =
-        context->settings->follow && path && (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
+    reader->follow = file_settings(context->settings)->follow && path &&
+                     (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
     if (!reader->lines.piped) {
         return check_file(reader, error);
     }

@@ -3,7 +3,7 @@
 #ifndef WEIR_SOURCE_FILE_SNIFF_H
 #define WEIR_SOURCE_FILE_SNIFF_H
 
-#include "port/settings.h"
+#include "source/file/settings.h"
 
 #define SNIFF_SIZE (64 * KIB)
 

@@ -1,6 +1,7 @@
 /* The Kafka source: opening, closing, and its place in the loop. */
 #include "base/error.h"
 #include "port/source.h"
+#include "source/kafka/settings.h"
 
 static bool matches(const char *address)
 {
@@ -136,6 +137,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
     rd_kafka_conf_destroy(conf);
     *traits = (struct source_traits){
         .shape = SHAPE_PARTITIONED,
+        .system = "kafka",
         .name = arena_format(arena, "weir-%s", address.topic).data, /* brokers come and go */
         .batch = 1000,
         .fetch_size = 100000,
@@ -283,7 +285,8 @@ static weir_status open_source(struct source **source, const struct adapter_cont
     return WEIR_OK;
 }
 
-const struct source_kind kafka_source = {matches, describe, open_source};
+const struct source_kind kafka_source = {
+    .options = &kafka_option_set, .matches = matches, .describe = describe, .open = open_source};
 
 #else
 
@@ -295,6 +298,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
                      "this build of Weir has no Kafka: install librdkafka-dev and build it again");
 }
 
-const struct source_kind kafka_source = {.matches = matches, .describe = describe};
+const struct source_kind kafka_source = {
+    .options = &kafka_option_set, .matches = matches, .describe = describe};
 
 #endif

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "source/kafka/kafka.h"
+#include "source/kafka/settings.h"
 
 #define MAX_TOPIC_SIZE 249
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -138,8 +139,9 @@ weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settin
         limit_prefetch(conf, settings->max_bytes, partition_count);
     }
     weir_status status = WEIR_OK;
-    for (size_t i = 0; i < settings->kafka.count && status == WEIR_OK; i++) {
-        status = set_option(conf, settings->kafka.items[i], error);
+    const struct texts *properties = &kafka_settings(settings)->properties;
+    for (size_t i = 0; i < properties->count && status == WEIR_OK; i++) {
+        status = set_option(conf, properties->items[i], error);
     }
     if (status == WEIR_OK) {
         status = kafka_login_check(conf, brokers, error);

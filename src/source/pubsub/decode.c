@@ -112,7 +112,7 @@ static void take_content(struct pull_decoding *decoding, weir_message *message)
         }
     }
     message->sent_at = timestamp_parse(published.data);
-    if (decoding->subscription->settings->envelope == ENVELOPE_PUBSUB) {
+    if (decoding->subscription->keeps_system) {
         keep_system(decoding, message, published);
     }
 }

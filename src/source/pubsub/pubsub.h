@@ -8,6 +8,7 @@
 struct subscription {
     struct source source;
     const struct settings *settings;
+    bool keeps_system; /* the sink passes the system attributes on */
     struct arena arena;
     struct google_client *client;
     const char *name; /* projects/P/subscriptions/S */

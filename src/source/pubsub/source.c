@@ -67,6 +67,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
     }
     *traits = (struct source_traits){
         .shape = SHAPE_QUEUE,
+        .system = "gcp_pubsub",
         .name = arena_format(arena, PREFIX "%s", name).data,
         .batch = MAX_PULLED,
         .fetch_size = MAX_PULLED,
@@ -174,6 +175,7 @@ static weir_status open_source(struct source **source, const struct adapter_cont
     *subscription = (struct subscription){
         .source = {.ops = &ops, .traits = *traits},
         .settings = context->settings,
+        .keeps_system = context->wanted.of_pubsub,
         .name = name_of(context->settings->source),
         .grace = PULL_GRACE,
     };
@@ -189,4 +191,5 @@ static weir_status open_source(struct source **source, const struct adapter_cont
     return status;
 }
 
-const struct source_kind pubsub_source = {matches, describe, open_source};
+const struct source_kind pubsub_source = {
+    .matches = matches, .describe = describe, .open = open_source};

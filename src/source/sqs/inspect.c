@@ -158,7 +158,7 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
     traits->first_lease = traits->lease = MAX(lease, MIN_LEASE);
     traits->retention =
         duration_in(attributes, "MessageRetentionPeriod", traits->retention, traits->retention);
-    if (queue->context->settings->envelope == ENVELOPE_RAW) {
+    if (!queue->context->wanted.of_sqs) {
         return WEIR_OK;
     }
     return set_facts(queue, json_string(json_member(attributes, "QueueArn")), error);

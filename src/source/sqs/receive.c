@@ -78,9 +78,9 @@ static void on_received(struct aws_call *call, const struct aws_reply *reply)
 static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32_t max_messages,
                           weir_duration wait)
 {
-    const char *system = queue->context->settings->envelope == ENVELOPE_RAW
-                             ? "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\""
-                             : "\"All\"";
+    const char *system = queue->context->wanted.of_sqs
+                             ? "\"All\""
+                             : "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\"";
     buffer_format(&call->body,
                   ",\"MaxNumberOfMessages\":%" PRIu32 ",\"WaitTimeSeconds\":%" PRId64
                   ",\"VisibilityTimeout\":%" PRId64 ",\"MessageAttributeNames\":[\"All\"]"

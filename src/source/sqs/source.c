@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "io/clock.h"
 #include "source/sqs/queue.h"
+#include "source/sqs/settings.h"
 
 /* SQS refuses to hide a message for more than 12 hours from when it, not we, saw the receive. */
 #define MAX_LEASE WEIR_SECONDS(12 * 3600 - 60)
@@ -27,6 +28,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
     }
     *traits = (struct source_traits){
         .shape = SHAPE_QUEUE,
+        .system = "aws_sqs",
         .name = arena_format(arena, "sqs:%s", address.name).data,
         .batch = SQS_BATCH,
         .fetch_size = SQS_BATCH,
@@ -100,7 +102,7 @@ static weir_status open_queue(struct source **source, const struct adapter_conte
     if (status == WEIR_OK) {
         status = locate_service(queue, error);
     }
-    if (status == WEIR_OK && context->settings->verify_md5) {
+    if (status == WEIR_OK && sqs_settings(context->settings)->verify_md5) {
         status = sqs_decoder_check_digests(&queue->decoder, error);
     }
     if (status == WEIR_OK) {
@@ -118,4 +120,5 @@ static weir_status open_queue(struct source **source, const struct adapter_conte
     return WEIR_OK;
 }
 
-const struct source_kind sqs_source = {matches, describe, open_queue};
+const struct source_kind sqs_source = {
+    .options = &sqs_option_set, .matches = matches, .describe = describe, .open = open_queue};

@@ -103,7 +103,7 @@ weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, con
     return error_set(error, WEIR_INVALID,
                      "table %s was read up to id %" PRId64 ", but %s. Rows that reuse an id would "
                      "be skipped: choose where to go on with weir reset --to",
-                     reader->options->settings->table, at, evidence);
+                     table_settings(reader->options->settings)->table, at, evidence);
 }
 
 void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *evidence)
@@ -113,7 +113,7 @@ void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *e
         log_warning(&settings->logger,
                     "table %s was read up to id %" PRId64 ", but %s. If its ids were reused, rows "
                     "are being skipped: choose where to go on with weir reset --to",
-                    settings->table, at, evidence);
+                    table_settings(settings)->table, at, evidence);
     }
     reader->warned = true;
 }
@@ -123,5 +123,5 @@ weir_status reader_no_column(const struct table_options *options, const char *op
 {
     return error_set(error, WEIR_NOT_FOUND,
                      "table %s has no column \"%s\": name one of its columns in %s",
-                     options->settings->table, column->typed, option);
+                     table_settings(options->settings)->table, column->typed, option);
 }

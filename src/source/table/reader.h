@@ -5,6 +5,7 @@
 
 #include "port/source.h"
 #include "source/table/names.h"
+#include "source/table/settings.h"
 
 #define MAX_SELECTED 4 /* by key, tag, cost and filter */
 

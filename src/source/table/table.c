@@ -54,13 +54,14 @@ static weir_status select_column(struct table_options *options, struct arena *ar
 static weir_status parse_options(struct table_options *options, const struct settings *settings,
                                  struct arena *arena, weir_error *error)
 {
+    const struct table_settings *own = table_settings(settings);
     const struct {
         const char *option, *text;
         struct name *name;
     } names[] = {
-        {"id-column", settings->id_column ? settings->id_column : "id", &options->id},
-        {"body-column", settings->body_column ? settings->body_column : "body", &options->body},
-        {"notify-channel", settings->notify_channel, &options->channel},
+        {"id-column", own->id_column ? own->id_column : "id", &options->id},
+        {"body-column", own->body_column ? own->body_column : "body", &options->body},
+        {"notify-channel", own->notify_channel, &options->channel},
     };
     const struct {
         const char *option;
@@ -70,11 +71,11 @@ static weir_status parse_options(struct table_options *options, const struct set
                                  {"cost", &settings->cost.selector},
                                  {"filter", &settings->filter.selector}};
     *options = (struct table_options){.settings = settings};
-    if (!settings->table) {
+    if (!own->table) {
         return error_set(error, WEIR_INVALID,
                          "source: a database needs the table to read, such as --table events");
     }
-    weir_status status = table_name_parse(arena, settings->table, &options->table, error);
+    weir_status status = table_name_parse(arena, own->table, &options->table, error);
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(names); i++) {
         if (names[i].text) {
             status = name_parse(arena, names[i].option, names[i].text, names[i].name, error);
@@ -167,12 +168,13 @@ static weir_status table_describe(const struct settings *settings, struct arena 
         return error_set(error, WEIR_INVALID,
                          "source: sqlite: needs a path, such as sqlite:app.db");
     }
-    if (path && settings->notify_channel) {
+    if (path && table_settings(settings)->notify_channel) {
         return error_set(error, WEIR_INVALID,
                          "notify-channel: SQLite has no NOTIFY: lower poll-period instead");
     }
     *traits = (struct source_traits){
         .shape = SHAPE_HASHED,
+        .system = path ? "sqlite" : "postgresql",
         .name = name,
         .default_store = settings->source,
         .batch = 1000,
@@ -374,4 +376,7 @@ static weir_status table_open(struct source **source, const struct adapter_conte
     return WEIR_OK;
 }
 
-const struct source_kind table_source = {table_matches, table_describe, table_open};
+const struct source_kind table_source = {.options = &table_option_set,
+                                         .matches = table_matches,
+                                         .describe = table_describe,
+                                         .open = table_open};

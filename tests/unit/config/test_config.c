@@ -6,12 +6,17 @@
 
 #include "config/config.h"
 #include "config/option.h"
+#include "sink/http/settings.h"
+#include "source/kafka/settings.h"
+#include "source/sqs/settings.h"
+#include "source/table/settings.h"
 
 #include <cmocka.h>
 
 static weir_config *config;
 static const struct settings *settings;
 static weir_error error;
+static struct arena arena;
 
 static int start_afresh(void **state)
 {
@@ -26,8 +31,20 @@ static int clean_up(void **state)
 {
     (void)state;
     weir_config_free(config);
+    arena_free(&arena);
     return 0;
 }
+
+/* The settings as the adapter with these options would be given them. */
+static const struct settings *given_to(const struct option_set *options)
+{
+    static struct settings given;
+    assert_int_equal(config_fill(config, options, &arena, &given.of_source, NULL), WEIR_OK);
+    given.of_sink = given.of_source;
+    return &given;
+}
+
+#define OWN(kind) kind##_settings(given_to(&kind##_option_set))
 
 static void set(const char *option, const char *value)
 {
@@ -56,7 +73,7 @@ static void a_new_config_has_the_documented_defaults(void **state)
     assert_int_equal(settings->until_idle, WEIR_FOREVER);
     assert_int_equal(settings->cost.fixed, 1);
     assert_int_equal(settings->logger.level, WEIR_LOG_INFO);
-    assert_true(settings->verify_md5);
+    assert_true(OWN(sqs)->verify_md5);
     assert_null(settings->rate);
 }
 
@@ -64,8 +81,8 @@ static void what_depends_on_the_source_is_left_undecided(void **state)
 {
     (void)state;
     assert_null(settings->sink);
-    assert_null(settings->id_column);
-    assert_null(settings->ack_status);
+    assert_null(OWN(table)->id_column);
+    assert_null(OWN(http)->ack_status);
     assert_int_equal(settings->batch + settings->attempts, 0);
     assert_int_equal(settings->max_outage, 0);
     assert_int_equal(settings->order, ORDER_DEFAULT);
@@ -75,9 +92,10 @@ static void what_depends_on_the_source_is_left_undecided(void **state)
 static void every_default_that_is_a_value_is_accepted(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < option_count; i++) {
-        if (options[i].about.initial && !options[i].by_source) {
-            set(options[i].about.name, options[i].about.initial);
+    const struct option *option;
+    for (size_t i = 0; (option = option_at(i)); i++) {
+        if (option->about.initial && !option->by_source) {
+            set(option->about.name, option->about.initial);
         }
     }
 }
@@ -96,7 +114,7 @@ static void each_choice_is_stored_as_its_own_constant(void **state)
     assert_int_equal(settings->order, ORDER_ALL);
     assert_int_equal(settings->unmatched, UNMATCHED_RETURN);
     assert_int_equal(settings->dead_letter, DEAD_LETTER_DROP);
-    assert_int_equal(settings->envelope, ENVELOPE_LAMBDA);
+    assert_int_equal(OWN(http)->envelope, ENVELOPE_LAMBDA);
     assert_int_equal(settings->limit_outage, LIMIT_OUTAGE_SHARE);
     assert_int_equal(settings->logger.level, WEIR_LOG_WARNING);
     assert_string_equal(weir_config_get(config, "mode", 0), "always-poll-max-messages");
@@ -188,10 +206,10 @@ static void a_header_or_property_replaces_only_its_namesake(void **state)
     set("kafka.debug", "all");
     set("kafka.client.id", "b=c");
     set("kafka.debug", NULL);
-    assert_int_equal(settings->headers.count, 2);
-    assert_string_equal(settings->headers.items[1], "Authorization: Bearer ${SECRET}");
-    assert_int_equal(settings->kafka.count, 1);
-    assert_string_equal(settings->kafka.items[0], "client.id=b=c");
+    assert_int_equal(OWN(http)->headers.count, 2);
+    assert_string_equal(OWN(http)->headers.items[1], "Authorization: Bearer ${SECRET}");
+    assert_int_equal(OWN(kafka)->properties.count, 1);
+    assert_string_equal(OWN(kafka)->properties.items[0], "client.id=b=c");
     assert_string_equal(weir_config_get(config, "kafka.client.id", 0), "b=c");
 }
 
@@ -205,7 +223,7 @@ static void there_is_room_for_a_hundred_headers(void **state)
     }
     set("header", "X-5: again");
     assert_refused("header", "X-100: v", "at most 100");
-    assert_int_equal(settings->headers.count, 100);
+    assert_int_equal(OWN(http)->headers.count, 100);
 }
 
 static void a_copy_outlives_its_original(void **state)
@@ -220,8 +238,8 @@ static void a_copy_outlives_its_original(void **state)
     weir_config_free(config);
     config = copy;
     settings = config_settings(copy);
-    assert_string_equal(settings->headers.items[0], "X-A: ${KEPT}");
-    assert_string_equal(settings->kafka.items[0], "client.id=a");
+    assert_string_equal(OWN(http)->headers.items[0], "X-A: ${KEPT}");
+    assert_string_equal(OWN(kafka)->properties.items[0], "client.id=a");
     assert_string_equal(settings->filter.values.items[0], "b");
     assert_string_equal(config_place(copy, "rate"), "--rate");
     assert_string_equal(config_place(copy, "batch"), "batch");
@@ -240,7 +258,7 @@ static void variables_set_their_options(void **state)
     assert_string_equal(config_place(config, "max-in-flight"), "WEIR_MAX_IN_FLIGHT");
     assert_string_equal(weir_config_get(config, "kafka.log_level", 0), "3");
     assert_string_equal(weir_config_get(config, "kafka.sasl.password", 0), "p");
-    assert_int_equal(settings->headers.count, 2);
+    assert_int_equal(OWN(http)->headers.count, 2);
     assert_null(settings->rate);
 }
 

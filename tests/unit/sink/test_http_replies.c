@@ -13,7 +13,8 @@ static void a_users_list_moves_its_statuses_and_no_others(void **state)
 {
     (void)state;
     struct status_lists defaults = {.ack = "2xx", .reject = "400,422"};
-    struct settings settings = {.retry_status = " 202 , 400,", .busy_status = "499 - 5XX"};
+    struct http_settings own = {.retry_status = " 202 , 400,", .busy_status = "499 - 5XX"};
+    struct settings settings = {.of_sink = &own};
     struct statuses statuses;
     assert_int_equal(statuses_make(&statuses, &defaults, &settings, NULL), WEIR_OK);
     const int cases[][2] = {
@@ -31,7 +32,8 @@ static void a_list_that_is_not_of_statuses_is_refused(void **state)
     const char *lists[] = {"ok", "20", "199", "600", "200-", "-200", "200,,201", "200 201", "2x0"};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         struct statuses statuses;
-        struct settings settings = {.ack_status = lists[i]};
+        struct http_settings own = {.ack_status = lists[i]};
+        struct settings settings = {.of_sink = &own};
         assert_int_equal(statuses_make(&statuses, &(struct status_lists){0}, &settings, NULL),
                          WEIR_INVALID);
     }
@@ -73,9 +75,10 @@ static void retry_after_that_is_past_or_senseless_names_no_wait(void **state)
 }
 
 static const char *headers[] = {"Authorization: Token abc123+def456"};
+static const struct http_settings with_header = {.headers = {headers, 1}};
 static const struct settings secretive = {
     .sink = "https://me:hunter2@example.com/orders/T0KENinPATH?sig=12ab%2Fcd34",
-    .headers = {headers, 1}};
+    .of_sink = &with_header};
 
 static void assert_excerpt(const char *reply, const char *expected)
 {

@@ -14,6 +14,7 @@
 #include "io/clock.h"
 #include "io/loop.h"
 #include "port/source.h"
+#include "source/file/settings.h"
 
 #define PATH "in.log"
 #define ROTATED "in.log.1"
@@ -22,6 +23,7 @@ static struct rig {
     char folder[32];
     struct loop loop;
     struct settings settings;
+    struct file_settings own;
     struct source *source;
     weir_error error;
     struct position position; /* after the last message */
@@ -140,7 +142,7 @@ static weir_status reset(const char *target)
 
 static void follow(const char *text)
 {
-    rig.settings.follow = true;
+    rig.own.follow = true;
     put(text);
     restart();
 }
@@ -150,7 +152,8 @@ static int set_up(void **state)
     (void)state;
     rig = (struct rig){
         "/tmp/weir-XXXXXX",
-        .settings = {.source = PATH, .format = FORMAT_LINES, .max_message_size = 16 * MIB}};
+        .settings = {.source = PATH, .of_source = &rig.own, .max_message_size = 16 * MIB},
+        .own = {.format = FORMAT_LINES}};
     return mkdtemp(rig.folder) && chdir(rig.folder) == 0 ? (int)loop_open(&rig.loop, NULL) : -1;
 }
 
@@ -421,7 +424,7 @@ static void files_of_a_neighbour_whose_name_has_another_number_are_left_alone(vo
 {
     (void)state;
     rig.settings.source = "in.1";
-    rig.settings.follow = true;
+    rig.own.follow = true;
     leave_file("in.1", 3, "a\nb\n");
     restart();
     take(1);

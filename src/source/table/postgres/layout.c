@@ -156,7 +156,7 @@ static weir_status find_columns(struct inspection *in)
     layout->id = keep(in, arena_format(&layout->arena, "t.%s", id.name));
     in->id = id.literal;
     status = find_value(in, "body-column", &options->body, &layout->body);
-    if (status == WEIR_NOT_FOUND && !options->settings->body_column) {
+    if (status == WEIR_NOT_FOUND && !table_settings(options->settings)->body_column) {
         layout->whole_row = true;
         layout->body.value = "row_to_json(t.*)::text";
         status = WEIR_OK;
@@ -318,7 +318,7 @@ weir_status layout_inspect(struct layout *layout, struct postgres_session *sessi
     struct inspection inspection = {.layout = layout,
                                     .session = session,
                                     .options = options,
-                                    .typed = options->settings->table,
+                                    .typed = table_settings(options->settings)->table,
                                     .error = error};
     weir_status status = WEIR_OK;
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(steps); i++) {

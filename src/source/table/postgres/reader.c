@@ -54,7 +54,7 @@ static weir_status prepare_selects(struct postgres_reader *postgres, weir_error 
 static void warn_of_hazard(const struct table_options *options, enum hazard hazard)
 {
     const struct logger *logger = &options->settings->logger;
-    const char *table = options->settings->table;
+    const char *table = table_settings(options->settings)->table;
     if (hazard == HAZARD_NO_INDEX) {
         log_warning(logger,
                     "table %s has no index on column \"%s\", so each fetch reads all of it: "
@@ -233,9 +233,10 @@ weir_status postgres_reader_open(struct table_reader **reader, const struct tabl
     if (!postgres) {
         return error_no_memory(error);
     }
-    *postgres = (struct postgres_reader){
-        .reader = {.ops = &ops, .options = options},
-        .session = {.timeout = SESSION_TIMEOUT, .closed = closed, .table = settings->table}};
+    *postgres = (struct postgres_reader){.reader = {.ops = &ops, .options = options},
+                                         .session = {.timeout = SESSION_TIMEOUT,
+                                                     .closed = closed,
+                                                     .table = table_settings(settings)->table}};
     weir_status status = postgres_attach(postgres, error);
     if (status != WEIR_OK) {
         postgres_close(&postgres->reader);

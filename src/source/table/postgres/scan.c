@@ -71,14 +71,14 @@ static weir_status allow_shared_id(struct scan *scan)
         return error_set(&scan->fetch->job.error, WEIR_INVALID,
                          "table %s has more than %d rows, or more than max-bytes, with the id "
                          "%" PRId64 ": name a unique column in id-column",
-                         settings->table, MAX_ROWS_OF_AN_ID, scan->at);
+                         table_settings(settings)->table, MAX_ROWS_OF_AN_ID, scan->at);
     }
     if (!postgres->warned_of_shared_ids) {
         postgres->warned_of_shared_ids = true;
         log_warning(&settings->logger,
                     "table %s has several rows with the id %" PRId64 ". Such rows must commit "
                     "together, or the later ones are skipped",
-                    settings->table, scan->at);
+                    table_settings(settings)->table, scan->at);
     }
     return WEIR_OK;
 }

@@ -44,7 +44,7 @@ static weir_status find_column(struct sqlite_reader *sqlite, const char *option,
         return reader_no_column(options, option, name, error);
     }
     return error_set(error, WEIR_NOT_FOUND, "%s has no table %s: name one of its tables in table",
-                     options->settings->source, options->settings->table);
+                     options->settings->source, table_settings(options->settings)->table);
 }
 
 static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
@@ -74,7 +74,7 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
             status = error_set(error, WEIR_INVALID,
                                "column \"%s\" of table %s is not a unique integer: name one that "
                                "rises with each row in id-column, such as rowid",
-                               options->id.typed, options->settings->table);
+                               options->id.typed, table_settings(options->settings)->table);
         }
     }
     sqlite3_finalize(indexes);
@@ -103,7 +103,7 @@ static weir_status list_body(struct sqlite_reader *sqlite, struct buffer *list, 
     const struct table_options *options = sqlite->reader.options;
     weir_status status =
         find_column(sqlite, "body-column", &options->body, &(struct sqlite_column){0}, error);
-    sqlite->whole_row = status == WEIR_NOT_FOUND && !options->settings->body_column;
+    sqlite->whole_row = status == WEIR_NOT_FOUND && !table_settings(options->settings)->body_column;
     if (sqlite->whole_row) {
         buffer_add_text(list, ", t.*");
         return WEIR_OK;

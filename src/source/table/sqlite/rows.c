@@ -8,7 +8,7 @@
 weir_status sqlite_read_error(struct sqlite_reader *sqlite, weir_error *error)
 {
     return sqlite_error(error, sqlite->connection, "cannot read table %s",
-                        sqlite->reader.options->settings->table);
+                        table_settings(sqlite->reader.options->settings)->table);
 }
 
 static bool has_memory(const struct sqlite_reader *sqlite)
@@ -114,7 +114,8 @@ weir_status sqlite_take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, st
     if (sqlite3_column_type(from, 0) != SQLITE_INTEGER) {
         return error_set(error, WEIR_INVALID,
                          "table %s has a row whose id, \"%.*s\", is not an integer: mend that row",
-                         options->settings->table, BYTES_ARG(cell_of(from, 0).value));
+                         table_settings(options->settings)->table,
+                         BYTES_ARG(cell_of(from, 0).value));
     }
     row->id = sqlite3_column_int64(from, 0);
     int column = 1;

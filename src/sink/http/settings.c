@@ -1,0 +1,41 @@
+#include "sink/http/settings.h"
+
+#define HTTP "The HTTP sink"
+
+/* clang-format off */
+static const struct option options[] = {
+    {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda", "raw",
+      "The form of a request: the body as it is, or as that platform would send it."},
+     TYPE_CHOICE, ADAPTER_FIELD(struct http_settings, envelope)},
+    {{"header", HTTP, "'NAME: VALUE'", NULL,
+      "A header for each request; give it once for each name. Weir expands `${VARIABLE}` in it, "
+      "which keeps a secret off the command line."},
+     TYPE_HEADER, ADAPTER_FIELD(struct http_settings, headers)},
+    {{"content-type", HTTP, "TYPE", "by envelope", "The Content-Type of each request."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, content_type), .by_source = true},
+    {{"ca-file", HTTP, "PATH", "the system's", "The certificate authorities to trust, as PEM."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, ca_file), .by_source = true},
+    {{"unix-socket", HTTP, "PATH", NULL, "Connect to this socket instead of the URL's host."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, unix_socket)},
+    {{"ack-status", HTTP, "STATUSES", NULL,
+      "More HTTP statuses that mean done, such as `404,409-410` or `3xx`. Each of these four "
+      "options moves the statuses that it lists; the rest keep their meaning in the envelope."},
+     TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, ack_status)},
+    {{"retry-status", HTTP, "STATUSES", NULL, "More statuses that spend an attempt."},
+     TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, retry_status)},
+    {{"reject-status", HTTP, "STATUSES", NULL,
+      "More statuses that mean a message can never succeed."},
+     TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, reject_status)},
+    {{"busy-status", HTTP, "STATUSES", NULL,
+      "More statuses that mean the receiver is throttling or down."},
+     TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, busy_status)},
+    {{"connect-timeout", HTTP, "DURATION", "10s", "How long connecting may take."},
+     TYPE_DURATION, ADAPTER_FIELD(struct http_settings, connect_timeout), .min = WEIR_MILLIS(1),
+     .max = WEIR_SECONDS(86400)},
+};
+/* clang-format on */
+
+const struct option_set http_option_set = {.items = options,
+                                           .count = COUNT_OF(options),
+                                           .size = sizeof(struct http_settings),
+                                           .misplaced = "is for an http:// or https:// sink"};
