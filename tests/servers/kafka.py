@@ -158,6 +158,9 @@ class Cluster(Endpoint):
         call("mock_push_request_errors_array", self.mock, ctypes.c_int16(request),
              ctypes.c_size_t(len(codes)), (ctypes.c_int * len(codes))(*codes))
 
+    def set_delay(self, millis):
+        assert call("mock_broker_set_rtt", self.mock, 1, millis) == 0
+
     def set_up(self, up):
         assert call("mock_broker_set_up" if up else "mock_broker_set_down", self.mock, 1) == 0
 

@@ -65,7 +65,7 @@ struct kafka_outage {
     enum { OUTAGE_NONE, OUTAGE_SUSPECTED, OUTAGE_CONFIRMED } state;
     weir_time since;
     struct task probe;
-    bool probing, answered;
+    bool probing, connected;
 };
 
 struct kafka {

@@ -14,14 +14,16 @@
 static void probe(struct task *task)
 {
     struct kafka *kafka = CONTAINER_OF(task, struct kafka, outage.probe);
-    kafka->outage.answered = !kafka_refresh(kafka, PROBE_MILLIS);
+    rd_kafka_resp_err_t code = kafka_refresh(kafka, PROBE_MILLIS);
+    /* A request that timed out had a connection, on which it may be waiting behind a long fetch. */
+    kafka->outage.connected = !code || code == RD_KAFKA_RESP_ERR__TIMED_OUT;
 }
 
 static void on_probed(struct task *task)
 {
     struct kafka *kafka = CONTAINER_OF(task, struct kafka, outage.probe);
     kafka->outage.probing = false;
-    kafka->outage.state = kafka->outage.answered ? OUTAGE_NONE : OUTAGE_CONFIRMED;
+    kafka->outage.state = kafka->outage.connected ? OUTAGE_NONE : OUTAGE_CONFIRMED;
     kafka->source.readable = true;
 }
 
@@ -43,7 +45,7 @@ void kafka_outage_tick(struct kafka *kafka)
     }
     if (!outage->probing) {
         outage->probing = true;
-        outage->answered = false;
+        outage->connected = false;
         outage->probe = (struct task){.run = probe, .done = on_probed};
         workers_submit(kafka->workers, &outage->probe);
     }

@@ -248,6 +248,18 @@ def test_a_cluster_that_is_out_of_reach_is_an_outage_and_not_an_empty_topic(sand
     assert "broker" in weir.wait(1).stderr.splitlines()[-1]
 
 
+def test_an_outage_is_over_once_a_broker_is_connected_however_slow_it_is(sandbox, kafka):
+    topic = kafka.topic()
+    topic.produce(["0"])
+    weir = start(sandbox, topic, "--kafka.reconnect.backoff.max.ms", "200")
+    weir.wait_for_output("^0$")
+    kafka.set_up(False)
+    weir.wait_for_output("cannot reach any Kafka broker")
+    kafka.set_delay(1200)
+    kafka.set_up(True)
+    weir.wait_for_output("the source is back")
+
+
 def test_a_stop_fails_in_time_if_the_last_offset_cannot_be_committed(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(["0"])
