@@ -24,7 +24,8 @@ bool arena_expect(struct arena *arena, size_t size)
         return false;
     }
     block->next = arena->blocks;
-    *arena = (struct arena){block, block->data, size, arena->size + size};
+    *arena = (struct arena){
+        .blocks = block, .next = block->data, .left = size, .size = arena->size + size};
     return true;
 }
 

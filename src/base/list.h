@@ -32,7 +32,8 @@ static inline void *link_owner(struct link *link, size_t offset)
 /* Puts `link` after `previous`, or first if that is NULL. */
 static inline void list_insert(struct list *list, struct link *previous, struct link *link)
 {
-    *link = (struct link){previous ? previous->next : list->first, previous, list};
+    *link = (struct link){
+        .next = previous ? previous->next : list->first, .previous = previous, .list = list};
     *(previous ? &previous->next : &list->first) = link;
     *(link->next ? &link->next->previous : &list->last) = link;
     list->count++;

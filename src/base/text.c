@@ -124,8 +124,10 @@ weir_status text_base64_decode(struct arena *arena, weir_bytes text, weir_bytes 
     if (size < 0 || (size_t)size != text.size / 4 * 3) {
         return WEIR_INVALID;
     }
-    if (size > 0) { /* OpenSSL decodes padding as zeros */
-        size -= (text.data[text.size - 1] == '=') + (text.data[text.size - 2] == '=');
+    for (size_t back = 1; back <= 2 && back <= text.size; back++) {
+        if (text.data[text.size - back] == '=') {
+            size--; /* OpenSSL decodes padding as zeros */
+        }
     }
     room[size] = '\0';
     *bytes = (weir_bytes){(const char *)room, (size_t)size};

@@ -9,7 +9,7 @@
 #include "io/clock.h"
 #include "io/workers.h"
 
-static const struct backoff retries = {WEIR_SECONDS(1), WEIR_SECONDS(60)};
+static const struct backoff retries = {.first = WEIR_SECONDS(1), .max = WEIR_SECONDS(60)};
 
 struct credential_cache {
     struct loop *loop;

@@ -158,7 +158,8 @@ static weir_status dial(redisContext **connection, const struct url *parts, weir
     char host[NI_MAXHOST];
     const char *bare = parts->host + strspn(parts->host, "["); /* an IPv6 address has brackets */
     snprintf(host, sizeof host, "%.*s", (int)strcspn(bare, "]"), bare);
-    struct timeval limit = {timeout / WEIR_SECONDS(1), timeout % WEIR_SECONDS(1) / 1000};
+    struct timeval limit = {.tv_sec = timeout / WEIR_SECONDS(1),
+                            .tv_usec = timeout % WEIR_SECONDS(1) / 1000};
     redisContext *made =
         redisConnectWithTimeout(host, (int)strtol(port_of(parts), NULL, 10), limit);
     *connection = made;

@@ -139,7 +139,8 @@ static weir_status set_named_header(struct loader *loader, weir_config *config,
 static weir_status set_headers(struct loader *loader, weir_config *config, yaml_node_t *node)
 {
     if (node->type != YAML_MAPPING_NODE) {
-        return set_value(loader, config, "header", &(struct pair){"header", node, node});
+        return set_value(loader, config, "header",
+                         &(struct pair){.name = "header", .key = node, .value = node});
     }
     weir_status status =
         document_mapping(loader->document, node, "headers", &loader->nested, loader->error);
@@ -208,7 +209,8 @@ static weir_status apply_entry(struct loader *loader, weir_config *config, const
     weir_status status = document_mapping(loader->document, entry->value, "a consumer's options",
                                           &loader->entry, loader->error);
     if (status == WEIR_OK && entry->name) {
-        status = set_value(loader, config, "name", &(struct pair){"name", entry->key, entry->key});
+        status = set_value(loader, config, "name",
+                           &(struct pair){.name = "name", .key = entry->key, .value = entry->key});
     }
     for (size_t i = 0; status == WEIR_OK && i < loader->entry.count; i++) {
         const struct pair *pair = &loader->entry.pairs[i];
@@ -320,7 +322,8 @@ static weir_status list_consumers(struct loader *loader, const struct pair *sect
     yaml_node_t *item;
     while ((item = document_item(loader->document, section->value, consumers->count)) &&
            consumers->count < MAX_KEYS) {
-        consumers->pairs[consumers->count++] = (struct pair){NULL, item, item};
+        consumers->pairs[consumers->count++] =
+            (struct pair){.name = NULL, .key = item, .value = item};
     }
     if (status == WEIR_OK && (item || consumers->count == 0 || consumers->count > capacity)) {
         return document_error(loader->document, section->key, loader->error,

@@ -27,7 +27,7 @@ bool thread_try(void *(*run)(void *), void *argument, weir_duration timeout)
         return false;
     }
     int64_t millis = clock_wall_millis() + timeout / WEIR_MILLIS(1);
-    struct timespec deadline = {millis / 1000, WEIR_MILLIS(millis % 1000)};
+    struct timespec deadline = {.tv_sec = millis / 1000, .tv_nsec = WEIR_MILLIS(millis % 1000)};
     if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
         pthread_detach(thread);
     }
@@ -39,6 +39,7 @@ bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, weir_time de
     if (deadline == NEVER) {
         return pthread_cond_wait(condition, mutex) == 0;
     }
-    struct timespec until = {deadline / WEIR_SECONDS(1), deadline % WEIR_SECONDS(1)};
+    struct timespec until = {.tv_sec = deadline / WEIR_SECONDS(1),
+                             .tv_nsec = deadline % WEIR_SECONDS(1)};
     return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) == 0;
 }

@@ -13,7 +13,7 @@
 #define SWEEP_PERIOD WEIR_SECONDS(3)
 #define NO_CEILING 1e30
 
-static const struct backoff reconnection = {WEIR_MILLIS(50), WEIR_SECONDS(1)};
+static const struct backoff reconnection = {.first = WEIR_MILLIS(50), .max = WEIR_SECONDS(1)};
 
 struct limit_sync {
     /* Fixed once it is open. */

@@ -41,7 +41,9 @@ weir_status weir_config_probe(const weir_config *config, weir_error *error)
 {
     struct runner runner;
     weir_status status = runner_plan(&runner, config, PURPOSE_CONSUME, error);
-    status = status == WEIR_OK ? runner_connect(&runner, true, NULL, NULL, error) : status;
+    if (status == WEIR_OK) {
+        status = runner_connect(&runner, true, NULL, NULL, error);
+    }
     runner_free(&runner);
     return status;
 }
@@ -58,8 +60,12 @@ static weir_status open_for(weir_consumer **out, const weir_config *config, enum
                                 .changing = PTHREAD_MUTEX_INITIALIZER};
     struct runner *runner = &consumer->runner;
     weir_status status = runner_plan(runner, config, purpose, error);
-    status = status == WEIR_OK ? runner_connect(runner, false, id, key, error) : status;
-    status = status == WEIR_OK ? runner_start(runner, NULL, error) : status;
+    if (status == WEIR_OK) {
+        status = runner_connect(runner, false, id, key, error);
+    }
+    if (status == WEIR_OK) {
+        status = runner_start(runner, NULL, error);
+    }
     if (status != WEIR_OK) {
         weir_consumer_free(consumer);
         return status;
@@ -236,8 +242,12 @@ static weir_status change(weir_consumer *consumer, const char *option, const cha
     if (status == WEIR_OK && !(first->settings.limiter && strcmp(option, "rate") == 0)) {
         status = weir_config_set(config, option, value, error);
     }
-    status = status == WEIR_OK ? plan_make(&wanted, config, first->purpose, error) : status;
-    status = status == WEIR_OK ? apply(consumer, option, &wanted, value, error) : status;
+    if (status == WEIR_OK) {
+        status = plan_make(&wanted, config, first->purpose, error);
+    }
+    if (status == WEIR_OK) {
+        status = apply(consumer, option, &wanted, value, error);
+    }
     plan_free(&wanted);
     weir_config_free(status == WEIR_OK ? consumer->changed : config);
     if (status == WEIR_OK) {

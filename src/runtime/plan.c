@@ -143,8 +143,12 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
     }
     plan->settings = *config_settings(plan->config);
     status = choose_source(plan, error);
-    status = status == WEIR_OK ? choose_sink(plan, error) : status;
-    status = status == WEIR_OK ? choose_store_and_name(plan, error) : status;
+    if (status == WEIR_OK) {
+        status = choose_sink(plan, error);
+    }
+    if (status == WEIR_OK) {
+        status = choose_store_and_name(plan, error);
+    }
     if (status != WEIR_OK) {
         return status;
     }

@@ -185,7 +185,11 @@ weir_status plan_check(struct plan *plan, weir_error *error)
     if (plan->purpose == PURPOSE_ADMINISTER) {
         return status;
     }
-    status = status == WEIR_OK ? check_sink(plan, error) : status;
-    status = status == WEIR_OK ? check_store(plan, error) : status;
+    if (status == WEIR_OK) {
+        status = check_sink(plan, error);
+    }
+    if (status == WEIR_OK) {
+        status = check_store(plan, error);
+    }
     return status == WEIR_OK ? check_flow(plan, error) : status;
 }

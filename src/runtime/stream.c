@@ -213,8 +213,12 @@ weir_status weir_stream_open(weir_stream **out, const weir_config *config, weir_
                                 : runner_connect(runner, false, NULL, NULL, error);
     }
     runner->sink = &stream->sink;
-    status = status == WEIR_OK ? runner_start(runner, tell_reader, error) : status;
-    status = status == WEIR_OK ? thread_start(&stream->thread, run, stream, error) : status;
+    if (status == WEIR_OK) {
+        status = runner_start(runner, tell_reader, error);
+    }
+    if (status == WEIR_OK) {
+        status = thread_start(&stream->thread, run, stream, error);
+    }
     if (status != WEIR_OK) {
         free_stream(stream);
         return status;

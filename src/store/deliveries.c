@@ -297,7 +297,7 @@ static weir_status prepare_script(struct sql_sink *sink, weir_error *error)
 weir_status deliveries_open(struct store *base, const struct effect *effect,
                             const struct sink_traits *traits, struct sink **out, weir_error *error)
 {
-    static const struct sink_ops ops = {deliver, cancel, close_sink};
+    static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .close = close_sink};
     struct sql_store *store = sql_store_of(base);
     struct sql_sink *sink = malloc(sizeof *sink);
     if (!sink) {

@@ -74,7 +74,11 @@ static weir_status add(struct profile_parser *parser, weir_bytes parent, weir_by
     if (!property || !value.data) {
         return WEIR_NO_MEMORY;
     }
-    *property = (struct aws_property){parser->profiles->last, parser->section, parent, key, value};
+    *property = (struct aws_property){.previous = parser->profiles->last,
+                                      .section = parser->section,
+                                      .parent = parent,
+                                      .key = key,
+                                      .value = value};
     parser->profiles->last = property;
     return WEIR_OK;
 }
@@ -99,7 +103,7 @@ static weir_status parse_header(struct profile_parser *parser, weir_bytes line)
         name = trimmed(name, blank, name.size);
     }
     name = bytes_is_word(name, "default") ? bytes_of("default") : unquoted(name);
-    parser->section = (struct section){services, name};
+    parser->section = (struct section){.services = services, .name = name};
     parser->outer = NULL;
     return add(parser, (weir_bytes){0}, (weir_bytes){0}, (weir_bytes){0});
 }
@@ -204,17 +208,20 @@ static const char *value_of(const struct aws_property *property)
 
 bool aws_profile_exists(const struct aws_profiles *profiles, const char *profile)
 {
-    return find(profiles, (struct section){false, bytes_of(profile)}, "", "") != NULL;
+    return find(profiles, (struct section){.services = false, .name = bytes_of(profile)}, "", "") !=
+           NULL;
 }
 
 const char *aws_profile_value(const struct aws_profiles *profiles, const char *profile,
                               const char *key)
 {
-    return value_of(find(profiles, (struct section){false, bytes_of(profile)}, "", key));
+    return value_of(
+        find(profiles, (struct section){.services = false, .name = bytes_of(profile)}, "", key));
 }
 
 const char *aws_services_value(const struct aws_profiles *profiles, const char *name,
                                const char *service, const char *key)
 {
-    return value_of(find(profiles, (struct section){true, bytes_of(name)}, service, key));
+    return value_of(
+        find(profiles, (struct section){.services = true, .name = bytes_of(name)}, service, key));
 }

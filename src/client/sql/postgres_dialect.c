@@ -268,7 +268,7 @@ static void connect_to_server(struct database *database)
 /* A server that went away while we were idle has left its last words and an end of file. */
 static bool is_alive(PGconn *postgres)
 {
-    struct pollfd watch = {PQsocket(postgres), POLLIN, 0};
+    struct pollfd watch = {.fd = PQsocket(postgres), .events = POLLIN};
     while (PQstatus(postgres) == CONNECTION_OK && poll(&watch, 1, 0) > 0) {
         if (!PQconsumeInput(postgres)) {
             return false;

@@ -63,8 +63,8 @@ weir_status kafka_address_parse(const char *text, struct arena *arena,
                          "dots, dashes and underscores, " LIKE_THIS,
                          MAX_TOPIC_SIZE);
     }
-    *address = (struct kafka_address){arena_copy(arena, (weir_bytes){rest, size}).data,
-                                      arena_copy(arena, bytes_of(topic)).data};
+    *address = (struct kafka_address){.brokers = arena_copy(arena, (weir_bytes){rest, size}).data,
+                                      .topic = arena_copy(arena, bytes_of(topic)).data};
     return address->brokers && address->topic ? WEIR_OK : error_no_memory(error);
 }
 

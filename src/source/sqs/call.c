@@ -2,15 +2,20 @@
 #include "base/error.h"
 #include "source/sqs/queue.h"
 
-const struct sqs_action sqs_get_url = {"AmazonSQS.GetQueueUrl", "sqs:GetQueueUrl", "look up"};
-const struct sqs_action sqs_get_attributes = {"AmazonSQS.GetQueueAttributes",
-                                              "sqs:GetQueueAttributes", "read the attributes of"};
-const struct sqs_action sqs_receive = {"AmazonSQS.ReceiveMessage", "sqs:ReceiveMessage",
-                                       "receive from"};
-const struct sqs_action sqs_delete = {"AmazonSQS.DeleteMessageBatch", "sqs:DeleteMessage",
-                                      "delete from"};
-const struct sqs_action sqs_change = {"AmazonSQS.ChangeMessageVisibilityBatch",
-                                      "sqs:ChangeMessageVisibility", "change visibility in"};
+const struct sqs_action sqs_get_url = {
+    .target = "AmazonSQS.GetQueueUrl", .permission = "sqs:GetQueueUrl", .doing = "look up"};
+const struct sqs_action sqs_get_attributes = {.target = "AmazonSQS.GetQueueAttributes",
+                                              .permission = "sqs:GetQueueAttributes",
+                                              .doing = "read the attributes of"};
+const struct sqs_action sqs_receive = {.target = "AmazonSQS.ReceiveMessage",
+                                       .permission = "sqs:ReceiveMessage",
+                                       .doing = "receive from"};
+const struct sqs_action sqs_delete = {.target = "AmazonSQS.DeleteMessageBatch",
+                                      .permission = "sqs:DeleteMessage",
+                                      .doing = "delete from"};
+const struct sqs_action sqs_change = {.target = "AmazonSQS.ChangeMessageVisibilityBatch",
+                                      .permission = "sqs:ChangeMessageVisibility",
+                                      .doing = "change visibility in"};
 
 struct aws_call *sqs_call_new(struct sqs_queue *queue, const struct sqs_action *action)
 {

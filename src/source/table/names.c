@@ -29,7 +29,7 @@ static weir_status take(struct arena *arena, weir_bytes *rest, char stop, struct
         return WEIR_NO_MEMORY;
     }
     if (rest->size > 0 && rest->data[0] == '"') {
-        *name = (struct name){typed, typed};
+        *name = (struct name){.typed = typed, .folded = typed};
         return take_quoted(rest, typed) && *typed ? WEIR_OK : WEIR_INVALID;
     }
     const char *end = memchr(rest->data, stop, rest->size);
@@ -41,7 +41,7 @@ static weir_status take(struct arena *arena, weir_bytes *rest, char stop, struct
         folded[i] = (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
     }
     *rest = (weir_bytes){rest->data + size, rest->size - size};
-    *name = (struct name){typed, folded};
+    *name = (struct name){.typed = typed, .folded = folded};
     return *typed ? WEIR_OK : WEIR_INVALID;
 }
 

@@ -12,7 +12,7 @@
 #define COLUMNS_VERSION(table)                                                                     \
     "(SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = " table ")"
 
-struct inspection {
+struct layout_search {
     struct layout *layout;
     struct postgres_session *session;
     const struct table_options *options;
@@ -25,24 +25,24 @@ struct inspection {
     weir_error *error;
 };
 
-static const char *literal(struct inspection *in, const char *text)
+static const char *literal(struct layout_search *in, const char *text)
 {
     return session_literal(in->session, &in->layout->arena, text, &in->failed);
 }
 
-static const char *keep(struct inspection *in, weir_bytes text)
+static const char *keep(struct layout_search *in, weir_bytes text)
 {
     in->failed |= !text.data;
     return text.data ? text.data : "";
 }
 
-static const char *keep_cell(struct inspection *in, const PGresult *result, int column)
+static const char *keep_cell(struct layout_search *in, const PGresult *result, int column)
 {
     return keep(in, arena_copy(&in->layout->arena, result_text(result, column)));
 }
 
 /* It comes first, since a standby may not have the table yet. */
-static weir_status find_server(struct inspection *in)
+static weir_status find_server(struct layout_search *in)
 {
     /* A crash ends a direct connection. Before version 15 the statistics are slow to read. */
     const char *run = in->session->direct ? STARTED_AT : STARTED_AT " + " POSTGRES_RECOVERED_AT;
@@ -65,7 +65,7 @@ static weir_status find_server(struct inspection *in)
     return status;
 }
 
-static weir_status find_table(struct inspection *in)
+static weir_status find_table(struct layout_search *in)
 {
     const struct table_name *name = &in->options->table;
     PGresult *found;
@@ -102,8 +102,8 @@ struct postgres_column {
 };
 
 /* A domain has the output function of the type beneath it. */
-static weir_status find_column(struct inspection *in, const char *option, const struct name *name,
-                               struct postgres_column *column)
+static weir_status find_column(struct layout_search *in, const char *option,
+                               const struct name *name, struct postgres_column *column)
 {
     const char *folded = literal(in, name->folded);
     PGresult *found;
@@ -118,14 +118,16 @@ static weir_status find_column(struct inspection *in, const char *option, const 
     if (status == WEIR_OK && PQntuples(found) == 0) {
         status = reader_no_column(in->options, option, name, in->error);
     } else if (status == WEIR_OK) {
-        *column = (struct postgres_column){keep_cell(in, found, 0), keep_cell(in, found, 1),
-                                           result_is_true(found, 2), result_is_true(found, 3)};
+        *column = (struct postgres_column){.name = keep_cell(in, found, 0),
+                                           .literal = keep_cell(in, found, 1),
+                                           .binary = result_is_true(found, 2),
+                                           .integer = result_is_true(found, 3)};
     }
     PQclear(found);
     return status;
 }
 
-static weir_status find_value(struct inspection *in, const char *option, const struct name *name,
+static weir_status find_value(struct layout_search *in, const char *option, const struct name *name,
                               struct layout_column *value)
 {
     struct postgres_column column = {0};
@@ -138,7 +140,7 @@ static weir_status find_value(struct inspection *in, const char *option, const s
     return status;
 }
 
-static weir_status find_columns(struct inspection *in)
+static weir_status find_columns(struct layout_search *in)
 {
     const struct table_options *options = in->options;
     struct layout *layout = in->layout;
@@ -214,7 +216,7 @@ enum {
     FACT_COUNT
 };
 
-static weir_status judge_facts(struct inspection *in, const PGresult *facts)
+static weir_status judge_facts(struct layout_search *in, const PGresult *facts)
 {
     if (result_is_true(facts, FACT_FILLED_ELSEWHERE)) {
         return error_set(in->error, WEIR_INVALID,
@@ -247,7 +249,7 @@ static weir_status judge_facts(struct inspection *in, const PGresult *facts)
     return WEIR_OK;
 }
 
-static void keep_facts(struct inspection *in, const PGresult *facts)
+static void keep_facts(struct layout_search *in, const PGresult *facts)
 {
     struct layout *layout = in->layout;
     struct arena *arena = &layout->arena;
@@ -279,7 +281,7 @@ static void keep_facts(struct inspection *in, const PGresult *facts)
     }
 }
 
-static weir_status find_facts(struct inspection *in)
+static weir_status find_facts(struct layout_search *in)
 {
     PGresult *facts;
     weir_status status =
@@ -297,7 +299,7 @@ static weir_status find_facts(struct inspection *in)
 
 /* A restore from a dump makes another cluster, and a failover or a recovery another timeline. A
  * hosted server may refuse to say, which leaves the sequence's file as the only sign. */
-static weir_status find_lineage(struct inspection *in)
+static weir_status find_lineage(struct layout_search *in)
 {
     PGresult *found;
     weir_status status = session_query(in->session, &found, in->error,
@@ -311,15 +313,15 @@ static weir_status find_lineage(struct inspection *in)
 weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
                            const struct table_options *options, weir_error *error)
 {
-    static weir_status (*const steps[])(struct inspection *) = {
+    static weir_status (*const steps[])(struct layout_search *) = {
         find_server, find_table, find_columns, find_facts, find_lineage};
     arena_free(&layout->arena);
     *layout = (struct layout){0};
-    struct inspection inspection = {.layout = layout,
-                                    .session = session,
-                                    .options = options,
-                                    .typed = table_settings(options->settings)->table,
-                                    .error = error};
+    struct layout_search inspection = {.layout = layout,
+                                       .session = session,
+                                       .options = options,
+                                       .typed = table_settings(options->settings)->table,
+                                       .error = error};
     weir_status status = WEIR_OK;
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(steps); i++) {
         status = steps[i](&inspection);

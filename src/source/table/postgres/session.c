@@ -33,7 +33,7 @@ bool session_wait(struct postgres_session *session, int other, weir_time deadlin
     struct pollfd watched[] = {{.fd = PQsocket(session->connection), .events = POLLIN},
                                {.fd = other, .events = POLLIN}};
     weir_duration left = deadline == NEVER ? session->timeout : MAX(deadline - clock_now(), 0);
-    struct timespec timeout = {left / WEIR_SECONDS(1), left % WEIR_SECONDS(1)};
+    struct timespec timeout = {.tv_sec = left / WEIR_SECONDS(1), .tv_nsec = left % WEIR_SECONDS(1)};
     if (ppoll(watched, COUNT_OF(watched), &timeout, NULL) > 0 && watched[0].revents) {
         PQconsumeInput(session->connection);
     }
