@@ -262,9 +262,9 @@ static bool match_tags(const weir_limiter *limiter, const struct limit *limit, s
     return lifted || limit->count == limiter->tag_count;
 }
 
-weir_status limiter_set_at(weir_limiter *limiter, const char *limit, weir_time now,
-                           weir_error *error)
+weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error)
 {
+    weir_time now = clock_now();
     struct limit parsed;
     struct rate rates[LIMIT_MAX_TAGS] = {0};
     weir_status status = limit_parse(limit, &parsed, error);
@@ -292,11 +292,6 @@ weir_status limiter_set_at(weir_limiter *limiter, const char *limit, weir_time n
     limiter_declare(limiter);
     limiter_unlock(limiter);
     return WEIR_OK;
-}
-
-weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error)
-{
-    return limiter_set_at(limiter, limit, clock_now(), error);
 }
 
 size_t weir_limiter_text(weir_limiter *limiter, char *text, size_t capacity)

@@ -15,9 +15,6 @@ struct loop;
  * limit store, but changes nothing there until a pace is used. */
 weir_status limiter_open(weir_limiter **limiter, const struct settings *settings,
                          weir_error *error);
-/* weir_limiter_set, on the caller's clock. */
-weir_status limiter_set_at(weir_limiter *limiter, const char *limit, weir_time now,
-                           weir_error *error);
 
 /* Takes its own reference. A change of the limit wakes the loop. */
 weir_status rate_limit_open(struct rate_limit **rate_limit, weir_limiter *limiter,
