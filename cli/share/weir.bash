@@ -20,8 +20,11 @@ _weir() {
     *:--mode:*) words='auto always-poll-max-messages fixed-high-throughput' ;;
     *:--cost:*) words='bytes' ;;
     *:--limit-outage:*) words='pause share full' ;;
+    *:--key-concurrency:*) words='unlimited' ;;
     *:--overflow:*) words='wait defer' ;;
     *:--order:*) words='none key all' ;;
+    *:--retry-for:*) words='unlimited' ;;
+    *:--outage-after:*) words='never' ;;
     *:--timeout:*) words='never' ;;
     *:--max-outage:*) words='never' ;;
     *:--dead-letter:*) words='store none drop' ;;
@@ -40,8 +43,9 @@ _weir() {
             --max-message-size --concurrency --max-in-flight --batch --mode
             --max-wait --poll-time --poll-period --max-bytes --rate
             --tag --cost --tasks --limit-store --limit-name
-            --limit-outage --key --key-rate --overflow --order
-            --attempts --backoff --timeout --max-outage --dead-letter
+            --limit-outage --key --limit-key --key-concurrency --key-rate
+            --overflow --order --attempts --backoff --retry-for
+            --outage-after --max-waiting-bytes --timeout --max-outage --dead-letter
             --segments --max-segments --progress --claim-timeout --seen-retention
             --envelope --header --content-type --ca-file --unix-socket
             --ack-status --retry-status --reject-status --busy-status --connect-timeout

@@ -68,6 +68,7 @@ typedef struct {
     double rate_limit;     /* credits a second, set or learned; negative if there is no limit */
     weir_hold hold;        /* what holds it back */
     char hold_detail[160]; /* which gate, transaction or error; may be empty */
+    uint64_t waiting;      /* messages that wait in the store, for any process of this consumer */
 } weir_stats;
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */

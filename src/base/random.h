@@ -38,4 +38,23 @@ static inline weir_duration backoff_delay(struct backoff backoff, uint32_t failu
     return MAX(delay - jitter, backoff.first);
 }
 
+#define MAX_RETRY_STEPS 32
+
+/* The waits between a message's attempts: those of a list, whose last repeats, or else a back-off.
+ */
+struct retry_schedule {
+    struct backoff range; /* with a list, its shortest and longest waits */
+    uint32_t step_count;
+    weir_duration steps[MAX_RETRY_STEPS];
+};
+
+static inline weir_duration retry_delay(const struct retry_schedule *schedule, uint32_t failures,
+                                        uint64_t *random)
+{
+    if (schedule->step_count == 0) {
+        return backoff_delay(schedule->range, failures, random);
+    }
+    return schedule->steps[MIN(MAX(failures, 1), schedule->step_count) - 1];
+}
+
 #endif

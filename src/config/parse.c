@@ -14,7 +14,7 @@ union field {
     struct selector selector;
     struct cost cost;
     struct filter filter;
-    struct backoff backoff;
+    struct retry_schedule backoff;
 };
 
 _Static_assert(sizeof(enum start) == sizeof(int), "a choice is stored as an int");
@@ -125,8 +125,8 @@ static weir_status parse_size(const struct option *option, weir_bytes text, uint
     return status;
 }
 
-static weir_status parse_backoff(const struct option *option, weir_bytes text,
-                                 struct backoff *backoff, weir_error *error)
+static weir_status parse_range(const struct option *option, weir_bytes text,
+                               struct backoff *backoff, weir_error *error)
 {
     const char *dots = strstr(text.data, "..");
     weir_bytes first = {text.data, dots ? (size_t)(dots - text.data) : text.size};
@@ -139,6 +139,28 @@ static weir_status parse_backoff(const struct option *option, weir_bytes text,
                          "\"%.*s\" must be the first wait and the longest, such as 1s..60s, and "
                          "%s at most",
                          BYTES_ARG(text), duration_text(option->max).text);
+    }
+    return WEIR_OK;
+}
+
+static weir_status parse_backoff(const struct option *option, weir_bytes text,
+                                 struct retry_schedule *schedule, weir_error *error)
+{
+    *schedule = (struct retry_schedule){.range.first = WEIR_FOREVER};
+    if (!memchr(text.data, ',', text.size)) {
+        return parse_range(option, text, &schedule->range, error);
+    }
+    for (weir_bytes rest = text; rest.data;) {
+        weir_duration step;
+        if (schedule->step_count == MAX_RETRY_STEPS ||
+            parse_duration(option, bytes_trim(bytes_cut(&rest, ',')), &step, error) != WEIR_OK) {
+            return error_set(error, WEIR_INVALID,
+                             "\"%.*s\" must be up to %d waits of %s at most, such as 5s,5min,2h",
+                             BYTES_ARG(text), MAX_RETRY_STEPS, duration_text(option->max).text);
+        }
+        schedule->steps[schedule->step_count++] = step;
+        schedule->range.first = MIN(schedule->range.first, step);
+        schedule->range.max = MAX(schedule->range.max, step);
     }
     return WEIR_OK;
 }

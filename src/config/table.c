@@ -112,8 +112,15 @@ static const struct option before_sinks[] = {
       "A message's key: a JSON Pointer into the body such as `/tenant/id`, `attr:NAME` or "
       "`column:NAME`."},
      TYPE_SELECTOR, FIELD(key), .by_source = true},
+    {{"limit-key", KEYS, "SELECTOR", "the key",
+      "What `key-rate`, `key-concurrency` and health are kept by, such as a tenant where `key` is "
+      "an order. A refusal then pauses only that limit key."},
+     TYPE_SELECTOR, FIELD(limit_key), .by_source = true},
+    {{"key-concurrency", KEYS, "N|unlimited", "unlimited",
+      "The most deliveries of one limit key at once, in this process."},
+     TYPE_COUNT, FIELD(key_concurrency), .min = 1, .max = MAX_CONCURRENCY, .word = "unlimited"},
     {{"key-rate", KEYS, "LIMIT", "unlimited",
-      "A limit for each key. A throttled key is parked, and delays no other."},
+      "A limit for each limit key. A throttled key is parked, and delays no other."},
      TYPE_LIMIT, FIELD(key_rate), .word = "unlimited", .live = true},
     {{"overflow", KEYS, "wait|defer", "wait",
       "When parking is full, a queue stops fetching, or hands the key's excess back with a delay, "
@@ -124,11 +131,25 @@ static const struct option before_sinks[] = {
      TYPE_CHOICE, FIELD(order), .min = ORDER_NONE, .by_source = true},
 
     {{"attempts", FAILURE, "N", "5, or 1 for a queue with no dead-letter store",
-      "How often this process tries a message before it rejects it."},
+      "How often a message is tried before it is rejected. With `retry-for` the default is no "
+      "limit."},
      TYPE_COUNT, FIELD(attempts), .min = 1, .max = 1000000, .by_source = true},
     {{"backoff", FAILURE, "FIRST..LONGEST", "1s..60s",
-      "The wait between attempts. It doubles, with jitter; a single duration stays as it is."},
+      "The wait between attempts. It doubles, with jitter; a single duration stays as it is. In a "
+      "list, such as `5s,5min,30min,2h`, the last repeats."},
      TYPE_BACKOFF, FIELD(backoff), .max = DAY},
+    {{"retry-for", FAILURE, "DURATION|unlimited", "unlimited",
+      "Give up on a message this long after it first failed, or first waited for its failing limit "
+      "key. Time in an outage of the whole receiver does not count."},
+     TYPE_DURATION, FIELD(retry_for), .min = WEIR_MILLIS(1), .max = 365 * DAY, .word = "unlimited"},
+    {{"outage-after", FAILURE, "N|never", "10",
+      "So many different messages that fail with no success between are an outage, of their limit "
+      "key or of the receiver, and spend no attempts. With `never` every failure spends one."},
+     TYPE_COUNT, FIELD(outage_after), .min = 2, .max = 1000000, .word = "never"},
+    {{"max-waiting-bytes", FAILURE, "SIZE", "1GiB; for a queue 0, unless retry-for is set",
+      "The most that waiting and parked messages may take in the store. Beyond it the source "
+      "pauses. A key may always have 1,000 parked."},
+     TYPE_SIZE, FIELD(max_waiting_bytes), .max = 1024 * 1024 * GIB, .by_source = true},
     {{"timeout", FAILURE, "DURATION|never", "5min", "How long one delivery may take."},
      TYPE_DURATION, FIELD(timeout), .min = WEIR_MILLIS(1), .max = 365 * DAY, .word = "never"},
     {{"max-outage", FAILURE, "DURATION|never", "never, or 5min for an input that ends",

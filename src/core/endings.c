@@ -4,29 +4,67 @@
 #include "base/units.h"
 #include "core/state.h"
 
-const struct backoff_state *oldest_failure(const struct engine *engine)
+#define MESSAGES_NAMED 3
+
+static const struct backoff_state *older(const struct backoff_state *oldest,
+                                         const struct backoff_state *other)
 {
-    const struct backoff_state *all[] = {&fetcher_status(engine->fetcher)->backoff,
-                                         &engine->tracker->backoff, &engine->store_backoff};
-    const struct backoff_state *oldest = NULL;
-    for (size_t i = 0; i < COUNT_OF(all); i++) {
-        if (backoff_is_failing(all[i]) && (!oldest || all[i]->since < oldest->since)) {
-            oldest = all[i];
-        }
-    }
-    return oldest;
+    return backoff_is_failing(other) && (!oldest || other->since < oldest->since) ? other : oldest;
 }
 
-static void check_outage(struct engine *engine, const char *what, weir_time since, const char *why)
+const struct backoff_state *oldest_failure(const struct engine *engine)
 {
-    weir_duration max = engine->settings->max_outage;
-    if (!engine->streaming && run_due(&engine->run, time_after(since, max))) {
-        weir_error error;
-        error_format(&error, WEIR_TIMEOUT,
-                     "the %s has been failing for %s (max-outage), and nothing is lost: %s", what,
-                     duration_text(max).text, why);
-        run_fail(&engine->run, &error);
+    const struct backoff_state *oldest = NULL;
+    EACH_READER (reader, engine) {
+        oldest = older(oldest, &fetcher_status(reader->fetcher)->backoff);
+        oldest = older(oldest, &reader->tracker->backoff);
     }
+    return older(oldest, &engine->store_backoff);
+}
+
+static bool has_lasted_too_long(struct engine *engine, weir_time since)
+{
+    return !engine->streaming &&
+           run_due(&engine->run, time_after(since, engine->settings->max_outage));
+}
+
+/* "line 3, line 4, line 9 and 17 more": the messages that have been tried, and are still here. */
+static void name_tried(const struct engine *engine, struct buffer *out)
+{
+    size_t count = 0;
+    EACH_READER (reader, engine) {
+        LIST_EACH (segment, &reader->inflight.segments, struct segment, link) {
+            LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
+                if (entry->stage != STAGE_QUEUED || entry->schedule.fresh) {
+                    continue;
+                }
+                if (++count <= MESSAGES_NAMED) {
+                    buffer_format(out, "%s%.48s", count > 1 ? ", " : "", entry_label(entry).text);
+                }
+            }
+        }
+    }
+    if (count > MESSAGES_NAMED) {
+        buffer_format(out, " and %zu more", count - MESSAGES_NAMED);
+    }
+}
+
+/* Nothing shows whether the sink or the messages are at fault, so it names both remedies. */
+static void fail_for_sink(struct engine *engine)
+{
+    struct buffer tried = {0};
+    weir_error error;
+    name_tried(engine, &tried);
+    error_format(&error, WEIR_TIMEOUT,
+                 "the sink has been failing for %s (max-outage), and nothing is lost: %s",
+                 duration_text(engine->settings->max_outage).text,
+                 dispatcher_refusal(engine->dispatcher));
+    if (tried.size > 0 && dispatcher_remedy(engine->dispatcher)) {
+        error_format(&error, WEIR_TIMEOUT, "%s. To make dead letters of %s instead, %s",
+                     error.message, tried.data, dispatcher_remedy(engine->dispatcher));
+    }
+    buffer_free(&tried);
+    run_fail(&engine->run, &error);
 }
 
 static void check_outages(struct engine *engine)
@@ -34,41 +72,48 @@ static void check_outages(struct engine *engine)
     if (engine->source->failure.status != WEIR_OK) {
         run_fail(&engine->run, &engine->source->failure);
     }
-    weir_time since = dispatcher_failing_since(engine->dispatcher);
-    if (since != NEVER) {
-        check_outage(engine, "sink", since, dispatcher_refusal(engine->dispatcher));
+    /* On a source that goes on, one key's trouble is no reason to end the run for all. */
+    weir_time since = dispatcher_failing_since(engine->dispatcher, engine->source->traits.ends);
+    if (since != NEVER && has_lasted_too_long(engine, since)) {
+        fail_for_sink(engine);
     }
     const struct backoff_state *failure = oldest_failure(engine);
-    if (failure) {
-        check_outage(engine, service_name(failure->service), failure->since,
-                     failure->error.message);
+    if (failure && has_lasted_too_long(engine, failure->since)) {
+        weir_error error;
+        error_format(&error, WEIR_TIMEOUT,
+                     "the %s has been failing for %s (max-outage), and nothing is lost: %s",
+                     service_name(failure->service),
+                     duration_text(engine->settings->max_outage).text, failure->error.message);
+        run_fail(&engine->run, &error);
     }
 }
 
 /* False while it is merely between fetches, or waiting for its rate or its segments. */
 static bool has_nothing_to_do(struct engine *engine)
 {
-    if (fetcher_status(engine->fetcher)->hold == WEIR_HOLD_GATE || oldest_failure(engine)) {
+    if (fetcher_status(source_of(engine)->fetcher)->hold == WEIR_HOLD_GATE ||
+        oldest_failure(engine)) {
         return true;
     }
-    LIST_EACH (segment, &engine->inflight.segments, struct segment, link) {
+    LIST_EACH (segment, &source_of(engine)->inflight.segments, struct segment, link) {
         if (!segment->read.caught_up && !segment->halted_at) {
             return false;
         }
     }
-    return run_due(&engine->run, engine->tracker->balanced_at);
+    return !may_have_waiting(engine) &&
+           run_due(&engine->run, source_of(engine)->tracker->balanced_at);
 }
 
 static void fail_if_halted(struct engine *engine)
 {
-    LIST_EACH (segment, &engine->inflight.segments, struct segment, link) {
+    LIST_EACH (segment, &source_of(engine)->inflight.segments, struct segment, link) {
         const struct entry *entry = segment->halted_at;
         if (entry) {
             weir_error error;
             error_format(
                 &error, WEIR_INVALID,
                 "halted at %s, which has nowhere to go (set dead-letter to store or drop): %s",
-                entry_label(&engine->inflight, entry).text, entry_reason(entry, "rejected"));
+                entry_label(entry).text, entry_reason(entry, "rejected"));
             run_fail(&engine->run, &error);
             return;
         }
@@ -78,8 +123,8 @@ static void fail_if_halted(struct engine *engine)
 static bool has_been_idle(struct engine *engine)
 {
     struct run *run = &engine->run;
-    const uint32_t *at_stage = engine->inflight.at_stage;
-    if (at_stage[STAGE_QUEUED] > 0 || at_stage[STAGE_ACTIVE] > 0) {
+    const uint32_t *at_stage = source_of(engine)->inflight.at_stage;
+    if (at_stage[STAGE_QUEUED] > 0 || at_stage[STAGE_ACTIVE] > 0 || count_waiting(engine) > 0) {
         run_note_activity(run);
         return false;
     }
@@ -93,8 +138,8 @@ static bool has_been_idle(struct engine *engine)
 static void check_idleness(struct engine *engine)
 {
     bool idle = has_been_idle(engine);
-    fetcher_suspend(engine->fetcher, idle);
-    if (!idle || fetcher_status(engine->fetcher)->open_fetches > 0) {
+    fetcher_suspend(source_of(engine)->fetcher, idle);
+    if (!idle || fetcher_status(source_of(engine)->fetcher)->open_fetches > 0) {
         return;
     }
     const struct backoff_state *failure = oldest_failure(engine);
@@ -108,16 +153,17 @@ static void check_idleness(struct engine *engine)
 static void check_input(struct engine *engine)
 {
     size_t halted = 0;
-    LIST_EACH (segment, &engine->inflight.segments, struct segment, link) {
+    LIST_EACH (segment, &source_of(engine)->inflight.segments, struct segment, link) {
         const struct link *first = segment->unfinished.first;
-        if (segment->read.ended && !first && segment->state == SEGMENT_ACTIVE) {
+        if (segment->read.ended && !first && segment->state == SEGMENT_ACTIVE &&
+            !may_have_waiting(engine)) {
             run_stop(&engine->run);
         }
         if (segment->halted_at && first == &segment->halted_at->in_segment) {
             halted++;
         }
     }
-    if (halted > 0 && halted == engine->inflight.segments.count) {
+    if (halted > 0 && halted == source_of(engine)->inflight.segments.count) {
         fail_if_halted(engine);
     }
 }
@@ -127,8 +173,10 @@ void endings_watch(struct engine *engine)
     if (run_stopping(&engine->run)) {
         return;
     }
-    fetcher_forget_failures(engine->fetcher);
-    engine->tracker->ops->forget_failures(engine->tracker);
+    EACH_READER (reader, engine) {
+        fetcher_forget_failures(reader->fetcher);
+        reader->tracker->ops->forget_failures(reader->tracker);
+    }
     check_outages(engine);
     check_input(engine);
     check_idleness(engine);

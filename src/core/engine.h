@@ -18,10 +18,12 @@ struct engine_parts {
     const struct settings *settings;
     struct source *source;
     struct sink *sink;
-    struct store *store; /* may be NULL */
+    struct store *store;    /* may be NULL */
+    struct source *waiting; /* the store's; NULL if messages cannot wait there */
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;
-    struct position start; /* of a log with no store */
+    struct position start;     /* of a log with no store */
+    weir_duration wall_offset; /* from the clock of engine_turn to nanoseconds since 1970 */
     uint64_t seed;
 
     /* The user's gates. The two calls bracket each use of the chain, and may be NULL. */

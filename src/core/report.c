@@ -5,17 +5,20 @@
 
 static weir_hold hold_at_source(struct engine *engine, const char **detail)
 {
-    const struct fetcher_status *fetcher = fetcher_status(engine->fetcher);
-    const struct segment *segment = LIST_FIRST_OF(&engine->inflight.segments, struct segment, link);
+    const struct fetcher_status *fetcher = fetcher_status(source_of(engine)->fetcher);
+    const struct segment *segment =
+        LIST_FIRST_OF(&source_of(engine)->inflight.segments, struct segment, link);
     if (backoff_is_failing(&fetcher->backoff)) {
         *detail = fetcher->backoff.error.message;
         return WEIR_HOLD_FETCH;
     }
     if (fetcher->hold == WEIR_HOLD_MEMORY || fetcher->hold == WEIR_HOLD_DEMAND) {
-        return fetcher->open_fetches > 0 ? fetcher_hold_of_open_fetch(engine->fetcher)
+        return fetcher->open_fetches > 0 ? fetcher_hold_of_open_fetch(source_of(engine)->fetcher)
                                          : fetcher->hold;
     }
-    if (engine->inflight.at_stage[STAGE_QUEUED] > 0 || (segment && segment->halted_at)) {
+    bool waits = scheduler_counts(engine->scheduler)->queued > 0 ||
+                 (count_waiting(engine) > 0 && segment && segment->read.ended);
+    if (waits || (segment && segment->halted_at)) {
         return WEIR_HOLD_KEY;
     }
     if (*fetcher->blocker) {
@@ -23,10 +26,10 @@ static weir_hold hold_at_source(struct engine *engine, const char **detail)
         return WEIR_HOLD_TRANSACTION;
     }
     if (fetcher->open_fetches > 0) {
-        return fetcher_hold_of_open_fetch(engine->fetcher);
+        return fetcher_hold_of_open_fetch(source_of(engine)->fetcher);
     }
     if (!segment || segment->state != SEGMENT_ACTIVE) {
-        *detail = engine->tracker->standing_by_for;
+        *detail = source_of(engine)->tracker->standing_by_for;
         return engine->source->traits.shape == SHAPE_PARTITIONED ? WEIR_HOLD_FETCH
                                                                  : WEIR_HOLD_STORE;
     }
@@ -42,7 +45,7 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
     const struct capacity *capacity = &engine->capacity;
     bool running = capacity->running > 0;
     bool full = capacity->running >= capacity->slots;
-    if (failure && failure != &fetcher_status(engine->fetcher)->backoff && !running) {
+    if (failure && failure != &fetcher_status(source_of(engine)->fetcher)->backoff && !running) {
         *detail = failure->error.message;
         return failure->service == SERVICE_SOURCE ? WEIR_HOLD_FETCH : WEIR_HOLD_STORE;
     }
@@ -64,10 +67,10 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
 }
 
 /* The lower of the rate that is set and the one that was learned; negative if there is neither. */
-static double rate_limit(const struct engine *engine)
+static double rate_limit(struct engine *engine)
 {
     double set = dispatcher_rate(engine->dispatcher);
-    double learned = engine->capacity.learned_rate * fetcher_mean_cost(engine->fetcher);
+    double learned = engine->capacity.learned_rate * fetcher_mean_cost(source_of(engine)->fetcher);
     return learned >= 0 && (set < 0 || learned < set) ? learned : set;
 }
 
@@ -81,15 +84,17 @@ void report_turn(struct engine *engine)
         text_printable(stats->hold_detail, sizeof stats->hold_detail, bytes_of(detail));
     }
     stats->ready = !run_stopping(&engine->run) && !failure;
-    stats->held = engine->inflight.entries;
-    stats->held_bytes = engine->inflight.bytes;
+    const struct inflight *from_store = &engine->readers[FROM_STORE].inflight;
+    stats->held = source_of(engine)->inflight.entries + from_store->entries;
+    stats->held_bytes = source_of(engine)->inflight.bytes + from_store->bytes;
+    stats->waiting = count_waiting(engine);
     stats->running = engine->capacity.running;
     stats->parked = scheduler_counts(engine->scheduler)->parked;
     stats->concurrency = engine->streaming ? 0 : engine->capacity.slots;
     stats->rate_limit = rate_limit(engine);
     stats->segments = 0;
-    if (engine->tracker->ops->report) {
-        engine->tracker->ops->report(engine->tracker, stats);
+    if (source_of(engine)->tracker->ops->report) {
+        source_of(engine)->tracker->ops->report(source_of(engine)->tracker, stats);
     }
 }
 
@@ -100,9 +105,10 @@ const weir_stats *engine_stats(const struct engine *engine)
 
 void engine_describe(const struct engine *engine, struct buffer *out)
 {
+    const struct tracker *tracker = engine->readers[FROM_SOURCE].tracker;
     buffer_add_text(out, "\"segments\":[");
-    if (engine->tracker->ops->describe) {
-        engine->tracker->ops->describe(engine->tracker, out);
+    if (tracker->ops->describe) {
+        tracker->ops->describe(tracker, out);
     }
     buffer_add_text(out, "],\"keys\":[");
     scheduler_describe(engine->scheduler, out);

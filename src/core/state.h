@@ -5,6 +5,15 @@
 #include "core/dispatcher/dispatcher.h"
 #include "core/engine.h"
 #include "core/fetcher/fetcher.h"
+#include "core/waiting/waiting.h"
+
+/* What it takes to read one source. */
+struct source_reader {
+    struct inflight inflight;
+    struct tracker *tracker;
+    struct waiting waiting;
+    struct fetcher *fetcher;
+};
 
 struct engine {
     const struct settings *settings;
@@ -12,22 +21,51 @@ struct engine {
     bool streaming;
     bool in_order;      /* a log whose segments have one delivery at a time */
     bool transactional; /* the sink writes in the store's transaction */
+    bool spills;        /* messages go to the store to wait */
 
-    /* The components, from the lowest. Each calls only those above it in this list, and the last
-     * two do not call each other. */
     struct run run;
-    struct inflight inflight;
     struct scheduler *scheduler;
-    struct tracker *tracker;
     struct deadletter *deadletter;
     struct dispatcher *dispatcher;
-    struct fetcher *fetcher;
+    /* The source's reader, and if messages can wait in the store, one for those. */
+    struct source_reader readers[2];
+    size_t reader_count;
+    uint64_t store_news; /* a sum of counts that changes when the store may have more that is due */
 
     struct backoff_state store_backoff;
     struct capacity capacity; /* in this turn, once the dispatcher has started what it can */
     weir_time began;
     bool cancelled;
 };
+
+enum { FROM_SOURCE, FROM_STORE };
+
+#define EACH_READER(reader, engine)                                                                \
+    for (__typeof__(&(engine)->readers[0]) reader = (engine)->readers;                             \
+         reader < (engine)->readers + (engine)->reader_count; reader++)
+
+static inline struct source_reader *source_of(struct engine *engine)
+{
+    return &engine->readers[FROM_SOURCE];
+}
+
+/* As the store last said. */
+static inline uint64_t count_waiting(const struct engine *engine)
+{
+    const struct fetcher *fetcher = engine->readers[FROM_STORE].fetcher;
+    return fetcher ? fetcher_status(fetcher)->waiting : 0;
+}
+
+/* Whether the store may have messages that wait, or this process has some of them. */
+static inline bool may_have_waiting(const struct engine *engine)
+{
+    const struct list *segments = &engine->readers[FROM_STORE].inflight.segments;
+    const struct segment *segment = LIST_FIRST_OF(segments, struct segment, link);
+    return segment && !segment->read.caught_up;
+}
+
+/* assemble.c: false without memory */
+bool engine_assemble(struct engine *engine, const struct engine_parts *parts);
 
 /* endings.c */
 

@@ -44,7 +44,9 @@ static void enter(struct run *run, enum phase phase, weir_duration length)
 
 static void cancel_all(struct engine *engine)
 {
-    fetcher_cancel(engine->fetcher);
+    EACH_READER (reader, engine) {
+        fetcher_cancel(reader->fetcher);
+    }
     uint32_t count = dispatcher_cancel(engine->dispatcher, NULL);
     if (count > 0) {
         weir_error error;
@@ -61,8 +63,10 @@ void stop_advance(struct engine *engine)
     struct run *run = &engine->run;
     if (run->phase == PHASE_RUNNING && run_stopping(run)) {
         run->phase = PHASE_STOPPING;
-        LIST_EACH (segment, &engine->inflight.segments, struct segment, link) {
-            tracker_drain(segment);
+        EACH_READER (reader, engine) {
+            LIST_EACH (segment, &reader->inflight.segments, struct segment, link) {
+                tracker_drain(segment);
+            }
         }
     }
     if (engine->cancelled) {
@@ -84,10 +88,14 @@ void stop_conclude(struct engine *engine)
     if (run->phase == PHASE_RUNNING) {
         return;
     }
-    bool nothing_left = !engine->inflight.segments.first && engine->capacity.running == 0;
+    bool nothing_left = engine->capacity.running == 0 &&
+                        !engine->readers[FROM_SOURCE].inflight.segments.first &&
+                        !engine->readers[FROM_STORE].inflight.segments.first;
     if (nothing_left || (run->phase == PHASE_FLUSHING && run_due(run, run->deadline))) {
-        engine->tracker->ops->conclude(engine->tracker);
-        fetcher_close(engine->fetcher);
+        EACH_READER (reader, engine) {
+            reader->tracker->ops->conclude(reader->tracker);
+            fetcher_close(reader->fetcher);
+        }
         run->phase = PHASE_DONE;
     }
 }

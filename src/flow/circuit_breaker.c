@@ -5,15 +5,35 @@
 /* Refusals come quickly, so a probe that is still running after this long was let in. */
 #define PROBE_TIMEOUT WEIR_SECONDS(1)
 #define MAX_RAMP 16384
-#define DOWNS_TO_BLAME 3
-/* A message is alone in its trouble if this many succeed for each other one that meets "down". */
-#define SUCCESSES_PER_DOWN 4
+#define QUICK_PROBES 50
+#define QUICK_PAUSE WEIR_MILLIS(100)
+#define STEADY_PROBES 150
+#define STEADY_PAUSE WEIR_MILLIS(500)
 
-void breaker_init(struct circuit_breaker *breaker, struct backoff backoff)
+void breaker_init(struct circuit_breaker *breaker, weir_duration max_pause)
 {
-    weir_duration max = MAX(MIN(backoff.max, MAX_PAUSE), WEIR_MILLIS(1));
-    *breaker =
-        (struct circuit_breaker){.pauses = {MIN(MIN_PAUSE, max), max}, .failing_since = NEVER};
+    *breaker = (struct circuit_breaker){.max_pause = MAX(MIN(max_pause, MAX_PAUSE), WEIR_MILLIS(1)),
+                                        .failing_since = NEVER};
+}
+
+weir_duration probe_pause(uint32_t failures)
+{
+    if (failures <= QUICK_PROBES) {
+        return MIN(MIN_PAUSE * failures, QUICK_PAUSE);
+    }
+    return failures <= STEADY_PROBES ? STEADY_PAUSE : MAX_PAUSE;
+}
+
+static weir_duration next_pause(struct circuit_breaker *breaker, enum refusal kind,
+                                uint64_t *random)
+{
+    weir_duration max = breaker->max_pause;
+    breaker->refusals++;
+    if (kind == REFUSAL_FAILING) {
+        return MIN(probe_pause(breaker->refusals), max);
+    }
+    return backoff_delay((struct backoff){.first = MIN(MIN_PAUSE, max), .max = max},
+                         breaker->refusals, random);
 }
 
 static void widen(struct circuit_breaker *breaker, uint32_t by)
@@ -54,9 +74,6 @@ void breaker_ended(struct circuit_breaker *breaker, uint64_t generation)
 
 void breaker_answered(struct circuit_breaker *breaker, uint64_t generation)
 {
-    if (breaker_in_outage(breaker)) {
-        return;
-    }
     breaker->refusals = 0;
     breaker->failing_since = NEVER;
     if (breaker->ramp > 0 && generation == breaker->generation) {
@@ -64,15 +81,8 @@ void breaker_answered(struct circuit_breaker *breaker, uint64_t generation)
     }
 }
 
-void breaker_succeeded(struct circuit_breaker *breaker, uint64_t generation, uint32_t messages)
-{
-    breaker->successes += messages;
-    breaker->failed_count = 0;
-    breaker_answered(breaker, generation);
-}
-
 void breaker_refused(struct circuit_breaker *breaker, uint64_t generation, weir_time now,
-                     weir_duration delay, uint64_t *random)
+                     enum refusal kind, weir_duration delay, uint64_t *random)
 {
     breaker->refused_at = now;
     if (breaker->failing_since == NEVER) {
@@ -89,32 +99,8 @@ void breaker_refused(struct circuit_breaker *breaker, uint64_t generation, weir_
         breaker->ramp = 1;
         breaker->probes = 0;
         if (delay <= 0) {
-            until = now + backoff_delay(breaker->pauses, ++breaker->refusals, random);
+            until = now + next_pause(breaker, kind, random);
             breaker->paused_until = MAX(breaker->paused_until, until);
         }
     }
-}
-
-void breaker_note_failure(struct circuit_breaker *breaker, uint64_t id_hash)
-{
-    for (size_t i = 0; i < breaker->failed_count; i++) {
-        if (breaker->failed[i] == id_hash) {
-            return;
-        }
-    }
-    if (!breaker_in_outage(breaker)) {
-        breaker->failed[breaker->failed_count++] = id_hash;
-    }
-}
-
-bool breaker_blames(struct circuit_breaker *breaker, struct poison_score *score)
-{
-    uint64_t successes = breaker->successes - score->successes;
-    uint64_t other_downs = breaker->downs - score->downs;
-    if (score->count == 0 || successes > SUCCESSES_PER_DOWN * other_downs) {
-        score->count++;
-    }
-    score->successes = breaker->successes;
-    score->downs = ++breaker->downs;
-    return score->count >= DOWNS_TO_BLAME;
 }

@@ -1,4 +1,4 @@
-/* The health of whatever is behind the sink: when to pause, how to probe, and what is an outage.
+/* When to pause for a receiver that refuses, and how to probe it.
  *
  * A refusal begins a generation: a pause, then one delivery, then one more for each that is
  * answered. Deliveries that were already running belong to the generation before, and cannot deepen
@@ -8,10 +8,13 @@
 
 #include "base/random.h"
 
-#define OUTAGE_MESSAGES 10
+enum refusal {
+    REFUSAL_THROTTLED,
+    REFUSAL_FAILING /* which may be the fault of the messages, so others are tried sooner */
+};
 
 struct circuit_breaker {
-    struct backoff pauses;
+    weir_duration max_pause;
     weir_time paused_until;
     uint32_t refusals; /* generations since the last answer */
 
@@ -20,21 +23,12 @@ struct circuit_breaker {
     uint32_t probes; /* how many do */
     weir_time widen_at;
 
-    uint64_t failed[OUTAGE_MESSAGES]; /* hashes of the ids that failed since the last success */
-    size_t failed_count;
     weir_time refused_at;
     weir_time failing_since; /* moved on by each Retry-After; NEVER while all is well */
-
-    uint64_t successes, downs;
 };
 
-/* What one message remembers of the times it met "down". */
-struct poison_score {
-    uint64_t successes, downs;
-    uint32_t count;
-};
-
-void breaker_init(struct circuit_breaker *breaker, struct backoff backoff);
+/* No pause is longer than `max_pause`, or than 2 s, unless the receiver names it. */
+void breaker_init(struct circuit_breaker *breaker, weir_duration max_pause);
 
 /* Whether a delivery may start. If not, it may lower *retry_at. */
 bool breaker_allows(struct circuit_breaker *breaker, weir_time now, weir_time *retry_at);
@@ -42,23 +36,15 @@ bool breaker_allows(struct circuit_breaker *breaker, weir_time now, weir_time *r
 uint64_t breaker_started(struct circuit_breaker *breaker, weir_time now);
 void breaker_ended(struct circuit_breaker *breaker, uint64_t generation);
 
-void breaker_succeeded(struct circuit_breaker *breaker, uint64_t generation, uint32_t messages);
-/* It failed or rejected a message: no success, but it is there. */
+/* The receiver is there, whatever it made of the message. */
 void breaker_answered(struct circuit_breaker *breaker, uint64_t generation);
 /* `delay` is a Retry-After, if it is positive. */
 void breaker_refused(struct circuit_breaker *breaker, uint64_t generation, weir_time now,
-                     weir_duration delay, uint64_t *random);
+                     enum refusal kind, weir_duration delay, uint64_t *random);
 
-/* Counts a retry verdict towards an outage. */
-void breaker_note_failure(struct circuit_breaker *breaker, uint64_t id_hash);
-/* Counts a "down". True if it is this message, rather than the receiver, that is at fault. */
-bool breaker_blames(struct circuit_breaker *breaker, struct poison_score *score);
-
-/* So many different messages have failed in a row that none of them is to blame. */
-static inline bool breaker_in_outage(const struct circuit_breaker *breaker)
-{
-    return breaker->failed_count == OUTAGE_MESSAGES;
-}
+/* The pause after so many failing probes in a row: ten probes a second for five seconds, two a
+ * second for most of a minute, and then one in 2 s. */
+weir_duration probe_pause(uint32_t failures);
 
 /* Deliveries are limited to the ramp that follows a pause. */
 static inline bool breaker_is_recovering(const struct circuit_breaker *breaker)

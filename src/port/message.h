@@ -45,6 +45,7 @@ struct weir_message {
     uint32_t ordinal;             /* how many before it have its id and position, as rows may */
     int64_t sent_at;              /* milliseconds since 1970, or 0 */
     uint32_t receive_count;       /* this time included, or 0 if the broker does not say */
+    weir_duration failing_for;    /* of a waiting message, as in its wait_state */
     const char *defect;           /* why it cannot be delivered, which rejects it; or NULL */
 
     /* From the engine. */
@@ -57,6 +58,8 @@ struct weir_message {
     struct delivery *delivery; /* if the sink needs a way back to it */
     weir_verdict verdict;      /* 0: not tried, which spends nothing */
     bool down;                 /* with WEIR_BUSY: down, rather than throttling */
+    bool denied;               /* with WEIR_RETRY: the credentials were refused, as by a 401 */
+    bool disconnected;         /* with WEIR_RETRY: the connection or the worker died under it */
     bool repeat;               /* with WEIR_ACK: the store had seen it, so nothing ran */
     weir_duration delay;       /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
     char *reason;              /* set by weir_message_set_reason, and freed by the engine */

@@ -15,6 +15,7 @@
 #define AUTOMATIC 0
 #define MAX_CONCURRENCY 10000
 #define MAX_SEGMENTS 1024
+#define UNLIMITED_ATTEMPTS UINT32_MAX
 
 enum start { START_BEGINNING, START_END };
 enum overflow { OVERFLOW_WAIT, OVERFLOW_DEFER };
@@ -81,13 +82,17 @@ struct settings {
     enum limit_outage limit_outage;
 
     /* Keys. */
-    struct selector key;
+    struct selector key, limit_key;
+    uint32_t key_concurrency; /* 0: unlimited */
     enum order order;
     enum overflow overflow;
 
     /* Failure. */
     uint32_t attempts; /* 0: by source */
-    struct backoff backoff;
+    struct retry_schedule backoff;
+    weir_duration retry_for; /* WEIR_FOREVER unless given */
+    uint32_t outage_after;   /* 0: never */
+    uint64_t max_waiting_bytes;
     weir_duration timeout;
     weir_duration max_outage; /* 0: by source */
     enum dead_letter_policy dead_letter;

@@ -27,6 +27,7 @@ struct source_traits {
     bool plain_text;           /* its bodies are known to be lines of text */
     bool json;                 /* a body that is not JSON is a reject */
     bool ordered;              /* `order` defaults to key */
+    size_t max_marks_size; /* a partitioned log: the done marks that an offset commit can hold */
 
     /* A queue's. Opening may correct these, and `ordered`. */
     uint32_t settle_size;      /* the most entries in a settlement */
@@ -35,7 +36,8 @@ struct source_traits {
     weir_duration max_lease;   /* from receipt, renewals included */
     weir_duration max_delay;   /* of a nack */
     weir_duration retention;   /* the longest that the broker can keep a message */
-    bool confirm_lease;        /* deliver nothing before a first renewal has succeeded */
+    bool redrives; /* the broker may move a message to a dead-letter queue after some receives */
+    bool confirm_lease; /* deliver nothing before a first renewal has succeeded */
 };
 
 /* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
@@ -48,13 +50,26 @@ struct fetch {
     weir_duration wait;    /* a queue: how long to wait for a first message */
     uint32_t segment;      /* a partitioned log: which */
     struct position after; /* a log: read on from here, which may be back from the last fetch */
+    const uint64_t *skipped_groups; /* waiting messages: bring none of these groups */
+    size_t skipped_group_count;
 
     /* Results. A fetch that fails may leave anything in the batch: the engine frees it. */
     struct message_batch batch;
-    struct position reach; /* a log: how far it scanned, if past its last message; else `after` */
-    uint64_t size;         /* an input that ends: its size as source_ops.measure counts, or 0 */
-    bool ended;            /* nothing follows these messages, ever */
-    const char *blocker;   /* in the batch's arena: an open transaction that hides what is next */
+    struct position reach;  /* a log: how far it scanned, if past its last message; else `after` */
+    uint64_t size;          /* an input that ends: its size as source_ops.measure counts, or 0 */
+    bool ended;             /* nothing follows these messages, ever */
+    const char *blocker;    /* in the batch's arena: an open transaction that hides what is next */
+    uint64_t waiting;       /* waiting messages: how many there are in all, leased or not */
+    weir_duration next_due; /* and how soon one outside the skipped groups may be due */
+};
+
+/* What the store remembers of a waiting message. */
+struct wait_state {
+    weir_duration delay;       /* until it is due */
+    weir_duration failing_for; /* since it first failed or waited for its key; negative if never */
+    uint32_t failures;
+    uint64_t group;
+    weir_duration group_delay; /* if positive, its whole group is paused for this long */
 };
 
 enum settlement_kind {
@@ -66,6 +81,7 @@ enum settlement_kind {
 struct settlement_entry {
     const weir_message *message; /* read only its id and receipt, unless it is handed back */
     weir_duration duration;      /* whole seconds */
+    struct wait_state wait;      /* of a waiting message that is nacked */
     /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
     enum outcome outcome;
 };
@@ -83,6 +99,7 @@ struct offset_commit {
     struct job job;
     uint32_t segment;
     struct position position;
+    weir_bytes marks; /* its done marks, if there is no store; at most traits.max_marks_size */
 };
 
 /* What a partitioned log wants this process to read. The source replaces it, counts up
@@ -95,6 +112,7 @@ struct assignment {
     struct assigned {
         uint32_t segment;
         struct position start; /* used when the store has no position, or there is no store */
+        weir_bytes marks;      /* what was committed with `start` */
     } * segments;
     size_t count;
 };

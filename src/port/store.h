@@ -7,12 +7,18 @@
 
 #include "port/source.h"
 
-#define MAX_PARKED_LETTERS 1000 /* behind one key's dead letter */
+/* So many of a key's messages may be stored behind its first, whatever `max-waiting-bytes` is. */
+#define MAX_PARKED_LETTERS 1000
 
 /* A segment of a hashed log owns the keys for which (hash & mask) == id. Other masks are 0. */
 struct segment_range {
     uint32_t id, mask;
 };
+
+static inline bool range_contains(struct segment_range range, uint64_t hash)
+{
+    return (hash & range.mask) == (range.id & range.mask);
+}
 
 /* Moves a segment's position, if its epoch and its position are still these; else OUTCOME_FENCED.
  * When `to` is `from` it moves nothing, and still checks. */
@@ -21,6 +27,7 @@ struct progress {
     uint32_t segment;
     int64_t epoch;
     struct position from, to;
+    weir_bytes marks; /* replace the segment's done marks, unless the data is NULL */
 };
 
 /* Says that this process is alive, renews its claims, and reports on every segment. */
@@ -57,8 +64,14 @@ struct claim {
     struct position position;
     int64_t epoch;
     int64_t replay_until; /* messages up to this `at` are replays; INT64_MIN for none */
-    bool has_letters;     /* this consumer has dead letters */
+    bool has_letters;     /* this consumer has dead letters or waiting messages */
+    /* The epoch of the claim before this one, if nothing has happened to the segment since it was
+     * made but that claim's own writes: no reset, split, merge, or loss of commits. Otherwise 0. */
+    int64_t previous_epoch;
     struct arena arena;
+    /* Its done marks (port/done_marks.h). They are empty once anything that does not keep them up
+     * has claimed or moved the segment. */
+    weir_bytes marks;
     /* What merges left: all of a range up to `at` is done, though the position is behind it. */
     struct done_range {
         struct segment_range range;
@@ -67,28 +80,77 @@ struct claim {
     size_t done_range_count;
 };
 
-/* Writing a letter twice leaves one. */
-struct dead_letter {
-    const weir_message *message; /* with its `reason`, `attempt` and `defect` */
-    bool blocked;                /* it has not failed: it only parks behind its key's letter */
-    /* Result, for a blocked one. Unless all of them fit, nothing of the write is applied. */
-    enum { LETTER_FITS, LETTER_NOTHING_AHEAD, LETTER_KEY_FULL } fit;
+/* The store keeps a message as a dead letter, or as waiting: it then comes back by itself.
+ *
+ * The stored messages of an ordered key form a queue, in the order they were written. While the
+ * first is waiting, all are. Once the first is a dead letter, the rest are parked behind it. A
+ * waiting message that has no order stands alone. A message is stored once, by its id, and keeps
+ * its place when it is written again.
+ *
+ * The waiting messages are a source, of SHAPE_QUEUE, that any process of the consumer may read:
+ *
+ * - A fetch does not wait. It leases messages that are due, with all that they were stored with,
+ *   `replay` included. A key's messages come in order, from its first, when the first is due and
+ *   none of them is leased. `receive_count` is one more than the failures.
+ * - Each message belongs to a group: its limit key and tag. A fetch passes over the groups that it
+ *   names and those that are paused, and serves the others in the order they came due. A group
+ *   gives one message in its first fetch and in the first after a pause, and then up to twice as
+ *   many each time. So a fetch costs what it brings, however much is not due.
+ * - An acknowledgement deletes the message, even if the lease is gone. A nack stores its `wait` and
+ *   its reason, if the lease stands and the message is still waiting. Both then report OUTCOME_DONE
+ *   in any case. */
+enum stored_as {
+    STORED_DEAD,    /* with its `reason`, `attempt` and `defect`, even if it was waiting */
+    STORED_WAITING, /* with its `wait` and `reason`; but one that is dead or leased stays so */
+    /* Behind the stored messages of its key, waiting or parked as they are. If it is stored already
+     * it stays as it is, except that STORED_RUNNING becomes due. */
+    STORED_BEHIND,
+    /* Waiting, as a copy of a message that is being delivered and is still unfinished in its
+     * source. It holds the front of its key's queue until it is written again. Its delay is only
+     * for the case that it never is. */
+    STORED_RUNNING,
+    STORED_DELIVERED /* that copy is deleted */
 };
 
-/* One transaction with no handler in it. A commit with an unknown result is OUTCOME_FENCED. */
+enum store_result {
+    RESULT_DEAD,          /* a dead letter, or parked behind one */
+    RESULT_WAITING,       /* also for STORED_DELIVERED */
+    RESULT_NOTHING_AHEAD, /* for STORED_BEHIND */
+    /* It is new, and `max-waiting-bytes` or the disk has no room for it. Never for STORED_DEAD. */
+    RESULT_FULL
+};
+
+struct stored_message {
+    const weir_message *message;
+    enum stored_as as;
+    bool ordered; /* it has a key, whose order is kept */
+    struct wait_state wait;
+
+    /* Results. */
+    enum store_result result;
+    uint32_t parked; /* waiting messages that this dead letter has turned into parked ones */
+};
+
+/* One transaction with no handler in it. A commit with an unknown result is OUTCOME_FENCED. If a
+ * message gets RESULT_NOTHING_AHEAD or RESULT_FULL, nothing is written, and it is OUTCOME_DONE. */
 struct store_write {
     struct job job;
     struct progress progress;
-    struct dead_letter *letters;
-    size_t letter_count;
-    bool seen;    /* a queue into SQL: mark the letters as seen, and skip those that are */
-    bool release; /* give up the claim as well, even if the rest fails */
+    struct stored_message *messages;
+    size_t count;
+    /* A queue into SQL. Messages that were seen are skipped. Dead and parked ones are marked as
+     * seen, and waiting ones are not. */
+    bool seen;
+    bool waiting_only; /* `dead-letter drop`: dead letters are not ahead of anything */
+    bool release;      /* give up the claim as well, even if the rest fails */
 };
 
-/* Finds the messages whose key has a dead letter ahead of them: in a log, at their position or an
- * earlier one. Read only their keys and positions. */
+/* Finds the messages whose key has a stored message ahead of them. In a log that is one at their
+ * position or an earlier one, or one of another partition. Read only their keys and positions. */
 struct key_lookup {
     struct job job;
+    uint32_t segment; /* of a partitioned log, which they are all from */
+    bool waiting_only;
     const weir_message **messages;
     bool *behind; /* result, one each */
     size_t count;
@@ -107,6 +169,7 @@ struct sink_traits;
 struct store {
     const struct store_ops *ops;
     bool claims_expire; /* after `claim-timeout` without a renewal; else with their process */
+    bool keeps_waits;   /* it has the tables for done marks and waiting messages */
 };
 
 struct store_ops {
@@ -119,6 +182,9 @@ struct store_ops {
     weir_status (*open_sink)(struct store *store, const struct effect *effect,
                              const struct sink_traits *traits, struct sink **sink,
                              weir_error *error);
+    /* Only if it keeps waits. Blocks. Makes the source of the waiting messages, which must be
+     * closed before the store. */
+    weir_status (*open_waiting)(struct store *store, struct source **source, weir_error *error);
     /* Also gives up every claim that is left. */
     void (*close)(struct store *store);
 };

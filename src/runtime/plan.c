@@ -7,6 +7,7 @@
 #include "store/store.h"
 
 #define DEFAULT_ATTEMPTS 5
+#define DEFAULT_WAITING_BYTES (1024 * MIB)
 #define OUTAGE_OF_FINITE_INPUT WEIR_SECONDS(300)
 
 /* How much of an address may be shown: its scheme, since the rest may hold a secret. */
@@ -102,6 +103,14 @@ static void choose_defaults(struct plan *plan)
     if (settings->dead_letter == DEAD_LETTER_DEFAULT) {
         settings->dead_letter = settings->store ? DEAD_LETTER_STORE : DEAD_LETTER_NONE;
     }
+    bool has_deadline = settings->retry_for != WEIR_FOREVER && plan->purpose != PURPOSE_RETRY;
+    if (!config_is_set(plan->config, "max-waiting-bytes")) {
+        bool broker_holds = source->shape == SHAPE_QUEUE && !has_deadline;
+        settings->max_waiting_bytes = broker_holds ? 0 : DEFAULT_WAITING_BYTES;
+    }
+    if (settings->attempts == 0 && has_deadline) {
+        settings->attempts = UNLIMITED_ATTEMPTS;
+    }
     if (settings->attempts == 0) {
         bool broker_retries =
             source->shape == SHAPE_QUEUE && settings->dead_letter == DEAD_LETTER_NONE;
@@ -131,6 +140,8 @@ static void adapt_to_retry(struct settings *settings)
     settings->progress = PROGRESS_BATCH;
     settings->overflow = OVERFLOW_WAIT;
     settings->until_idle = WEIR_FOREVER;
+    settings->retry_for = WEIR_FOREVER;
+    settings->outage_after = 0; /* they have all failed before */
 }
 
 weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose purpose,

@@ -70,6 +70,7 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
         {"overflow", !queue && settings->overflow == OVERFLOW_DEFER,
          "only a queue can take messages back; a log pauses instead"},
         {"key", selects_nothing(plan, settings->key), no_such_part},
+        {"limit-key", selects_nothing(plan, settings->limit_key), no_such_part},
         {"tag", selects_nothing(plan, settings->tag), no_such_part},
         {"cost", selects_nothing(plan, settings->cost.selector), no_such_part},
         {"filter", selects_nothing(plan, settings->filter.selector), no_such_part},
@@ -106,6 +107,8 @@ static weir_status check_store(const struct plan *plan, weir_error *error)
          "runs in the store's database; set store to sqlite:PATH or postgres://..."},
         {"setup", none, needs_store},
         {"dead-letter", none && settings->dead_letter == DEAD_LETTER_STORE, needs_store},
+        {"max-waiting-bytes", none && !plan->preview && settings->max_waiting_bytes > 0,
+         needs_store},
         {"segments", none && !plan->preview && settings->segments > 1, needs_store},
         {"progress", manual && shape == SHAPE_QUEUE,
          "manual is for a log; a queue has no position"},
@@ -151,8 +154,9 @@ static weir_status check_flow(struct plan *plan, weir_error *error)
     struct limit_facts rate = facts_of(limit);
     struct limit_facts key_rate = facts_of(settings->key_rate);
     enum source_shape shape = plan->source_traits.shape;
-    bool keyless =
-        settings->key.kind == SELECT_NOTHING && (shape == SHAPE_SINGLE || shape == SHAPE_HASHED);
+    bool keyless = settings->key.kind == SELECT_NOTHING &&
+                   settings->limit_key.kind == SELECT_NOTHING &&
+                   (shape == SHAPE_SINGLE || shape == SHAPE_HASHED);
     bool tag = settings->tag.kind != SELECT_NOTHING;
     static const char has_limiter[] = "the program has set a limiter, which takes its place";
     const struct rule rules[] = {
@@ -164,6 +168,8 @@ static weir_status check_flow(struct plan *plan, weir_error *error)
         {"tag", !rate.tagged, "needs a rate with tags, such as read=100/s, write=5/s"},
         {"key-rate", key_rate.tagged, "takes one limit for every key, without tags"},
         {"key-rate", keyless && !key_rate.unlimited, "needs a key, such as /tenant"},
+        {"key-concurrency", keyless && settings->key_concurrency > 0,
+         "needs a key or a limit-key, such as /tenant"},
         {"key-rate", !rate.unlimited && !key_rate.unlimited && rate.bytes != key_rate.bytes,
          "must count what rate counts: both bytes, or both credits"},
     };

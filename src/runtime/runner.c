@@ -146,18 +146,55 @@ static bool watch_gates(struct runner *runner, struct engine_parts *parts)
     return true;
 }
 
+/* Whether one message may be set aside while later ones of its segment go on. */
+static bool keys_are_independent(const struct runner *runner)
+{
+    const struct sink_traits *sink = &runner->sink->traits;
+    bool is_log = runner->context.source->traits.shape != SHAPE_QUEUE;
+    return runner->plan.settings.order != ORDER_ALL &&
+           !(is_log && (sink->keeps_order || sink->transactional));
+}
+
+static void warn_of_limits_without_isolation(const struct runner *runner)
+{
+    const struct settings *settings = &runner->plan.settings;
+    if (settings->key_rate && !keys_are_independent(runner)) {
+        log_warning(&settings->logger,
+                    "key-rate: %s keeps the order of a whole segment, so a throttled key holds up "
+                    "the others",
+                    settings->order == ORDER_ALL ? "`order all`" : "this sink");
+    }
+}
+
+static weir_status open_waiting(struct runner *runner, weir_error *error)
+{
+    struct store *store = runner->context.store;
+    if (!store || !store->keeps_waits || runner->plan.purpose == PURPOSE_RETRY ||
+        runner->plan.settings.dead_letter == DEAD_LETTER_NONE || !keys_are_independent(runner)) {
+        return WEIR_OK;
+    }
+    return store->ops->open_waiting(store, &runner->waiting, error);
+}
+
 weir_status runner_start(struct runner *runner,
                          void (*tell_reader)(void *runner, const weir_error *error),
                          weir_error *error)
 {
     const struct settings *settings = &runner->plan.settings;
     struct source *source = runner->context.source;
+    weir_status opened = open_waiting(runner, error);
+    if (opened != WEIR_OK) {
+        return opened;
+    }
+    warn_of_limits_without_isolation(runner);
     struct engine_parts parts = {.settings = settings,
                                  .source = source,
                                  .sink = runner->sink,
                                  .store = runner->context.store,
                                  .rate_limit = runner->rate_limit,
                                  .key_rate_limit = runner->key_rate_limit,
+                                 .waiting = runner->waiting,
+                                 .wall_offset = WEIR_MILLIS(clock_wall_millis()) - clock_now(),
                                  .seed = (uint64_t)clock_now() ^ (uint64_t)getpid() << 32,
                                  .user = runner,
                                  .hurry = hurry,
@@ -264,10 +301,14 @@ void runner_disconnect(struct runner *runner)
     if (context->source) {
         context->source->ops->close(context->source);
     }
+    if (runner->waiting) {
+        runner->waiting->ops->close(runner->waiting);
+    }
     if (context->store) {
         context->store->ops->close(context->store);
     }
     runner->sink = NULL;
+    runner->waiting = NULL;
     context->source = NULL;
     context->store = NULL;
 }

@@ -16,6 +16,7 @@ struct runner {
     bool has_loop;
     struct adapter_context context;
     struct sink *sink;
+    struct source *waiting; /* the store's waiting messages; may be NULL */
     weir_limiter *limiter;
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;

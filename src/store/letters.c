@@ -28,7 +28,7 @@ static struct value as_letter_id(struct database *database, const weir_message *
     return as_bytes(id);
 }
 
-static bool fits(struct sql_store *store, struct database *database, struct dead_letter *letter)
+static bool fits(struct sql_store *store, struct database *database, struct stored_message *letter)
 {
     const weir_message *message = letter->message;
     struct reply found = database_ask(
@@ -39,26 +39,26 @@ static bool fits(struct sql_store *store, struct database *database, struct dead
                       as_integer(message->position.at), as_letter_id(database, message)));
     enum { OF_KEY, AHEAD, ITSELF };
     if (found.count == 0 || found.cells[ITSELF].integer > 0) {
-        letter->fit = LETTER_FITS;
+        letter->result = RESULT_DEAD;
     } else if (found.cells[AHEAD].integer == 0) {
-        letter->fit = LETTER_NOTHING_AHEAD;
+        letter->result = RESULT_NOTHING_AHEAD;
     } else {
-        letter->fit =
-            found.cells[OF_KEY].integer > MAX_PARKED_LETTERS ? LETTER_KEY_FULL : LETTER_FITS;
+        letter->result =
+            found.cells[OF_KEY].integer > MAX_PARKED_LETTERS ? RESULT_FULL : RESULT_DEAD;
     }
-    return letter->fit == LETTER_FITS;
+    return letter->result == RESULT_DEAD;
 }
 
-static const char *state_of(const struct dead_letter *letter)
+static const char *state_of(const struct stored_message *letter)
 {
     if (letter->message->defect) {
         return "unusable";
     }
-    return letter->blocked ? "parked" : "failed";
+    return letter->as == STORED_BEHIND ? "parked" : "failed";
 }
 
 static void insert(struct sql_store *store, struct database *database,
-                   const struct store_write *write, const struct dead_letter *letter,
+                   const struct store_write *write, const struct stored_message *letter,
                    int64_t number)
 {
     const weir_message *message = letter->message;
@@ -75,7 +75,8 @@ static void insert(struct sql_store *store, struct database *database,
                       store->consumer, as_integer(number), as_letter_id(database, message),
                       as_bytes(message->key), as_key_hash(message->key),
                       as_integer(write->progress.segment), as_integer(message->position.at),
-                      as_text(state_of(letter)), as_integer(letter->blocked ? 0 : message->attempt),
+                      as_text(state_of(letter)),
+                      as_integer(letter->as == STORED_BEHIND ? 0 : message->attempt),
                       as_bytes(bytes_of(message->reason ? message->reason : message->defect)),
                       as_bytes(buffer_bytes(&attributes)), as_bytes(message->body)),
                   NULL);
@@ -88,12 +89,12 @@ static bool write_letters(struct sql_store *store, struct database *database,
     struct reply first =
         database_ask(database, SQL("UPDATE weir_consumers SET last_letter = last_letter + ?2"
                                    " WHERE consumer = ?1 RETURNING last_letter - ?2 + 1",
-                                   store->consumer, as_integer((int64_t)write->letter_count)));
+                                   store->consumer, as_integer((int64_t)write->count)));
     bool all_fit = true;
-    for (size_t i = 0; i < write->letter_count && !database->fault; i++) {
-        struct dead_letter *letter = &write->letters[i];
+    for (size_t i = 0; i < write->count && !database->fault; i++) {
+        struct stored_message *letter = &write->messages[i];
         struct reply marked = {.changed = 1};
-        letter->fit = LETTER_FITS;
+        letter->result = RESULT_DEAD;
         if (write->seen) {
             seen_mark(store, database, letter->message->id, &marked);
             database_wait(database);
@@ -101,7 +102,7 @@ static bool write_letters(struct sql_store *store, struct database *database,
         if (marked.changed == 0) {
             continue;
         }
-        if (!letter->blocked || fits(store, database, letter)) {
+        if (letter->as != STORED_BEHIND || fits(store, database, letter)) {
             insert(store, database, write, letter, reply_integer(&first) + (int64_t)i);
         } else {
             all_fit = false;
@@ -112,7 +113,7 @@ static bool write_letters(struct sql_store *store, struct database *database,
 
 static bool writes(const struct store_write *write)
 {
-    return write->letter_count > 0 || write->progress.to.at != write->progress.from.at;
+    return write->count > 0 || write->progress.to.at != write->progress.from.at;
 }
 
 static bool apply_write(struct database *database, void *argument)
@@ -129,7 +130,7 @@ static bool apply_write(struct database *database, void *argument)
     if (task->fenced) {
         return false;
     }
-    return write->letter_count == 0 || write_letters(store, database, write);
+    return write->count == 0 || write_letters(store, database, write);
 }
 
 enum outcome letters_write(void *owner, struct job *job)

@@ -104,8 +104,8 @@ def test_a_retry_frees_a_busy_key_beside_a_running_consumer(job):
 def test_a_key_that_is_full_waits_until_its_letters_are_dropped(job):
     job.fail("m1")
     fill(job.db, 1005, account="'a'")
-    process = job.start()
-    process.wait_for_output("has 1000 messages parked")
+    process = job.start("--max-waiting-bytes", "0")
+    process.wait_for_output("no room for more messages of key")
     process.wait_until(lambda: job.positions() == {0: 1001})
     assert (len(job.letters()), job.bodies()) == (1001, [])
     job.command("dead", "drop", "--of-key", "a")

@@ -26,6 +26,11 @@ static void hand_out(struct world *world, struct fetch *fetch)
             }
             continue;
         }
+        if (world->max_receives > 0 && item->receives == world->max_receives) {
+            item->deleted = item->redriven = true;
+            continue;
+        }
+        item->may_repeat = item->may_repeat || item->number > 0; /* the store has had it too */
         item->received = world->now;
         item->hidden_until = world->now + world->visibility;
         item->nacked = false;
@@ -49,7 +54,7 @@ static void serve(struct process *process, void *unused)
     LIST_EACH (job, &process->polls, struct job, link) {
         struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
         hand_out(world, fetch);
-        if (fetch->batch.count > 0 && chance(world, world->faults)) { /* the reply is lost */
+        if (fetch->batch.count > 0 && faults(world)) { /* the reply is lost */
             error_format(&job->error, WEIR_IO, "a simulated fault");
             end_poll(process, fetch, OUTCOME_AGAIN);
         } else if (fetch->batch.count > 0 || *(weir_time *)job->state <= world->now) {
@@ -111,7 +116,7 @@ static enum outcome settle_one(struct process *process, enum settlement_kind kin
     struct world *world = process->world;
     struct item *item = item_of(world, settled->message);
     enum outcome meddled = world->meddle ? world->meddle(world, kind, item) : OUTCOME_DONE;
-    if (meddled != OUTCOME_DONE || chance(world, world->faults)) {
+    if (meddled != OUTCOME_DONE || faults(world)) {
         return meddled == OUTCOME_DONE ? OUTCOME_AGAIN : meddled;
     }
     if (kind == SETTLE_ACK) {
@@ -172,5 +177,6 @@ void broker_attach(struct process *process)
                                                  .lease = world->visibility,
                                                  .max_lease = MAX_LEASE,
                                                  .max_delay = MAX_LEASE,
+                                                 .redrives = world->max_receives > 0,
                                                  .confirm_lease = world->confirm_lease}};
 }

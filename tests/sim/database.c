@@ -1,6 +1,7 @@
 /* A store whose claims expire, after PostgreSQL. It fences as the port says, and then checks that
  * no position passes a message that is not safe. */
 #include "base/error.h"
+#include "port/done_marks.h"
 #include "world.h"
 
 static void split_row(struct world *world, struct row *row)
@@ -10,8 +11,18 @@ static void split_row(struct world *world, struct row *row)
     row->range.mask |= bit;
     row->owner = NULL;
     row->wanted = false;
+    row->claimed = false;
     *half = *row;
     half->range.id |= bit;
+    struct buffer whole = row->marks;
+    struct arena arena = {0};
+    struct done_marks marks;
+    row->marks = half->marks = (struct buffer){0};
+    check(world, done_marks_decode(buffer_bytes(&whole), &arena, &marks) == WEIR_OK);
+    done_marks_narrow(&row->marks, &marks, row->range);
+    done_marks_narrow(&half->marks, &marks, half->range);
+    arena_free(&arena);
+    buffer_free(&whole);
     half->epoch = ++world->epochs;
     row->epoch = ++world->epochs;
 }
@@ -81,10 +92,14 @@ bool database_merge(struct world *world, uint32_t id)
     const struct row *ahead = low->position > high->position ? low : high;
     world->done_ranges[world->done_range_count++] =
         (struct done_range){ahead->range, ahead->position};
-    *low = (struct row){.range = {low->range.id, mask >> 1},
+    buffer_add(&low->marks, buffer_bytes(&high->marks));
+    buffer_free(&high->marks);
+    *low = (struct row){.marks = low->marks,
+                        .range = {low->range.id, mask >> 1},
                         .position = MIN(low->position, high->position),
                         .epoch = ++world->epochs};
     *high = world->rows[--world->row_count];
+    world->rows[world->row_count] = (struct row){0};
     return true;
 }
 
@@ -147,6 +162,9 @@ static void claim_arrives(struct process *process, void *job)
     row->owner = process;
     row->owner_life = process->life;
     row->expires = world->now + process->settings.claim_timeout;
+    claim->previous_epoch = row->claimed ? row->epoch : 0;
+    claim->marks = arena_copy(&claim->arena, buffer_bytes(&row->marks));
+    row->claimed = true;
     claim->epoch = row->epoch = ++world->epochs;
     claim->position = (struct position){.at = row->position};
     claim->replay_until = world->replay_until;
@@ -154,7 +172,7 @@ static void claim_arrives(struct process *process, void *job)
     claim->done_range_count = world->done_range_count;
     memcpy(claim->done_ranges, world->done_ranges, sizeof world->done_ranges);
     for (int i = 0; i < world->count; i++) {
-        claim->has_letters |= world->items[i].dead;
+        claim->has_letters |= world->items[i].dead || world->items[i].waiting;
     }
     answer(process, &claim->job, OUTCOME_DONE);
 }
@@ -166,6 +184,26 @@ void database_check_prefix(const struct process *process, const struct row *row,
         const struct item *item = &world->items[at];
         check(world, !journal_owns(world, row->range, item) || is_safe(process, item));
     }
+}
+
+void database_keep_marks(struct process *process, struct row *row, weir_bytes marks)
+{
+    struct world *world = process->world;
+    struct arena arena = {0};
+    struct done_marks decoded;
+    check(world, done_marks_decode(marks, &arena, &decoded) == WEIR_OK);
+    const struct done_section *highest = done_marks_highest(&decoded);
+    for (int64_t at = row->position; highest && at < highest->high; at++) {
+        const struct item *item = &world->items[at];
+        const weir_message message = {.position.at = at + 1};
+        const struct mark *attempts;
+        check(world, is_safe(process, item) || !journal_owns(world, row->range, item) ||
+                         !done_marks_find(&decoded, &message, hash_of(item), &attempts));
+    }
+    arena_free(&arena);
+    buffer_clear(&row->marks);
+    buffer_add(&row->marks, marks);
+    world->mark_writes += marks.size > 0 ? 1 : 0;
 }
 
 bool database_commit(struct process *process, const struct progress *progress, step *apply,
@@ -183,53 +221,11 @@ bool database_commit(struct process *process, const struct progress *progress, s
         check(world, progress->to.at >= row->position);
         database_check_prefix(process, row, progress->to.at);
         row->position = progress->to.at;
+        if (progress->marks.data) {
+            database_keep_marks(process, row, progress->marks);
+        }
     }
     return true;
-}
-
-/* Of this one's key, up to and including it in a log. */
-static int letters_ahead(const struct world *world, const struct item *item)
-{
-    int count = 0;
-    int at = world->shape == SHAPE_QUEUE ? world->last_of_key[item->key] : item->index;
-    for (; at >= 0; at = world->items[at].previous) {
-        count += world->items[at].dead;
-    }
-    return count;
-}
-
-static void write_letters(struct process *process, void *job)
-{
-    struct world *world = process->world;
-    const struct store_write *write = job;
-    for (size_t i = 0; i < write->letter_count; i++) {
-        struct item *item = item_of(world, write->letters[i].message);
-        check(world, write->letters[i].message->reason);
-        if (!(write->seen && item->seen)) {
-            check(world, !process->sink.traits.transactional || item->successes == 0);
-            item->dead = true;
-            item->seen = write->seen;
-        }
-    }
-}
-
-static bool letters_fit(struct world *world, struct store_write *write)
-{
-    int added[MAX_KEYS] = {0};
-    bool fit = true;
-    for (struct dead_letter *each = write->letters; each < write->letters + write->letter_count;
-         each++) {
-        const struct item *item = item_of(world, each->message);
-        if (each->blocked) {
-            int ahead = letters_ahead(world, item) + added[item->key]++;
-            each->fit = ahead == 0                   ? LETTER_NOTHING_AHEAD
-                        : ahead > MAX_PARKED_LETTERS ? LETTER_KEY_FULL
-                                                     : LETTER_FITS;
-            added[item->key] -= each->fit != LETTER_FITS;
-            fit &= each->fit == LETTER_FITS;
-        }
-    }
-    return fit;
 }
 
 static void write_arrives(struct process *process, void *job)
@@ -239,9 +235,9 @@ static void write_arrives(struct process *process, void *job)
     if (is_unreachable(process, &write->job)) {
         return;
     }
-    bool known = !letters_fit(world, write) ||
-                 (database_commit(process, &write->progress, write_letters, write) &&
-                  !chance(world, world->faults));
+    bool known =
+        !stored_fits(process, write) ||
+        (database_commit(process, &write->progress, stored_write, write) && !faults(world));
     struct row *row = database_row(world, write->progress.segment);
     if (write->release && row && row->epoch == write->progress.epoch) {
         row->owner = NULL;
@@ -258,7 +254,7 @@ static void lookup_arrives(struct process *process, void *job)
     }
     for (size_t i = 0; i < lookup->count; i++) {
         const struct item *item = item_of(process->world, lookup->messages[i]);
-        lookup->behind[i] = letters_ahead(process->world, item) > 0;
+        lookup->behind[i] = stored_has_ahead(process->world, item, lookup->waiting_only);
     }
     answer(process, &lookup->job, OUTCOME_DONE);
 }
@@ -298,8 +294,8 @@ static void send_claim(struct store *store, struct claim *claim)
 static void send_write(struct store *store, struct store_write *write)
 {
     trace_call(process_of(store), "write", write->progress.to.at, write->release);
-    for (size_t i = 0; i < write->letter_count; i++) {
-        trace_message(process_of(store), write->letters[i].message, write->letters[i].blocked);
+    for (size_t i = 0; i < write->count; i++) {
+        trace_message(process_of(store), write->messages[i].message, write->messages[i].as);
     }
     send(store, write_arrives, write);
 }
@@ -318,5 +314,6 @@ void database_attach(struct process *process)
                                          .claim = send_claim,
                                          .write = send_write,
                                          .look_up = send_lookup};
-    process->store = (struct store){.ops = &ops, .claims_expire = true};
+    process->store = (struct store){
+        .ops = &ops, .claims_expire = true, .keeps_waits = !process->world->old_store};
 }

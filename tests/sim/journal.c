@@ -77,7 +77,10 @@ static void deal_if_all_have_let_go(struct world *world)
         size_t dealt = 0;
         for (size_t id = i; id < world->row_count; id += count) {
             int64_t committed = world->has_store ? 0 : world->rows[id].position;
-            members[i]->assigned[dealt++] = (struct assigned){(uint32_t)id, {.at = committed}};
+            weir_bytes marks =
+                arena_copy(&members[i]->assigned_marks, buffer_bytes(&world->rows[id].marks));
+            members[i]->assigned[dealt++] =
+                (struct assigned){.segment = (uint32_t)id, .start.at = committed, .marks = marks};
         }
         publish_assignment(members[i], dealt);
     }
@@ -115,6 +118,7 @@ static void offset_commit_arrives(struct process *process, void *job)
     row->mirrored = commit->position.at;
     if (!world->has_store) {
         row->position = commit->position.at;
+        database_keep_marks(process, row, commit->marks);
     }
     answer(process, &commit->job, OUTCOME_DONE);
 }
@@ -133,8 +137,12 @@ void journal_attach(struct process *process)
                                           .assigned = assigned,
                                           .commit_offset = commit_offset};
     const struct world *world = process->world;
-    process->source = (struct source){
-        .ops = &ops,
-        .traits = {.shape = world->shape, .fetch_size = 1000, .fetches = 1, .ends = world->ends},
-        .assignment.segments = process->assigned};
+    process->source =
+        (struct source){.ops = &ops,
+                        .traits = {.shape = world->shape,
+                                   .fetch_size = 1000,
+                                   .fetches = 1,
+                                   .ends = world->ends,
+                                   .max_marks_size = world->shape == SHAPE_PARTITIONED ? 3000 : 0},
+                        .assignment.segments = process->assigned};
 }

@@ -5,6 +5,19 @@
 #include "base/error.h"
 #include "world.h"
 
+#define LAPSE_TIME WEIR_SECONDS(2)
+
+/* Where a stop repeats only what it cut short, and a kill only the last second. */
+static bool remembers_finished_work(const struct process *process)
+{
+    const struct world *world = process->world;
+    if (world->shape == SHAPE_QUEUE) {
+        return !world->meddle;
+    }
+    bool has_marks = world->has_store ? !world->old_store : world->shape == SHAPE_PARTITIONED;
+    return has_marks && process->settings.progress == PROGRESS_BATCH;
+}
+
 static struct reply begin(struct process *process, const weir_message *message)
 {
     struct world *world = process->world;
@@ -17,6 +30,13 @@ static struct reply begin(struct process *process, const weir_message *message)
     world->starts[world->start_count++] = (struct beginning){world->now, item->index};
     item->first_start = item->starts++ == 0 ? world->now : item->first_start;
     item->replayed = message->replay;
+    item->last_start = world->now;
+    item->attempt = message->attempt;
+    if (item->successes > 0 && !item->may_repeat && remembers_finished_work(process)) {
+        buffer_format(&world->log, "item %d finished %.3f s ago\n", item->index,
+                      to_seconds(world->now - item->finished));
+        world_fail(world, "what has finished does not run again", __FILE__, __LINE__);
+    }
     check(world, !item->defect);
     return world->receive ? world->receive(world, item) : (struct reply){.verdict = WEIR_ACK};
 }
@@ -28,7 +48,8 @@ static void check_order(const struct process *process, const struct item *item)
         process->settings.order != ORDER_NONE && (world->shape != SHAPE_QUEUE || world->fifo);
     if (kept && item->previous >= 0 && item->successes == 0) {
         const struct item *previous = &world->items[item->previous];
-        check(world, previous->successes > 0 || (!previous->dead && is_safe(process, previous)));
+        check(world,
+              previous->successes > 0 || (!previous->dead && is_finished(process, previous)));
     }
 }
 
@@ -38,12 +59,20 @@ static void take_effect(struct process *process, const weir_message *message)
     check_order(process, item);
     item->successes++;
     item->finished = process->world->now;
+    item->reported = process->sink.traits.grouping == GROUP_BATCH ? NEVER : item->finished;
+    /* A claim or a lease may be lost some time after the calls that should have kept it. */
+    if (process->world->disturbed_at > item->last_start - LAPSE_TIME ||
+        weir_message_cancelled(message)) {
+        item->may_repeat = true;
+    }
 }
 
 static void give_verdict(weir_message *message, struct reply reply)
 {
     message->verdict = reply.verdict;
     message->down = reply.down;
+    message->denied = reply.denied;
+    message->disconnected = reply.disconnected;
     message->delay = reply.delay ? reply.delay : -1;
     if (reply.verdict != WEIR_ACK) {
         weir_message_set_reason(message, "the receiver said no");
@@ -52,6 +81,13 @@ static void give_verdict(weir_message *message, struct reply reply)
 
 static void end(struct process *process, struct delivery *delivery, enum outcome outcome)
 {
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        struct item *item = item_of(process->world, delivery->messages[i]);
+        if (item->reported == NEVER) {
+            item->reported = process->world->now;
+            item->may_repeat = item->may_repeat || weir_message_cancelled(delivery->messages[i]);
+        }
+    }
     process->running--;
     job_finish(&delivery->job, outcome);
 }
@@ -116,12 +152,17 @@ static void commit(struct process *process, void *job)
         return;
     }
     bool known = true;
-    if (world->store_down) {
+    if (world->one_verdict) {
+        for (uint32_t i = 0; delivery->messages[0]->verdict == WEIR_ACK && i < delivery->count;
+             i++) {
+            take_effect(process, delivery->messages[i]);
+        }
+    } else if (world->store_down) {
         delivery_judge(delivery, WEIR_BUSY, "the store is down");
     } else if (delivery->messages[0]->verdict == WEIR_ACK && !delivery->trial) {
-        bool lost_before = chance(world, world->faults);
+        bool lost_before = faults(world);
         known = !lost_before && database_commit(process, &delivery->progress, apply, delivery) &&
-                !chance(world, world->faults);
+                !faults(world);
     }
     error_format(&delivery->job.error, WEIR_IO, "fenced, or the commit's result is unknown");
     end(process, delivery, known ? OUTCOME_DONE : OUTCOME_FENCED);
@@ -163,7 +204,7 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     process->max_running = MAX(process->max_running, process->running);
     check(world, world->stream || process->settings.concurrency == AUTOMATIC ||
                      process->running <= process->settings.concurrency);
-    if (sink->traits.transactional) {
+    if (sink->traits.transactional || world->one_verdict) {
         transact(process, delivery);
     } else {
         later(process, 0, take_next, delivery);

@@ -13,6 +13,7 @@ static uint64_t seed_count = 150;
 struct plot {
     struct buffer options;
     unsigned poison, flakiness;
+    int slow_key, bad_key;
     bool healed;
 };
 
@@ -30,11 +31,20 @@ static struct reply moody(struct world *world, struct item *item)
     if (random_below(&fate, 100) < plot->poison) {
         return (struct reply){.verdict = WEIR_REJECT};
     }
-    if (plot->healed || !chance(world, plot->flakiness)) {
+    if (!plot->healed && item->key == plot->slow_key) {
+        return (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(pick(world, 1500))};
+    }
+    if (plot->healed || !chance(world, item->key == plot->bad_key ? 90 : plot->flakiness)) {
         return (struct reply){WEIR_ACK, .takes = plot->healed ? 1000 : takes};
     }
-    return (struct reply){chance(world, 50) ? WEIR_RETRY : WEIR_BUSY, takes,
-                          chance(world, 30) ? WEIR_MILLIS(pick(world, 900)) : 0, chance(world, 50)};
+    struct reply reply = {.verdict = chance(world, 50) ? WEIR_RETRY : WEIR_BUSY, .takes = takes};
+    reply.delay = chance(world, 30) ? WEIR_MILLIS(pick(world, 900)) : 0;
+    reply.down = reply.verdict == WEIR_BUSY && chance(world, 50);
+    reply.disconnected = reply.verdict == WEIR_RETRY && chance(world, 20);
+    if (reply.verdict == WEIR_RETRY && chance(world, 10)) {
+        reply.delay = WEIR_SECONDS(61); /* long enough to wait in the store */
+    }
+    return reply;
 }
 
 static void add_one_of(struct world *world, struct plot *plot, const char *choices)
@@ -73,10 +83,13 @@ static struct world *invent(uint64_t seed, struct plot *plot)
     description.names_failed_message = random_below(&random, 2);
     description.visibility = WEIR_SECONDS(2 + random_below(&random, 8));
     description.faults = (unsigned)random_below(&random, 8);
+    description.old_store = random_below(&random, 8) == 0;
     description.shares_gates = random_below(&random, 6) == 0;
     struct world *world = world_new(description);
 
     plot->poison = world->has_store ? (unsigned)pick(world, 3) : 0;
+    plot->slow_key = (int)pick(world, 24);
+    plot->bad_key = (int)pick(world, 24);
     plot->flakiness = (unsigned)pick(world, 10);
     add_one_of(world, plot, "claim-timeout=2s; backoff=10ms..1s; poll-time=1s; stop-timeout=2s");
     add_one_of(world, plot, "concurrency=1|concurrency=4|concurrency=30|concurrency=auto");
@@ -88,12 +101,16 @@ static struct world *invent(uint64_t seed, struct plot *plot)
                "rate=small=200/s, large=30/s; tag=/size");
     add_one_of(world, plot, "|||||key-rate=30/s|key-rate=30/s; overflow=defer");
     add_one_of(world, plot, "|||||order=none|order=none|order=all");
-    add_one_of(world, plot, "||max-bytes=32KiB");
+    add_one_of(world, plot, "|max-bytes=32KiB");
+    add_one_of(world, plot, "|||limit-key=/size|limit-key=/size; key-concurrency=2");
+    add_one_of(world, plot, "|max-waiting-bytes=1MiB|max-waiting-bytes=20KiB");
     add_one_of(world, plot, "||timeout=1s");
     add_one_of(world, plot, "||filter=/do=ship; unmatched=ack");
     /* With nowhere to put a dead letter a log would halt, and rightly never finish. */
     add_one_of(world, plot,
-               world->has_store || world->shape == SHAPE_QUEUE ? "|attempts=2" : "attempts=1000");
+               world->has_store || world->shape == SHAPE_QUEUE
+                   ? "||attempts=2|attempts=2|retry-for=5s"
+                   : "attempts=1000");
     return world;
 }
 
@@ -123,10 +140,12 @@ static void disturb(struct world *world, const struct plot *plot)
         kill_process(process);
     } else if (roll < 10 && world->stream) {
         engine_cancel(process->engine, world->now + WEIR_SECONDS(2));
+        disturb_until(world, world->now);
     } else if (roll < 10) {
         stop(process);
     } else if (roll < 15) {
         process->frozen_until = world->now + WEIR_MILLIS(pick(world, 6000));
+        disturb_until(world, process->frozen_until);
     } else if (roll < 25) {
         world->store_down = roll < 17;
     }
@@ -167,11 +186,12 @@ static void heal_and_finish(struct world *world, struct plot *plot)
             poke(each);
         }
     }
-    pass_until_safe(world, WEIR_SECONDS(600));
+    pass_until_safe(world, WEIR_SECONDS(900));
     pass(world, WEIR_SECONDS(120));
     for (int i = 0; world->shape == SHAPE_QUEUE && i < world->count; i++) {
         check(world, world->items[i].deleted);
     }
+    check(world, world->waiting == 0);
     for (size_t i = 0; i < world->row_count; i++) {
         check(world, world->rows[i].position == world->count);
     }

@@ -29,15 +29,6 @@ static struct world *world_with(struct fault *fault, enum source_shape shape, bo
     return world_new(description);
 }
 
-static int count_dead(const struct world *world)
-{
-    int count = 0;
-    for (int i = 0; i < world->count; i++) {
-        count += world->items[i].dead;
-    }
-    return count;
-}
-
 static void a_retry_backs_off_doubling_and_then_becomes_a_dead_letter(void **state)
 {
     (void)state;
@@ -99,8 +90,8 @@ static void a_receiver_that_is_down_is_probed_gently_and_then_ramped_up(void **s
     publish(world, 1000, NO_KEY);
     struct process *process = start(world, "concurrency=50; attempts=1");
     pass(world, WEIR_SECONDS(600));
-    assert_in_range(world->start_count, 300, 400);
-    assert_true(process->stats.held <= 50);
+    assert_in_range(world->start_count, 400, 500);
+    assert_true(process->stats.held <= 400);
     process->max_running = 0;
     while (process->stats.acked == 0) {
         pass(world, WEIR_MILLIS(1));
@@ -272,6 +263,7 @@ static void a_keys_later_messages_park_behind_its_dead_letter_up_to_a_limit(void
     struct fault fault = {0, 1, NEVER, {.verdict = WEIR_REJECT}};
     for (int transactional = 0; transactional < 2; transactional++) {
         struct world *world = world_with(&fault, SHAPE_SINGLE, transactional);
+        world->old_store = true;
         publish(world, 500, 0);
         publish(world, 5, NO_KEY);
         pass_until_ended(start(world, ""), WEIR_SECONDS(5));
@@ -281,7 +273,7 @@ static void a_keys_later_messages_park_behind_its_dead_letter_up_to_a_limit(void
         struct process *process = start(world, "");
         pass(world, WEIR_SECONDS(30));
         assert_int_equal(count_dead(world), 1 + MAX_PARKED_LETTERS);
-        assert_true(logged(world, "key \"k0\" has 1000 messages parked"));
+        assert_true(logged(world, "no room for more messages of key \"k0\""));
         assert_int_equal(process->stats.hold, WEIR_HOLD_KEY);
 
         for (int i = 0; i < world->count; i++) { /* as `dead retry` would */

@@ -8,7 +8,7 @@
 #include "config/config.h"
 #include "ratelimit/limiter.h"
 
-#define EPOCH WEIR_SECONDS(1000)
+#define MAX_DELIVERY_TIME WEIR_SECONDS(20)
 #define MAX_TURNS_AN_INSTANT 100000
 
 struct event {
@@ -47,6 +47,8 @@ struct world *world_new(struct world description)
     for (size_t i = 0; i < MAX_KEYS; i++) {
         world->last_of_key[i] = -1;
     }
+    world->groups = calloc(MAX_GROUPS, sizeof *world->groups);
+    assert_non_null(world->groups);
     database_create(world);
     trace_begin(world);
     return world;
@@ -62,6 +64,11 @@ void world_free(struct world *world)
     }
     trace_end(world);
     buffer_free(&world->log);
+    for (size_t i = 0; i < MAX_ROWS; i++) {
+        buffer_free(&world->rows[i].marks);
+    }
+    free(world->groups);
+    free(world->stored);
     free(world->starts);
     free(world->items);
     free(world);
@@ -111,15 +118,52 @@ uint64_t hash_of(const struct item *item)
     return bytes_hash(bytes_of(text), 0);
 }
 
-bool is_safe(const struct process *process, const struct item *item)
+bool is_finished(const struct process *process, const struct item *item)
 {
     const struct settings *settings = &process->settings;
     bool may_drop =
         settings->dead_letter == DEAD_LETTER_DROP ||
         (settings->dead_letter == DEAD_LETTER_NONE && process->world->shape == SHAPE_SINGLE);
     bool filtered = settings->filter.values.count > 0 && strstr(item->body, "skip");
-    return item->successes > 0 || item->dead || filtered ||
+    return item->successes > 0 || item->dead || item->redriven || filtered ||
            (may_drop && (item->starts > 0 || item->defect));
+}
+
+bool is_safe(const struct process *process, const struct item *item)
+{
+    return is_finished(process, item) || (item->waiting && !item->running_copy);
+}
+
+int count_dead(const struct world *world)
+{
+    int count = 0;
+    for (int i = 0; i < world->count; i++) {
+        count += world->items[i].dead ? 1 : 0;
+    }
+    return count;
+}
+
+void disturb_until(struct world *world, weir_time until)
+{
+    world->disturbed_at = MAX(world->disturbed_at, until);
+    for (size_t i = world->start_count; i-- > 0;) {
+        struct item *item = &world->items[world->starts[i].item];
+        if (world->starts[i].at < world->now - MAX_DELIVERY_TIME) {
+            break;
+        }
+        if (item->successes > 0 && item->reported >= world->now - WEIR_SECONDS(1)) {
+            item->may_repeat = true;
+        }
+    }
+}
+
+bool faults(struct world *world)
+{
+    bool fault = chance(world, world->faults);
+    if (fault) {
+        disturb_until(world, world->now);
+    }
+    return fault;
 }
 
 bool chance(struct world *world, unsigned percent)
@@ -155,7 +199,7 @@ void answer(struct process *process, struct job *job, enum outcome outcome)
 
 bool fails(struct process *process, struct job *job)
 {
-    if (!chance(process->world, process->world->faults)) {
+    if (!faults(process->world)) {
         return false;
     }
     error_format(&job->error, WEIR_IO, "a simulated fault");
@@ -191,6 +235,9 @@ static void write_log(weir_log_level level, const char *line, void *user)
     struct process *process = user;
     struct world *world = process->world;
     trace_call(process, line, level, 0);
+    if (strstr(line, "gave up segment")) { /* as when a rebalance cannot wait for a delivery */
+        disturb_until(world, world->now);
+    }
     buffer_format(&world->log, "%.6f [%d] %s\n", to_seconds(world->now - EPOCH),
                   (int)(process - world->processes), line);
 }
@@ -244,6 +291,16 @@ static void configure(struct process *process, const char *options)
     settings->batch = settings->batch ? settings->batch : queue ? 10 : 100;
     settings->poll_period = settings->poll_period ? settings->poll_period : WEIR_MILLIS(250);
     settings->max_outage = settings->max_outage ? settings->max_outage : WEIR_FOREVER;
+    bool has_deadline = settings->retry_for != WEIR_FOREVER;
+    if (!config_is_set(process->config, "max-waiting-bytes")) {
+        settings->max_waiting_bytes = queue && !has_deadline ? 0 : 1024 * MIB;
+    }
+    if (world->old_store) {
+        settings->max_waiting_bytes = 0;
+    }
+    if (settings->attempts == 0 && has_deadline) {
+        settings->attempts = UNLIMITED_ATTEMPTS;
+    }
     if (settings->attempts == 0) {
         settings->attempts = queue && !world->has_store ? 1 : 5;
     }
@@ -253,6 +310,16 @@ static void configure(struct process *process, const char *options)
     if (settings->order == ORDER_DEFAULT) {
         settings->order = (!queue || world->fifo) && !world->stream ? ORDER_KEY : ORDER_NONE;
     }
+}
+
+static bool can_wait_in_store(const struct process *process)
+{
+    const struct world *world = process->world;
+    bool in_order =
+        world->shape != SHAPE_QUEUE && (world->sink.keeps_order || world->sink.transactional);
+    return world->has_store && !world->old_store && !in_order &&
+           process->settings.order != ORDER_ALL &&
+           process->settings.dead_letter != DEAD_LETTER_NONE;
 }
 
 struct process *start(struct world *world, const char *options)
@@ -268,6 +335,7 @@ struct process *start(struct world *world, const char *options)
     configure(process, options);
     (world->shape == SHAPE_QUEUE ? broker_attach : journal_attach)(process);
     database_attach(process);
+    stored_attach(process);
     service_attach(process);
     assert_int_equal(limiter_open(&process->limiter, &process->settings, NULL), WEIR_OK);
     assert_int_equal(rate_limit_open(&process->rate_limit, process->limiter, NULL, NULL), WEIR_OK);
@@ -278,6 +346,7 @@ struct process *start(struct world *world, const char *options)
         .source = &process->source,
         .sink = &process->sink,
         .store = world->has_store ? &process->store : NULL,
+        .waiting = can_wait_in_store(process) ? &process->waiting : NULL,
         .rate_limit = process->rate_limit,
         .key_rate_limit = process->key_rate_limit,
         .seed = random_next(&world->random),
@@ -300,11 +369,9 @@ void stop(struct process *process)
     poke(process);
 }
 
-void kill_process(struct process *process)
+static void end_process(struct process *process)
 {
-    if (!process->engine) {
-        return;
-    }
+    arena_free(&process->assigned_marks);
     process->polls = (struct list){0};
     engine_free(process->engine);
     process->engine = NULL;
@@ -314,6 +381,14 @@ void kill_process(struct process *process)
     weir_limiter_unref(process->limiter);
     weir_config_free(process->config);
     journal_rebalance(process->world);
+}
+
+void kill_process(struct process *process)
+{
+    if (process->engine) {
+        disturb_until(process->world, process->world->now);
+        end_process(process);
+    }
 }
 
 static void turn(struct process *process)
@@ -333,7 +408,13 @@ static void turn(struct process *process)
     if (engine_done(process->engine, &process->result)) {
         trace_call(process, process->result.message, process->result.status, 0);
         process->ended = world->now;
-        kill_process(process);
+        if (process->result.status != WEIR_OK) {
+            disturb_until(world, world->now);
+        }
+        end_process(process);
+    }
+    if (world->watch) {
+        world->watch(world);
     }
 }
 
@@ -357,6 +438,9 @@ static bool advance(struct world *world, weir_time until)
     world->turns_now = due == world->now ? world->turns_now + 1 : 0;
     check(world, world->turns_now < MAX_TURNS_AN_INSTANT);
     world->now = due;
+    if (world->store_down && world->disturbed_at < due) {
+        disturb_until(world, due + WEIR_MILLIS(100));
+    }
     struct heap_node *node = heap_take(&world->events, due);
     if (!node) {
         world->turns++;
@@ -386,7 +470,7 @@ weir_duration pass_until_safe(struct world *world, weir_duration max)
     broker_serve(world);
     for (int i = 0; i < world->count;) {
         const struct process *judge = world->processes;
-        if (is_safe(judge, &world->items[i])) {
+        if (is_finished(judge, &world->items[i])) {
             i++;
         } else if (!advance(world, began + max)) {
             fprintf(stderr, "item %d is not safe\n", i);

@@ -20,7 +20,9 @@
 
 #define MAX_PROCESSES 4
 #define MAX_ROWS 32
-#define MAX_KEYS 64
+#define MAX_KEYS 2048
+#define MAX_GROUPS 4096
+#define EPOCH WEIR_SECONDS(1000)
 #define NO_KEY (-1)
 
 /* One message of the world, and all that has happened to it. */
@@ -36,7 +38,20 @@ struct item {
     bool dead, seen, replayed;
 
     bool deleted, nacked;
+    bool redriven; /* to the broker's dead-letter queue */
     weir_time received, hidden_until;
+
+    /* In the store. */
+    bool waiting, ordered, running_copy;
+    int64_t number;
+    weir_time due, failing_since, leased_until;
+    uint32_t failures, leases;
+    uint64_t group;
+
+    weir_time last_start;
+    weir_time reported; /* when the engine could hear of its success; NEVER while its batch runs */
+    uint32_t attempt;   /* of that start */
+    bool may_repeat;    /* it was in two places, or something went wrong as it finished */
 };
 
 /* What the receiver does with a message. */
@@ -44,7 +59,7 @@ struct reply {
     weir_verdict verdict;
     weir_duration takes;
     weir_duration delay; /* 0 for none */
-    bool down;
+    bool down, denied, disconnected;
 };
 
 struct process {
@@ -58,7 +73,7 @@ struct process {
 
     weir_config *config;
     struct settings settings;
-    struct source source;
+    struct source source, waiting;
     struct sink sink;
     struct store store;
     weir_limiter *limiter;
@@ -78,12 +93,15 @@ struct process {
     weir_time last_heartbeat, claiming_until;
     uint32_t news; /* a bit for each partition that has got items since its last fetch */
     struct assigned assigned[MAX_ROWS];
+    struct arena assigned_marks;
     uint64_t carried_out;
 };
 
 struct row {
     struct segment_range range;
     int64_t position, mirrored, epoch;
+    bool claimed; /* last, rather than split or merged */
+    struct buffer marks;
     struct process *owner;
     unsigned owner_life;
     weir_time expires;
@@ -98,10 +116,13 @@ struct world {
     bool confirm_lease;
     weir_duration visibility;
     uint32_t segments;
+    uint32_t max_receives; /* then the broker redrives a message */
     bool has_store;
+    bool old_store; /* it has no tables for done marks and waiting messages */
     bool stream;
     bool shares_gates;
     struct sink_traits sink;
+    bool one_verdict; /* a batch succeeds or fails as a whole, though it is no transaction */
     bool names_failed_message;
     weir_duration latency;  /* of a call, each way */
     weir_duration download; /* what a fetch's reply takes on top of that */
@@ -115,6 +136,7 @@ struct world {
     weir_duration claim_takes; /* and keeps later claims and heartbeats waiting */
     const char *blocker;
     int64_t replay_until;
+    void (*watch)(struct world *world); /* after every turn */
     void *user;
 
     weir_time now;
@@ -130,7 +152,20 @@ struct world {
     int64_t epochs;
     struct done_range done_ranges[4 * MAX_ROWS];
     size_t done_range_count;
+    struct stored {
+        int item;
+        int64_t number;
+    } * stored; /* in order; some may have gone */
+    size_t stored_count;
+    int64_t numbers;
+    int waiting;
+    struct group {
+        uint64_t id, turn;
+        uint32_t size, left; /* of its next fetch, and of this one */
+        weir_time paused_until;
+    } * groups;
     bool rebalancing;
+    weir_time disturbed_at; /* when something last went wrong; in the future during a freeze */
     struct checkpoint_maker checkpoint; /* of the last batch */
 
     /* What has been seen. */
@@ -140,11 +175,13 @@ struct world {
     } * starts;
     size_t start_count;
     unsigned fetches, settlements, writes, claims, deliveries;
+    uint64_t store_fetches, leases, mark_writes;
+    int max_waiting;
     unsigned turns, turns_now;
     uint32_t asked[16]; /* by the first fetches */
     uint64_t max_bytes;
     struct buffer log;
-    bool traced;
+    bool traced, verbose;
     uint64_t trace;
 };
 
@@ -170,6 +207,7 @@ void pass(struct world *world, weir_duration duration);
 weir_duration pass_until_safe(struct world *world, weir_duration max);
 weir_duration pass_until_ended(struct process *process, weir_duration max);
 
+int count_dead(const struct world *world);
 bool logged(const struct world *world, const char *text);
 /* The most deliveries that started in any such span, for one key or for NO_KEY all. */
 size_t max_starts_within(const struct world *world, weir_duration span, int key);
@@ -182,6 +220,10 @@ void later(struct process *process, weir_duration delay, step *what, void *job);
 /* Finishes the job after the world's latency. */
 void answer(struct process *process, struct job *job, enum outcome outcome);
 bool chance(struct world *world, unsigned percent);
+/* Whether the world's faults fail this call. */
+bool faults(struct world *world);
+/* Something goes wrong until then, which excuses a repeat of what finishes about now. */
+void disturb_until(struct world *world, weir_time until);
 /* Fails the job, if the world's faults say so. */
 bool fails(struct process *process, struct job *job);
 weir_duration latency(struct world *world);
@@ -190,6 +232,8 @@ struct item *item_of(struct world *world, const weir_message *message);
 weir_message *wrap(struct message_batch *batch, const struct item *item);
 uint64_t hash_of(const struct item *item);
 /* It has succeeded, is a dead letter, or was passed over as the options say. */
+bool is_finished(const struct process *process, const struct item *item);
+/* It is finished, or waits in the store. */
 bool is_safe(const struct process *process, const struct item *item);
 
 #define check(world, condition)                                                                    \
@@ -208,7 +252,7 @@ void trace_bytes(struct process *process, const void *data, size_t size);
 void trace_call(struct process *process, const char *call, int64_t first, int64_t second);
 void trace_message(struct process *process, const weir_message *message, int64_t detail);
 
-/* fetches.c, broker.c, journal.c, database.c and service.c: the models */
+/* fetches.c, broker.c, journal.c, database.c, stored.c and service.c: the models */
 
 void fetch_began(struct process *process, struct fetch *fetch, step *arrives);
 void fetch_ended(struct process *process, struct fetch *fetch, enum outcome outcome);
@@ -235,6 +279,14 @@ struct row *database_row(struct world *world, uint32_t id);
 /* Each marks the rows as wanted, and changes them if they are free. Call it again until true. */
 bool database_split(struct world *world, uint32_t id);
 bool database_merge(struct world *world, uint32_t id);
+
+void stored_attach(struct process *process);
+/* Sets the results that would refuse the write, and returns whether there are none. */
+bool stored_fits(struct process *process, struct store_write *write);
+void stored_write(struct process *process, void *job);
+bool stored_has_ahead(struct world *world, const struct item *item, bool waiting_only);
+/* Checks that the marks call nothing finished that is not safe, and keeps them. */
+void database_keep_marks(struct process *process, struct row *row, weir_bytes marks);
 
 void service_attach(struct process *process);
 

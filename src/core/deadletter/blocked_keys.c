@@ -1,4 +1,4 @@
-/* Finds the entries whose key has a dead letter ahead of them. */
+/* Finds the entries whose key has a dead letter or a waiting message ahead of them. */
 #include "core/deadletter/state.h"
 
 struct lookup_op {
@@ -8,57 +8,60 @@ struct lookup_op {
     const weir_message *messages[];
 };
 
+/* Under `dead-letter drop` only waiting messages are ahead of anything. */
 static bool follows_key(const struct deadletter *self, const struct entry *entry)
 {
-    return self->config.policy == DEAD_LETTER_STORE && self->config.keeps_order &&
-           entry->message->key.size > 0;
+    return is_ordered(self, entry) &&
+           (self->config.policy == DEAD_LETTER_STORE || self->config.spills);
 }
 
-static void block(struct entry *entry)
+static void block(struct deadletter *self, struct entry *entry)
 {
-    if (entry->stage == STAGE_QUEUED && !entry->attempt.failed) {
-        entry->attempt.failed = entry->attempt.blocked = true;
-        weir_message_set_reason(entry->message, "parked behind its key's dead letter");
+    if (entry->stage == STAGE_QUEUED && entry->schedule.route == ROUTE_SINK) {
+        scheduler_route(self->scheduler, entry, ROUTE_BEHIND);
     }
 }
 
-static void unblock(struct entry *entry)
+static void unblock(struct deadletter *self, struct entry *entry)
 {
-    if (entry->attempt.blocked) {
-        entry->attempt.failed = entry->attempt.blocked = false;
+    if (entry->schedule.route == ROUTE_BEHIND) {
+        scheduler_route(self->scheduler, entry, ROUTE_SINK);
     }
 }
 
-static void each_later_of_key(struct deadletter *self, const struct entry *first,
-                              void (*change)(struct entry *))
+/* Applies the change to the entries of its key that come after `first` in the list. */
+static void change_later(struct deadletter *self, const struct list *list,
+                         const struct entry *first,
+                         void (*change)(struct deadletter *, struct entry *))
 {
-    for (struct link *link = first->in_segment.next; link; link = link->next) {
-        struct entry *entry = CONTAINER_OF(link, struct entry, in_segment);
+    LIST_EACH (entry, list, struct entry, link) {
         if (entry->key_hash == first->key_hash &&
+            entry->schedule.arrival > first->schedule.arrival &&
             bytes_equal(entry->message->key, first->message->key)) {
-            change(entry);
-            scheduler_update(self->scheduler, entry);
+            change(self, entry);
         }
     }
 }
 
 void block_key(struct deadletter *self, const struct entry *entry)
 {
-    if (follows_key(self, entry)) {
-        entry->segment->dead_letters.may_exist = true;
-        each_later_of_key(self, entry, block);
+    self->has_stored = true;
+    if (entry->schedule.queue) { /* a copy's entry may have left meanwhile */
+        change_later(self, scheduler_queued_with(entry), entry, block);
     }
 }
 
 void unblock_key(struct deadletter *self, struct entry *entry)
 {
-    unblock(entry);
-    each_later_of_key(self, entry, unblock);
+    unblock(self, entry);
+    change_later(self, &entry->segment->dead_letters.pending, entry, unblock);
+    change_later(self, scheduler_queued_with(entry), entry, unblock);
 }
 
 void deadletter_admit(struct deadletter *deadletter, struct entry *entry)
 {
-    if (entry->segment->dead_letters.may_exist && follows_key(deadletter, entry)) {
+    bool may_exist = entry->segment->dead_letters.may_exist || deadletter->has_stored;
+    if (may_exist && follows_key(deadletter, entry) && !entry_is_from_store(entry)) {
         scheduler_block(deadletter->scheduler, entry, WAIT_LOOKUP);
     }
 }
@@ -77,11 +80,11 @@ static void on_lookup(void *owner, struct op *op)
     for (size_t i = 0; done && i < lookup->count; i++) {
         struct entry *entry = lookup->messages[i]->entry;
         if (lookup->behind[i]) {
-            block(entry);
+            block(self, entry);
         }
         scheduler_unblock(self->scheduler, entry, WAIT_LOOKUP);
     }
-    page_unref(self->inflight, request->page);
+    page_unref(request->page);
     op_free(op);
 }
 
@@ -117,6 +120,8 @@ void deadletter_look_up(struct deadletter *deadletter, struct page *page)
             lookup->messages[lookup->count++] = message;
         }
     }
+    lookup->segment = page->fetch.segment;
+    lookup->waiting_only = deadletter->config.policy != DEAD_LETTER_STORE;
     request->page = page;
     page_ref(page);
     deadletter->store->ops->look_up(deadletter->store, lookup);

@@ -1,9 +1,10 @@
-/* What becomes of a message that cannot be delivered, and of the later messages of its key.
+/* Puts messages in the store: those that cannot be delivered, those that must wait long, and the
+ * later messages of their keys.
  *
- * It keeps no list of the keys that have dead letters, which could grow without bound, and would go
- * stale beside `weir dead retry`. Instead the store looks up the keys of each page, a new dead
- * letter blocks the entries that are already here, and a blocked entry is parked in the store only
- * if the store still has a dead letter ahead of it. */
+ * It keeps no list of the keys that have messages there, which could grow without bound, and would
+ * go stale beside other processes. Instead the store looks up the keys of each page, storing a
+ * message sends its key's entries after it, and such an entry is stored only if the store still has
+ * something ahead of it. */
 #ifndef WEIR_CORE_DEADLETTER_DEADLETTER_H
 #define WEIR_CORE_DEADLETTER_DEADLETTER_H
 
@@ -11,28 +12,38 @@
 
 struct deadletter_config {
     enum dead_letter_policy policy;
-    bool keeps_order; /* a key's later messages are parked behind its dead letter */
-    bool marks_seen;  /* as record.seen */
+    bool keeps_order; /* a key's later messages are stored behind its first */
+    bool marks_seen;  /* as store_write.seen */
+    bool spills;      /* messages may wait in the store */
 };
 
 struct deadletter;
 
 /* NULL without memory. */
 struct deadletter *deadletter_new(struct tracker_context context, struct deadletter_config config);
+/* Before the trackers are freed. */
 void deadletter_free(struct deadletter *deadletter);
 
 /* Gives up on an active entry, as the policy says. */
 void deadletter_give_up(struct deadletter *deadletter, struct entry *entry);
+/* Moves a queued entry to the store to wait, with all of its ordered queue. It does nothing if that
+ * cannot be done now. */
+void deadletter_spill(struct deadletter *deadletter, struct entry *entry);
+/* Completes an entry that has been delivered, once its copy is deleted from the store. */
+void deadletter_delete_copy(struct deadletter *deadletter, struct entry *entry);
 
-/* Makes a new entry wait for deadletter_look_up, if its key may have a dead letter. */
+/* Makes a new entry wait for deadletter_look_up, if its key may have messages in the store. */
 void deadletter_admit(struct deadletter *deadletter, struct entry *entry);
 /* Asks the store about the page's entries that wait for that. */
 void deadletter_look_up(struct deadletter *deadletter, struct page *page);
 
-/* Gives up on the failed entries that are next in their queues. */
+/* Takes the entries that are next in their queues and do not go to the sink. */
 void deadletter_turn(struct deadletter *deadletter);
-/* Writes the segment's dead letters. Call it before the tracker's segment_turn, so that they go
- * ahead of a position. */
+/* Writes what the segment has for the store. Call it before the tracker's segment_turn, so that
+ * this goes ahead of a position. */
 void deadletter_segment_turn(struct deadletter *deadletter, struct segment *segment);
+
+/* Counts up with each write that may have changed the waiting messages. */
+uint32_t deadletter_waiting_writes(const struct deadletter *deadletter);
 
 #endif

@@ -1,4 +1,4 @@
-/* The dead-letter writer's own state. */
+/* The dead-letter writer's own state, and what its files do for each other. */
 #ifndef WEIR_CORE_DEADLETTER_STATE_H
 #define WEIR_CORE_DEADLETTER_STATE_H
 
@@ -6,19 +6,34 @@
 
 struct deadletter {
     struct run *run;
-    struct inflight *inflight;
+    struct inflight *inflight; /* the source's */
     struct scheduler *scheduler;
     struct store *store;
     struct backoff_state *store_backoff;
     struct deadletter_config config;
     struct list failed_lookups; /* their jobs, to be sent again */
+    weir_time full_until;       /* the store had no room: nothing is spilled before this */
+    bool has_stored;            /* any message that its key's later ones must follow */
+    uint32_t waiting_writes;
 };
+
+/* A running entry whose copy has yet to be stored. It holds a reference to the page. */
+struct copy {
+    struct link link;
+    struct entry *entry;
+};
+
+/* Whether the later messages of its key must follow it into the store. */
+static inline bool is_ordered(const struct deadletter *self, const struct entry *entry)
+{
+    return self->config.keeps_order && entry->message->key.size > 0;
+}
 
 /* blocked_keys.c */
 
-/* Blocks the later entries of this one's key, which is now a dead letter. */
+/* This entry is now in the store, so the later entries of its key must follow it. */
 void block_key(struct deadletter *self, const struct entry *entry);
-/* Unblocks this entry and the later ones of its key, whose dead letter has gone. */
+/* The store has nothing ahead of this entry after all, nor of the later ones of its key. */
 void unblock_key(struct deadletter *self, struct entry *entry);
 void resend_lookups(struct deadletter *self);
 

@@ -37,6 +37,9 @@ static void end_write(struct active_delivery *active, enum write_result result)
 static void recycle(struct dispatcher *self, struct active_delivery *active)
 {
     list_remove(&active->link);
+    if (active->arena.blocks) {
+        arena_free(&active->arena);
+    }
     if (self->spare.count < MAX_SPARE_DELIVERIES) {
         list_prepend(&self->spare, &active->link);
     } else {
@@ -51,6 +54,10 @@ static void on_done(void *owner, struct op *op)
     const struct delivery *delivery = &active->delivery;
     list_remove(&active->in_chunks);
     breaker_ended(&self->breaker, active->generation);
+    health_note_end(self, active);
+    if (active->isolated) {
+        self->isolated_is_running = false;
+    }
     if (active->first < active->end) {
         bool committed = delivery->job.outcome == OUTCOME_DONE && !delivery->trial &&
                          active->messages[0]->verdict == WEIR_ACK;
@@ -60,7 +67,7 @@ static void on_done(void *owner, struct op *op)
         verdicts_apply(self, active);
     }
     for (uint32_t i = 0; i < delivery->count; i++) {
-        page_unref(self->config.inflight, active->messages[i]->entry->page);
+        page_unref(active->messages[i]->entry->page);
     }
     recycle(self, active);
 }
@@ -70,7 +77,11 @@ struct active_delivery *delivery_new(struct dispatcher *self)
     struct active_delivery *active = LIST_SHIFT(&self->spare, struct active_delivery, link);
     if (!active) {
         size_t size = sizeof *active + self->max_messages * sizeof(weir_message *);
-        return op_new(self->run, size, offsetof(struct active_delivery, delivery), on_done, self);
+        active = op_new(self->run, size, offsetof(struct active_delivery, delivery), on_done, self);
+        if (active) {
+            active->op.arena = &active->arena;
+        }
+        return active;
     }
     struct delivery *delivery = &active->delivery;
     delivery->job.state = NULL;
@@ -84,7 +95,7 @@ struct active_delivery *delivery_new(struct dispatcher *self)
     delivery->took = 0;
     atomic_store_explicit(&delivery->taken, 0, memory_order_relaxed);
     active->first = active->end = 0;
-    active->timed_out = active->interrupted = false;
+    active->timed_out = active->interrupted = active->isolated = false;
     return active;
 }
 
@@ -95,12 +106,15 @@ void delivery_add(struct dispatcher *self, struct active_delivery *active, struc
     scheduler_start(self->config.scheduler, entry);
     message->attempt = MAX(message->receive_count, 1) + entry->attempt.failures;
     message->verdict = 0;
-    message->down = message->repeat = false;
+    message->down = message->denied = message->disconnected = message->repeat = false;
     message->delay = -1;
     if (message->reason) {
         weir_message_set_reason(message, NULL);
     }
     atomic_store_explicit(&message->cancelled, false, memory_order_relaxed);
+    if (entry->attempt.isolated) {
+        active->isolated = self->isolated_is_running = true;
+    }
     page_ref(entry->page);
     active->messages[active->end++] = message;
 }
@@ -121,12 +135,14 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
         breaker_skip_recovery(&self->breaker); /* a reader may want many before it settles one */
     }
     list_append(&self->running, &active->link);
+    scheduler_count_delivery(self->config.scheduler, active->messages, active->end);
     run_due(run, time_after(run->now, self->config.timeout));
     if (self->config.in_order) {
         struct segment *segment = active->messages[0]->entry->segment;
         assert(segment->active == active->end);
         active->segment = segment;
-        segment->tracker->ops->begin_delivery(segment->tracker, segment, &active->delivery);
+        segment->tracker->ops->begin_delivery(segment->tracker, segment, &active->delivery,
+                                              &active->arena);
     } else if (active->end > 1 && sink->traits.grouping == GROUP_CHUNK) {
         chunk_start(self, active);
     }
@@ -215,12 +231,7 @@ static size_t count_messages(const struct list *deliveries)
     return count;
 }
 
-const char *dispatcher_check(const struct dispatcher *dispatcher)
+size_t dispatcher_count_entries(const struct dispatcher *dispatcher)
 {
-    const struct inflight *inflight = dispatcher->config.inflight;
-    size_t active = count_messages(&dispatcher->running) + count_messages(&dispatcher->cancelled);
-    LIST_EACH (segment, &inflight->segments, struct segment, link) {
-        active += segment->dead_letters.pending.count;
-    }
-    return active == inflight->at_stage[STAGE_ACTIVE] ? NULL : "the entries in deliveries";
+    return count_messages(&dispatcher->running) + count_messages(&dispatcher->cancelled);
 }

@@ -7,6 +7,7 @@
 
 /* Chunks longer than this mean that the sink takes only microseconds a message. */
 #define QUICK_CHUNK_SIZE 32
+#define PROBES_PER_RANDOM 4
 
 struct dispatcher *dispatcher_new(struct dispatcher_config config)
 {
@@ -27,13 +28,19 @@ struct dispatcher *dispatcher_new(struct dispatcher_config config)
         self->max_messages =
             sink->max_messages > 0 ? MIN(config.batch, sink->max_messages) : config.batch;
     }
-    breaker_init(&self->breaker, config.backoff);
+    breaker_init(&self->breaker, config.backoff->range.max);
+    self->outage.threshold = config.outage_after;
+    self->stalled_since = NEVER;
     return self;
 }
 
 void dispatcher_free(struct dispatcher *dispatcher)
 {
-    free(dispatcher); /* its deliveries are operations, which the run frees */
+    if (dispatcher) { /* its deliveries are operations, which the run frees */
+        key_healths_free(&dispatcher->keys);
+        free(dispatcher->recent_failures);
+        free(dispatcher);
+    }
 }
 
 void dispatcher_set_concurrency(struct dispatcher *dispatcher, uint32_t concurrency)
@@ -110,9 +117,16 @@ static bool pay(struct dispatcher *self, struct entry *entry)
 {
     struct key_rate_limit *key_rate_limit = self->config.key_rate_limit;
     weir_time now = self->run->now;
-    weir_bytes key = entry->message->key;
+    weir_bytes key = entry->limit_key;
     bool keyed = self->has_key_rate && key.size > 0;
     weir_time retry_at = NEVER;
+    if (entry->attempt.isolated && self->isolated_is_running) {
+        scheduler_isolate(self->config.scheduler, entry);
+        return false;
+    }
+    if (self->keys.by_use.first && !health_lets_start(self, entry)) {
+        return false;
+    }
     if (keyed && !key_rate_limit->ops->allows(key_rate_limit, key, entry->cost, now, &retry_at)) {
         scheduler_throttle(self->config.scheduler, entry, retry_at);
         return false;
@@ -122,6 +136,9 @@ static bool pay(struct dispatcher *self, struct entry *entry)
     }
     if (keyed) {
         key_rate_limit->ops->take(key_rate_limit, key, entry->cost, now);
+    }
+    if (self->keys.by_use.first) {
+        health_note_start(self, entry);
     }
     adaptive_rate_started(&self->adaptive_rate, now, 1);
     if (self->config.on_demand && self->demand != WEIR_UNLIMITED) {
@@ -133,14 +150,15 @@ static bool pay(struct dispatcher *self, struct entry *entry)
 
 static uint32_t delivery_size(const struct dispatcher *self)
 {
-    if (breaker_in_outage(&self->breaker)) {
+    if (is_failing(self) && !(self->config.transactional && !self->outage.declared)) {
         return 1;
     }
     if (self->config.sink->traits.grouping != GROUP_CHUNK) {
         return self->max_messages;
     }
     /* A chunk's messages start later than they are paid for, so no rate allows one. */
-    bool paced = self->has_rate || self->has_key_rate || breaker_is_recovering(&self->breaker) ||
+    bool paced = self->config.key_concurrency || self->has_rate || self->has_key_rate ||
+                 breaker_is_recovering(&self->breaker) ||
                  adaptive_rate_limit(&self->adaptive_rate) >= 0;
     return paced ? 1 : self->chunk_size;
 }
@@ -182,12 +200,11 @@ static void fill(struct dispatcher *self, struct active_delivery *active)
     }
 }
 
-/* What looks like an outage may be a stretch of bad messages, so every other probe is picked at
+/* What looks like an outage may be a stretch of bad messages, so some probes are picked at
  * random. Order allows that in an unordered queue, and in SQL that is rolled back. */
 static void probe(struct dispatcher *self, struct active_delivery *active)
 {
-    self->probe_at_random = !self->probe_at_random;
-    if (!self->probe_at_random) {
+    if (++self->probes % (self->config.can_roll_back ? 2 : PROBES_PER_RANDOM) != 1) {
         return;
     }
     struct entry *entry = scheduler_pick_random(self->config.scheduler, self->config.can_roll_back);
@@ -204,7 +221,7 @@ static bool start_one(struct dispatcher *self)
     if (!active) {
         return false;
     }
-    if (breaker_in_outage(&self->breaker)) {
+    if (self->outage.declared) {
         probe(self, active);
     }
     if (active->end == 0) {
@@ -230,6 +247,21 @@ static void leave_limiter(struct dispatcher *self)
     }
 }
 
+/* Another message could start, if one of another key or tag were here. */
+static bool is_starved(const struct dispatcher *self)
+{
+    if (count_running(self) >= count_slots(self) || self->breaker.failing_since != NEVER ||
+        (self->config.on_demand && self->demand == 0) || scheduler_next(self->config.scheduler)) {
+        return false;
+    }
+    for (size_t tag = 0; tag < self->config.rate_limit->tag_count; tag++) {
+        if (!scheduler_tag_is_blocked(self->config.scheduler, tag)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void dispatcher_turn(struct dispatcher *dispatcher)
 {
     const struct dispatcher_config *config = &dispatcher->config;
@@ -239,12 +271,16 @@ void dispatcher_turn(struct dispatcher *dispatcher)
     dispatcher->hold = WEIR_HOLD_EMPTY;
     scheduler_set_key_rates(config->scheduler, dispatcher->has_key_rate);
     scheduler_unblock_tags(config->scheduler);
+    if (!dispatcher->isolated_is_running) {
+        scheduler_end_isolation(config->scheduler);
+    }
     while (!run_stopping(dispatcher->run) && scheduler_next(config->scheduler) &&
            may_start(dispatcher)) {
         if (!start_one(dispatcher)) {
             break;
         }
     }
+    dispatcher->starved = is_starved(dispatcher);
     leave_limiter(dispatcher);
 }
 
@@ -259,6 +295,7 @@ struct capacity dispatcher_capacity(const struct dispatcher *dispatcher)
         .overhead = count_running(dispatcher) * sizeof(struct active_delivery),
         .demand = dispatcher->demand,
         .quick = grouping == GROUP_CHUNK && delivery_size(dispatcher) > QUICK_CHUNK_SIZE,
+        .starved = dispatcher->starved,
         .probing = breaker_is_probing(breaker),
         .refusals = breaker->refusals,
         .learned_rate = adaptive_rate_limit(&dispatcher->adaptive_rate),
@@ -282,8 +319,20 @@ const char *dispatcher_refusal(const struct dispatcher *dispatcher)
     return dispatcher->refusal;
 }
 
-weir_time dispatcher_failing_since(const struct dispatcher *dispatcher)
+const char *dispatcher_remedy(const struct dispatcher *dispatcher)
 {
-    const struct circuit_breaker *breaker = &dispatcher->breaker;
-    return breaker->refused_at == dispatcher->run->now ? breaker->failing_since : NEVER;
+    return dispatcher->remedy;
+}
+
+weir_time dispatcher_failing_since(const struct dispatcher *dispatcher, bool any)
+{
+    weir_time now = dispatcher->run->now;
+    weir_time since =
+        dispatcher->breaker.refused_at == now ? dispatcher->breaker.failing_since : NEVER;
+    /* With `retry-for` the messages of a stall become dead letters in the end. */
+    if (dispatcher->stalled_at == now && dispatcher->config.retry_for == WEIR_FOREVER &&
+        (any || dispatcher->stall_may_be_outage)) {
+        since = MIN(since, dispatcher->stalled_since);
+    }
+    return since;
 }

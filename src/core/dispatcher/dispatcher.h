@@ -12,7 +12,6 @@
 
 struct dispatcher_config {
     struct run *run;
-    struct inflight *inflight;
     struct scheduler *scheduler;
     struct deadletter *deadletter;
     struct sink *sink;
@@ -22,14 +21,17 @@ struct dispatcher_config {
     uint32_t concurrency; /* may be AUTOMATIC */
     uint32_t batch;
     uint32_t attempts;
-    struct backoff backoff;
+    const struct retry_schedule *backoff;
+    weir_duration retry_for;
+    uint32_t outage_after;
+    bool has_limit_key;   /* the user has named one */
+    bool key_concurrency; /* it is limited */
     weir_duration timeout;
-    bool on_demand;       /* a stream: its reader's demand takes the place of slots */
-    bool shared_limit;    /* another process may set a rate at any time */
-    bool in_order;        /* each segment has one delivery at a time, in order */
-    bool transactional;   /* the sink writes in the store's transaction */
-    bool can_roll_back;   /* a delivery can be tried and undone, so a probe may be out of order */
-    bool detects_outages; /* false if the messages are all known to have failed before */
+    bool on_demand;     /* a stream: its reader's demand takes the place of slots */
+    bool shared_limit;  /* another process may set a rate at any time */
+    bool in_order;      /* each segment has one delivery at a time, in order */
+    bool transactional; /* the sink writes in the store's transaction */
+    bool can_roll_back; /* a delivery can be tried and undone, so a probe may be out of order */
 };
 
 struct dispatcher;
@@ -58,10 +60,13 @@ double dispatcher_rate(const struct dispatcher *dispatcher);
 bool dispatcher_has_stragglers(const struct dispatcher *dispatcher);
 /* The receiver's last refusal. */
 const char *dispatcher_refusal(const struct dispatcher *dispatcher);
+/* What would make dead letters of the messages that draw that refusal. May be NULL. */
+const char *dispatcher_remedy(const struct dispatcher *dispatcher);
 /* If it refused in this turn: since when it has been failing. Otherwise NEVER, since nothing is
- * known between refusals. */
-weir_time dispatcher_failing_since(const struct dispatcher *dispatcher);
-/* As inflight_check. */
-const char *dispatcher_check(const struct dispatcher *dispatcher);
+ * known between refusals. With `any`, that includes the time in which nothing has happened but the
+ * failures of messages and keys that are known to have trouble of their own. */
+weir_time dispatcher_failing_since(const struct dispatcher *dispatcher, bool any);
+/* For a check: how many entries are in its deliveries. */
+size_t dispatcher_count_entries(const struct dispatcher *dispatcher);
 
 #endif

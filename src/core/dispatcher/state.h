@@ -3,14 +3,18 @@
 #define WEIR_CORE_DISPATCHER_STATE_H
 
 #include "core/dispatcher/dispatcher.h"
+#include "core/dispatcher/key_health.h"
+#include "core/dispatcher/outage.h"
 #include "flow/adaptive_concurrency.h"
 #include "flow/adaptive_rate.h"
+#include "flow/circuit_breaker.h"
 
 /* A delivery, from its start until the sink has finished with it. */
 struct active_delivery {
     struct op op;
     struct delivery delivery;
-    struct link link; /* in dispatcher.running, .cancelled, .abandoned or .spare */
+    struct arena arena; /* of its progress */
+    struct link link;   /* in dispatcher.running, .cancelled, .abandoned or .spare */
     struct link in_chunks;
     struct segment *segment; /* set if it is all of one segment, in order */
     weir_time started;
@@ -20,6 +24,7 @@ struct active_delivery {
     uint32_t first, end; /* the messages that have yet to be dealt with */
     bool timed_out;
     bool interrupted; /* cancelled through no fault of its own */
+    bool isolated;    /* its message may have crashed the receiver */
     weir_message *messages[];
 };
 
@@ -37,7 +42,20 @@ struct dispatcher {
     struct adaptive_rate adaptive_rate;
     struct adaptive_concurrency adaptive_concurrency;
     struct throughput throughput;
-    bool probe_at_random; /* in an outage, every other probe is */
+    uint32_t probes;
+
+    struct outage outage;
+    struct key_healths keys;
+    struct tally tally, key_tally; /* among which messages are judged, and keys */
+    uint32_t keys_refused;         /* newly, since the last success */
+    uint64_t *recent_failures;     /* hashes of ids; NULL until a broker's message fails */
+    weir_time disconnected_at;
+    bool isolated_is_running;
+
+    /* Since when, and when last, nothing has come but refusals that pause one key or message. */
+    weir_time stalled_since, stalled_at;
+    bool stall_may_be_outage;
+    const char *remedy;
     bool trouble_logged;
     char refusal[160];
 
@@ -45,6 +63,7 @@ struct dispatcher {
     double rate;
     bool has_rate, has_key_rate;
     weir_hold hold;
+    bool starved;
 
     bool waits_at_limiter[]; /* for each tag */
 };
@@ -52,6 +71,18 @@ struct dispatcher {
 static inline uint32_t count_running(const struct dispatcher *self)
 {
     return (uint32_t)(self->running.count + self->cancelled.count);
+}
+
+/* The receiver is in an outage or keeps refusing, and is probed with single messages. */
+static inline bool is_failing(const struct dispatcher *self)
+{
+    return self->outage.declared || breaker_is_probing(&self->breaker);
+}
+
+/* Others have succeeded since its trouble began, so that says nothing of the receiver. */
+static inline bool is_known_to_fail(const struct dispatcher *self, const struct key_health *health)
+{
+    return health->in_trouble && health->successes_before != self->run->successes;
 }
 
 /* deliveries.c */
@@ -74,6 +105,38 @@ uint32_t chunk_finish(struct dispatcher *self, const struct active_delivery *act
 void chunk_take_back(struct dispatcher *self, struct active_delivery *active);
 /* Takes back from the chunks that are stuck, or from all once the run is stopping. */
 void chunks_watch(struct dispatcher *self);
+
+/* health.c */
+
+/* Whether its key lets it start. After a refusal the scheduler no longer offers it. */
+bool health_lets_start(struct dispatcher *self, struct entry *entry);
+void health_note_start(struct dispatcher *self, const struct entry *entry);
+void health_note_end(struct dispatcher *self, const struct active_delivery *active);
+void health_note_success(struct dispatcher *self, const struct active_delivery *active,
+                         struct entry *entry);
+/* The receiver let a message in, though it did not succeed. */
+void health_note_answer(struct dispatcher *self, const struct active_delivery *active);
+/* The receiver is not refusing everything, unless it is in an outage. */
+void health_note_reachable(struct dispatcher *self, const struct active_delivery *active);
+/* The entry has been refused, and it or its key waits without spending an attempt. */
+void health_note_stall(struct dispatcher *self, const struct entry *entry, bool own_trouble);
+/* `delay` is a Retry-After, if it is positive. */
+void health_pause_all(struct dispatcher *self, const struct active_delivery *active,
+                      const struct entry *entry, weir_duration delay);
+/* Also queues the entry again. */
+void health_pause_key(struct dispatcher *self, const struct active_delivery *active,
+                      struct entry *entry, struct key_health *health);
+/* Once for each time that the receiver is in trouble. */
+void health_log_trouble(struct dispatcher *self, const char *what);
+/* Whether its `retry-for` had run out at that time. */
+bool has_expired(const struct dispatcher *self, const struct entry *entry, weir_time at);
+
+/* failures.c: each acts on an active entry's verdict */
+
+void failure_retry(struct dispatcher *self, const struct active_delivery *active,
+                   struct entry *entry);
+void failure_busy(struct dispatcher *self, const struct active_delivery *active,
+                  struct entry *entry);
 
 /* verdicts.c */
 

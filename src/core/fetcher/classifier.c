@@ -7,9 +7,10 @@
 
 void classifier_init(struct classifier *classifier, struct classifier_config config)
 {
-    bool has_pointer = config.key.kind == SELECT_POINTER || config.tag.kind == SELECT_POINTER ||
-                       config.cost.selector.kind == SELECT_POINTER ||
-                       config.filter.selector.kind == SELECT_POINTER;
+    bool has_pointer =
+        config.key.kind == SELECT_POINTER || config.limit_key.kind == SELECT_POINTER ||
+        config.tag.kind == SELECT_POINTER || config.cost.selector.kind == SELECT_POINTER ||
+        config.filter.selector.kind == SELECT_POINTER;
     *classifier =
         (struct classifier){.config = config, .parses_body = config.needs_json || has_pointer};
 }
@@ -114,6 +115,18 @@ static bool filters_without_body(const struct filter *filter, const weir_message
     return kind == SELECT_COLUMN || (kind == SELECT_ATTRIBUTE && !message->defect);
 }
 
+/* Leaves *key as it is if there is no such selector. False without memory. */
+static bool read_key(struct arena *arena, const weir_message *message, json *body,
+                     struct selector selector, weir_bytes *key)
+{
+    if (selector.kind == SELECT_NOTHING) {
+        return true;
+    }
+    weir_bytes found = select_from(message, body, selector);
+    *key = found.size > 0 ? arena_copy(arena, found) : bytes_of("");
+    return key->data != NULL;
+}
+
 bool classify(struct classifier *classifier, struct arena *arena, weir_message *message,
               struct classification *result)
 {
@@ -124,14 +137,14 @@ bool classify(struct classifier *classifier, struct arena *arena, weir_message *
     if (status == WEIR_NO_MEMORY) {
         return false;
     }
-    if (config->key.kind != SELECT_NOTHING) {
-        weir_bytes key = select_from(message, body, config->key);
-        message->key = key.size > 0 ? arena_copy(arena, key) : bytes_of("");
-        if (!message->key.data) {
-            return false;
-        }
+    if (!read_key(arena, message, body, config->key, &message->key)) {
+        return false;
     }
-    *result = (struct classification){.matches = true, .failed = status != WEIR_OK};
+    *result = (struct classification){
+        .matches = true, .failed = status != WEIR_OK, .limit_key = message->key};
+    if (!read_key(arena, message, body, config->limit_key, &result->limit_key)) {
+        return false;
+    }
     if (!result->failed || filters_without_body(&config->filter, message)) {
         result->matches = matches(&config->filter, message, body);
     }

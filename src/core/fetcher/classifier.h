@@ -1,4 +1,4 @@
-/* Reads from a message what the options select: its key, tag and cost, and whether it matches the
+/* Reads from a message what the options select: its keys, tag and cost, and whether it matches the
  * filter. A body is parsed once at most. A message that cannot be read fails, and is never dropped.
  */
 #ifndef WEIR_CORE_FETCHER_CLASSIFIER_H
@@ -9,7 +9,7 @@
 #include "port/settings.h"
 
 struct classifier_config {
-    struct selector key, tag;
+    struct selector key, limit_key, tag;
     struct cost cost;
     struct filter filter;
     const char *const *tags;
@@ -25,8 +25,9 @@ struct classifier {
 };
 
 struct classification {
-    bool matches; /* the filter */
-    bool failed;  /* the message's reason says why */
+    bool matches;         /* the filter */
+    bool failed;          /* the message's reason says why */
+    weir_bytes limit_key; /* the key, unless the options name another */
     uint32_t tag;
     uint64_t cost;
 };
@@ -36,7 +37,7 @@ void classifier_free(struct classifier *classifier);
 /* Frees what the last message took. */
 void classifier_clear(struct classifier *classifier);
 
-/* Also sets the message's key, which it copies into the arena. False without memory. */
+/* Also sets the message's key. It copies both keys into the arena. False without memory. */
 bool classify(struct classifier *classifier, struct arena *arena, weir_message *message,
               struct classification *result);
 

@@ -17,7 +17,7 @@ struct fetcher *fetcher_new(struct fetcher_config config)
     self->run = config.run;
     self->inflight = config.inflight;
     self->traits = &config.source->traits;
-    self->status.backoff.service = SERVICE_SOURCE;
+    self->status.backoff.service = config.inflight->from_store ? SERVICE_STORE : SERVICE_SOURCE;
     self->means.cost = 1;
     self->linger_until = NEVER;
     classifier_init(&self->classifier, config.classifier);
@@ -47,6 +47,15 @@ void fetcher_set_max_in_flight(struct fetcher *fetcher, uint32_t max_in_flight)
 void fetcher_wake(struct fetcher *fetcher)
 {
     admission_wake(&fetcher->admission);
+}
+
+void fetcher_notify(struct fetcher *fetcher)
+{
+    fetcher->wakeups++;
+    LIST_EACH (segment, &fetcher->inflight->segments, struct segment, link) {
+        segment->read.poll_at = 0;
+        segment->read.caught_up = false;
+    }
 }
 
 void fetcher_resume(struct fetcher *fetcher)
@@ -117,6 +126,7 @@ static void on_fetch(void *owner, struct op *op)
     struct page *page = (struct page *)op;
     assert(page->link.list == &self->open && page->segment->read.fetches > 0);
     page_add(self->inflight, page);
+    page->arrived = self->run->now;
     page->segment->read.fetches--;
     self->status.open_fetches--;
     self->asked -= page->fetch.max_messages;
@@ -128,7 +138,7 @@ static void on_fetch(void *owner, struct op *op)
     } else {
         fetch_failed(self, &page->fetch);
     }
-    page_unref(self->inflight, page);
+    page_unref(page);
 }
 
 /* A stop waits for open polls, so none should outlast `until-idle` by more than it must. */
@@ -171,10 +181,12 @@ static void start_fetch(struct fetcher *self, struct segment *segment, uint32_t 
     self->config.source->ops->fetch(self->config.source, fetch);
 }
 
-static struct prefetch_inputs gather_inputs(const struct fetcher *self)
+static struct prefetch_inputs gather_inputs(const struct fetcher *self,
+                                            const struct segment *segment)
 {
     const struct fetcher_config *config = &self->config;
-    uint32_t fetch_size = MIN(config->batch, self->traits->fetch_size);
+    uint32_t fetch_size =
+        segment->receives_singly ? 1 : MIN(config->batch, self->traits->fetch_size);
     if (config->max_in_flight != AUTOMATIC) {
         fetch_size = MIN(fetch_size, config->max_in_flight);
     }
@@ -222,9 +234,9 @@ static bool lingers(struct fetcher *self, const struct prefetch_inputs *in)
 }
 
 /* How many messages to ask for now. If none, the status says why. */
-static uint32_t messages_wanted(struct fetcher *self)
+static uint32_t messages_wanted(struct fetcher *self, const struct segment *segment)
 {
-    struct prefetch_inputs in = gather_inputs(self);
+    struct prefetch_inputs in = gather_inputs(self, segment);
     struct room room = find_room(self, &in);
     bool full = room.messages == in.fetch_size;
     if (full || (room.messages > 0 && !in.whole_fetches && !lingers(self, &in))) {
@@ -255,7 +267,7 @@ static bool try_fetch(struct fetcher *self)
 {
     const struct fetch_policy *policy = self->config.policy;
     struct segment *segment = policy->pick_segment(self);
-    uint32_t wanted = segment ? messages_wanted(self) : 0;
+    uint32_t wanted = segment ? messages_wanted(self, segment) : 0;
     if (wanted > 0 && policy->request_size) {
         wanted = policy->request_size(self, segment, wanted);
     }

@@ -9,9 +9,9 @@
 #include "core/run/capacity.h"
 #include "port/rate_limit.h"
 
-/* When and how much to read: fetcher/queue.c or fetcher/log.c. */
+/* When and how much to read: queue.c, log.c or store.c. */
 struct fetch_policy;
-extern const struct fetch_policy queue_fetch_policy, log_fetch_policy;
+extern const struct fetch_policy queue_fetch_policy, log_fetch_policy, store_fetch_policy;
 
 struct fetcher_config {
     struct run *run;
@@ -28,7 +28,7 @@ struct fetcher_config {
     uint32_t max_in_flight; /* may be AUTOMATIC */
     uint64_t max_bytes;
     weir_duration poll_time, poll_period, until_idle;
-    struct backoff backoff;
+    const struct retry_schedule *backoff;
     enum unmatched unmatched;
     enum overflow overflow;
     bool always_poll_max; /* the mode, which a stream follows only when it shares its gates */
@@ -50,6 +50,8 @@ void fetcher_free(struct fetcher *fetcher);
 void fetcher_set_max_in_flight(struct fetcher *fetcher, uint32_t max_in_flight);
 /* A gate may have permits again. */
 void fetcher_wake(struct fetcher *fetcher);
+/* The source may have more, though it had nothing when it was last asked. */
+void fetcher_notify(struct fetcher *fetcher);
 void fetcher_resume(struct fetcher *fetcher);
 /* While it is suspended, it starts no fetch. */
 void fetcher_suspend(struct fetcher *fetcher, bool suspended);
@@ -69,6 +71,7 @@ struct fetcher_status {
     struct backoff_state backoff;
     char blocker[160]; /* an open transaction that hides what is next; may be empty */
     uint32_t open_fetches;
+    uint64_t waiting; /* in the store, as its last fetch said */
 };
 
 /* Stays current for the fetcher's life. */

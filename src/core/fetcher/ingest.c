@@ -11,16 +11,34 @@ struct ingest {
     const struct position *before;
     uint32_t permits;
     double cost;
+    weir_duration deferred; /* the longest delay with which one of them has gone back */
 };
 
-/* `overflow defer`: with memory running short, a throttled key takes no more than its share. */
-static void defer_overflow(struct fetcher *self, struct entry *entry)
+/* Whether it would overtake a message of its page that has gone back to the broker. */
+static bool follows_deferred(const struct ingest *ingest, const struct entry *entry)
 {
-    if (self->inflight->bytes > self->config.max_bytes / 2) {
-        weir_duration delay = scheduler_overflow_delay(self->config.scheduler, entry);
-        if (delay > 0) {
-            tracker_nack(entry, delay);
+    if (ingest->deferred == 0 || !scheduler_keeps_order(entry)) {
+        return false;
+    }
+    const weir_message *earlier = ingest->page->fetch.batch.first;
+    for (; earlier != entry->message; earlier = earlier->next) {
+        if (earlier->entry->stage == STAGE_NACKING && earlier->entry->key_hash == entry->key_hash) {
+            return true;
         }
+    }
+    return false;
+}
+
+/* `overflow defer`: with memory running short, a throttled key takes no more than its share. */
+static void defer_overflow(struct fetcher *self, struct ingest *ingest, struct entry *entry)
+{
+    weir_duration delay = 0;
+    if (self->inflight->bytes > self->config.max_bytes / 2) {
+        delay = scheduler_overflow_delay(self->config.scheduler, entry);
+    }
+    if (delay > 0 || follows_deferred(ingest, entry)) {
+        ingest->deferred = MAX(ingest->deferred, delay);
+        tracker_nack(entry, delay > 0 ? delay : ingest->deferred);
     }
 }
 
@@ -35,7 +53,7 @@ static void pass_over(struct fetcher *self, struct entry *entry)
 }
 
 /* Queues a new entry, or settles it at once. False without memory. */
-static bool route(struct fetcher *self, struct entry *entry, bool matches)
+static bool route(struct fetcher *self, struct ingest *ingest, struct entry *entry, bool matches)
 {
     if (entry->segment->state != SEGMENT_ACTIVE) {
         tracker_nack(entry, 0);
@@ -50,8 +68,11 @@ static bool route(struct fetcher *self, struct entry *entry, bool matches)
         tracker_nack(entry, 0);
         return false;
     }
+    if (entry->attempt.due > self->run->now) {
+        scheduler_back_off(self->config.scheduler, entry);
+    }
     if (self->config.overflow == OVERFLOW_DEFER && self->config.policy->leased) {
-        defer_overflow(self, entry);
+        defer_overflow(self, ingest, entry);
     }
     return true;
 }
@@ -61,6 +82,14 @@ static uint64_t key_hash_of(const struct fetcher *self, const weir_message *mess
 {
     bool by_id = message->key.size == 0 && self->traits->shape == SHAPE_HASHED;
     return bytes_hash(by_id ? message->id : message->key, 0);
+}
+
+static uint64_t limit_key_hash_of(const weir_message *message, uint64_t key_hash, weir_bytes key)
+{
+    if (key.size == 0) {
+        return 0;
+    }
+    return key.data == message->key.data ? key_hash : bytes_hash(key, 0);
 }
 
 /* False without memory. */
@@ -73,11 +102,15 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
         return false;
     }
     uint64_t key_hash = key_hash_of(self, message);
-    struct segment *segment = policy->segment_for(page, ingest->readers, message, key_hash);
+    struct attempts attempts = {0};
+    struct segment *segment =
+        policy->segment_for(page, ingest->readers, message, key_hash, &attempts);
     if (!segment) {
         return true;
     }
-    self->run->stats.fetched++;
+    if (!self->inflight->from_store) {
+        self->run->stats.fetched++;
+    }
     if (!class.matches && !policy->leased) {
         self->run->stats.skipped++;
         return true;
@@ -91,19 +124,22 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
                             .cost = class.cost,
                             .tag = class.tag,
                             .permit = ingest->permits > 0,
-                            .attempt.failed = class.failed};
+                            .limit_key = class.limit_key,
+                            .limit_key_hash = limit_key_hash_of(message, key_hash, class.limit_key),
+                            .schedule.route = class.failed ? ROUTE_GIVE_UP : ROUTE_SINK,
+                            .attempt = attempts};
     if (!segment->tracker->ops->add(segment->tracker, entry)) {
         return false;
     }
     message->entry = entry;
     message->attempt = MAX(message->receive_count, 1);
-    message->replay = message->position.at <= segment->replay_until;
+    message->replay = message->replay || message->position.at <= segment->replay_until;
     message->delay = -1;
     if (entry->permit) {
         ingest->permits--;
     }
     ingest->cost += (double)entry->cost;
-    return route(self, entry, class.matches);
+    return route(self, ingest, entry, class.matches);
 }
 
 static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers)
@@ -116,6 +152,10 @@ static void move_cursors(struct fetcher *self, const struct page *page, struct s
     }
     bool empty = !last && reach->at == fetch->after.at;
     weir_time poll_at = 0;
+    struct anchor anchor = {0};
+    if (last && readers && !self->config.policy->leased) {
+        anchor = (struct anchor){.at = last->position.at, .digest = anchor_digest(last)};
+    }
     if (!empty) {
         run_note_activity(self->run);
     } else if (page->wakeups == self->wakeups) {
@@ -124,6 +164,7 @@ static void move_cursors(struct fetcher *self, const struct page *page, struct s
     for (struct segment *segment = readers; segment; segment = segment->read.next_co_reader) {
         if (reach->at >= segment->read.cursor.at) {
             segment->read.cursor = *reach;
+            segment->read.anchor = last ? anchor : segment->read.anchor;
             segment->read.caught_up = empty;
             segment->read.ended = fetch->ended;
             segment->read.poll_at = poll_at;
@@ -145,7 +186,7 @@ static void check_for_keys(struct fetcher *self, const struct message_batch *bat
             self->keys_checked = true;
             return;
         }
-        if (entry && !entry->attempt.failed) {
+        if (entry && entry->schedule.route != ROUTE_GIVE_UP) {
             readable = true;
         }
     }
@@ -182,7 +223,7 @@ static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
         return false;
     }
     ingest->entries = arena_take(&batch->arena, batch->count * sizeof(struct entry));
-    page_weigh(self->inflight, page);
+    page_weigh(page);
     page->weight = page->size;
     for (weir_message *message = batch->first; message; message = message->next) {
         if (!ingest_message(self, ingest, message)) {
@@ -199,15 +240,15 @@ static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
 uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *readers,
                      uint32_t permits)
 {
-    if (page->fetch.batch.count == 0) {
+    if (page->fetch.batch.count == 0 || (!readers && !self->config.policy->leased)) {
         move_cursors(self, page, readers);
-        return 0;
+        return permits;
     }
     struct ingest ingest = {
         .page = page, .readers = readers, .before = &page->fetch.after, .permits = permits};
     bool whole = ingest_messages(self, &ingest);
     classifier_clear(&self->classifier);
-    page_weigh(self->inflight, page);
+    page_weigh(page);
     if (whole) {
         move_cursors(self, page, readers);
         check_for_keys(self, &page->fetch.batch);

@@ -50,8 +50,12 @@ static bool wants_more(struct fetcher *self, const struct segment *segment, size
     if (unfinished <= slots) {
         return true;
     }
-    return unfinished < (config->batch + slots) * slack &&
-           segment->bytes < PREFETCH_BYTES * slack / among;
+    /* The pages that parked entries keep alive are no prefetch. */
+    size_t bytes = segment->bytes;
+    if (unfinished < segment->unfinished.count) {
+        bytes = (size_t)((double)unfinished * self->means.bytes);
+    }
+    return unfinished < (config->batch + slots) * slack && bytes < PREFETCH_BYTES * slack / among;
 }
 
 static struct segment *pick_segment(struct fetcher *self)
@@ -85,6 +89,10 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
         max = MIN(max, PREFETCH_BYTES / segments);
     }
     fetch->max_bytes = MIN(fetch->max_bytes, max);
+    const struct segment *segment = CONTAINER_OF(fetch, struct page, fetch)->segment;
+    if (segment->read.verifying) {
+        fetch->after = fetch->reach = segment->read.scanned;
+    }
 }
 
 static void note_blocker(struct fetcher *self, const struct fetch *fetch)
@@ -117,9 +125,41 @@ static bool can_co_read(struct fetcher *self, const struct segment *segment,
            wants_more(self, segment, 2);
 }
 
+/* The position vouches only for what is before it. So before done marks are believed, the log is
+ * scanned up to their anchor, which must be the same message, unless compaction has taken it. */
+static void verify_marks(struct fetcher *self, struct segment *segment, const struct fetch *fetch)
+{
+    struct anchor anchor = done_marks_highest(&segment->read.marks)->anchor;
+    const weir_message *last = fetch->batch.last;
+    const weir_message *message = fetch->batch.first;
+    while (message && message->position.at < anchor.at) {
+        message = message->next;
+    }
+    segment->read.scanned =
+        last && last->position.at > fetch->reach.at ? last->position : fetch->reach;
+    run_note_activity(self->run);
+    bool reached = segment->read.scanned.at >= anchor.at;
+    if (!reached && !fetch->ended && segment->read.scanned.at > fetch->after.at) {
+        return;
+    }
+    segment->read.verifying = false;
+    if (!reached ||
+        (message && message->position.at == anchor.at && anchor_digest(message) != anchor.digest)) {
+        segment->read.marks = (struct done_marks){0};
+        log_warning(self->run->logger,
+                    "the source has changed beyond the position of segment %u, so what was "
+                    "finished there is delivered again",
+                    segment->range.id);
+    }
+}
+
 static struct segment *open_page(struct fetcher *self, const struct page *page)
 {
     note_blocker(self, &page->fetch);
+    if (page->segment->read.verifying) {
+        verify_marks(self, page->segment, &page->fetch);
+        return NULL;
+    }
     struct segment *readers = takes_messages(page->segment) ? page->segment : NULL;
     page->segment->read.next_co_reader = NULL;
     if (self->traits->shape != SHAPE_HASHED) {
@@ -146,18 +186,41 @@ static bool is_done(const struct segment *segment, const weir_message *message, 
     return false;
 }
 
+static void restore_attempts(const struct run *run, const struct mark *mark,
+                             struct attempts *attempts)
+{
+    attempts->failures = mark->failures;
+    attempts->has_failed = !mark->unproven;
+    attempts->successes = run->successes - 1;
+    if (mark->due > 0) {
+        attempts->due = run_time_of(run, mark->due);
+    }
+    if (mark->failing_since > 0) {
+        attempts->failing = true;
+        attempts->failing_since = MIN(run_time_of(run, mark->failing_since), run->now);
+    }
+}
+
 static struct segment *segment_for(const struct page *page, struct segment *readers,
-                                   const weir_message *message, uint64_t key_hash)
+                                   weir_message *message, uint64_t key_hash,
+                                   struct attempts *attempts)
 {
     (void)page;
     struct segment *segment = readers;
-    /* A segment with no mask is the page's only reader, whatever its id. */
-    while (segment && segment->range.mask != 0 && !range_contains(segment->range, key_hash)) {
+    while (segment && !range_contains(segment->range, key_hash)) {
         segment = segment->read.next_co_reader;
     }
     if (!segment || message->position.at <= segment->read.cursor.at ||
         is_done(segment, message, key_hash)) {
         return NULL;
+    }
+    const struct mark *mark = NULL;
+    if (segment->read.marks.count > 0 &&
+        done_marks_find(&segment->read.marks, message, key_hash, &mark)) {
+        return NULL;
+    }
+    if (mark) {
+        restore_attempts(segment->tracker->context.run, mark, attempts);
     }
     return segment;
 }

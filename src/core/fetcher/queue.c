@@ -10,6 +10,7 @@ static const struct backoff rests = {WEIR_MILLIS(10), WEIR_MILLIS(500)};
 /* Permits that wait in a poll are of no use to others who share the gate. So such a poll is short,
  * and once the queue is known to be empty a single permit does the waiting. */
 #define SHARED_POLL WEIR_SECONDS(1)
+#define POLL_ROUND_TRIP WEIR_SECONDS(1)
 
 static size_t max_open_fetches(const struct fetcher *self)
 {
@@ -70,6 +71,11 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
     if (self->sharing && fetch->max_messages > 1) {
         fetch->wait = MIN(fetch->wait, SHARED_POLL);
     }
+    if (fetch->max_messages > 1) {
+        struct segment *segment = LIST_FIRST_OF(&self->inflight->segments, struct segment, link);
+        segment->read.batches_until =
+            MAX(segment->read.batches_until, now + fetch->wait + POLL_ROUND_TRIP);
+    }
     if (polls_on_schedule(self)) {
         weir_time next = time_after(self->rest_until, self->config.poll_period);
         self->rest_until = next > now ? next : time_after(now, self->config.poll_period);
@@ -98,8 +104,10 @@ static struct segment *open_page(struct fetcher *self, const struct page *page)
 
 /* Even a segment that is draining takes it, since it must be nacked. */
 static struct segment *segment_for(const struct page *page, struct segment *readers,
-                                   const weir_message *message, uint64_t key_hash)
+                                   weir_message *message, uint64_t key_hash,
+                                   struct attempts *attempts)
 {
+    (void)attempts;
     (void)readers;
     (void)message;
     (void)key_hash;

@@ -50,9 +50,11 @@ struct fetch_policy {
     /* A fetch has succeeded. Returns the segments that read on with this page, linked by
      * `read.next_co_reader`. */
     struct segment *(*open_page)(struct fetcher *self, const struct page *page);
-    /* The segment that takes this message of the page, or NULL if none does. */
+    /* The segment that takes this message of the page, or NULL if none does. Fills in what
+     * earlier runs have left of its attempts. */
     struct segment *(*segment_for)(const struct page *page, struct segment *readers,
-                                   const weir_message *message, uint64_t key_hash);
+                                   weir_message *message, uint64_t key_hash,
+                                   struct attempts *attempts);
     /* Each message that is fetched must be acknowledged or nacked, even one that is passed over. */
     bool leased;
 };

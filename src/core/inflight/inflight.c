@@ -32,7 +32,7 @@ void inflight_release_all(struct inflight *inflight)
 {
     LIST_EACH (segment, &inflight->segments, struct segment, link) {
         LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
-            entry_release_permit(inflight, entry);
+            entry_release_permit(entry);
         }
     }
     assert(inflight->permits == 0);
@@ -42,21 +42,22 @@ void page_add(struct inflight *inflight, struct page *page)
 {
     assert(page->references == 0);
     list_move(&inflight->pages, &page->link);
+    page->inflight = inflight;
     page->references = 1;
 }
 
-void page_weigh(struct inflight *inflight, struct page *page)
+void page_weigh(struct page *page)
 {
     size_t size = sizeof *page + page->fetch.batch.arena.size;
-    inflight->bytes += size - page->size;
+    page->inflight->bytes += size - page->size;
     page->size = size;
 }
 
-void page_unref(struct inflight *inflight, struct page *page)
+void page_unref(struct page *page)
 {
     assert(page->references > 0);
     if (--page->references == 0) {
-        page_free(inflight, page);
+        page_free(page->inflight, page);
     }
 }
 
@@ -75,9 +76,10 @@ static size_t sole_weight(const struct entry *entry)
     return entry->page->weight;
 }
 
-void entry_add(struct inflight *inflight, struct entry *entry)
+void entry_add(struct entry *entry)
 {
     struct segment *segment = entry->segment;
+    struct inflight *inflight = segment->inflight;
     assert(entry->stage == STAGE_NEW && !entry->in_segment.list);
     list_append(&segment->unfinished, &entry->in_segment);
     segment->bytes += sole_weight(entry);
@@ -90,23 +92,38 @@ void entry_add(struct inflight *inflight, struct entry *entry)
     page_ref(entry->page);
 }
 
-void entry_remove(struct inflight *inflight, struct entry *entry)
+void entry_remove(struct entry *entry)
 {
+    struct inflight *inflight = entry->segment->inflight;
     assert(entry->stage != STAGE_GONE && !entry->schedule.queue);
     assert(!entry->link.list && !entry->timer.heap);
-    entry_release_permit(inflight, entry);
-    entry_set_stage(inflight, entry, STAGE_GONE);
+    entry_release_permit(entry);
+    entry_set_stage(entry, STAGE_GONE);
     inflight->at_stage[STAGE_GONE] = 0;
     inflight->entries--;
     entry->segment->bytes -= sole_weight(entry);
     list_remove(&entry->in_segment);
-    page_unref(inflight, entry->page);
+    page_unref(entry->page);
 }
 
-struct label entry_label(const struct inflight *inflight, const struct entry *entry)
+uint64_t entry_group_id(const struct entry *entry)
+{
+    return entry->limit_key_hash + entry->tag;
+}
+
+struct wait_state entry_wait_state(const struct entry *entry, weir_time now)
+{
+    const struct attempts *attempt = &entry->attempt;
+    return (struct wait_state){.delay = attempt->due > now ? attempt->due - now : 0,
+                               .failing_for = attempt->failing ? now - attempt->failing_since : -1,
+                               .failures = attempt->failures,
+                               .group = entry_group_id(entry)};
+}
+
+struct label entry_label(const struct entry *entry)
 {
     struct label label;
-    if (inflight->counts_lines) {
+    if (entry->page->inflight->counts_lines) {
         snprintf(label.text, sizeof label.text, "line %llu",
                  (unsigned long long)entry->message->position.detail[0]);
     } else {
@@ -123,6 +140,7 @@ const char *entry_reason(const struct entry *entry, const char *otherwise)
 void segment_add(struct inflight *inflight, struct segment *segment, struct tracker *tracker,
                  struct segment_range range)
 {
+    segment->inflight = inflight;
     segment->tracker = tracker;
     segment->range = range;
     segment->replay_until = INT64_MIN;

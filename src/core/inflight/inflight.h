@@ -10,8 +10,8 @@
 
 #include "base/heap.h"
 #include "core/run/run.h"
-#include "flow/circuit_breaker.h"
-#include "port/store.h"
+#include "flow/blame.h"
+#include "port/done_marks.h"
 
 /* A fetch, and then its result, for as long as anything refers to one of its messages. One waiting
  * message keeps its whole page alive, so pages are what counts against `max-bytes`. */
@@ -20,7 +20,8 @@ struct page {
     struct fetch fetch;
     struct link link;        /* in the fetcher's open fetches, then in inflight.pages */
     struct segment *segment; /* the one that it was fetched for */
-    weir_time started;
+    struct inflight *inflight;
+    weir_time started, arrived;
     size_t size;   /* as counted against `max-bytes` */
     size_t weight; /* as counted against each segment that has an entry in it */
     uint32_t references;
@@ -39,7 +40,16 @@ enum __attribute__((packed)) stage {
 };
 
 /* Why a queued entry cannot start yet. */
-enum wait { WAIT_BACKOFF = 1, WAIT_LOOKUP = 2, WAIT_LEASE = 4 };
+enum wait { WAIT_BACKOFF = 1, WAIT_LOOKUP = 2, WAIT_LEASE = 4, WAIT_ISOLATION = 8 };
+
+/* Where an entry goes when it is next in its queue. */
+enum __attribute__((packed)) route {
+    ROUTE_SINK,
+    ROUTE_GIVE_UP,
+    ROUTE_BEHIND,     /* to the store, behind its key's messages there */
+    ROUTE_WAIT,       /* to the store, to wait */
+    ROUTE_DELETE_COPY /* it has been delivered, and only its copy in the store is left */
+};
 
 struct entry {
     /* Fixed when it is read. */
@@ -47,7 +57,8 @@ struct entry {
     struct page *page;
     struct segment *segment;       /* not to be used once the entry is gone */
     const struct position *before; /* the log's position if this is its first unfinished entry */
-    uint64_t key_hash;
+    weir_bytes limit_key;
+    uint64_t key_hash, limit_key_hash;
     uint64_t cost;
     uint32_t tag;
 
@@ -60,8 +71,8 @@ struct entry {
     bool permit; /* it holds one; a parked entry does not */
     struct link in_segment;
 
-    /* These belong to whoever has the entry at its stage: the scheduler while it is queued, the
-     * dead-letter writer while it is active, and the tracker after that. */
+    /* These belong to whoever has the entry at its stage: the scheduler while it is queued or in a
+     * delivery, the dead-letter writer while it is being stored, and the tracker after that. */
     struct link link;
     struct heap_node timer;
 
@@ -70,20 +81,32 @@ struct entry {
     /* The scheduler's. */
     struct {
         struct key_queue *queue;
+        struct group *group;
         int64_t arrival;
         int64_t rank;  /* its arrival, unless it has since been sent to the back */
         uint8_t waits; /* a set of `enum wait` */
         bool fresh;    /* it has never been delivered */
+        bool counted;  /* it stands for its delivery in its group's count */
+        enum route route;
     } schedule;
 
-    /* The dispatcher's; the last two, the dead-letter writer's. */
-    struct {
-        struct poison_score poison;
-        uint32_t failures;  /* attempts spent */
-        uint32_t refusals;  /* answers of busy */
-        uint32_t max_batch; /* the largest batch that it may be in; 0 for any */
-        bool failed;        /* it is to be given up on when it is next in its queue... */
-        bool blocked;       /* ...only because its key has a dead letter */
+    /* The dead-letter writer's: see STORED_RUNNING. */
+    bool has_copy;     /* or may have, so the store must hear what becomes of it */
+    bool copy_is_sure; /* it is stored, or is ahead of all else in the next write */
+
+    /* The dispatcher's, from what an earlier run has left. */
+    struct attempts {
+        struct blame blame;
+        weir_time due;           /* of its next attempt, if it has backed off */
+        weir_time failing_since; /* if `failing` */
+        uint32_t failures;       /* attempts spent */
+        uint32_t refusals;       /* answers of busy */
+        uint32_t max_batch;      /* the largest batch that it may be in; 0 for any */
+        uint32_t successes;      /* the run's count, when it first failed */
+        bool failing;            /* `retry-for` has begun to count */
+        bool has_failed;         /* so that it says no more of an outage */
+        bool judged_in_key;      /* `blame` counts its key's deliveries, rather than all */
+        bool isolated;           /* it may have crashed the receiver */
     } attempt;
 };
 
@@ -98,6 +121,7 @@ enum segment_state {
 /* A queue is one segment too, with no claim or position. */
 struct segment {
     /* This component's. */
+    struct inflight *inflight;
     struct link link;
     struct list unfinished;
     uint32_t permits;
@@ -114,6 +138,7 @@ struct segment {
     int64_t replay_until;
     const struct done_range *done_ranges;
     size_t done_range_count;
+    bool receives_singly; /* a queue: one message a fetch */
 
     /* The fetcher's, from where the tracker puts the cursor. */
     struct {
@@ -121,6 +146,12 @@ struct segment {
         uint32_t fetches;       /* open */
         bool caught_up, ended;
         weir_time poll_at;
+        weir_time batches_until; /* when the open polls for more than one message will have ended */
+        struct anchor anchor;
+        /* Those of earlier claims. While `verifying`, the log is only scanned for their anchor. */
+        struct done_marks marks;
+        bool verifying;
+        struct position scanned;
         struct segment *next_co_reader; /* while a page that serves it is being taken in */
     } read;
 
@@ -128,18 +159,22 @@ struct segment {
 
     /* The dead-letter writer's, from what the tracker found. */
     struct {
-        struct list pending; /* active entries that are to be written */
-        bool may_exist;
-        weir_time backlog_full_until; /* a key has as many parked messages as it may */
+        struct list pending;          /* active entries that are to be written */
+        struct list copies;           /* of running entries, to be written ahead of those */
+        bool may_exist;               /* dead letters or waiting messages */
+        weir_time backlog_full_until; /* the store has no room for a key's messages */
     } dead_letters;
 };
 
-/* A zeroed one is empty. */
+/* There is one for the source, and one for the messages that come back from the store. A zeroed one
+ * is empty. */
 struct inflight {
+    bool from_store;
     bool counts_lines; /* messages are named by their line, rather than their id */
     struct list pages, segments;
     uint32_t entries;
     uint32_t at_stage[STAGE_COUNT]; /* of those entries */
+    uint32_t changes; /* counts up when one leaves STAGE_QUEUED or is removed, and may wrap */
     uint64_t bytes;
     uint32_t permits;  /* held by entries */
     uint32_t released; /* permits that the gates have yet to get back */
@@ -163,8 +198,8 @@ static inline uint32_t inflight_settling(const struct inflight *inflight)
 /* Takes over a finished fetch. The caller has the one reference. */
 void page_add(struct inflight *inflight, struct page *page);
 /* Counts the page's memory again, after its arena has grown. */
-void page_weigh(struct inflight *inflight, struct page *page);
-void page_unref(struct inflight *inflight, struct page *page);
+void page_weigh(struct page *page);
+void page_unref(struct page *page);
 
 static inline void page_ref(struct page *page)
 {
@@ -172,17 +207,21 @@ static inline void page_ref(struct page *page)
 }
 
 /* Lists a new entry last in its segment. */
-void entry_add(struct inflight *inflight, struct entry *entry);
+void entry_add(struct entry *entry);
 /* The scheduler and the tracker must have let go of it. It may be freed at once. */
-void entry_remove(struct inflight *inflight, struct entry *entry);
+void entry_remove(struct entry *entry);
 
-static inline void entry_set_stage(struct inflight *inflight, struct entry *entry, enum stage stage)
+static inline void entry_set_stage(struct entry *entry, enum stage stage)
 {
+    struct inflight *inflight = entry->segment->inflight;
     if (entry->stage == STAGE_ACTIVE) {
         entry->segment->active--;
     }
     if (stage == STAGE_ACTIVE) {
         entry->segment->active++;
+    }
+    if (entry->stage == STAGE_QUEUED || stage == STAGE_GONE) {
+        inflight->changes++;
     }
     inflight->at_stage[entry->stage]--;
     inflight->at_stage[stage]++;
@@ -190,21 +229,40 @@ static inline void entry_set_stage(struct inflight *inflight, struct entry *entr
 }
 
 /* Does nothing if it holds none. */
-static inline void entry_release_permit(struct inflight *inflight, struct entry *entry)
+static inline void entry_release_permit(struct entry *entry)
 {
     if (entry->permit) {
         entry->permit = false;
         entry->segment->permits--;
-        inflight->permits--;
-        inflight->released++;
+        entry->segment->inflight->permits--;
+        entry->segment->inflight->released++;
     }
 }
+
+static inline bool entry_is_from_store(const struct entry *entry)
+{
+    return entry->segment->inflight->from_store;
+}
+
+/* Starts the clock of `retry-for`, unless it runs already. */
+static inline void entry_begin_failing(struct entry *entry, weir_time since)
+{
+    if (!entry->attempt.failing) {
+        entry->attempt.failing = true;
+        entry->attempt.failing_since = since;
+    }
+}
+
+/* What the store is to remember of it. */
+struct wait_state entry_wait_state(const struct entry *entry, weir_time now);
+/* Its limit key and tag, as the store knows them. */
+uint64_t entry_group_id(const struct entry *entry);
 
 /* "line 7" or "message 4f2a", for the log. */
 struct label {
     char text[224];
 };
-struct label entry_label(const struct inflight *inflight, const struct entry *entry);
+struct label entry_label(const struct entry *entry);
 /* Why it failed, or `otherwise`. */
 const char *entry_reason(const struct entry *entry, const char *otherwise);
 
@@ -215,10 +273,5 @@ void segment_add(struct inflight *inflight, struct segment *segment, struct trac
 void segment_move_last(struct inflight *inflight, struct segment *segment);
 /* It must have no entries. */
 void segment_remove(struct segment *segment);
-
-static inline bool range_contains(struct segment_range range, uint64_t hash)
-{
-    return (hash & range.mask) == range.id;
-}
 
 #endif

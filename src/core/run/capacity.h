@@ -13,6 +13,7 @@ struct capacity {
     uint64_t overhead;   /* the bytes that the running deliveries take */
     uint64_t demand;     /* of a stream's reader */
     bool quick;          /* the sink takes only microseconds a message */
+    bool starved;        /* a slot is free, and nothing that is here can start */
     bool probing;        /* the receiver is in trouble, and gets only probes */
     uint32_t refusals;   /* of those probes, in a row */
     double learned_rate; /* messages a second; negative if none has been learned */

@@ -18,8 +18,10 @@ struct run {
     uint64_t random;
 
     weir_time now;
-    weir_time next_turn;  /* the earliest time that any component has asked for in this turn */
-    weir_time idle_since; /* NEVER while there is work */
+    weir_duration wall_offset; /* from that clock to nanoseconds since 1970 */
+    uint32_t successes;        /* counts up with each, and may wrap */
+    weir_time next_turn;       /* the earliest time that any component has asked for in this turn */
+    weir_time idle_since;      /* NEVER while there is work */
 
     struct inbox inbox;
     struct list ops;
@@ -90,6 +92,18 @@ void op_free(struct op *op);
 static inline bool run_has_finished(const struct run *run, const struct job *job)
 {
     return job->link.list == &run->inbox.jobs;
+}
+
+/* Milliseconds since 1970, and back. */
+static inline int64_t run_wall_millis(const struct run *run, weir_time time)
+{
+    return time / WEIR_MILLIS(1) + run->wall_offset / WEIR_MILLIS(1);
+}
+
+static inline weir_time run_time_of(const struct run *run, int64_t wall_millis)
+{
+    int64_t max = INT64_MAX / WEIR_MILLIS(4);
+    return WEIR_MILLIS(MIN(MAX(wall_millis, 0), max) - run->wall_offset / WEIR_MILLIS(1));
 }
 
 void latency_add(weir_latency *latency, weir_duration duration, uint32_t count);

@@ -27,7 +27,8 @@ static struct key_queue *next_queue(const struct scheduler *scheduler)
     for (size_t i = 0; i < count; i++) {
         const struct tag *tag = &scheduler->tags[(scheduler->next_tag + i) % count];
         if (tag->ready.top && !tag->blocked) {
-            return CONTAINER_OF(tag->ready.top, struct key_queue, node);
+            const struct group_tag *group = CONTAINER_OF(tag->ready.top, struct group_tag, node);
+            return CONTAINER_OF(group->ready.top, struct key_queue, node);
         }
     }
     return NULL;
@@ -40,19 +41,26 @@ struct entry *scheduler_next(const struct scheduler *scheduler)
         return NULL;
     }
     struct entry *entry = queue_head(queue);
-    assert(entry && !entry->attempt.failed);
+    assert(entry && entry->schedule.route == ROUTE_SINK);
     return entry;
 }
 
-struct entry *scheduler_next_failed(const struct scheduler *scheduler)
+struct entry *scheduler_next_diverted(const struct scheduler *scheduler)
 {
-    const struct key_queue *queue = LIST_FIRST_OF(&scheduler->failed, struct key_queue, in_failed);
+    const struct key_queue *queue =
+        LIST_FIRST_OF(&scheduler->diverted, struct key_queue, in_diverted);
     return queue ? queue_head(queue) : NULL;
 }
 
 struct entry *scheduler_next_in_queue(const struct entry *entry)
 {
     return queue_head(entry->schedule.queue);
+}
+
+static bool may_join(const struct scheduler *scheduler, const struct entry *entry)
+{
+    return entry->schedule.route == ROUTE_SINK && !scheduler->tags[entry->tag].blocked &&
+           group_may_start(scheduler, entry->schedule.group);
 }
 
 static int64_t rank_of_head(const struct key_queue *queue)
@@ -90,7 +98,7 @@ struct entry *scheduler_next_in_batch(const struct scheduler *scheduler,
         return scheduler_next(scheduler);
     }
     struct entry *entry = queue_head(queue);
-    if (entry && !entry->attempt.failed && !queue_is_throttled(scheduler, queue)) {
+    if (entry && may_join(scheduler, entry)) {
         return entry;
     }
     return cursor->one_queue ? NULL : scheduler_next(scheduler);
@@ -110,14 +118,14 @@ struct entry *scheduler_pick_random(const struct scheduler *scheduler, bool out_
 {
     const struct key_queue *queue =
         CONTAINER_OF(random_link(scheduler, &scheduler->queues), struct key_queue, link);
-    if (!queue->node.heap || queue_is_throttled(scheduler, queue)) {
+    if (!queue->filed || !queue->filed->node.heap) {
         return NULL;
     }
     struct entry *entry = queue_head(queue);
     if (!queue->ordered || out_of_order) {
         entry = CONTAINER_OF(random_link(scheduler, &queue->entries), struct entry, link);
     }
-    return entry->attempt.failed || entry->schedule.waits != 0 ? NULL : entry;
+    return entry->schedule.waits == 0 && may_join(scheduler, entry) ? entry : NULL;
 }
 
 bool scheduler_would_overtake(const struct entry *entry)
@@ -129,6 +137,34 @@ bool scheduler_would_overtake(const struct entry *entry)
 bool scheduler_is_alone_in_queue(const struct entry *entry)
 {
     return entry->schedule.queue && entry->schedule.queue->members == 1;
+}
+
+bool scheduler_keeps_order(const struct entry *entry)
+{
+    return entry->schedule.queue->ordered;
+}
+
+size_t scheduler_count_behind(const struct entry *entry)
+{
+    const struct key_queue *queue = entry->schedule.queue;
+    return queue->ordered ? queue->entries.count : 0;
+}
+
+bool scheduler_is_ready(const struct entry *entry)
+{
+    const struct key_queue *queue = entry->schedule.queue;
+    return queue->filed && queue->entries.first == &entry->link;
+}
+
+const struct list *scheduler_queued_with(const struct entry *entry)
+{
+    return &entry->schedule.queue->entries;
+}
+
+const struct list *scheduler_running_with(const struct entry *entry)
+{
+    const struct key_queue *queue = entry->schedule.queue;
+    return queue->running.count == queue->active ? &queue->running : NULL;
 }
 
 struct entry *scheduler_successor(const struct entry *entry, const struct entry *previous)

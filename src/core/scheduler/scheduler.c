@@ -4,9 +4,6 @@
 
 #include "core/scheduler/state.h"
 
-/* A limit may change, or be topped up by another thread, so no key sleeps longer than this. */
-#define MAX_THROTTLE WEIR_MILLIS(500)
-#define MIN_THROTTLE WEIR_MILLIS(2)
 /* With many keys nearly every entry makes a queue, so those of the usual size are used again. */
 #define USUAL_KEY_SIZE 40
 #define MAX_SPARE_QUEUES 2048
@@ -17,10 +14,16 @@ struct scheduler *scheduler_new(struct run *run, struct inflight *inflight,
     assert(config.tag_count > 0 && config.order != ORDER_DEFAULT);
     struct scheduler *scheduler =
         calloc(1, sizeof *scheduler + config.tag_count * sizeof(struct tag));
-    if (scheduler) {
-        scheduler->run = run;
-        scheduler->inflight = inflight;
-        scheduler->config = config;
+    if (!scheduler) {
+        return NULL;
+    }
+    scheduler->run = run;
+    scheduler->inflight = inflight;
+    scheduler->config = config;
+    scheduler->shared_group = group_new(scheduler, bytes_of(""), 0);
+    if (!scheduler->shared_group) {
+        scheduler_free(scheduler);
+        return NULL;
     }
     return scheduler;
 }
@@ -36,6 +39,10 @@ void scheduler_free(struct scheduler *scheduler)
     LIST_EACH (queue, &scheduler->spare, struct key_queue, link) {
         free(queue);
     }
+    LIST_EACH (group, &scheduler->groups, struct group, link) {
+        free(group);
+    }
+    map_free(&scheduler->by_limit_key);
     map_free(&scheduler->by_key);
     free(scheduler);
 }
@@ -78,11 +85,21 @@ static struct key_queue *queue_open(struct scheduler *scheduler, weir_bytes key,
     return queue;
 }
 
+static void unfile(struct scheduler *scheduler, struct key_queue *queue)
+{
+    struct group_tag *filed = queue->filed;
+    if (filed) {
+        heap_remove(&queue->node);
+        queue->filed = NULL;
+        group_update(scheduler, filed);
+    }
+}
+
 static void queue_close(struct scheduler *scheduler, struct key_queue *queue)
 {
     assert(queue->active == 0 && queue->backing_off == 0 && !queue->entries.first);
-    heap_remove(&queue->node);
-    list_remove(&queue->in_failed);
+    unfile(scheduler, queue);
+    list_remove(&queue->in_diverted);
     list_remove(&queue->link);
     map_remove(&scheduler->by_key, &queue->in_map);
     if (queue->in_map.key.size <= USUAL_KEY_SIZE && scheduler->spare.count < MAX_SPARE_QUEUES) {
@@ -92,17 +109,21 @@ static void queue_close(struct scheduler *scheduler, struct key_queue *queue)
     }
 }
 
+/* What comes back from the store has queues of its own. The source's later messages of its key are
+ * on their way into the store meanwhile, and must neither wait for it nor hold it up. */
 static struct key_queue *queue_for(struct scheduler *scheduler, const struct entry *entry)
 {
     enum order order = scheduler->config.order;
+    uint64_t origin = entry_is_from_store(entry);
     weir_bytes key = entry->message->key;
-    if (order != ORDER_ALL && key.size > 0 && (order == ORDER_KEY || scheduler->key_rates)) {
-        return queue_open(scheduler, key, entry->key_hash, order == ORDER_KEY);
+    if (order == ORDER_KEY && key.size > 0) {
+        return queue_open(scheduler, key, entry->key_hash + origin, true);
     }
     /* These queues have no key, and are told apart by their hash alone. */
     uint64_t name = (uint64_t)entry->segment->range.id << 32;
     if (order != ORDER_ALL) {
-        name |= entry->tag;
+        name = scheduler_has_group(entry) ? entry->limit_key_hash : name;
+        name += 2 * entry->tag + origin;
     }
     return queue_open(scheduler, bytes_of(""), random_next(&name), order == ORDER_ALL);
 }
@@ -115,66 +136,44 @@ static bool goes_first(const struct scheduler *scheduler, const struct entry *en
 static int64_t rank_of_queue(struct scheduler *scheduler, const struct entry *next)
 {
     if (goes_first(scheduler, next)) {
-        return INT64_MIN;
+        return FIRST_RANK;
     }
     return goes_oldest_first(scheduler) ? next->schedule.rank : scheduler->ranks++;
 }
 
-/* Files the queue where it belongs, after a change to it or to its first entry. */
-static void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+/* The entry that may leave the queue now. One that joins its key's messages in the store need not
+ * wait for the active ones, which are there too, or on their way. */
+static struct entry *next_to_leave(const struct scheduler *scheduler, const struct key_queue *queue)
 {
-    struct entry *next = queue->ordered && queue->active > 0 ? NULL : queue_head(queue);
-    if (next && next->segment->paused) {
-        next = NULL;
+    struct entry *next = queue_head(queue);
+    if (!next || next->segment->paused) {
+        return NULL;
     }
-    if (!next || !next->attempt.failed) {
-        list_remove(&queue->in_failed);
-    } else if (!queue->in_failed.list) {
-        list_append(&scheduler->failed, &queue->in_failed);
+    if (!queue->ordered || queue->active == 0) {
+        return next;
     }
-    if (queue_is_throttled(scheduler, queue)) {
+    bool joins = next->schedule.route == ROUTE_BEHIND || next->schedule.route == ROUTE_WAIT;
+    return joins && scheduler->config.order == ORDER_KEY ? next : NULL;
+}
+
+void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+{
+    struct entry *next = next_to_leave(scheduler, queue);
+    bool diverted = next && next->schedule.route != ROUTE_SINK;
+    if (!diverted) {
+        list_remove(&queue->in_diverted);
+    } else if (!queue->in_diverted.list) {
+        list_append(&scheduler->diverted, &queue->in_diverted);
+    }
+    struct group_tag *tag = next && !diverted ? &next->schedule.group->tags[next->tag] : NULL;
+    if (tag == queue->filed) {
         return;
     }
-    if (!next || next->attempt.failed) {
-        heap_remove(&queue->node);
-        return;
-    }
-    struct heap *ready = &scheduler->tags[next->tag].ready;
-    if (queue->node.heap != ready) {
-        heap_put(ready, &queue->node, rank_of_queue(scheduler, next));
-    }
-}
-
-void scheduler_update(struct scheduler *scheduler, struct entry *entry)
-{
-    if (entry->stage == STAGE_QUEUED) {
-        queue_update(scheduler, entry->schedule.queue);
-    }
-}
-
-void scheduler_park(struct scheduler *scheduler, struct entry *entry)
-{
-    assert(entry->stage == STAGE_QUEUED);
-    if (entry->permit) {
-        scheduler->counts.parked++;
-        entry_release_permit(scheduler->inflight, entry);
-    }
-}
-
-/* From the back, since those in front were parked by an earlier call. */
-static void park_queue(struct scheduler *scheduler, struct key_queue *queue)
-{
-    struct entry *entry = LINK_OWNER(queue->entries.last, struct entry, link);
-    while (entry && entry->permit) {
-        scheduler_park(scheduler, entry);
-        entry = LINK_OWNER(entry->link.previous, struct entry, link);
-    }
-}
-
-static void link_unordered(struct key_queue *queue, struct entry *entry, bool last)
-{
-    if (entry->schedule.waits == 0) {
-        list_insert(&queue->entries, last ? queue->entries.last : NULL, &entry->link);
+    unfile(scheduler, queue);
+    if (tag) {
+        heap_put(&tag->ready, &queue->node, rank_of_queue(scheduler, next));
+        queue->filed = tag;
+        group_update(scheduler, tag);
     }
 }
 
@@ -193,12 +192,12 @@ static void link_by_arrival(struct key_queue *queue, struct entry *entry)
 
 static void begin_queued(struct scheduler *scheduler, struct entry *entry)
 {
-    entry_set_stage(scheduler->inflight, entry, STAGE_QUEUED);
+    entry_set_stage(entry, STAGE_QUEUED);
+    count_waits(scheduler, entry, 1);
     scheduler->counts.queued++;
     if (!entry->permit) {
         scheduler->counts.parked++;
-    }
-    if (entry->schedule.fresh) {
+    } else if (entry->schedule.fresh) {
         scheduler->counts.fresh++;
     }
 }
@@ -209,25 +208,28 @@ static void end_queued(struct scheduler *scheduler, struct entry *entry)
     scheduler->counts.queued--;
     if (!entry->permit) {
         scheduler->counts.parked--;
-    }
-    if (entry->schedule.fresh) {
+    } else if (entry->schedule.fresh) {
         scheduler->counts.fresh--;
     }
 }
 
-static void end_active(struct entry *entry)
+static void end_active(struct scheduler *scheduler, struct entry *entry)
 {
     assert(entry->stage == STAGE_ACTIVE && entry->schedule.queue->active > 0);
-    list_remove(&entry->link);
     entry->schedule.queue->active--;
+    scheduler_end_delivery(scheduler, entry);
 }
 
 bool scheduler_add(struct scheduler *scheduler, struct entry *entry)
 {
     assert(entry->stage == STAGE_NEW && entry->tag < scheduler->config.tag_count);
     entry->schedule.fresh = true;
+    if (!group_join(scheduler, entry)) {
+        return false;
+    }
     struct key_queue *queue = queue_for(scheduler, entry);
     if (!queue) {
+        group_leave(scheduler, entry);
         return false;
     }
     if (queue->ordered && queue->members > 0) {
@@ -242,7 +244,7 @@ bool scheduler_add(struct scheduler *scheduler, struct entry *entry)
     } else {
         link_unordered(queue, entry, !goes_first(scheduler, entry));
     }
-    if (queue_is_throttled(scheduler, queue) || (queue->ordered && queue->backing_off > 0)) {
+    if (group_is_held(entry->schedule.group) || (queue->ordered && queue->backing_off > 0)) {
         scheduler_park(scheduler, entry);
     }
     if (queue->entries.first == &entry->link) {
@@ -254,29 +256,47 @@ bool scheduler_add(struct scheduler *scheduler, struct entry *entry)
 void scheduler_take(struct scheduler *scheduler, struct entry *entry)
 {
     struct key_queue *queue = entry->schedule.queue;
+    struct group_tag *filed = queue->filed;
     assert(entry->stage == STAGE_QUEUED && entry->schedule.waits == 0);
     end_queued(scheduler, entry);
-    entry_set_stage(scheduler->inflight, entry, STAGE_ACTIVE);
+    entry_set_stage(entry, STAGE_ACTIVE);
     queue->active++;
-    if (!queue_is_throttled(scheduler, queue)) {
-        heap_remove(&queue->node); /* so that it goes behind the other queues */
+    if (!filed) {
+        queue_update(scheduler, queue);
+        return;
+    }
+    /* The queue goes behind the other queues, and its group behind the other groups. */
+    heap_remove(&queue->node);
+    queue->filed = NULL;
+    if (scheduler->groups.count > 1) {
+        heap_remove(&filed->node);
     }
     queue_update(scheduler, queue);
+    if (queue->filed != filed) {
+        group_update(scheduler, filed);
+    }
 }
 
 void scheduler_start(struct scheduler *scheduler, struct entry *entry)
 {
-    assert(!entry->attempt.failed);
+    struct key_queue *queue = entry->schedule.queue;
+    assert(entry->schedule.route == ROUTE_SINK);
     scheduler->next_tag = entry->tag + 1;
     scheduler_take(scheduler, entry);
     entry->schedule.fresh = false;
+    if (queue->in_map.key.size > 0) {
+        list_append(&queue->running, &entry->link);
+    }
 }
 
 void scheduler_requeue(struct scheduler *scheduler, struct entry *entry, bool last)
 {
     struct key_queue *queue = entry->schedule.queue;
-    end_active(entry);
+    end_active(scheduler, entry);
     begin_queued(scheduler, entry);
+    if (entry->has_copy && entry->schedule.route == ROUTE_SINK) {
+        entry->schedule.route = ROUTE_WAIT; /* its key's messages in the store wait for it */
+    }
     if (last) {
         entry->schedule.rank = scheduler->ranks++;
     }
@@ -295,101 +315,20 @@ void scheduler_remove(struct scheduler *scheduler, struct entry *entry)
         return;
     }
     if (entry->stage == STAGE_ACTIVE) {
-        end_active(entry);
+        end_active(scheduler, entry);
     } else {
         end_queued(scheduler, entry);
-        if (entry->schedule.waits & WAIT_BACKOFF) {
-            queue->backing_off--;
-            heap_remove(&entry->timer);
-        }
+        count_waits(scheduler, entry, -1);
+        heap_remove(&entry->timer);
     }
     entry->schedule.queue = NULL;
     if (--queue->members == 0) {
         queue_close(scheduler, queue);
-        return;
+    } else {
+        if (queue->ordered) {
+            scheduler->counts.behind--;
+        }
+        queue_update(scheduler, queue);
     }
-    if (queue->ordered) {
-        scheduler->counts.behind--;
-    }
-    queue_update(scheduler, queue);
-}
-
-static void set_waits(struct scheduler *scheduler, struct entry *entry, unsigned waits)
-{
-    unsigned changed = entry->schedule.waits ^ waits;
-    if (entry->stage > STAGE_QUEUED || changed == 0) {
-        return;
-    }
-    entry->schedule.waits = (uint8_t)waits;
-    struct key_queue *queue = entry->schedule.queue;
-    if (!queue) {
-        return;
-    }
-    if (changed & waits & WAIT_BACKOFF) {
-        queue->backing_off++;
-    } else if (changed & WAIT_BACKOFF) {
-        queue->backing_off--;
-    }
-    if (!queue->ordered) {
-        list_remove(&entry->link);
-        link_unordered(queue, entry, changed != WAIT_BACKOFF); /* after a back-off it goes first */
-    }
-    queue_update(scheduler, queue);
-}
-
-void scheduler_block(struct scheduler *scheduler, struct entry *entry, enum wait why)
-{
-    set_waits(scheduler, entry, entry->schedule.waits | why);
-}
-
-void scheduler_unblock(struct scheduler *scheduler, struct entry *entry, enum wait why)
-{
-    set_waits(scheduler, entry, entry->schedule.waits & ~(unsigned)why);
-}
-
-void scheduler_back_off(struct scheduler *scheduler, struct entry *entry, weir_duration delay)
-{
-    assert(entry->stage == STAGE_QUEUED);
-    scheduler_block(scheduler, entry, WAIT_BACKOFF);
-    heap_put(&scheduler->backoffs, &entry->timer, time_after(scheduler->run->now, delay));
-    if (entry->schedule.queue->ordered) {
-        park_queue(scheduler, entry->schedule.queue);
-    }
-    scheduler_park(scheduler, entry);
-}
-
-void scheduler_throttle(struct scheduler *scheduler, struct entry *entry, weir_time until)
-{
-    struct key_queue *queue = entry->schedule.queue;
-    weir_time now = scheduler->run->now;
-    weir_duration wait = until == NEVER ? MIN_THROTTLE : until - now;
-    queue->interval = MAX(wait, queue->interval / 2);
-    heap_put(&scheduler->throttled, &queue->node, now + MAX(MIN(wait, MAX_THROTTLE), 1));
-    park_queue(scheduler, queue);
-}
-
-void scheduler_pause_segment(struct scheduler *scheduler, struct segment *segment, bool paused)
-{
-    assert(scheduler->config.order == ORDER_ALL);
-    const struct entry *first = LIST_FIRST_OF(&segment->unfinished, struct entry, in_segment);
-    segment->paused = paused;
-    if (first && first->schedule.queue) {
-        queue_update(scheduler, first->schedule.queue);
-    }
-}
-
-void scheduler_turn(struct scheduler *scheduler)
-{
-    weir_time now = scheduler->run->now;
-    for (struct heap_node *node; (node = heap_take(&scheduler->backoffs, now));) {
-        scheduler_unblock(scheduler, CONTAINER_OF(node, struct entry, timer), WAIT_BACKOFF);
-    }
-    for (struct heap_node *node; (node = heap_take(&scheduler->throttled, now));) {
-        queue_update(scheduler, CONTAINER_OF(node, struct key_queue, node));
-    }
-}
-
-weir_time scheduler_next_timer(const struct scheduler *scheduler)
-{
-    return MIN(heap_lowest(&scheduler->backoffs), heap_lowest(&scheduler->throttled));
+    group_leave(scheduler, entry);
 }

@@ -1,12 +1,15 @@
-/* The scheduler decides which entry is next.
+/* The scheduler decides which entry is next. It has two levels: groups over queues.
  *
  * Entries that must keep their order share an ordered queue: one for each key, or one for a whole
  * segment. Only its first entry may start, and only while none is active. The rest share an
- * unordered queue for their segment and tag, or for their key if keys have rates. An entry that has
- * to wait blocks an ordered queue, and steps out of an unordered one.
+ * unordered queue for their group and tag. An entry that has to wait blocks an ordered queue, and
+ * steps out of an unordered one.
  *
- * An entry that waits for a back-off or for its key's rate is parked, with all that is behind it.
- * Parking releases the permit, so that other keys can be fetched. */
+ * A group is the entries of one limit key. It is throttled or paused as a whole, and a free slot
+ * goes to the group with the fewest deliveries running. Entries that need no group share one.
+ *
+ * An entry that cannot start for some time is parked, with all that is behind it. Parking releases
+ * the permit, so that other keys can be fetched. */
 #ifndef WEIR_CORE_SCHEDULER_SCHEDULER_H
 #define WEIR_CORE_SCHEDULER_SCHEDULER_H
 
@@ -16,6 +19,8 @@
 struct scheduler_config {
     enum order order; /* ORDER_ALL: by segment */
     size_t tag_count;
+    bool has_limit_key;       /* apart from the key */
+    uint32_t key_concurrency; /* 0: unlimited */
     /* Queues take turns. With this, a single segment goes oldest first unless keys have rates: the
      * finished prefix then stays close behind, and one slot gives the log's own order. */
     bool prefers_oldest;
@@ -23,14 +28,16 @@ struct scheduler_config {
 
 struct scheduler_counts {
     uint32_t queued;
-    uint32_t parked; /* queued, with no permit */
-    uint32_t fresh;  /* queued, and never delivered */
-    uint32_t behind; /* members of ordered queues, less one for each queue */
+    uint32_t parked;   /* queued, with no permit */
+    uint32_t fresh;    /* queued with a permit, and never delivered */
+    uint32_t checking; /* queued, and waiting for a look-up or a first lease */
+    uint32_t parkings; /* counts up whenever an entry is made to wait, and may wrap */
+    uint32_t behind;   /* members of ordered queues, less one for each queue */
 };
 
 struct scheduler;
 
-/* NULL without memory. */
+/* `inflight` is the source's. NULL without memory. */
 struct scheduler *scheduler_new(struct run *run, struct inflight *inflight,
                                 struct scheduler_config config);
 void scheduler_free(struct scheduler *scheduler);
@@ -53,6 +60,11 @@ bool scheduler_add(struct scheduler *scheduler, struct entry *entry);
 void scheduler_take(struct scheduler *scheduler, struct entry *entry);
 /* The same for an entry that is to be delivered, after which the next tag has its turn. */
 void scheduler_start(struct scheduler *scheduler, struct entry *entry);
+/* Counts a delivery of started entries against their groups. */
+void scheduler_count_delivery(struct scheduler *scheduler, weir_message *const *messages,
+                              size_t count);
+/* An active entry that stays so is no longer in a delivery. */
+void scheduler_end_delivery(struct scheduler *scheduler, struct entry *entry);
 /* From active to queued, at the front; or with `last`, behind others where order allows. */
 void scheduler_requeue(struct scheduler *scheduler, struct entry *entry, bool last);
 /* Takes it out of its queue for good, if it is in one. The caller then sets its stage. */
@@ -65,24 +77,37 @@ void scheduler_block(struct scheduler *scheduler, struct entry *entry, enum wait
 void scheduler_unblock(struct scheduler *scheduler, struct entry *entry, enum wait why);
 /* Releases the permit of a queued entry. */
 void scheduler_park(struct scheduler *scheduler, struct entry *entry);
-void scheduler_back_off(struct scheduler *scheduler, struct entry *entry, weir_duration delay);
-/* Parks the entry's queue until its key's rate allows another. NEVER: ask again soon. */
+/* Parks a queued entry until its `attempt.due`. */
+void scheduler_back_off(struct scheduler *scheduler, struct entry *entry);
+/* The same until another time, which is not remembered. */
+void scheduler_defer(struct scheduler *scheduler, struct entry *entry, weir_time until);
+/* Parks the entry's group until its rate allows another. NEVER: ask again soon. */
 void scheduler_throttle(struct scheduler *scheduler, struct entry *entry, weir_time until);
+/* Parks the entry's group, whose key has been failing since `since`, or NEVER if it only throttles.
+ * This replaces any earlier wait of the group. */
+void scheduler_pause_group(struct scheduler *scheduler, struct entry *entry, weir_time until,
+                           weir_time since);
+void scheduler_resume_group(struct scheduler *scheduler, struct entry *entry);
+/* Parks a queued entry until scheduler_end_isolation, which lets one such entry go. */
+void scheduler_isolate(struct scheduler *scheduler, struct entry *entry);
+void scheduler_end_isolation(struct scheduler *scheduler);
+/* For when a slot is free and nothing can start: parks all that is queued, if that has lasted. */
+void scheduler_park_stalled(struct scheduler *scheduler, const struct inflight *inflight);
 /* Passes over a tag until scheduler_unblock_tags. */
 void scheduler_block_tag(struct scheduler *scheduler, size_t tag);
 void scheduler_unblock_tags(struct scheduler *scheduler);
 bool scheduler_tag_is_blocked(const struct scheduler *scheduler, size_t tag);
 /* Holds back or lets go a segment that has one queue. */
 void scheduler_pause_segment(struct scheduler *scheduler, struct segment *segment, bool paused);
-/* Call it after changing a queued entry's `attempt.failed`. */
-void scheduler_update(struct scheduler *scheduler, struct entry *entry);
+/* Sets where an entry goes. One that is queued then backs off only if it goes to the sink. */
+void scheduler_route(struct scheduler *scheduler, struct entry *entry, enum route route);
 
 /* Picking. None of these changes anything. */
 
 /* The entry that should start next, or NULL. */
 struct entry *scheduler_next(const struct scheduler *scheduler);
-/* A failed entry that is next in its queue, or NULL. */
-struct entry *scheduler_next_failed(const struct scheduler *scheduler);
+/* An entry that is next in its queue and does not go to the sink, or NULL. */
+struct entry *scheduler_next_diverted(const struct scheduler *scheduler);
 /* The first queued entry in the queue of `entry`, unless it waits. NULL otherwise. */
 struct entry *scheduler_next_in_queue(const struct entry *entry);
 
@@ -105,6 +130,26 @@ struct entry *scheduler_pick_random(const struct scheduler *scheduler, bool out_
 /* Whether an earlier entry is queued ahead of this one in an ordered queue. */
 bool scheduler_would_overtake(const struct entry *entry);
 bool scheduler_is_alone_in_queue(const struct entry *entry);
+bool scheduler_keeps_order(const struct entry *entry);
+/* How many entries are queued in its ordered queue; 0 for an unordered one. */
+size_t scheduler_count_behind(const struct entry *entry);
+/* Whether only its group, its tag or the slots keep this queued entry from starting. */
+bool scheduler_is_ready(const struct entry *entry);
+/* The entries of its ordered queue, linked by `link`: those that are queued, and those that are in
+ * deliveries. The latter is NULL if others of them are being stored. */
+const struct list *scheduler_queued_with(const struct entry *entry);
+const struct list *scheduler_running_with(const struct entry *entry);
+
+/* Groups. */
+
+/* Whether the entry is in a group of its limit key. */
+bool scheduler_has_group(const struct entry *entry);
+/* Whether there are two or more such groups. */
+bool scheduler_has_other_groups(const struct scheduler *scheduler);
+/* Until when its group is known to be held back. That may have passed. */
+weir_time scheduler_group_due(const struct entry *entry);
+/* As last given to scheduler_pause_group, unless it has resumed. */
+weir_time scheduler_group_failing_since(const struct entry *entry);
 /* Walks the queued entries that must follow `entry` and are of its segment: the one after
  * `previous`, or the first for NULL. */
 struct entry *scheduler_successor(const struct entry *entry, const struct entry *previous);
@@ -122,7 +167,7 @@ weir_duration scheduler_overflow_delay(const struct scheduler *scheduler,
                                        const struct entry *entry);
 /* Appends the keys with the most entries, as the elements of a JSON array. */
 void scheduler_describe(const struct scheduler *scheduler, struct buffer *out);
-/* As inflight_check. */
-const char *scheduler_check(const struct scheduler *scheduler);
+/* As inflight_check. `from_store` may be NULL. */
+const char *scheduler_check(const struct scheduler *scheduler, const struct inflight *from_store);
 
 #endif

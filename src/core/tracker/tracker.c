@@ -45,10 +45,10 @@ struct segment *tracker_next_lost(struct tracker *tracker)
     return LIST_SHIFT(&tracker->lost, struct segment, in_lost);
 }
 
-weir_duration redelivery_delay(struct run *run, struct backoff backoff, const struct entry *entry)
+weir_duration redelivery_delay(struct run *run, const struct retry_schedule *backoff,
+                               const struct entry *entry)
 {
-    weir_duration delay =
-        backoff_delay(backoff, MAX(entry->message->receive_count, 1), &run->random);
+    weir_duration delay = retry_delay(backoff, MAX(entry->message->receive_count, 1), &run->random);
     /* Brokers count in seconds, and rounding up would turn jitter into a whole one. */
     return delay > WEIR_SECONDS(1) ? delay - delay % WEIR_SECONDS(1) : delay;
 }

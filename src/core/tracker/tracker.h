@@ -44,22 +44,28 @@ struct tracker_ops {
     bool (*add)(struct tracker *tracker, struct entry *entry);
     /* The message is safe: acknowledges it, or lets the position pass it. */
     void (*complete)(struct tracker *tracker, struct entry *entry);
-    /* The message is to be delivered again, by any process, after `delay` if the source can. */
+    /* The message is to be delivered again, by any process, after `delay` if the source can. For
+     * one from the store, the delay is its whole group's. */
     void (*nack)(struct tracker *tracker, struct entry *entry, weir_duration delay);
     /* It cannot be delivered, and there is no dead-letter store. */
     void (*give_up)(struct tracker *tracker, struct entry *entry);
     /* The run ends while the sink still has it. */
     void (*abandon)(struct tracker *tracker, struct entry *entry);
 
-    /* Writes. A segment has one under way at most. */
+    /* It has spent an attempt or got a later due time, which should outlast the run. May be NULL.
+     */
+    void (*note_attempt)(struct tracker *tracker, struct entry *entry);
+
+    /* Writes. A segment has one under way at most. Its done marks go into the arena. */
 
     /* Says what progress to store in a transaction that finishes these active messages. */
     struct progress (*begin_write)(struct tracker *tracker, struct segment *segment,
-                                   weir_message *const *messages, size_t count);
+                                   weir_message *const *messages, size_t count,
+                                   struct arena *arena);
     /* For a delivery that keeps its segment's order. If the sink is transactional it begins a
      * write, and sets the delivery's progress. NULL if the source has no such order. */
     void (*begin_delivery)(struct tracker *tracker, struct segment *segment,
-                           struct delivery *delivery);
+                           struct delivery *delivery, struct arena *arena);
     void (*end_write)(struct tracker *tracker, struct segment *segment,
                       const struct progress *progress, enum write_result result);
     /* Follows end_write, if the job's outcome is not OUTCOME_DONE. */
@@ -118,6 +124,7 @@ bool tracker_requeue(struct entry *entry, bool last);
 struct segment *tracker_next_lost(struct tracker *tracker);
 
 /* The wait before a broker should deliver a failed message again. */
-weir_duration redelivery_delay(struct run *run, struct backoff backoff, const struct entry *entry);
+weir_duration redelivery_delay(struct run *run, const struct retry_schedule *backoff,
+                               const struct entry *entry);
 
 #endif

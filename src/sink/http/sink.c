@@ -93,6 +93,9 @@ static enum outcome judge_fault(const struct http_sink *http, const struct http_
     } else {
         delivery_judge(delivery, WEIR_RETRY, cause.message);
     }
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        delivery->messages[i]->disconnected = reply->fault == HTTP_BROKEN;
+    }
     return OUTCOME_DONE;
 }
 
@@ -113,6 +116,7 @@ static void judge_failure(const struct http_sink *http, struct http_call *call,
     }
     delivery_judge(delivery, verdict, reason);
     for (uint32_t i = 0; i < delivery->count; i++) {
+        delivery->messages[i]->denied = status == 401 || status == 403 || status == 407;
         delivery->messages[i]->delay = delay;
     }
 }

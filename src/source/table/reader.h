@@ -7,7 +7,7 @@
 #include "source/table/names.h"
 #include "source/table/settings.h"
 
-#define MAX_SELECTED 4 /* by key, tag, cost and filter */
+#define MAX_SELECTED 5 /* by key, limit-key, tag, cost and filter */
 
 /* What the options ask for. */
 struct table_options {

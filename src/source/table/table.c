@@ -67,6 +67,7 @@ static weir_status parse_options(struct table_options *options, const struct set
         const char *option;
         const struct selector *selector;
     } selectors[MAX_SELECTED] = {{"key", &settings->key},
+                                 {"limit-key", &settings->limit_key},
                                  {"tag", &settings->tag},
                                  {"cost", &settings->cost.selector},
                                  {"filter", &settings->filter.selector}};

@@ -67,8 +67,8 @@ static void a_new_config_has_the_documented_defaults(void **state)
     assert_int_equal(settings->concurrency, 10);
     assert_int_equal(settings->max_in_flight, AUTOMATIC);
     assert_int_equal(settings->max_bytes, 64 * MIB);
-    assert_int_equal(settings->backoff.first, WEIR_SECONDS(1));
-    assert_int_equal(settings->backoff.max, WEIR_SECONDS(60));
+    assert_int_equal(settings->backoff.range.first, WEIR_SECONDS(1));
+    assert_int_equal(settings->backoff.range.max, WEIR_SECONDS(60));
     assert_int_equal(settings->timeout, WEIR_SECONDS(300));
     assert_int_equal(settings->until_idle, WEIR_FOREVER);
     assert_int_equal(settings->cost.fixed, 1);
@@ -129,9 +129,12 @@ static void compound_values_are_taken_apart(void **state)
     assert_string_equal(settings->filter.selector.name, "/type");
     assert_int_equal(settings->filter.values.count, 2);
     assert_string_equal(settings->filter.values.items[1], "refund");
-    assert_int_equal(settings->backoff.first, WEIR_MILLIS(250));
-    assert_int_equal(settings->backoff.max, WEIR_MILLIS(1500));
+    assert_int_equal(settings->backoff.range.first, WEIR_MILLIS(250));
+    assert_int_equal(settings->backoff.range.max, WEIR_MILLIS(1500));
     assert_int_equal(settings->cost.selector.kind, SELECT_ATTRIBUTE);
+    set("backoff", "5s, 5min,2h");
+    assert_int_equal(retry_delay(&settings->backoff, 2, NULL), WEIR_SECONDS(300));
+    assert_int_equal(retry_delay(&settings->backoff, 9, NULL), WEIR_SECONDS(7200));
     set("cost", "bytes");
     assert_true(settings->cost.bytes);
     assert_int_equal(settings->cost.selector.kind, SELECT_NOTHING);

@@ -26,6 +26,7 @@ struct fixture {
 };
 
 static struct fixture fixture;
+static const struct retry_schedule one_second = {.range = {WEIR_SECONDS(1), WEIR_SECONDS(1)}};
 
 static inline void note_job(struct job *job)
 {
@@ -120,7 +121,7 @@ static inline int fixture_close(void **state)
 {
     (void)state;
     assert_null(inflight_check(&fixture.inflight));
-    assert_null(scheduler_check(fixture.scheduler));
+    assert_null(scheduler_check(fixture.scheduler, NULL));
     if (fixture.tracker) {
         fixture.tracker->ops->free(fixture.tracker);
     }
@@ -151,7 +152,7 @@ static inline struct entry *read_entry(const char *key)
     struct entry *entry = arena_take(arena, sizeof *entry);
     assert_non_null(message);
     assert_non_null(entry);
-    page->started = fixture.run.now;
+    page->started = page->arrived = fixture.run.now;
     page->fetch.after = segment->read.cursor;
     message->position.at = ++segment->read.cursor.at;
     message->id = arena_format(arena, "%d", (int)message->position.at);
@@ -162,18 +163,20 @@ static inline struct entry *read_entry(const char *key)
                             .page = page,
                             .segment = segment,
                             .before = &page->fetch.after,
+                            .limit_key = message->key,
                             .key_hash = bytes_hash(message->key, 0),
+                            .limit_key_hash = *key ? bytes_hash(message->key, 0) : 0,
                             .cost = 1,
                             .permit = true};
     page_add(&fixture.inflight, page);
-    page_weigh(&fixture.inflight, page);
+    page_weigh(page);
     page->weight = page->size;
     if (fixture.tracker) {
         assert_true(fixture.tracker->ops->add(fixture.tracker, entry));
     } else {
-        entry_add(&fixture.inflight, entry);
+        entry_add(entry);
     }
-    page_unref(&fixture.inflight, page);
+    page_unref(page);
     return entry;
 }
 

@@ -6,7 +6,7 @@
 static struct deadletter *open_deadletter(void)
 {
     struct tracker_context context = fixture_open(SHAPE_QUEUE, ORDER_KEY);
-    fixture_use(lease_tracker_new(context, (struct backoff){0}));
+    fixture_use(lease_tracker_new(context, &one_second));
     return deadletter_new(
         context, (struct deadletter_config){.policy = DEAD_LETTER_STORE, .keeps_order = true});
 }
@@ -43,8 +43,8 @@ static void a_blocked_entry_is_delivered_after_all_if_the_dead_letter_has_gone(v
     assert_null(scheduler_next(fixture.scheduler));
 
     struct store_write *parking = next_write(deadletter);
-    assert_true(parking->letters[0].blocked);
-    parking->letters[0].fit = LETTER_NOTHING_AHEAD;
+    assert_int_equal(parking->messages[0].as, STORED_BEHIND);
+    parking->messages[0].result = RESULT_NOTHING_AHEAD;
     finish(&parking->job, OUTCOME_DONE);
     assert_ptr_equal(scheduler_next(fixture.scheduler), later);
     deadletter_free(deadletter);

@@ -33,12 +33,10 @@ static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
     static struct key_rate_limit key_rate_limit = {.ops = &key_rate_limit_ops};
     static struct sink sink = {.ops = &sink_ops};
     sink.traits.grouping = grouping;
-    struct backoff backoff = {WEIR_SECONDS(1), WEIR_SECONDS(1)};
     struct tracker_context context = fixture_open(SHAPE_QUEUE, ORDER_NONE);
-    fixture_use(lease_tracker_new(context, backoff));
+    fixture_use(lease_tracker_new(context, &one_second));
     deadletter = deadletter_new(context, (struct deadletter_config){.policy = DEAD_LETTER_DROP});
     return dispatcher_new((struct dispatcher_config){.run = &fixture.run,
-                                                     .inflight = &fixture.inflight,
                                                      .scheduler = fixture.scheduler,
                                                      .deadletter = deadletter,
                                                      .sink = &sink,
@@ -47,13 +45,14 @@ static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
                                                      .concurrency = 2,
                                                      .batch = 4,
                                                      .attempts = 2,
-                                                     .backoff = backoff,
+                                                     .backoff = &one_second,
+                                                     .retry_for = WEIR_FOREVER,
                                                      .timeout = WEIR_SECONDS(10)});
 }
 
 static void close_dispatcher(struct dispatcher *dispatcher)
 {
-    assert_null(dispatcher_check(dispatcher));
+    assert_int_equal(dispatcher_count_entries(dispatcher), fixture.inflight.at_stage[STAGE_ACTIVE]);
     dispatcher_free(dispatcher);
     deadletter_free(deadletter);
 }

@@ -19,10 +19,10 @@ static void a_page_takes_memory_until_its_last_reference_goes(void **state)
     size_t size = page->size;
     assert_int_equal(fixture.segment->bytes, size);
     page_ref(page);
-    entry_remove(&fixture.inflight, entry);
+    entry_remove(entry);
     assert_int_equal(fixture.segment->bytes, 0);
     assert_int_equal(fixture.inflight.bytes, size);
-    page_unref(&fixture.inflight, page);
+    page_unref(page);
     assert_int_equal(fixture.inflight.bytes, 0);
 }
 
@@ -31,8 +31,8 @@ static void a_permit_is_released_once(void **state)
     (void)state;
     open_segment();
     struct entry *entry = read_entry("");
-    entry_release_permit(&fixture.inflight, entry);
-    entry_remove(&fixture.inflight, entry);
+    entry_release_permit(entry);
+    entry_remove(entry);
     assert_int_equal(inflight_take_released(&fixture.inflight), 1);
     assert_int_equal(inflight_take_released(&fixture.inflight), 0);
 }
@@ -44,7 +44,7 @@ static void the_recount_names_a_counter_that_is_wrong(void **state)
     struct entry *entry = queue_entry("");
     entry->permit = false;
     assert_string_equal(inflight_check(&fixture.inflight), "a segment's permits");
-    assert_string_equal(scheduler_check(fixture.scheduler), "the scheduler's counts");
+    assert_string_equal(scheduler_check(fixture.scheduler, NULL), "the scheduler's counts");
     entry->permit = true;
 }
 

@@ -14,7 +14,7 @@ static struct scheduler *open_scheduler(enum order order)
 static void remove_entry(struct entry *entry)
 {
     scheduler_remove(fixture.scheduler, entry);
-    entry_remove(&fixture.inflight, entry);
+    entry_remove(entry);
 }
 
 static void a_keys_next_entry_waits_until_the_active_one_has_gone(void **state)
@@ -35,7 +35,7 @@ static void a_back_off_parks_an_ordered_queue_and_no_other(void **state)
     struct entry *first = queue_entry("a");
     queue_entry("a");
     struct entry *other = queue_entry("b");
-    scheduler_back_off(scheduler, first, WEIR_SECONDS(5));
+    scheduler_defer(scheduler, first, fixture.run.now + WEIR_SECONDS(5));
     assert_int_equal(scheduler_counts(scheduler)->parked, 2);
     assert_int_equal(inflight_take_released(&fixture.inflight), 2);
     assert_ptr_equal(scheduler_next(scheduler), other);
@@ -52,10 +52,47 @@ static void an_entry_that_backs_off_steps_out_of_an_unordered_queue(void **state
     struct scheduler *scheduler = open_scheduler(ORDER_NONE);
     struct entry *first = queue_entry("a");
     struct entry *second = queue_entry("a");
-    scheduler_back_off(scheduler, first, WEIR_SECONDS(5));
+    scheduler_defer(scheduler, first, fixture.run.now + WEIR_SECONDS(5));
     assert_ptr_equal(scheduler_next(scheduler), second);
     pass_time(WEIR_SECONDS(5));
     assert_ptr_equal(scheduler_next(scheduler), first);
+}
+
+static struct entry *deliver_next(void)
+{
+    struct entry *entry = scheduler_next(fixture.scheduler);
+    scheduler_start(fixture.scheduler, entry);
+    scheduler_count_delivery(fixture.scheduler, &entry->message, 1);
+    return entry;
+}
+
+static void a_free_slot_goes_to_the_limit_key_with_the_fewest_running(void **state)
+{
+    (void)state;
+    open_scheduler(ORDER_NONE);
+    for (int i = 0; i < 5; i++) {
+        queue_entry("slow");
+    }
+    deliver_next();
+    deliver_next();
+    for (int i = 0; i < 3; i++) {
+        struct entry *quick = queue_entry("quick");
+        assert_ptr_equal(deliver_next(), quick);
+        remove_entry(quick);
+    }
+}
+
+static void what_has_stalled_for_a_while_is_parked(void **state)
+{
+    (void)state;
+    struct scheduler *scheduler = open_scheduler(ORDER_KEY);
+    start_entry("a");
+    queue_entry("a");
+    scheduler_park_stalled(scheduler, &fixture.inflight);
+    assert_int_equal(scheduler_counts(scheduler)->parked, 0);
+    pass_time(fixture.run.next_turn - fixture.run.now);
+    scheduler_park_stalled(scheduler, &fixture.inflight);
+    assert_int_equal(scheduler_counts(scheduler)->parked, 1);
 }
 
 static void a_blocked_tag_holds_up_no_other(void **state)
@@ -91,6 +128,8 @@ int main(void)
         FIXTURE_TEST(a_keys_next_entry_waits_until_the_active_one_has_gone),
         FIXTURE_TEST(a_back_off_parks_an_ordered_queue_and_no_other),
         FIXTURE_TEST(an_entry_that_backs_off_steps_out_of_an_unordered_queue),
+        FIXTURE_TEST(a_free_slot_goes_to_the_limit_key_with_the_fewest_running),
+        FIXTURE_TEST(what_has_stalled_for_a_while_is_parked),
         FIXTURE_TEST(a_blocked_tag_holds_up_no_other),
         FIXTURE_TEST(what_followed_a_failure_of_its_key_in_a_batch_is_delivered_again),
     };

@@ -5,8 +5,7 @@
 
 static struct tracker *open_queue(void)
 {
-    struct backoff backoff = {WEIR_SECONDS(1), WEIR_SECONDS(60)};
-    fixture_use(lease_tracker_new(fixture_open(SHAPE_QUEUE, ORDER_KEY), backoff));
+    fixture_use(lease_tracker_new(fixture_open(SHAPE_QUEUE, ORDER_KEY), &one_second));
     return fixture.tracker;
 }
 

@@ -17,8 +17,9 @@ static bool add(struct tracker *tracker, struct entry *entry)
         return false;
     }
     entry->lease->entry = entry;
-    entry_add(tracker->context.inflight, entry);
+    entry_add(entry);
     lease_start(self_of(tracker), entry->lease);
+    redrive_note_progress(self_of(tracker), entry, false);
     return true;
 }
 
@@ -26,8 +27,8 @@ static void begin_settling(struct tracker *tracker, struct entry *entry, enum st
 {
     assert(entry->stage <= STAGE_ACTIVE);
     scheduler_remove(tracker->context.scheduler, entry);
-    entry_release_permit(tracker->context.inflight, entry);
-    entry_set_stage(tracker->context.inflight, entry, stage);
+    entry_release_permit(entry);
+    entry_set_stage(entry, stage);
 }
 
 static void complete(struct tracker *tracker, struct entry *entry)
@@ -35,6 +36,7 @@ static void complete(struct tracker *tracker, struct entry *entry)
     struct lease_tracker *self = self_of(tracker);
     /* An ordered broker keeps a key's next messages until it hears of this one. */
     bool urgent = self->traits->ordered && scheduler_is_alone_in_queue(entry);
+    redrive_note_progress(self, entry, true);
     begin_settling(tracker, entry, STAGE_ACKING);
     lease_settle(self, entry, urgent);
 }
@@ -59,12 +61,14 @@ static void give_up(struct tracker *tracker, struct entry *entry)
         delay = redelivery_delay(self->run, self->redelivery, entry);
     }
     /* The broker will try a failed message again, so that one is not yet rejected. */
-    if (entry->attempt.failed || entry->message->verdict == WEIR_REJECT || is_dead_letter) {
+    if (entry->schedule.route == ROUTE_GIVE_UP || entry->message->verdict == WEIR_REJECT ||
+        is_dead_letter) {
         self->run->stats.rejected++;
     }
-    log_warning(self->run->logger, "%s %s: %s", entry_label(tracker->context.inflight, entry).text,
+    log_warning(self->run->logger, "%s %s: %s", entry_label(entry).text,
                 is_dead_letter ? "stays a dead letter" : "goes back to the queue",
                 entry_reason(entry, "no reason was given"));
+    delay = redrive_note_failure(self, entry, delay);
     tracker_nack_successors(entry, delay);
     nack(tracker, entry, delay);
 }
@@ -79,8 +83,9 @@ static void abandon(struct tracker *tracker, struct entry *entry)
 }
 
 static struct progress begin_write(struct tracker *tracker, struct segment *segment,
-                                   weir_message *const *messages, size_t count)
+                                   weir_message *const *messages, size_t count, struct arena *arena)
 {
+    (void)arena;
     (void)tracker;
     (void)messages;
     (void)count;
@@ -123,8 +128,10 @@ static void turn(struct tracker *tracker)
         self->opened = true;
         segment_add(tracker->context.inflight, &self->segment, tracker, (struct segment_range){0});
         self->segment.state = SEGMENT_ACTIVE;
-        self->segment.dead_letters.may_exist = true; /* any process may write one at any time */
+        self->segment.dead_letters.may_exist =
+            !tracker->context.inflight->from_store; /* by any process */
     }
+    redrive_expire(self, self->run->now);
     settlements_send(self);
 }
 
@@ -144,8 +151,11 @@ static void end_turn(struct tracker *tracker, bool memory_short)
 
 static void forget_failures(struct tracker *tracker)
 {
-    if (!self_of(tracker)->segment.unfinished.first) {
-        backoff_forget(&tracker->backoff);
+    if (self_of(tracker)->segment.unfinished.first) {
+        return;
+    }
+    backoff_forget(&tracker->backoff);
+    if (!tracker->context.inflight->from_store) {
         backoff_forget(tracker->context.store_backoff);
     }
 }
@@ -165,8 +175,8 @@ static void conclude(struct tracker *tracker)
     weir_error error;
     if (unconfirmed > 0) {
         error_format(&error, WEIR_TIMEOUT,
-                     "%u acknowledgement%s not confirmed; the broker will deliver %s again",
-                     unconfirmed, unconfirmed == 1 ? " was" : "s were",
+                     "%u acknowledgement%s not confirmed; the %s will deliver %s again",
+                     unconfirmed, unconfirmed == 1 ? " was" : "s were", lessor(self),
                      unconfirmed == 1 ? "that message" : "those messages");
         run_fail(self->run, &error);
     }
@@ -181,11 +191,13 @@ static void conclude(struct tracker *tracker)
 
 static void lease_tracker_free(struct tracker *tracker)
 {
+    redrive_expire(self_of(tracker), NEVER);
     list_remove(&self_of(tracker)->segment.link);
     free(self_of(tracker));
 }
 
-struct tracker *lease_tracker_new(struct tracker_context context, struct backoff backoff)
+struct tracker *lease_tracker_new(struct tracker_context context,
+                                  const struct retry_schedule *backoff)
 {
     static const struct tracker_ops ops = {
         .add = add,
@@ -211,7 +223,7 @@ struct tracker *lease_tracker_new(struct tracker_context context, struct backoff
     self->tracker.ops = &ops;
     self->tracker.context = context;
     self->tracker.entry_size = sizeof(struct lease);
-    self->tracker.backoff.service = SERVICE_SOURCE;
+    self->tracker.backoff.service = context.inflight->from_store ? SERVICE_STORE : SERVICE_SOURCE;
     self->run = context.run;
     self->traits = &context.source->traits;
     self->redelivery = backoff;

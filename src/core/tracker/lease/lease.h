@@ -6,6 +6,7 @@
 #include "core/tracker/tracker.h"
 
 /* `backoff` delays a message that goes back to the broker after a failure. NULL without memory. */
-struct tracker *lease_tracker_new(struct tracker_context context, struct backoff backoff);
+struct tracker *lease_tracker_new(struct tracker_context context,
+                                  const struct retry_schedule *backoff);
 
 #endif

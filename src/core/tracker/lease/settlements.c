@@ -80,7 +80,7 @@ void lease_forget(struct lease_tracker *self, struct entry *entry)
     list_remove(&entry->link);
     heap_remove(&entry->timer);
     heap_remove(&entry->lease->timer);
-    entry_remove(self->tracker.context.inflight, entry);
+    entry_remove(entry);
 }
 
 static void lose(struct lease_tracker *self, struct entry *entry, const char *why)
@@ -90,8 +90,8 @@ static void lose(struct lease_tracker *self, struct entry *entry, const char *wh
         return; /* perhaps because it is deleted: the acknowledgement will tell */
     }
     self->run->stats.lost_leases++;
-    log_warning(self->run->logger, "%s lost its lease, and the broker will deliver it again: %s",
-                entry_label(self->tracker.context.inflight, entry).text, why);
+    log_warning(self->run->logger, "%s lost its lease, and the %s will deliver it again: %s",
+                entry_label(entry).text, lessor(self), why);
     tracker_nack_successors(entry, 0);
     if (entry->stage == STAGE_ACTIVE) {
         atomic_store_explicit(&entry->message->cancelled, true, memory_order_relaxed);
@@ -100,7 +100,7 @@ static void lose(struct lease_tracker *self, struct entry *entry, const char *wh
     }
 }
 
-static weir_duration retry_delay(struct lease_tracker *self, struct lease *lease)
+static weir_duration call_retry_delay(struct lease_tracker *self, struct lease *lease)
 {
     return backoff_delay(entry_backoff, ++lease->failures, &self->run->random);
 }
@@ -126,7 +126,7 @@ static void on_renewal(struct lease_tracker *self, const struct settlement_op *c
         lease_settle(self, entry, true);
     } else if (result->outcome == OUTCOME_AGAIN) {
         weir_duration left = MAX(lease->expires - now, 0);
-        weir_duration delay = retry_delay(self, lease);
+        weir_duration delay = call_retry_delay(self, lease);
         delay = MIN(delay, MAX(left / 3, entry_backoff.first));
         heap_put(&self->later, &lease->timer, now + delay);
     } else if (result->outcome != OUTCOME_DONE) {
@@ -143,10 +143,11 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
     bool hopeless =
         entry->lease_lost || entry->lease->expires <= run->now || job->outcome == OUTCOME_FATAL;
     if (result->outcome == OUTCOME_AGAIN && !hopeless) {
-        heap_put(&self->retries, &entry->timer, run->now + retry_delay(self, entry->lease));
+        heap_put(&self->retries, &entry->timer, run->now + call_retry_delay(self, entry->lease));
         return;
     }
-    if (entry->stage == STAGE_NACKING && result->outcome == OUTCOME_DONE) {
+    if (entry->stage == STAGE_NACKING && result->outcome == OUTCOME_DONE &&
+        !entry_is_from_store(entry)) {
         run->stats.returned++;
     } else if (entry->stage == STAGE_ACKING && result->outcome != OUTCOME_DONE) {
         run->stats.lost_leases++;
@@ -154,7 +155,7 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
             self->unconfirmed++;
         }
         log_warning(run->logger, "%s was handled but not acknowledged, and may come again: %s",
-                    entry_label(self->tracker.context.inflight, entry).text, job->error.message);
+                    entry_label(entry).text, job->error.message);
     }
     lease_forget(self, entry);
 }
@@ -176,7 +177,7 @@ static void on_settlement(void *owner, struct op *op)
         } else {
             on_ack_or_nack(self, call, result);
         }
-        page_unref(self->tracker.context.inflight, page);
+        page_unref(page);
     }
     if (job->outcome == OUTCOME_FATAL) {
         run_fail(self->run, &job->error);
@@ -209,9 +210,14 @@ static bool call_has_room(const struct lease_tracker *self, const struct settlem
 
 static void call_add(struct settlement_op *call, struct entry *entry, weir_duration duration)
 {
+    struct wait_state wait = {0};
+    if (call->settlement.kind == SETTLE_NACK) {
+        wait = entry_wait_state(entry, call->sent);
+        wait.group_delay = entry->lease->nack_delay;
+    }
     page_ref(entry->page);
     call->entries[call->settlement.count++] = (struct settlement_entry){
-        .message = entry->message, .duration = duration, .outcome = OUTCOME_AGAIN};
+        .message = entry->message, .duration = duration, .wait = wait, .outcome = OUTCOME_AGAIN};
 }
 
 static void call_send(struct lease_tracker *self, struct settlement_op *call)

@@ -17,7 +17,7 @@ struct lease_tracker {
     struct tracker tracker;
     struct run *run;
     const struct source_traits *traits;
-    struct backoff redelivery;
+    const struct retry_schedule *redelivery;
     struct segment segment;
     bool opened; /* the segment has been listed */
 
@@ -26,8 +26,15 @@ struct lease_tracker {
     struct heap retries; /* entries whose acknowledgement or nack failed */
     struct list acks, nacks;
     weir_time ack_at;
+    struct list returned; /* see redrive.c */
     uint32_t unconfirmed; /* acknowledgements that were given up on during the stop */
 };
+
+/* Who gives the leases, for the log. */
+static inline const char *lessor(const struct lease_tracker *self)
+{
+    return self->tracker.context.inflight->from_store ? "store" : "broker";
+}
 
 /* Sets the first renewal of a new entry's lease. */
 void lease_start(struct lease_tracker *self, struct lease *lease);
@@ -39,5 +46,15 @@ void lease_forget(struct lease_tracker *self, struct entry *entry);
 void settlements_send(struct lease_tracker *self);
 /* Asks for the turn that the next call needs. `hurry` cuts short the wait for a fuller call. */
 void settlements_schedule(struct lease_tracker *self, bool hurry);
+
+/* redrive.c */
+
+/* The entry is about to be nacked for its failure. Returns the delay to use in place of `delay`. */
+weir_duration redrive_note_failure(struct lease_tracker *self, const struct entry *entry,
+                                   weir_duration delay);
+/* The entry has been received; or with `delivered`, it has succeeded. */
+void redrive_note_progress(struct lease_tracker *self, const struct entry *entry, bool delivered);
+/* Forgets the failed messages that should have come back before `time`. */
+void redrive_expire(struct lease_tracker *self, weir_time time);
 
 #endif

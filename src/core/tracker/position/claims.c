@@ -53,6 +53,7 @@ static void take_up_claim(struct position_tracker *self, struct claim_op *reques
     log_line(self->run->logger, only_segment ? WEIR_LOG_DEBUG : WEIR_LOG_INFO,
              "claimed segment %u at position %lld", segment->range.id,
              (long long)claim->position.at);
+    marks_load(self, log, claim->position, claim->marks, claim->previous_epoch);
     segment_activate(self, log, claim->position);
 }
 
@@ -79,14 +80,15 @@ static void on_claim(void *owner, struct op *op)
 
 /* `start` is given for a segment that the source has assigned, or that no store knows of. */
 static void acquire(struct position_tracker *self, struct segment_range range,
-                    const struct position *start)
+                    const struct assigned *start)
 {
     struct log_segment *log = run_stopping(self->run) ? NULL : segment_new(self, range);
     if (!log) {
         return;
     }
     if (start && !self->store) {
-        segment_activate(self, log, *start);
+        marks_load(self, log, start->start, start->marks, 0);
+        segment_activate(self, log, start->start);
         return;
     }
     struct claim_op *request =
@@ -99,7 +101,7 @@ static void acquire(struct position_tracker *self, struct segment_range range,
     request->log = log;
     request->claim.range = range;
     request->claim.assigned = start != NULL;
-    request->claim.position = start ? *start : (struct position){0};
+    request->claim.position = start ? start->start : (struct position){0};
     request->claim.replay_until = INT64_MIN;
     self->open_claims++;
     self->store->ops->claim(self->store, &request->claim);
@@ -268,6 +270,11 @@ static void keep_claims(struct position_tracker *self)
     LIST_EACH (segment, &self->tracker.context.inflight->segments, struct segment, link) {
         struct log_segment *log = log_segment_of(segment);
         weir_time expiry = time_after(log->renewed_at, self->config.claim_timeout);
+        /* What is running gets time to finish, so that it need not be cancelled and repeated. */
+        if (backoff_is_failing(&self->tracker.backoff) &&
+            run_due(self->run, expiry - heartbeat_interval(self) / 2)) {
+            segment_drain(self, log);
+        }
         if (is_claimed(segment) && run_due(self->run, expiry)) {
             segment_lose(self, log, "its claim could not be renewed within claim-timeout");
         }
@@ -303,7 +310,7 @@ static bool take_assigned(struct position_tracker *self, const struct assigned *
 {
     if (self->open_claims < MAX_OPEN_CLAIMS && !segment_find(self, assigned->segment) &&
         run_due(self->run, self->claim_at)) {
-        acquire(self, (struct segment_range){.id = assigned->segment}, &assigned->start);
+        acquire(self, (struct segment_range){.id = assigned->segment}, assigned);
     }
     const struct log_segment *log = segment_find(self, assigned->segment);
     return log && log->segment.state == SEGMENT_ACTIVE;
@@ -345,7 +352,7 @@ void claims_turn(struct position_tracker *self)
     if (is_partitioned(self)) {
         follow_assignment(self);
     } else if (!self->store && self->claim_generations == 0) {
-        acquire(self, (struct segment_range){0}, &self->config.start);
+        acquire(self, (struct segment_range){0}, &(struct assigned){.start = self->config.start});
         self->tracker.balanced_at = 0;
     }
 }

@@ -12,24 +12,27 @@ static struct position_tracker *self_of(const struct tracker *tracker)
 
 static bool add(struct tracker *tracker, struct entry *entry)
 {
+    (void)tracker;
     assert(entry->before->at < entry->message->position.at);
-    entry_add(tracker->context.inflight, entry);
+    entry_add(entry);
     return true;
 }
 
 static void complete(struct tracker *tracker, struct entry *entry)
 {
-    log_segment_of(entry->segment)->handled = true;
+    struct log_segment *log = log_segment_of(entry->segment);
+    log->handled = true;
+    marks_note(self_of(tracker), log, entry, false);
     scheduler_remove(tracker->context.scheduler, entry);
-    entry_remove(tracker->context.inflight, entry);
+    entry_remove(entry);
 }
 
 static void nack(struct tracker *tracker, struct entry *entry, weir_duration delay)
 {
     (void)delay;
     scheduler_remove(tracker->context.scheduler, entry);
-    entry_release_permit(tracker->context.inflight, entry);
-    entry_set_stage(tracker->context.inflight, entry, STAGE_DROPPED);
+    entry_release_permit(entry);
+    entry_set_stage(entry, STAGE_DROPPED);
 }
 
 static void give_up(struct tracker *tracker, struct entry *entry)
@@ -41,8 +44,7 @@ static void give_up(struct tracker *tracker, struct entry *entry)
         return;
     }
     /* The line stays in its file, where the user can find it by its number. */
-    log_warning(self->run->logger, "%s is rejected: %s",
-                entry_label(tracker->context.inflight, entry).text,
+    log_warning(self->run->logger, "%s is rejected: %s", entry_label(entry).text,
                 entry_reason(entry, "no reason was given"));
     complete(tracker, entry);
 }
@@ -52,29 +54,43 @@ static void abandon(struct tracker *tracker, struct entry *entry)
     nack(tracker, entry, 0);
 }
 
+static void note_attempt(struct tracker *tracker, struct entry *entry)
+{
+    marks_note(self_of(tracker), log_segment_of(entry->segment), entry, true);
+}
+
 static struct progress begin_write(struct tracker *tracker, struct segment *segment,
-                                   weir_message *const *messages, size_t count)
+                                   weir_message *const *messages, size_t count, struct arena *arena)
 {
     struct log_segment *log = log_segment_of(segment);
     struct strategy *strategy = &log->strategy;
     struct position consumed = segment_consumed(log, messages, count);
     log->handled = false;
-    return write_begin(self_of(tracker), log, strategy->ops->batch_commit(strategy, &consumed));
+    struct progress progress =
+        write_begin(self_of(tracker), log, strategy->ops->batch_commit(strategy, &consumed));
+    progress.marks = marks_take(self_of(tracker), log, progress.to.at, messages, count, arena);
+    return progress;
 }
 
 /* The strategy's hooks run here, on the loop, and the position that they name travels with the
  * batch. So no strategy needs a lock. */
 static void begin_delivery(struct tracker *tracker, struct segment *segment,
-                           struct delivery *delivery)
+                           struct delivery *delivery, struct arena *arena)
 {
     struct position_tracker *self = self_of(tracker);
     struct log_segment *log = log_segment_of(segment);
     struct strategy *strategy = &log->strategy;
     struct position consumed = segment_consumed(log, delivery->messages, delivery->count);
     strategy->ops->contribute_batch_resources(strategy, delivery, &consumed);
-    if (self->config.transactional) {
-        delivery->progress =
-            write_begin(self, log, strategy->ops->batch_commit(strategy, &consumed));
+    if (!self->config.transactional) {
+        return;
+    }
+    struct progress *progress = &delivery->progress;
+    *progress = write_begin(self, log, strategy->ops->batch_commit(strategy, &consumed));
+    /* The position cannot say that some of the rows of one id are done, and the others not. */
+    if (!delivery->trial && delivery->messages[delivery->count - 1]->position.at > consumed.at) {
+        progress->marks =
+            marks_take(self, log, progress->to.at, delivery->messages, delivery->count, arena);
     }
 }
 
@@ -183,6 +199,7 @@ static void position_tracker_free(struct tracker *tracker)
         arena_free(&log->arena);
         free(log);
     }
+    marks_free_unstored(self);
     free(self);
 }
 
@@ -194,6 +211,7 @@ struct tracker *position_tracker_new(struct tracker_context context, struct posi
         .nack = nack,
         .give_up = give_up,
         .abandon = abandon,
+        .note_attempt = note_attempt,
         .begin_write = begin_write,
         .begin_delivery = begin_delivery,
         .end_write = end_write,

@@ -17,6 +17,8 @@ struct log_segment *segment_new(struct position_tracker *self, struct segment_ra
     log->claim_generation = ++self->claim_generations;
     log->renewed_at = self->run->now;
     log->drain_by = NEVER;
+    log->marks.high = INT64_MIN;
+    log->marks.due = NEVER;
 
     struct link *previous = self->segments.last;
     while (previous &&
@@ -92,12 +94,14 @@ void segment_lose(struct position_tracker *self, struct log_segment *log, const 
     }
     if (run_stopping(self->run) && !self->config.transactional) {
         struct position consumed = segment_consumed(log, NULL, 0);
-        if (strategy->ops->batch_commit(strategy, &consumed).at > strategy->stored.at) {
+        if (strategy->ops->batch_commit(strategy, &consumed).at > strategy->stored.at ||
+            marks_are_stale(self, log)) {
             self->unstored = true;
         }
     }
     strategy->ops->abort(strategy);
     segment->state = SEGMENT_LOST;
+    log->was_lost = true;
     log->offset_commit.at = INT64_MAX;
     list_append(&self->tracker.lost, &segment->in_lost);
     drop_queued(self, segment, INT64_MIN);
@@ -107,8 +111,7 @@ void segment_halt(struct position_tracker *self, struct entry *entry)
 {
     struct segment *segment = entry->segment;
     log_error(self->run->logger, "segment %u halts at %s, since there is no dead-letter store: %s",
-              segment->range.id, entry_label(self->tracker.context.inflight, entry).text,
-              entry_reason(entry, "rejected"));
+              segment->range.id, entry_label(entry).text, entry_reason(entry, "rejected"));
     if (!segment->halted_at || entry->schedule.arrival < segment->halted_at->schedule.arrival) {
         segment->halted_at = entry;
     }
@@ -118,21 +121,17 @@ void segment_halt(struct position_tracker *self, struct entry *entry)
 
 void segment_free(struct position_tracker *self, struct log_segment *log)
 {
+    if (log->was_lost) {
+        marks_keep_unstored(self, log);
+    }
     LIST_EACH (entry, &log->segment.unfinished, struct entry, in_segment) {
         assert(entry->stage == STAGE_DROPPED);
-        entry_remove(self->tracker.context.inflight, entry);
+        entry_remove(entry);
     }
     segment_remove(&log->segment);
     list_remove(&log->link);
     arena_free(&log->arena);
     free(log);
-}
-
-static void mark_committing(weir_message *const *messages, size_t count, bool committing)
-{
-    for (size_t i = 0; i < count; i++) {
-        messages[i]->entry->committing = committing;
-    }
 }
 
 struct position segment_consumed(const struct log_segment *log, weir_message *const *messages,

@@ -5,6 +5,11 @@
 #include "core/tracker/position/position.h"
 #include "core/tracker/position/strategy.h"
 
+/* Done marks are written if the position has not passed a finished message in this time. One that
+ * finishes just after a look waits for two. */
+#define MARKS_DELAY WEIR_MILLIS(250)
+#define ATTEMPT_MARKS_DELAY WEIR_MILLIS(50)
+
 struct log_segment {
     struct segment segment;
     struct link link;   /* in position_tracker.segments */
@@ -12,12 +17,20 @@ struct log_segment {
 
     uint64_t claim_generation; /* tells this claim from an earlier one by this process */
     int64_t epoch;
+    bool was_lost;
     weir_time renewed_at;
     weir_time drain_by; /* once the source has taken it away */
 
     struct strategy strategy;
     bool handled; /* an entry has finished since the last write began */
     weir_time written_at;
+
+    struct {
+        int64_t high;    /* the furthest position that they have something to say of */
+        int64_t watched; /* what `high` was when `due` was set */
+        weir_time due;   /* when to look whether they must be written; NEVER if they are current */
+        uint64_t committed, sent; /* hashes of the last that were stored, and that were sent */
+    } marks;
 
     /* What a partitioned source has been told of the position. */
     struct {
@@ -34,7 +47,8 @@ struct position_tracker {
     struct store *store;
     struct position_config config;
 
-    struct list segments; /* by id */
+    struct list segments;       /* by id */
+    struct list unstored_marks; /* of lost segments */
     uint64_t claim_generations;
     bool unstored; /* a segment was lost during the stop, with finished work past its position */
 
@@ -62,6 +76,13 @@ static inline bool is_partitioned(const struct position_tracker *self)
     return self->source->traits.shape == SHAPE_PARTITIONED;
 }
 
+static inline void mark_committing(weir_message *const *messages, size_t count, bool committing)
+{
+    for (size_t i = 0; i < count; i++) {
+        messages[i]->entry->committing = committing;
+    }
+}
+
 /* segments.c */
 
 /* Without memory it fails the run, and returns NULL. */
@@ -78,6 +99,38 @@ void segment_free(struct position_tracker *self, struct log_segment *log);
 /* The end of the finished prefix, as it would be if these messages were finished too. */
 struct position segment_consumed(const struct log_segment *log, weir_message *const *messages,
                                  size_t count);
+
+/* marks.c */
+
+/* Takes up the marks that were stored with the position, before the segment is activated. */
+void marks_load(struct position_tracker *self, struct log_segment *log, struct position position,
+                weir_bytes stored, int64_t previous_epoch);
+/* The entry has finished; or with `attempted`, its attempts have changed. */
+static inline void marks_note(struct position_tracker *self, struct log_segment *log,
+                              const struct entry *entry, bool attempted)
+{
+    log->marks.high = MAX(log->marks.high, entry->message->position.at);
+    if (attempted) {
+        log->marks.due = MIN(log->marks.due, self->run->now + ATTEMPT_MARKS_DELAY);
+        log->marks.watched = log->marks.high;
+    } else if (log->marks.due == NEVER) {
+        log->marks.due = self->run->now + MARKS_DELAY;
+        log->marks.watched = log->marks.high;
+    }
+}
+/* Whether they have changed, and say more than the stored position does. */
+bool marks_are_stale(const struct position_tracker *self, const struct log_segment *log);
+/* Whether it is time to write them. */
+bool marks_are_due(struct position_tracker *self, struct log_segment *log);
+/* The marks to store beside position `to`, counting these messages as finished too. The data is
+ * NULL if there is no need, or no memory. */
+weir_bytes marks_take(struct position_tracker *self, struct log_segment *log, int64_t to,
+                      weir_message *const *messages, size_t count, struct arena *arena);
+/* A write that carried them has ended. */
+void marks_written(struct position_tracker *self, struct log_segment *log, bool committed);
+/* Keeps what a lost segment had finished, in case this process is the next to claim it. */
+void marks_keep_unstored(struct position_tracker *self, struct log_segment *log);
+void marks_free_unstored(struct position_tracker *self);
 
 /* writes.c */
 

@@ -15,12 +15,14 @@
 struct position_op {
     struct op op;
     struct store_write write;
+    struct arena arena;
     struct log_segment *log;
 };
 
 struct offset_op {
     struct op op;
     struct offset_commit commit;
+    struct arena arena;
     struct log_segment *log;
 };
 
@@ -53,6 +55,9 @@ void write_end(struct position_tracker *self, struct log_segment *log,
         assert(progress->to.at >= log->strategy.stored.at);
         log->strategy.stored = progress->to;
         backoff_succeeded(self->run, self->tracker.context.store_backoff);
+    }
+    if (progress->marks.data) {
+        marks_written(self, log, result == WRITE_COMMITTED);
     }
     set_writing(self, log, false);
     if (result == WRITE_ABANDONED) {
@@ -104,12 +109,19 @@ static void write_position(struct position_tracker *self, struct log_segment *lo
         }
         return;
     }
+    bool with_marks = release ? log->segment.state != SEGMENT_LOST && marks_are_stale(self, log)
+                              : marks_are_due(self, log);
     struct position_op *request = op_new(
         self->run, sizeof *request, offsetof(struct position_op, write), on_position_written, self);
     if (request) {
         request->log = log;
         request->write.progress = write_begin(self, log, to);
         request->write.release = release;
+        request->op.arena = &request->arena;
+        if (with_marks) {
+            struct progress *progress = &request->write.progress;
+            progress->marks = marks_take(self, log, progress->to.at, NULL, 0, &request->arena);
+        }
         log->handled = false;
         self->store->ops->write(self->store, &request->write);
     }
@@ -124,13 +136,14 @@ static void write_if_due(struct position_tracker *self, struct log_segment *log)
         return;
     }
     weir_duration gap = log->handled || !self->store ? WRITE_GAP : heartbeat_interval(self);
-    if (!run_due(self->run, log->written_at + gap) &&
+    bool marks_due = self->store && marks_are_due(self, log);
+    if (!marks_due && !run_due(self->run, log->written_at + gap) &&
         !strategy->ops->has_pending_work(strategy, cursor)) {
         return;
     }
     struct position consumed = segment_consumed(log, NULL, 0);
     struct position to = strategy->ops->batch_commit(strategy, &consumed);
-    if (to.at > strategy->stored.at) {
+    if (to.at > strategy->stored.at || marks_due) {
         write_position(self, log, to, false);
     }
     log->handled = false;
@@ -169,6 +182,9 @@ static void on_offset_committed(void *owner, struct op *op)
     const struct job *job = &commit->job;
     log->offset_commit.open = false;
     log->offset_commit.failed = job->outcome != OUTCOME_DONE;
+    if (commit->marks.data) {
+        marks_written(self, log, job->outcome == OUTCOME_DONE);
+    }
     if (job->outcome == OUTCOME_DONE || self->store) { /* a mirror may fail */
         log->offset_commit.at = MAX(log->offset_commit.at, commit->position.at);
     } else if (job->outcome == OUTCOME_AGAIN) {
@@ -185,7 +201,11 @@ static void on_offset_committed(void *owner, struct op *op)
 
 bool offset_is_uncommitted(const struct position_tracker *self, const struct log_segment *log)
 {
-    return is_partitioned(self) && log->offset_commit.at < log->strategy.stored.at;
+    if (!is_partitioned(self) || log->offset_commit.at == INT64_MAX) {
+        return false;
+    }
+    return log->offset_commit.at < log->strategy.stored.at ||
+           (!self->store && marks_are_stale(self, log));
 }
 
 static void commit_offset_if_due(struct position_tracker *self, struct log_segment *log)
@@ -204,6 +224,11 @@ static void commit_offset_if_due(struct position_tracker *self, struct log_segme
         offset->log = log;
         offset->commit.segment = log->segment.range.id;
         offset->commit.position = log->strategy.stored;
+        offset->op.arena = &offset->arena;
+        if (!self->store) { /* each commit replaces the marks of the last */
+            offset->commit.marks =
+                marks_take(self, log, log->strategy.stored.at, NULL, 0, &offset->arena);
+        }
         log->offset_commit.open = true;
         log->offset_commit.sent = self->run->now;
         self->source->ops->commit_offset(self->source, &offset->commit);

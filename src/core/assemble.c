@@ -1,0 +1,196 @@
+/* Makes the components, and gives each its share of the settings. */
+#include <assert.h>
+
+#include "core/state.h"
+#include "core/tracker/lease/lease.h"
+#include "core/tracker/position/position.h"
+
+/* Messages that have come back from the store may take a quarter of `max-bytes`. */
+#define STORE_SHARE 4
+
+static bool is_queue(const struct engine *engine)
+{
+    return engine->source->traits.shape == SHAPE_QUEUE;
+}
+
+static enum order order_of(const struct engine *engine)
+{
+    return engine->in_order ? ORDER_ALL : engine->settings->order;
+}
+
+static bool keeps_marks(const struct engine *engine, const struct engine_parts *parts)
+{
+    const struct source_traits *source = &engine->source->traits;
+    if (engine->settings->progress == PROGRESS_MANUAL || source->unrepeatable) {
+        return false;
+    }
+    return parts->store ? parts->store->keeps_waits : source->max_marks_size > 0;
+}
+
+static struct tracker *make_tracker(struct engine *engine, const struct engine_parts *parts,
+                                    struct tracker_context context)
+{
+    const struct settings *settings = engine->settings;
+    if (context.source->traits.shape == SHAPE_QUEUE) {
+        return lease_tracker_new(context, &settings->backoff);
+    }
+    return position_tracker_new(context, (struct position_config){
+                                             .name = settings->name,
+                                             .claim_timeout = settings->claim_timeout,
+                                             .start = parts->start,
+                                             .transactional = engine->transactional,
+                                             .keeps_marks = keeps_marks(engine, parts),
+                                             .manual = settings->progress == PROGRESS_MANUAL,
+                                             .make_checkpoint = parts->make_checkpoint,
+                                             .user = parts->user,
+                                         });
+}
+
+static struct dispatcher *make_dispatcher(struct engine *engine, const struct engine_parts *parts)
+{
+    const struct settings *settings = engine->settings;
+    return dispatcher_new((struct dispatcher_config){
+        .run = &engine->run,
+        .scheduler = engine->scheduler,
+        .deadletter = engine->deadletter,
+        .sink = parts->sink,
+        .rate_limit = parts->rate_limit,
+        .key_rate_limit = parts->key_rate_limit,
+        .concurrency = settings->concurrency,
+        .batch = settings->batch,
+        .attempts = settings->attempts,
+        .backoff = &settings->backoff,
+        .retry_for = settings->retry_for,
+        .outage_after = settings->outage_after,
+        .has_limit_key = settings->limit_key.kind != SELECT_NOTHING,
+        .key_concurrency = settings->key_concurrency > 0,
+        .timeout = settings->timeout,
+        .on_demand = engine->streaming,
+        .shared_limit = settings->limit_store != NULL,
+        .in_order = engine->in_order,
+        .transactional = engine->transactional,
+        .can_roll_back = engine->in_order && engine->transactional && !settings->batch_handler,
+    });
+}
+
+static struct fetcher_config source_fetcher(struct engine *engine, const struct engine_parts *parts)
+{
+    const struct settings *settings = engine->settings;
+    return (struct fetcher_config){
+        .run = &engine->run,
+        .inflight = &engine->readers[FROM_SOURCE].inflight,
+        .scheduler = engine->scheduler,
+        .deadletter = engine->deadletter,
+        .source = engine->source,
+        .rate_limit = parts->rate_limit,
+        .policy = is_queue(engine) ? &queue_fetch_policy : &log_fetch_policy,
+        .admission = {.gates = parts->gates,
+                      .gate_count = parts->gate_count,
+                      .lock = parts->lock_gates,
+                      .unlock = parts->unlock_gates,
+                      .mode = engine->streaming ? WEIR_MODE_AUTO : settings->mode,
+                      .only_limit = engine->streaming,
+                      .max_wait = settings->max_wait},
+        .classifier = {.key = settings->key,
+                       .limit_key = settings->limit_key,
+                       .tag = settings->tag,
+                       .cost = settings->cost,
+                       .filter = settings->filter,
+                       .tags = parts->rate_limit->tags,
+                       .tag_count = parts->rate_limit->tag_count,
+                       .max_message_size = settings->max_message_size,
+                       .needs_json = engine->source->traits.json},
+        .batch = settings->batch,
+        .max_in_flight = settings->max_in_flight,
+        .max_bytes = settings->max_bytes,
+        .poll_time = settings->poll_time,
+        .poll_period = settings->poll_period,
+        .until_idle = settings->until_idle,
+        .backoff = &settings->backoff,
+        .unmatched = settings->unmatched,
+        .overflow = settings->overflow,
+        .always_poll_max = settings->mode == WEIR_MODE_ALWAYS_POLL_MAX_MESSAGES,
+        .segment_order = order_of(engine) == ORDER_ALL,
+        .user = parts->user,
+        .shares_gates = parts->shares_gates,
+        .tell_reader = parts->tell_reader,
+    };
+}
+
+/* A waiting message has its key already, and has passed the filter. Its errors are the store's,
+ * which no stream's reader is told of. */
+static struct fetcher_config store_fetcher(struct engine *engine, const struct engine_parts *parts)
+{
+    struct fetcher_config config = source_fetcher(engine, parts);
+    config.inflight = &engine->readers[FROM_STORE].inflight;
+    config.source = parts->waiting;
+    config.policy = &store_fetch_policy;
+    config.admission.mode = WEIR_MODE_AUTO;
+    config.admission.only_limit = true;
+    config.classifier.key = config.classifier.filter.selector = (struct selector){0};
+    config.batch = parts->waiting->traits.fetch_size;
+    config.max_bytes = engine->settings->max_bytes / STORE_SHARE + 1;
+    config.overflow = OVERFLOW_WAIT;
+    config.tell_reader = NULL;
+    return config;
+}
+
+static struct tracker_context context_of(struct engine *engine, const struct engine_parts *parts,
+                                         struct inflight *inflight)
+{
+    return (struct tracker_context){.run = &engine->run,
+                                    .inflight = inflight,
+                                    .scheduler = engine->scheduler,
+                                    .source = inflight->from_store ? parts->waiting : parts->source,
+                                    .store = parts->store,
+                                    .store_backoff = &engine->store_backoff};
+}
+
+/* False without memory. */
+static bool add_reader(struct engine *engine, const struct engine_parts *parts,
+                       struct fetcher_config config)
+{
+    struct source_reader *reader = &engine->readers[engine->reader_count++];
+    reader->tracker = make_tracker(engine, parts, context_of(engine, parts, &reader->inflight));
+    reader->waiting = (struct waiting){.run = &engine->run,
+                                       .inflight = &reader->inflight,
+                                       .scheduler = engine->scheduler,
+                                       .deadletter = engine->deadletter,
+                                       .max_bytes = config.max_bytes};
+    reader->fetcher = fetcher_new(config);
+    return reader->tracker && reader->fetcher;
+}
+
+bool engine_assemble(struct engine *engine, const struct engine_parts *parts)
+{
+    const struct settings *settings = engine->settings;
+    const struct sink_traits *sink = &parts->sink->traits;
+    struct inflight *inflight = &engine->readers[FROM_SOURCE].inflight;
+    engine->streaming = parts->tell_reader != NULL;
+    engine->transactional = sink->transactional && parts->store;
+    engine->in_order = !is_queue(engine) && (sink->keeps_order || sink->transactional);
+    engine->spills = parts->waiting && settings->max_waiting_bytes > 0;
+    inflight->counts_lines = parts->source->traits.shape == SHAPE_SINGLE;
+    engine->readers[FROM_STORE].inflight.from_store = true;
+    assert(!parts->waiting ||
+           (order_of(engine) != ORDER_ALL && settings->dead_letter != DEAD_LETTER_NONE));
+
+    struct scheduler_config scheduling = {.order = order_of(engine),
+                                          .tag_count = parts->rate_limit->tag_count,
+                                          .has_limit_key =
+                                              settings->limit_key.kind != SELECT_NOTHING,
+                                          .key_concurrency = settings->key_concurrency,
+                                          .prefers_oldest = !is_queue(engine)};
+    struct deadletter_config storing = {.policy = settings->dead_letter,
+                                        .keeps_order = settings->order != ORDER_NONE,
+                                        .marks_seen = is_queue(engine) && engine->transactional,
+                                        .spills = engine->spills};
+    engine->scheduler = scheduler_new(&engine->run, inflight, scheduling);
+    engine->deadletter = deadletter_new(context_of(engine, parts, inflight), storing);
+    engine->dispatcher = make_dispatcher(engine, parts);
+    if (!engine->scheduler || !engine->deadletter || !engine->dispatcher ||
+        !add_reader(engine, parts, source_fetcher(engine, parts))) {
+        return false;
+    }
+    return !parts->waiting || add_reader(engine, parts, store_fetcher(engine, parts));
+}

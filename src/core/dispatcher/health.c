@@ -1,0 +1,214 @@
+/* The health of the receiver and of each limit key: pausing them, and letting them go on. */
+#include "base/text.h"
+#include "core/dispatcher/state.h"
+
+/* A key's own pause, when it is throttled and the receiver names no delay. */
+static const struct backoff throttle_pauses = {WEIR_MILLIS(100), WEIR_SECONDS(10)};
+/* A key in an outage is probed at least ten times in as long again, unless `backoff` is sooner. */
+#define PROBES_PER_AGE 10
+/* The key's group is resumed when its probe ends. This is for a probe that is abandoned. */
+#define PROBE_WAIT WEIR_MILLIS(500)
+
+static struct key_health *health_of(const struct dispatcher *self, const struct entry *entry)
+{
+    return key_health_find(&self->keys, entry->limit_key_hash);
+}
+
+void health_note_reachable(struct dispatcher *self, const struct active_delivery *active)
+{
+    if (self->outage.declared) {
+        return;
+    }
+    if (self->breaker.failing_since != NEVER) {
+        outage_end_span(&self->outage, self->run->now);
+        scheduler_set_fresh_first(self->config.scheduler, false);
+    }
+    breaker_answered(&self->breaker, active->generation);
+}
+
+void health_note_answer(struct dispatcher *self, const struct active_delivery *active)
+{
+    self->stalled_since = NEVER;
+    adaptive_rate_accepted(&self->adaptive_rate, 1);
+    health_note_reachable(self, active);
+}
+
+void health_note_success(struct dispatcher *self, const struct active_delivery *active,
+                         struct entry *entry)
+{
+    self->run->successes++;
+    self->stalled_since = NEVER;
+    self->keys_refused = 0;
+    outage_note_success(&self->outage);
+    if (active->generation == self->breaker.generation) { /* else it began before a refusal */
+        self->tally.successes++;
+    }
+    health_note_reachable(self, active);
+    if (self->trouble_logged) {
+        self->trouble_logged = false;
+        log_info(self->run->logger, "the sink is taking messages again");
+    }
+    struct key_health *health = health_of(self, entry);
+    if (!health) {
+        return;
+    }
+    if (health->in_outage) {
+        log_info(self->run->logger, "key \"%.*s\" is taking messages again",
+                 BYTES_ARG(entry->limit_key));
+    }
+    key_health_succeed(&self->keys, health);
+    if (scheduler_has_group(entry) && health->paused_until <= self->run->now) {
+        scheduler_resume_group(self->config.scheduler, entry);
+    }
+}
+
+static void remember_refusal(struct dispatcher *self, const struct entry *entry)
+{
+    const weir_message *message = entry->message;
+    text_printable(self->refusal, sizeof self->refusal,
+                   bytes_of(entry_reason(entry, "no reason was given")));
+    if (message->verdict != WEIR_BUSY) {
+        self->remedy = "set outage-after to never";
+    } else if (self->config.transactional) {
+        self->remedy = NULL;
+    } else if (message->down) {
+        self->remedy = "list that answer in retry-status, and set outage-after to never";
+    } else {
+        self->remedy = "list that answer in reject-status, or set retry-for";
+    }
+}
+
+void health_pause_all(struct dispatcher *self, const struct active_delivery *active,
+                      const struct entry *entry, weir_duration delay)
+{
+    const weir_message *message = entry->message;
+    bool throttled = message->verdict == WEIR_BUSY && !message->down;
+    breaker_refused(&self->breaker, active->generation, self->run->now,
+                    throttled ? REFUSAL_THROTTLED : REFUSAL_FAILING, delay, &self->run->random);
+    outage_begin_span(&self->outage, self->run->now);
+    scheduler_set_fresh_first(self->config.scheduler, !throttled && is_failing(self));
+    remember_refusal(self, entry);
+}
+
+void health_log_trouble(struct dispatcher *self, const char *what)
+{
+    if (!self->trouble_logged) {
+        self->trouble_logged = true;
+        log_warning(self->run->logger, "%s; pausing, and spending no attempts: %s", what,
+                    self->refusal);
+    }
+}
+
+void health_note_stall(struct dispatcher *self, const struct entry *entry, bool own_trouble)
+{
+    if (self->stalled_since == NEVER) {
+        self->stalled_since = self->run->now;
+        self->stall_may_be_outage = false;
+    }
+    self->stalled_at = self->run->now;
+    self->stall_may_be_outage = self->stall_may_be_outage || !own_trouble;
+    remember_refusal(self, entry);
+}
+
+/* All the keys in an outage together draw about as many probes as the receiver would in one, until
+ * each is down to its `backoff`. */
+static weir_duration failing_key_pause(struct dispatcher *self, const struct key_health *health)
+{
+    struct run *run = self->run;
+    weir_duration pause = probe_pause(health->pauses) * MAX(self->keys.outages, 1);
+    pause = MAX(pause, (run->now - health->since) / PROBES_PER_AGE);
+    weir_duration backoff = retry_delay(self->config.backoff, health->pauses, &run->random);
+    return MIN(pause, MAX(backoff, WEIR_MILLIS(1)));
+}
+
+static void hold_group(struct dispatcher *self, struct entry *entry,
+                       const struct key_health *health, weir_time until)
+{
+    scheduler_pause_group(self->config.scheduler, entry, until,
+                          health->in_trouble ? health->since : NEVER);
+}
+
+void health_pause_key(struct dispatcher *self, const struct active_delivery *active,
+                      struct entry *entry, struct key_health *health)
+{
+    struct run *run = self->run;
+    const weir_message *message = entry->message;
+    bool throttled = message->verdict == WEIR_BUSY && !message->down;
+    bool named = message->verdict == WEIR_BUSY && message->delay > 0;
+    weir_duration pause = named ? message->delay : 0;
+    if (health->pauses == 0 || active->started >= health->paused_at) { /* it is news */
+        health->pauses++;
+        if (!named) {
+            pause = throttled ? backoff_delay(throttle_pauses, health->pauses, &run->random)
+                              : failing_key_pause(self, health);
+        }
+    }
+    text_printable(health->reason, sizeof health->reason,
+                   bytes_of(entry_reason(entry, "no reason was given")));
+    if (pause > 0) {
+        key_health_pause(health, run->now, time_after(run->now, pause));
+    }
+    if (throttled && self->has_key_rate) {
+        struct key_rate_limit *limit = self->config.key_rate_limit;
+        limit->ops->pause(limit, entry->limit_key, run->now, health->paused_until);
+    }
+    if (named) {
+        self->stalled_since = NEVER; /* time under a Retry-After is no outage */
+    } else {
+        health_note_stall(self, entry, is_known_to_fail(self, health));
+    }
+    /* A key that fails is probed with another message next, in case this one is at fault. */
+    if (tracker_requeue(entry, !throttled || entry->attempt.refusals > 1)) {
+        hold_group(self, entry, health, health->paused_until);
+        scheduler_park(self->config.scheduler, entry);
+    }
+}
+
+bool has_expired(const struct dispatcher *self, const struct entry *entry, weir_time at)
+{
+    return entry->attempt.failing && self->config.retry_for != WEIR_FOREVER &&
+           outage_healthy_time(&self->outage, entry->attempt.failing_since, at) >=
+               self->config.retry_for;
+}
+
+bool health_lets_start(struct dispatcher *self, struct entry *entry)
+{
+    weir_time now = self->run->now;
+    struct key_health *health = health_of(self, entry);
+    if (!health || !scheduler_has_group(entry)) {
+        return true;
+    }
+    if (health->pauses > 0) {
+        entry_begin_failing(entry, MAX(entry->page->arrived, health->since));
+        /* Only a failure of its key after its time was up shows that waiting was in vain. */
+        if (has_expired(self, entry, health->failed_at)) {
+            message_set_reason(entry->message, "its key kept failing for all of retry-for: %s",
+                               health->reason);
+            scheduler_route(self->config.scheduler, entry, ROUTE_GIVE_UP);
+            return false;
+        }
+    }
+    if (health->probing || now < health->paused_until) {
+        hold_group(self, entry, health, health->probing ? now + PROBE_WAIT : health->paused_until);
+        return false;
+    }
+    return true;
+}
+
+void health_note_start(struct dispatcher *self, const struct entry *entry)
+{
+    struct key_health *health = health_of(self, entry);
+    if (health && health->pauses > 0 && scheduler_has_group(entry)) {
+        health->probing = true;
+    }
+}
+
+void health_note_end(struct dispatcher *self, const struct active_delivery *active)
+{
+    for (uint32_t i = 0; self->keys.by_use.first && i < active->delivery.count; i++) {
+        struct key_health *health = health_of(self, active->messages[i]->entry);
+        if (health && active->started >= health->paused_at) {
+            health->probing = false;
+        }
+    }
+}
