@@ -10,6 +10,9 @@
 #include "log.h"
 #include "output.h"
 
+#define NONE_WAITING                                                                               \
+    "no waiting message was found; `weir waiting list` shows each one's whole id and key"
+
 enum exit_status command_check(struct consumer_set *consumers, const struct arguments *arguments)
 {
     weir_error error;
@@ -43,6 +46,7 @@ static void print_status(json_object *status)
     print_fact("name", record_text(status, "name", "-"));
     print_fact("store", record_text(status, "store", "none"));
     print_fact("dead letters", record_text(status, "dead_letters", "0"));
+    print_fact("waiting", record_text(status, "waiting", "0"));
     if (record_get(status, "blocker")) {
         print_fact("blocked by", record_text(status, "blocker", ""));
     }
@@ -104,37 +108,97 @@ static bool print_letter(const char *json, void *user)
     return output_error() == 0;
 }
 
+typedef weir_status list_function(const weir_config *config, const char *id, const char *key,
+                                  weir_letter_reader *reader, void *user, weir_error *error);
+
+static enum exit_status list(struct consumer_set *consumers, const struct arguments *arguments,
+                             list_function *call)
+{
+    weir_error error;
+    weir_status status = call(consumers->items[0].config, arguments->flags[FLAG_ID],
+                              arguments->flags[FLAG_OF_KEY], print_letter, NULL, &error);
+    return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
+}
+
 enum exit_status command_dead_list(struct consumer_set *consumers,
                                    const struct arguments *arguments)
 {
+    return list(consumers, arguments, weir_admin_list_dead);
+}
+
+enum exit_status command_waiting_list(struct consumer_set *consumers,
+                                      const struct arguments *arguments)
+{
+    return list(consumers, arguments, weir_admin_list_waiting);
+}
+
+/* A command that changes the chosen messages, and the words that report it. */
+struct change {
+    weir_status (*call)(const weir_config *config, const char *id, const char *key, uint64_t *count,
+                        weir_error *error);
+    bool deletes;
+    const char *verb, *noun, *none_found;
+};
+
+static enum exit_status change_chosen(struct consumer_set *consumers,
+                                      const struct arguments *arguments, struct change change)
+{
+    const char *id = arguments->flags[FLAG_ID];
+    const char *key = arguments->flags[FLAG_OF_KEY];
+    bool all = arguments->flags[FLAG_ALL] != NULL;
     weir_error error;
-    weir_status status =
-        weir_admin_list_dead(consumers->items[0].config, arguments->flags[FLAG_ID],
-                             arguments->flags[FLAG_OF_KEY], print_letter, NULL, &error);
-    return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
+    if (change.deletes && all == (id || key)) {
+        fail(&error, WEIR_INVALID,
+             "%s deletes for good: say which with --id or --of-key, or else give --all",
+             arguments->command->name);
+        return log_wrong_options(NULL, &error);
+    }
+    if (all && (id || key)) {
+        fail(&error, WEIR_INVALID, "--all: give it without --id and --of-key");
+        return log_wrong_options(NULL, &error);
+    }
+    uint64_t count = 0;
+    if (change.call(consumers->items[0].config, id, key, &count, &error) != WEIR_OK) {
+        return log_failure(NULL, &error);
+    }
+    if (count == 0) {
+        log_say(WEIR_LOG_WARNING, NULL, "%s", change.none_found);
+    }
+    log_say(WEIR_LOG_INFO, NULL, "%s %" PRIu64 " %s%s", change.verb, count, change.noun,
+            count == 1 ? "" : "s");
+    return EXIT_DONE;
 }
 
 enum exit_status command_dead_drop(struct consumer_set *consumers,
                                    const struct arguments *arguments)
 {
-    const char *id = arguments->flags[FLAG_ID];
-    const char *key = arguments->flags[FLAG_OF_KEY];
-    weir_error error;
-    if (!arguments->flags[FLAG_ALL] == !(id || key)) {
-        fail(&error, WEIR_INVALID,
-             "dead drop deletes for good: say which with --id or --of-key, or else give --all");
-        return log_wrong_options(NULL, &error);
-    }
-    uint64_t dropped = 0;
-    if (weir_admin_drop_dead(consumers->items[0].config, id, key, &dropped, &error) != WEIR_OK) {
-        return log_failure(NULL, &error);
-    }
-    if (dropped == 0) {
-        log_say(WEIR_LOG_WARNING, NULL, NO_SUCH_LETTERS);
-    }
-    log_say(WEIR_LOG_INFO, NULL, "dropped %" PRIu64 " dead letter%s", dropped,
-            dropped == 1 ? "" : "s");
-    return EXIT_DONE;
+    return change_chosen(consumers, arguments,
+                         (struct change){.call = weir_admin_drop_dead,
+                                         .deletes = true,
+                                         .verb = "dropped",
+                                         .noun = "dead letter",
+                                         .none_found = NO_SUCH_LETTERS});
+}
+
+enum exit_status command_waiting_drop(struct consumer_set *consumers,
+                                      const struct arguments *arguments)
+{
+    return change_chosen(consumers, arguments,
+                         (struct change){.call = weir_admin_drop_waiting,
+                                         .deletes = true,
+                                         .verb = "dropped",
+                                         .noun = "waiting message",
+                                         .none_found = NONE_WAITING});
+}
+
+enum exit_status command_waiting_retry(struct consumer_set *consumers,
+                                       const struct arguments *arguments)
+{
+    return change_chosen(consumers, arguments,
+                         (struct change){.call = weir_admin_retry_waiting,
+                                         .verb = "ended the wait of",
+                                         .noun = "message",
+                                         .none_found = NONE_WAITING});
 }
 
 static bool parse_segment(const char *text, uint32_t *segment)

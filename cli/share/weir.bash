@@ -10,7 +10,7 @@ _weir() {
         command+=" ${COMP_WORDS[2]}"
     fi
     case $position:$command:$previous:$word in
-    1:*) words='run check status dead reset split merge --help --version' ;;
+    1:*) words='run check status dead waiting reset split merge --help --version' ;;
     2:dead:*) words='list retry drop' ;;
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='jsonl lines' ;;
@@ -56,6 +56,9 @@ _weir() {
         'dead list') words+=' --id --of-key' ;;
         'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;
+        'waiting list') words+=' --id --of-key' ;;
+        'waiting retry') words+=' --id --of-key --all' ;;
+        'waiting drop') words+=' --id --of-key --all' ;;
         'reset') words+=' --to --segment' ;;
         esac
         ;;

@@ -13,7 +13,7 @@ extern "C" {
 
 /* Changes nothing. Gives a JSON object, which the caller frees with free():
  *
- *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "blocker": null,
+ *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "waiting": 0, "blocker": null,
  *    "segments": [{"id": 0, "mask": 1, "position": 120, "lag": 30, "owner": "4711@host"}]}
  *
  * `lag` is how far the log's end lies past the position, and `blocker` describes an open
@@ -22,7 +22,7 @@ extern "C" {
 WEIR_API weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error);
 
 /* Moves every segment of a log to "start", "end" or a number. WEIR_DENIED while the consumer
- * runs, or has dead letters past the new position. */
+ * runs, or has dead letters or waiting messages past the new position. */
 WEIR_API weir_status weir_admin_reset(const weir_config *config, const char *target,
                                       weir_error *error);
 
@@ -38,7 +38,8 @@ WEIR_API weir_status weir_admin_split(const weir_config *config, uint32_t segmen
 WEIR_API weir_status weir_admin_merge(const weir_config *config, uint32_t segment,
                                       weir_error *error);
 
-/* The rest choose dead letters by a message's `id`, by its `key`, or by both. NULL matches all. */
+/* The rest choose dead letters or waiting messages by a message's `id`, by its `key`, or by both.
+ * NULL matches all. */
 
 /* Gets a JSON object on one line, borrowed for the call, with `id`, `key`, `body` (`body_base64`
  * unless it is UTF-8), `attributes`, `error`, `attempts` and `failed_at`. False ends the list. */
@@ -58,6 +59,21 @@ WEIR_API weir_status weir_admin_drop_dead(const weir_config *config, const char 
  * its key's later ones, and counts as rejected. */
 WEIR_API weir_status weir_consumer_open_retry(weir_consumer **consumer, const weir_config *config,
                                               const char *id, const char *key, weir_error *error);
+
+/* The messages that wait in the store, oldest first. Each also has `due_at`. */
+WEIR_API weir_status weir_admin_list_waiting(const weir_config *config, const char *id,
+                                             const char *key, weir_letter_reader *reader,
+                                             void *user, weir_error *error);
+
+/* Makes them due now, and ends any pause of their limit keys and tags. A consumer then delivers
+ * them, each key's in order. `count` may be NULL. */
+WEIR_API weir_status weir_admin_retry_waiting(const weir_config *config, const char *id,
+                                              const char *key, uint64_t *count, weir_error *error);
+
+/* Deletes them for good, newest first: a failure may leave the older ones. `dropped` may be NULL.
+ */
+WEIR_API weir_status weir_admin_drop_waiting(const weir_config *config, const char *id,
+                                             const char *key, uint64_t *dropped, weir_error *error);
 
 #ifdef __cplusplus
 }

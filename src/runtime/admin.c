@@ -62,13 +62,17 @@ static weir_status need_store(const struct admin *admin, const char *what, weir_
                      what);
 }
 
-/* Warns of an unknown consumer: most likely its name is mistyped, or the store is elsewhere. */
+/* Warns of an unknown consumer: most likely its name is mistyped, or the store is elsewhere.
+ * The summary may be NULL. */
 static weir_status attach_and_summarize(struct admin *admin, bool create,
                                         struct store_summary *summary, weir_error *error)
 {
+    struct store_summary brief;
+    bool count_letters = summary != NULL;
+    summary = summary ? summary : &brief;
     weir_status status = store_attach(&admin->context.store, &admin->context, create, error);
     if (status == WEIR_OK) {
-        status = store_summarize(admin->context.store, summary, error);
+        status = store_summarize(admin->context.store, count_letters, summary, error);
     }
     if (status == WEIR_OK && !summary->known) {
         log_warning(admin->context.logger, "no consumer named \"%s\" has run with the store %s",
@@ -84,11 +88,10 @@ static weir_status attach(struct admin *admin, const weir_config *config, const 
     if (status == WEIR_OK) {
         status = need_store(admin, what, error);
     }
-    struct store_summary summary;
     if (status != WEIR_OK) {
         return status;
     }
-    return attach_and_summarize(admin, false, &summary, error);
+    return attach_and_summarize(admin, false, NULL, error);
 }
 
 static void write_text(struct buffer *out, const char *before, const char *text)
@@ -180,6 +183,7 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     write_text(&out, "{\"name\":", admin.plan.settings.name);
     write_text(&out, ",\"store\":", summary.label);
     buffer_format(&out, ",\"dead_letters\":%llu", (unsigned long long)summary.letters);
+    buffer_format(&out, ",\"waiting\":%llu", (unsigned long long)summary.waiting);
     write_text(&out,
                ",\"blocker\":", summary.segment_count ? find_blocker(&admin, &summary) : NULL);
     write_segments(&out, &admin, &summary);
@@ -216,8 +220,7 @@ static weir_status open_for_reset(struct admin *admin, weir_error *error)
     if (status != WEIR_OK) {
         return status;
     }
-    struct store_summary summary;
-    return attach_and_summarize(admin, true, &summary, error);
+    return attach_and_summarize(admin, true, NULL, error);
 }
 
 static weir_status reset(const weir_config *config, const uint32_t *only, const char *target,
@@ -272,13 +275,24 @@ weir_status weir_admin_merge(const weir_config *config, uint32_t segment, weir_e
 struct listing {
     weir_letter_reader *reader;
     void *user;
+    bool waiting;
     struct buffer line;
 };
 
-static bool write_letter(const weir_message *message, weir_bytes reason, int64_t failed_at,
-                         void *user)
+static void write_time(struct buffer *out, const char *name, int64_t millis)
+{
+    char when[32] = "";
+    struct tm parts;
+    if (gmtime_r(&(time_t){millis / 1000}, &parts)) {
+        strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    }
+    buffer_format(out, ",\"%s\":\"%s\"", name, when);
+}
+
+static bool write_letter(const struct listed_letter *letter, void *user)
 {
     struct listing *listing = user;
+    const weir_message *message = &letter->message;
     struct buffer *out = &listing->line;
     buffer_clear(out);
     buffer_add_text(out, "{\"id\":");
@@ -292,30 +306,39 @@ static bool write_letter(const weir_message *message, weir_bytes reason, int64_t
     }
     buffer_add_text(out, ",\"attributes\":");
     attributes_write_json(out, &message->attributes, attribute_write_string);
-    json_write_member(out, "error", reason);
-    char when[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){failed_at / 1000}, &parts)) {
-        strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    json_write_member(out, "error", letter->reason);
+    buffer_format(out, ",\"attempts\":%u", message->attempt);
+    write_time(out, "failed_at", letter->failed_at);
+    if (letter->due_at != 0) {
+        write_time(out, "due_at", letter->due_at);
+    } else if (listing->waiting) {
+        buffer_add_text(out, ",\"due_at\":null");
     }
-    buffer_format(out, ",\"attempts\":%u,\"failed_at\":\"%s\"}", message->attempt, when);
+    buffer_add_char(out, '}');
     return !out->failed && listing->reader(out->data, listing->user);
 }
 
-weir_status weir_admin_list_dead(const weir_config *config, const char *id, const char *key,
-                                 weir_letter_reader *reader, void *user, weir_error *error)
+static weir_status list(const weir_config *config, struct letter_choice choice,
+                        weir_letter_reader *reader, void *user, weir_error *error)
 {
     struct admin admin;
-    struct listing listing = {.reader = reader, .user = user};
-    weir_status status = attach(&admin, config, "dead letters", error);
+    struct listing listing = {.reader = reader, .user = user, .waiting = choice.waiting};
+    weir_status status =
+        attach(&admin, config, choice.waiting ? "waiting messages" : "dead letters", error);
     if (status == WEIR_OK) {
-        status = store_list_letters(admin.context.store, id, key, write_letter, &listing, error);
+        status = store_list_letters(admin.context.store, &choice, write_letter, &listing, error);
     }
     if (listing.line.failed) {
         status = error_no_memory(error);
     }
     buffer_free(&listing.line);
     return admin_end(&admin, status);
+}
+
+weir_status weir_admin_list_dead(const weir_config *config, const char *id, const char *key,
+                                 weir_letter_reader *reader, void *user, weir_error *error)
+{
+    return list(config, (struct letter_choice){.id = id, .key = key}, reader, user, error);
 }
 
 weir_status weir_admin_drop_dead(const weir_config *config, const char *id, const char *key,
@@ -327,4 +350,35 @@ weir_status weir_admin_drop_dead(const weir_config *config, const char *id, cons
         status = store_drop_letters(admin.context.store, id, key, dropped, error);
     }
     return admin_end(&admin, status);
+}
+
+weir_status weir_admin_list_waiting(const weir_config *config, const char *id, const char *key,
+                                    weir_letter_reader *reader, void *user, weir_error *error)
+{
+    struct letter_choice choice = {.waiting = true, .id = id, .key = key};
+    return list(config, choice, reader, user, error);
+}
+
+static weir_status change_waiting(const weir_config *config, enum waiting_change change,
+                                  const char *id, const char *key, uint64_t *count,
+                                  weir_error *error)
+{
+    struct admin admin;
+    weir_status status = attach(&admin, config, "waiting messages", error);
+    if (status == WEIR_OK) {
+        status = store_change_waiting(admin.context.store, change, id, key, count, error);
+    }
+    return admin_end(&admin, status);
+}
+
+weir_status weir_admin_retry_waiting(const weir_config *config, const char *id, const char *key,
+                                     uint64_t *count, weir_error *error)
+{
+    return change_waiting(config, WAITING_RETRY, id, key, count, error);
+}
+
+weir_status weir_admin_drop_waiting(const weir_config *config, const char *id, const char *key,
+                                    uint64_t *dropped, weir_error *error)
+{
+    return change_waiting(config, WAITING_DROP, id, key, dropped, error);
 }

@@ -65,6 +65,53 @@ static weir_status open_limits(struct runner *runner, weir_error *error)
     return key_rate_limit_open(&runner->key_rate_limit, settings, &runner->loop, error);
 }
 
+/* Whether one message may be set aside while later ones of its segment go on. */
+static bool keys_are_independent(const struct runner *runner)
+{
+    const struct sink_traits *sink = &runner->sink->traits;
+    bool is_log = runner->context.source->traits.shape != SHAPE_QUEUE;
+    return runner->plan.settings.order != ORDER_ALL &&
+           !(is_log && (sink->keeps_order || sink->transactional));
+}
+
+static bool may_have_waiting(const struct runner *runner)
+{
+    const struct store *store = runner->context.store;
+    return store && store->keeps_waits && runner->plan.purpose != PURPOSE_RETRY;
+}
+
+/* What keeps this run from having waiting messages, or NULL. */
+static const char *obstacle_to_waiting(const struct runner *runner)
+{
+    const struct settings *settings = &runner->plan.settings;
+    if (settings->dead_letter == DEAD_LETTER_NONE) {
+        return "`dead-letter none`";
+    }
+    if (settings->order == ORDER_ALL) {
+        return "`order all`";
+    }
+    if (settings->progress == PROGRESS_MANUAL) {
+        return "`progress manual`";
+    }
+    return keys_are_independent(runner) ? NULL : "a sink that keeps a log's order";
+}
+
+/* They would never be delivered, and their keys' later messages would overtake them. */
+static weir_status refuse_to_strand_waiting(const struct runner *runner, weir_error *error)
+{
+    uint64_t count;
+    weir_status status = store_count_waiting(runner->context.store, &count, error);
+    if (status != WEIR_OK || count == 0) {
+        return status;
+    }
+    return error_set(error, WEIR_INVALID,
+                     "\"%s\" has %llu waiting message%s in the store, which a run with %s cannot "
+                     "deliver: run with the earlier options until `weir status` counts none (`weir "
+                     "waiting retry` ends their waits), or delete them with `weir waiting drop`",
+                     runner->plan.settings.name, (unsigned long long)count, count == 1 ? "" : "s",
+                     obstacle_to_waiting(runner));
+}
+
 weir_status runner_connect(struct runner *runner, bool probing, const char *id, const char *key,
                            weir_error *error)
 {
@@ -86,8 +133,14 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
         return status;
     }
     plan_complete(plan, &runner->context.source->traits);
-    return plan->sink ? plan->sink->open(&runner->sink, &runner->context, &plan->sink_traits, error)
-                      : WEIR_OK;
+    if (!plan->sink) {
+        return WEIR_OK;
+    }
+    status = plan->sink->open(&runner->sink, &runner->context, &plan->sink_traits, error);
+    if (status == WEIR_OK && probing && may_have_waiting(runner) && obstacle_to_waiting(runner)) {
+        return refuse_to_strand_waiting(runner, error);
+    }
+    return status;
 }
 
 static void hurry(void *user)
@@ -146,15 +199,6 @@ static bool watch_gates(struct runner *runner, struct engine_parts *parts)
     return true;
 }
 
-/* Whether one message may be set aside while later ones of its segment go on. */
-static bool keys_are_independent(const struct runner *runner)
-{
-    const struct sink_traits *sink = &runner->sink->traits;
-    bool is_log = runner->context.source->traits.shape != SHAPE_QUEUE;
-    return runner->plan.settings.order != ORDER_ALL &&
-           !(is_log && (sink->keeps_order || sink->transactional));
-}
-
 static void warn_of_limits_without_isolation(const struct runner *runner)
 {
     const struct settings *settings = &runner->plan.settings;
@@ -169,9 +213,11 @@ static void warn_of_limits_without_isolation(const struct runner *runner)
 static weir_status open_waiting(struct runner *runner, weir_error *error)
 {
     struct store *store = runner->context.store;
-    if (!store || !store->keeps_waits || runner->plan.purpose == PURPOSE_RETRY ||
-        runner->plan.settings.dead_letter == DEAD_LETTER_NONE || !keys_are_independent(runner)) {
+    if (!may_have_waiting(runner)) {
         return WEIR_OK;
+    }
+    if (obstacle_to_waiting(runner)) {
+        return refuse_to_strand_waiting(runner, error);
     }
     return store->ops->open_waiting(store, &runner->waiting, error);
 }

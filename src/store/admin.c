@@ -1,4 +1,4 @@
-/* Reading a consumer's state, and listing and dropping its dead letters. */
+/* Reading a consumer's state, and listing and dropping its letters. */
 #include "store/admin.h"
 
 #include <errno.h>
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "client/sql/sqlite.h"
-#include "store/parts.h"
+#include "store/waiting/waiting.h"
 
 #define LETTERS_IN_A_PAGE 200
 #define BYTES_IN_A_PAGE (4 * MIB)
@@ -36,13 +36,28 @@ weir_status store_attach(struct store **out, const struct adapter_context *conte
 
 struct summarizing {
     struct sql_store *store;
+    bool count_letters;
     struct store_summary *summary;
 };
 
+static void count_by_state(struct sql_store *store, struct database *database,
+                           struct store_summary *summary)
+{
+    struct reply letters = database_ask(
+        database, SQL("SELECT count(*), (SELECT count(*) FROM weir_letters WHERE consumer = ?1"
+                      " AND state <> 'waiting') FROM weir_letters WHERE consumer = ?1",
+                      store->consumer));
+    if (letters.count > 0) {
+        summary->letters = (uint64_t)letters.cells[1].integer;
+        summary->waiting = (uint64_t)letters.cells[0].integer - summary->letters;
+    }
+}
+
 static bool summarize(struct database *database, void *argument)
 {
-    struct sql_store *store = ((struct summarizing *)argument)->store;
-    struct store_summary *summary = ((struct summarizing *)argument)->summary;
+    const struct summarizing *summarizing = argument;
+    struct sql_store *store = summarizing->store;
+    struct store_summary *summary = summarizing->summary;
     *summary = (struct store_summary){.label = store->label};
     if (!schema_find(store, database)) {
         return false;
@@ -50,9 +65,9 @@ static bool summarize(struct database *database, void *argument)
     struct reply consumers = database_ask(
         database, SQL("SELECT count(*) FROM weir_consumers WHERE consumer = ?1", store->consumer));
     summary->known = reply_integer(&consumers) > 0;
-    struct reply letters = database_ask(
-        database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1", store->consumer));
-    summary->letters = (uint64_t)reply_integer(&letters);
+    if (summarizing->count_letters) {
+        count_by_state(store, database, summary);
+    }
     struct stored_segments segments = segments_read(store, database);
     summary->segments = database_take(database, segments.count, sizeof *summary->segments);
     for (size_t i = 0; summary->segments && i < segments.count; i++) {
@@ -63,9 +78,11 @@ static bool summarize(struct database *database, void *argument)
     return false;
 }
 
-weir_status store_summarize(struct store *base, struct store_summary *summary, weir_error *error)
+weir_status store_summarize(struct store *base, bool count_letters, struct store_summary *summary,
+                            weir_error *error)
 {
-    struct summarizing summarizing = {sql_store_of(base), summary};
+    struct summarizing summarizing = {
+        .store = sql_store_of(base), .count_letters = count_letters, .summary = summary};
     return store_transact(summarizing.store, INTENT_READ, summarize, &summarizing, error);
 }
 
@@ -73,27 +90,69 @@ struct selection {
     struct sql_store *store;
     struct letter_query query;
     struct reply reply;
+    struct reply *due; /* for each waiting message of the page; else NULL */
 };
+
+/* A message is due when it is itself, its key's first is, and its group is not paused. */
+static void ask_when_due(struct selection *selection, struct database *database)
+{
+    selection->due = database_take(database, selection->reply.count, sizeof *selection->due);
+    for (size_t i = 0; selection->due && i < selection->reply.count; i++) {
+        const struct value *row = reply_row(&selection->reply, i);
+        database_send(database,
+                      SQL("SELECT {greatest}(w.due_at, coalesce((SELECT max(paused_until)"
+                          "  FROM weir_wait_groups g WHERE g.consumer = ?1"
+                          "  AND g.group_hash IN (w.group_hash, q.group_hash)), 0),"
+                          " CASE WHEN q.lease = 0 THEN q.due_at ELSE 0 END)"
+                          " FROM weir_waits w JOIN weir_wait_queues q USING (consumer, key_hash)"
+                          " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3",
+                          selection->store->consumer, row[COLUMN_KEY_HASH], row[COLUMN_NUMBER]),
+                      &selection->due[i]);
+    }
+    database_wait(database);
+}
 
 static bool read_page(struct database *database, void *argument)
 {
     struct selection *selection = argument;
+    struct sql_store *store = selection->store;
     selection->reply = (struct reply){0};
-    if (schema_find(selection->store, database)) {
-        selection->reply = letters_read(selection->store, database, &selection->query);
+    selection->due = NULL;
+    if (!schema_find(store, database)) {
+        return false;
+    }
+    bool knows_times = selection->query.waiting && side_tables_find(store, database);
+    selection->reply = letters_read(store, database, &selection->query);
+    if (knows_times) {
+        ask_when_due(selection, database);
     }
     return false;
 }
 
+static struct listed_letter listed_from(const struct selection *selection, size_t index)
+{
+    const struct value *row = reply_row(&selection->reply, index);
+    return (struct listed_letter){.message = {.id = row[COLUMN_ID].bytes,
+                                              .key = row[COLUMN_KEY].bytes,
+                                              .body = row[COLUMN_BODY].bytes,
+                                              .attempt = (uint32_t)row[COLUMN_ATTEMPTS].integer},
+                                  .reason = row[COLUMN_ERROR].bytes,
+                                  .failed_at = row[COLUMN_FAILED_AT].integer,
+                                  .due_at =
+                                      selection->due ? reply_integer(&selection->due[index]) : 0};
+}
+
 /* No transaction is open while the visitor runs, so it may be as slow as it likes. */
-weir_status store_list_letters(struct store *base, const char *id, const char *key,
+weir_status store_list_letters(struct store *base, const struct letter_choice *choice,
                                letter_visitor *visit, void *user, weir_error *error)
 {
     struct sql_store *store = sql_store_of(base);
-    struct selection selection = {
-        .store = store,
-        .query = {
-            .id = id, .key = key, .max_count = LETTERS_IN_A_PAGE, .max_bytes = BYTES_IN_A_PAGE}};
+    struct selection selection = {.store = store,
+                                  .query = {.waiting = choice->waiting,
+                                            .id = choice->id,
+                                            .key = choice->key,
+                                            .max_count = LETTERS_IN_A_PAGE,
+                                            .max_bytes = BYTES_IN_A_PAGE}};
     struct json_parser parser = {0};
     weir_status status = WEIR_OK;
     for (bool more = true; more;) {
@@ -101,14 +160,10 @@ weir_status store_list_letters(struct store *base, const char *id, const char *k
         more = status == WEIR_OK && selection.reply.count > 0;
         for (size_t i = 0; more && i < selection.reply.count; i++) {
             const struct value *row = reply_row(&selection.reply, i);
-            weir_message message = {.id = row[COLUMN_ID].bytes,
-                                    .key = row[COLUMN_KEY].bytes,
-                                    .body = row[COLUMN_BODY].bytes,
-                                    .attempt = (uint32_t)row[COLUMN_ATTEMPTS].integer};
-            status = attributes_decode(&message, row[COLUMN_ATTRIBUTES].bytes,
+            struct listed_letter letter = listed_from(&selection, i);
+            status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes,
                                        &store->writer.database.arena, &parser, error);
-            more = status == WEIR_OK &&
-                   visit(&message, row[COLUMN_ERROR].bytes, row[COLUMN_FAILED_AT].integer, user);
+            more = status == WEIR_OK && visit(&letter, user);
             selection.query.after = row[COLUMN_NUMBER].integer;
         }
     }
@@ -123,7 +178,7 @@ static bool drop(struct database *database, void *argument)
         return false;
     }
     database_send(database,
-                  SQL("DELETE FROM weir_letters WHERE consumer = ?1"
+                  SQL("DELETE FROM weir_letters WHERE consumer = ?1 AND state <> 'waiting'"
                       " AND (?2 IS NULL OR id = ?2) AND (?3 IS NULL OR key = ?3)",
                       selection->store->consumer, as_bytes_or_null(selection->query.id),
                       as_bytes_or_null(selection->query.key)),
@@ -135,7 +190,10 @@ weir_status store_drop_letters(struct store *base, const char *id, const char *k
                                uint64_t *dropped, weir_error *error)
 {
     struct selection selection = {.store = sql_store_of(base), .query = {.id = id, .key = key}};
-    weir_status status = store_transact(selection.store, INTENT_WRITE, drop, &selection, error);
+    weir_status status = waiting_catch_up(selection.store, error);
+    if (status == WEIR_OK) {
+        status = store_transact(selection.store, INTENT_WRITE, drop, &selection, error);
+    }
     if (status == WEIR_OK && dropped) {
         *dropped = (uint64_t)selection.reply.changed;
     }

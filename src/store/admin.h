@@ -13,7 +13,7 @@ weir_status store_attach(struct store **store, const struct adapter_context *con
 struct store_summary {
     const char *label; /* the address, without secrets */
     bool known;        /* a consumer of this name has run here */
-    uint64_t letters;
+    uint64_t letters, waiting;
     struct segment_summary {
         struct segment_range range;
         struct position position;
@@ -22,16 +22,38 @@ struct store_summary {
     size_t segment_count;
 };
 
-weir_status store_summarize(struct store *store, struct store_summary *summary, weir_error *error);
+/* Counting letters takes time for each, so it is done only if asked for. */
+weir_status store_summarize(struct store *store, bool count_letters, struct store_summary *summary,
+                            weir_error *error);
 
-/* A NULL id or key matches all. The message and the reason are borrowed for the call.
- * `failed_at` is in milliseconds since 1970. False ends the list. */
-typedef bool letter_visitor(const weir_message *message, weir_bytes reason, int64_t failed_at,
-                            void *user);
-weir_status store_list_letters(struct store *store, const char *id, const char *key,
+/* Chooses dead letters, or waiting messages. A NULL id or key matches all. */
+struct letter_choice {
+    bool waiting;
+    const char *id, *key;
+};
+
+/* Times are in milliseconds since 1970. */
+struct listed_letter {
+    weir_message message;
+    weir_bytes reason;
+    int64_t failed_at;
+    int64_t due_at; /* of a waiting message; 0 if that is not known */
+};
+
+/* The letter is borrowed for the call. False ends the list. */
+typedef bool letter_visitor(const struct listed_letter *letter, void *user);
+weir_status store_list_letters(struct store *store, const struct letter_choice *choice,
                                letter_visitor *visit, void *user, weir_error *error);
 weir_status store_drop_letters(struct store *store, const char *id, const char *key,
                                uint64_t *dropped, weir_error *error);
+
+enum waiting_change {
+    WAITING_RETRY, /* makes them due now, and ends their groups' pauses */
+    WAITING_DROP
+};
+/* It takes many transactions for many messages, so a failure may leave some changed. */
+weir_status store_change_waiting(struct store *store, enum waiting_change change, const char *id,
+                                 const char *key, uint64_t *count, weir_error *error);
 
 /* Moves the segment whose id is *only, or all if that is NULL. The store must have been attached
  * with a source, which locates the target. */

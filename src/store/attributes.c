@@ -2,7 +2,8 @@
  *
  *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
  *
- * It also has "tombstone": true for a null body, and an "ordinal" if that is not 0. */
+ * It also has "tombstone": true for a null body, "replay": true for a replay, and an "ordinal" if
+ * that is not 0. */
 #include "base/error.h"
 #include "base/text.h"
 #include "store/parts.h"
@@ -33,6 +34,9 @@ void attributes_encode(struct buffer *out, const weir_message *message)
     }
     if (message->tombstone) {
         buffer_add_text(out, ",\"tombstone\":true");
+    }
+    if (message->replay) {
+        buffer_add_text(out, ",\"replay\":true");
     }
     buffer_add_char(out, '}');
 }
@@ -69,6 +73,7 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
     weir_status status = json_parse(parser, text, &root, NULL);
     message->sent_at = json_integer(json_member(root, "sent_at"), 0);
     message->tombstone = json_is_true(json_member(root, "tombstone"));
+    message->replay = json_is_true(json_member(root, "replay"));
     message->ordinal = (uint32_t)json_integer(json_member(root, "ordinal"), 0);
     if (status == WEIR_OK) {
         status = decode_list(&message->attributes, json_member(root, "attributes"), arena);

@@ -190,6 +190,7 @@ void claims_fence_out(struct sql_store *store, struct database *database, uint32
         SQL("UPDATE weir_segments SET epoch = epoch + 1 WHERE consumer = ?1 AND segment = ?2",
             store->consumer, as_integer(segment)),
         NULL);
+    marks_carry_forward(store, database, segment);
 }
 
 struct claiming {
@@ -263,6 +264,7 @@ static bool take_segment(struct database *database, void *argument)
     claim->position = segment->position;
     claim->replay_until = segment->replay_until;
     report_done_ranges(store, database, claim);
+    marks_claim(store, database, claim);
     struct reply letter = database_ask(
         database, SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 LIMIT 1", store->consumer));
     claim->has_letters = letter.count > 0;

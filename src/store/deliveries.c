@@ -127,7 +127,7 @@ static bool deliver_batch(struct database *database, void *argument)
     if (connection->verdict != WEIR_ACK) {
         return false;
     }
-    if (progress->present && progress->to.at != progress->from.at) {
+    if (progress_changes(progress)) {
         connection->fenced = !segments_advance(store, database, progress);
     }
     if (database_wait(database) && database_is_cancelled(database)) {
@@ -303,12 +303,10 @@ weir_status deliveries_open(struct store *base, const struct effect *effect,
     if (!sink) {
         return error_no_memory(error);
     }
-    bool marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE &&
-                      store->context.settings->seen_retention > 0;
-    *sink = (struct sql_sink){.sink = {&ops, *traits},
-                              .store = store,
-                              .effect = *effect,
-                              .prune_at = marks_seen ? 0 : NEVER};
+    store->marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE;
+    bool prunes = store->marks_seen && store->context.settings->seen_retention > 0;
+    *sink = (struct sql_sink){
+        .sink = {&ops, *traits}, .store = store, .effect = *effect, .prune_at = prunes ? 0 : NEVER};
     sink->sink.traits.max_concurrency = store->dialect->shared ? MAX_CONNECTIONS : 1;
     weir_status status =
         workers_new(&sink->workers, store->context.loop, sink->sink.traits.max_concurrency, error);

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "client/sql/sqlite.h"
-#include "store/parts.h"
 #include "store/store.h"
+#include "store/waiting/waiting.h"
 
 /* Another process may be running a long `setup`. */
 #define OPENING_LOCK_TIMEOUT WEIR_SECONDS(60)
@@ -81,15 +81,22 @@ static bool register_consumer(struct database *database, void *argument)
 {
     struct opening *opening = argument;
     struct sql_store *store = opening->store;
+    struct source *source = store->context.source;
+    struct stored_segments segments = {0};
     schema_make(store, database);
     schema_run_setup(store, database);
-    if (store->context.source) {
-        schema_add_consumer(store, database, store->context.source->traits.shape);
-        struct stored_segments segments = segments_read(store, database);
+    if (source) {
+        schema_add_consumer(store, database, source->traits.shape);
+        segments = segments_read(store, database);
         opening->has_segments = segments.count > 0;
-        store->context.source->has_positions = opening->has_segments;
-        note_furthest(store->context.source, segments);
+        source->has_positions = opening->has_segments;
+        note_furthest(source, segments);
         check_sink(store, database, segments);
+    }
+    /* Last, since making them keeps running processes from writing letters until the commit. */
+    store->store.keeps_waits = side_tables_make(store, database);
+    if (!store->store.keeps_waits) {
+        side_tables_warn(store, database);
     }
     return !store->context.probing;
 }
@@ -111,6 +118,9 @@ static weir_status prepare_tables(struct sql_store *store, struct database *data
     struct source *source = store->context.source;
     struct opening opening = {.store = store};
     if (!database_transact(database, INTENT_WRITE, register_consumer, &opening)) {
+        return store_error(store, database, error);
+    }
+    if (store->store.keeps_waits && !store->context.probing && !repair_check(store, database)) {
         return store_error(store, database, error);
     }
     if (!source || store->context.probing || opening.has_segments ||

@@ -5,11 +5,13 @@
 
 #include "base/json.h"
 #include "client/sql/database.h"
-#include "io/workers.h"
+#include "client/worker_job.h"
+#include "port/done_marks.h"
 #include "port/sink.h"
 #include "store/lock_layout.h"
 
-/* Only `writer`, `heartbeat` and `slot` change once it is open, each on its own thread. */
+/* Only `writer`, `heartbeat`, `slot` and `recount_at` change once it is open, each on its own
+ * thread. */
 struct sql_store {
     struct store store;
     struct adapter_context context;
@@ -20,7 +22,8 @@ struct sql_store {
     const char *owner;     /* this process, in claims */
     enum file_mode file_mode;
     struct sql_script setup;
-    bool retrying; /* its messages are its own dead letters */
+    bool retrying;   /* its messages are its own dead letters */
+    bool marks_seen; /* its sink writes a queue's messages to the store */
     /* A crash or a failover of the database ends this process's claims. It is set if rows that were
      * read, or effects, may be lost with it: the work then goes on from what the database has. */
     bool recovery_fences;
@@ -34,7 +37,10 @@ struct sql_store {
         struct database database;
         struct workers *workers;
     } heartbeat, /* heartbeats and claims */
-        writer;  /* records, screenings and dead letters */
+        writer;  /* writes, look-ups and waiting messages */
+
+    struct source waiting;
+    weir_time recount_at; /* the soonest that a full store adds up its parked bytes again */
 };
 
 static inline struct sql_store *sql_store_of(struct store *store)
@@ -56,6 +62,9 @@ struct database store_database(const struct sql_store *store);
 /* A transaction on the writer's connection, for a store that has no run. */
 weir_status store_transact(struct sql_store *store, enum intent intent, transaction_body *body,
                            void *argument, weir_error *error);
+/* Runs the job on that thread, with the store as its owner. */
+void store_submit(struct sql_store *store, struct database_thread *thread, struct job *job,
+                  job_function *run);
 /* Explains the last transaction's failure. */
 weir_status store_error(const struct sql_store *store, const struct database *database,
                         weir_error *error);
@@ -74,6 +83,34 @@ void schema_run_setup(struct sql_store *store, struct database *database);
 /* Makes the consumer's row if need be. Refuses one that reads another kind of source. */
 void schema_add_consumer(struct sql_store *store, struct database *database,
                          enum source_shape shape);
+
+/* side_tables.c: those for done marks and waiting messages, which a store may lack. Each function
+ * needs the other tables to be there. */
+
+/* Whether they are there, and this role may use them. */
+bool side_tables_find(struct sql_store *store, struct database *database);
+/* Likewise, having made them if it can. It needs the schema's lock. */
+bool side_tables_make(struct sql_store *store, struct database *database);
+/* Warns that they cannot be used, with the statements that would mend that. */
+void side_tables_warn(struct sql_store *store, struct database *database);
+
+/* marks.c: done marks. Without the side tables there are none, and each function does nothing. */
+
+/* Those of the segment's present epoch. They last until the next transaction. */
+weir_bytes marks_read(struct sql_store *store, struct database *database, uint32_t segment);
+/* Their section that reaches furthest, or NULL. */
+const struct done_section *marks_highest(struct sql_store *store, struct database *database,
+                                         uint32_t segment);
+/* Sets them for the segment's present epoch, which no claim has. */
+void marks_replace(struct sql_store *store, struct database *database, uint32_t segment,
+                   weir_bytes marks);
+/* Sets them for the segment's owner, whose fence stands. */
+void marks_update(struct sql_store *store, struct database *database, uint32_t segment,
+                  weir_bytes marks);
+/* Keeps them, after the epoch has been raised by one. */
+void marks_carry_forward(struct sql_store *store, struct database *database, uint32_t segment);
+/* Notes the claim, which has its epoch, and gives it its marks and its previous epoch. */
+void marks_claim(struct sql_store *store, struct database *database, struct claim *claim);
 
 /* segments.c */
 
@@ -112,7 +149,9 @@ void segments_lay_out(struct sql_store *store, struct database *database, enum s
  * or until a claim ends it. */
 bool segments_check(struct sql_store *store, struct database *database,
                     const struct progress *progress, bool lock);
-/* Moves the position if they stand. Waits for all that was sent before. */
+/* Whether there is anything to write: a new position, or done marks. */
+bool progress_changes(const struct progress *progress);
+/* Writes those if the fence stands. Waits for all that was sent before. */
 bool segments_advance(struct sql_store *store, struct database *database,
                       const struct progress *progress);
 enum outcome segments_fenced(weir_error *error);
@@ -133,9 +172,12 @@ bool claims_seize(struct sql_store *store, struct database *database, uint32_t i
 
 /* letters.c */
 
-/* These two are job_functions, whose owner is the store. */
-enum outcome letters_write(void *owner, struct job *job);
-enum outcome letters_find_ahead(void *owner, struct job *job);
+#define PARKED_REASON "parked behind its key's dead letter"
+#define BEHIND_REASON "waiting behind an earlier message of its key"
+/* A row's size, as `max-waiting-bytes` counts it. */
+#define LETTER_SIZE "length(body) + length(attributes)"
+
+int64_t letters_key_hash(weir_bytes key);
 /* The reply's `changed` is 0 if it was gone already. */
 void letters_delete(struct sql_store *store, struct database *database, weir_bytes id,
                     struct reply *reply);
@@ -150,20 +192,32 @@ enum letter_column {
     COLUMN_ERROR,
     COLUMN_ATTEMPTS,
     COLUMN_FAILED_AT,
-    COLUMN_STATE
+    COLUMN_STATE,
+    COLUMN_KEY_HASH,
+    COLUMN_POSITION,
+    LETTER_COLUMN_COUNT
 };
+#define LETTER_COLUMNS                                                                             \
+    "l.number, l.id, l.key, l.body, l.attributes, l.error, l.attempts, l.failed_at, l.state,"      \
+    " l.key_hash, l.position"
+
 struct letter_query {
+    bool waiting;         /* waiting messages, and not dead letters */
     const char *id, *key; /* NULL for any */
     int64_t after;        /* a letter's number */
     uint32_t max_count;
     size_t max_bytes; /* it stops after the letter that passes this */
-    /* For a retry: leave out those whose key has a letter up to `after`, which must have failed
-     * again, and those past `newest` unless they are only parked. */
-    bool in_turn;
-    int64_t newest;
 };
 struct reply letters_read(struct sql_store *store, struct database *database,
                           const struct letter_query *query);
+/* Appends the message of such a row, with the id that it had in its source. NULL is a failure. */
+weir_message *letters_restore(struct database *database, const struct value *row,
+                              struct json_parser *parser, struct message_batch *batch);
+
+/* writes.c and lookups.c: each is a job_function, whose owner is the store. */
+
+enum outcome writes_run(void *owner, struct job *job);
+enum outcome lookups_run(void *owner, struct job *job);
 
 /* attributes.c: all that a letter keeps of a message besides its id, key and body. */
 
@@ -176,6 +230,7 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
 /* Marks the id as seen. The reply's `changed` is 0 if it was already. */
 void seen_mark(struct sql_store *store, struct database *database, weir_bytes id,
                struct reply *reply);
+void seen_unmark(struct sql_store *store, struct database *database, weir_bytes id);
 /* Forgets some ids that are past `seen-retention`, in a transaction of its own. Returns when to
  * call it again. */
 weir_time seen_prune(struct sql_store *store, struct database *database);

@@ -42,6 +42,7 @@ static bool read_before(struct database *database, void *argument)
     struct reset *reset = argument;
     schema_make(reset->store, database);
     schema_add_consumer(reset->store, database, reset->shape);
+    reset->store->store.keeps_waits = side_tables_find(reset->store, database);
     struct stored_segments now = segments_read(reset->store, database);
     size_t room = MAX(now.count, 1);
     reset->before = (struct stored_segments){
@@ -72,55 +73,75 @@ static bool read_before(struct database *database, void *argument)
 static void move_segment(struct reset *reset, struct database *database,
                          struct stored_segment segment, const struct position *target)
 {
+    const struct done_section *marked = marks_highest(reset->store, database, segment.range.id);
     int64_t furthest = MAX(segment.replay_until, segment.position.at);
+    if (marked && marked->high > furthest) {
+        furthest = marked->high;
+    }
     segment.replay_until = furthest > target->at ? furthest : INT64_MIN;
     segment.position = *target;
     segment.moved = false;
     segment.epoch++;
     segments_write(reset->store, database, &segment);
+    marks_replace(reset->store, database, segment.range.id, (weir_bytes){0});
 }
+
+struct letter_counts {
+    int64_t all, waiting;
+};
+
+#define COUNT_LETTERS_PAST                                                                         \
+    "SELECT count(*), count(*) FILTER (WHERE state = 'waiting') FROM weir_letters"                 \
+    " WHERE consumer = ?1 AND position > ?2"
 
 /* A table's letter may be older than a split or a merge, so its key says whose it is. One without
  * a key counts for every segment. */
-static int64_t count_letters_past(struct reset *reset, struct database *database, size_t index)
+static void count_letters_past(struct reset *reset, struct database *database, size_t index,
+                               struct letter_counts *counts)
 {
     struct value consumer = reset->store->consumer;
     struct value target = as_integer(reset->targets[index].at);
     struct segment_range keys = chosen_keys(reset);
     struct reply found;
     if (reset->shape == SHAPE_PARTITIONED) {
-        found = database_ask(
-            database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1 AND position > ?2"
-                          " AND segment = ?3",
-                          consumer, target, as_integer(reset->before.items[index].range.id)));
+        found = database_ask(database, SQL(COUNT_LETTERS_PAST " AND segment = ?3", consumer, target,
+                                           as_integer(reset->before.items[index].range.id)));
     } else {
         found = database_ask(
-            database, SQL("SELECT count(*) FROM weir_letters WHERE consumer = ?1 AND position > ?2"
-                          " AND (length(key) = 0 OR (key_hash & ?4) = ?3)",
+            database, SQL(COUNT_LETTERS_PAST " AND (length(key) = 0 OR (key_hash & ?4) = ?3)",
                           consumer, target, as_integer(keys.id), as_integer(keys.mask)));
     }
-    return reply_integer(&found);
+    if (found.count > 0) {
+        counts->all += found.cells[0].integer;
+        counts->waiting += found.cells[1].integer;
+    }
 }
 
 /* Such a letter would be delivered twice if its message came again, and would hold up its key's
  * earlier messages. Yet it may be the only copy that is left, so only the user may drop it. */
 static void refuse_to_pass_letters(struct reset *reset, struct database *database)
 {
-    int64_t count = 0;
+    const char *name = reset->store->context.settings->name;
+    struct letter_counts counts = {0};
     for (size_t i = 0; i < MAX(reset->before.count, 1); i++) {
         if (is_chosen(reset, i)) {
-            count += count_letters_past(reset, database, i);
+            count_letters_past(reset, database, i, &counts);
             if (reset->shape != SHAPE_PARTITIONED) {
                 break; /* all have the same target */
             }
         }
     }
-    if (count > 0) {
+    long long dead = counts.all - counts.waiting;
+    if (dead > 0) {
         database_refuse(database, WEIR_DENIED,
                         "\"%s\" has %lld dead letter%s past that position: look with `weir dead "
                         "list`, and clear the way with `weir dead retry` or `weir dead drop`",
-                        reset->store->context.settings->name, (long long)count,
-                        count == 1 ? "" : "s");
+                        name, dead, dead == 1 ? "" : "s");
+    } else if (counts.waiting > 0) {
+        database_refuse(database, WEIR_DENIED,
+                        "\"%s\" has %lld waiting message%s past that position: look with `weir "
+                        "waiting list`, and clear the way with a run or with `weir waiting drop`",
+                        name, (long long)counts.waiting, counts.waiting == 1 ? "" : "s");
     }
 }
 

@@ -68,14 +68,47 @@ static bool choose(struct reshape *reshape, struct database *database,
     return true;
 }
 
+static void write_half(struct sql_store *store, struct database *database,
+                       const struct stored_segment *half, const struct done_marks *marks)
+{
+    struct buffer narrowed = {0};
+    done_marks_narrow(&narrowed, marks, half->range);
+    if (narrowed.failed) {
+        database_out_of_memory(database);
+    }
+    segments_write(store, database, half);
+    marks_replace(store, database, half->range.id, buffer_bytes(&narrowed));
+    buffer_free(&narrowed);
+}
+
 static void split(struct sql_store *store, struct database *database, struct stored_segment segment)
 {
+    struct done_marks marks;
+    weir_bytes bytes = marks_read(store, database, segment.range.id);
+    if (done_marks_decode(bytes, &database->arena, &marks) == WEIR_NO_MEMORY) {
+        database_out_of_memory(database);
+    }
     uint32_t bit = segment.range.mask + 1;
     segment.range.mask |= bit;
     segment.epoch++;
-    segments_write(store, database, &segment);
+    write_half(store, database, &segment, &marks);
     segment.range.id |= bit;
-    segments_write(store, database, &segment);
+    write_half(store, database, &segment, &marks);
+}
+
+static void write_merged(struct sql_store *store, struct database *database,
+                         const struct stored_segment *merged, uint32_t other_half)
+{
+    struct buffer joined = {0};
+    buffer_add(&joined, marks_read(store, database, merged->range.id));
+    buffer_add(&joined, marks_read(store, database, other_half));
+    if (joined.failed) {
+        database_out_of_memory(database);
+    }
+    segments_write(store, database, merged);
+    marks_replace(store, database, merged->range.id, buffer_bytes(&joined));
+    marks_replace(store, database, other_half, (weir_bytes){0});
+    buffer_free(&joined);
 }
 
 /* The merged segment goes on from the half that is behind. The other keeps its lead as a head
@@ -91,7 +124,7 @@ static void merge(struct sql_store *store, struct database *database,
                                     .moved = low->moved || high->moved};
     struct value consumer = store->consumer;
     struct value gone = as_integer(high->range.id);
-    segments_write(store, database, &merged);
+    write_merged(store, database, &merged, high->range.id);
     database_send(
         database,
         SQL("DELETE FROM weir_segments WHERE consumer = ?1 AND segment = ?2", consumer, gone),
@@ -142,6 +175,7 @@ static bool rewrite(struct database *database, void *argument)
     struct stored_segments segments = {0};
     reshape->done = false;
     if (schema_find(store, database)) {
+        store->store.keeps_waits = side_tables_find(store, database);
         segments = segments_read(store, database);
     }
     if (!choose(reshape, database, segments)) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/parts.h"
+#include "store/lookups.h"
 #include "store/store.h"
 
 #define LETTERS_IN_A_FETCH 500
@@ -29,7 +29,9 @@ struct letter_source {
     bool fetching;
     struct database database;
     struct letter_query query;
+    int64_t newest; /* the last letter's number at the start */
     struct reply page;
+    bool *in_turn; /* for each of its letters */
     struct json_parser parser;
     enum outcome outcome;
 };
@@ -37,38 +39,72 @@ struct letter_source {
 static void add_message(struct letter_source *self, struct message_batch *batch,
                         const struct value *row)
 {
-    struct arena *arena = &batch->arena;
-    weir_message *message = message_batch_add(batch);
+    weir_message *message = letters_restore(&self->database, row, &self->parser, batch);
     if (!message) {
-        database_out_of_memory(&self->database);
         return;
     }
-    message->id = message->receipt = arena_copy(arena, row[COLUMN_ID].bytes);
-    message->key = arena_copy(arena, row[COLUMN_KEY].bytes);
-    message->body = arena_copy(arena, row[COLUMN_BODY].bytes);
-    message->receive_count = (uint32_t)row[COLUMN_ATTEMPTS].integer + 1;
+    message->replay = false;
+    message->receipt = arena_copy(&batch->arena, row[COLUMN_ID].bytes);
     bool unusable = bytes_is(row[COLUMN_STATE].bytes, "unusable");
     if (unusable) {
-        message->defect = arena_format(arena,
+        message->defect = arena_format(&batch->arena,
                                        "it cannot be retried, as it was never read whole (%.*s); "
                                        "remove it with `weir dead drop`",
                                        BYTES_ARG(row[COLUMN_ERROR].bytes))
                               .data;
     }
-    weir_error error;
-    if (!message->id.data || !message->key.data || !message->body.data ||
-        (unusable && !message->defect)) {
+    if (!message->receipt.data || (unusable && !message->defect)) {
         database_out_of_memory(&self->database);
-    } else if (attributes_decode(message, row[COLUMN_ATTRIBUTES].bytes, arena, &self->parser,
-                                 &error) != WEIR_OK) {
-        database_fail(&self->database, error.status == WEIR_INVALID ? SQL_BROKEN : SQL_UNAVAILABLE,
-                      &error);
-    } else if (message->ordinal > 0) {
-        weir_bytes letter_id = message->receipt;
-        message->id = arena_copy(arena, bytes_cut(&letter_id, '.'));
-        if (!message->id.data) {
-            database_out_of_memory(&self->database);
+    }
+}
+
+struct page_key {
+    struct hash_item item;
+    bool asked, held_back;
+    struct reply earlier;
+};
+
+/* NULL for a letter that no other can hold back. */
+static struct page_key *key_of(struct letter_source *self, struct hash_set *keys,
+                               const struct value *row)
+{
+    if (row[COLUMN_KEY].bytes.size == 0 || self->query.id) {
+        return NULL;
+    }
+    return hash_set_get(keys, &self->database, row[COLUMN_KEY_HASH].integer,
+                        sizeof(struct page_key));
+}
+
+/* A key is held back by a row before its first of the page, which has failed again or is waiting.
+ * A letter that has failed since the start is left for the next retry, with those behind it. */
+static void find_turns(struct letter_source *self, struct database *database)
+{
+    struct hash_set keys = {0};
+    self->in_turn = database_take(database, self->page.count, sizeof *self->in_turn);
+    for (size_t i = 0; i < self->page.count; i++) {
+        const struct value *row = reply_row(&self->page, i);
+        struct page_key *key = key_of(self, &keys, row);
+        if (key && !key->asked) {
+            key->asked = true;
+            database_send(database,
+                          SQL("SELECT 1" ROWS_OF_KEY " AND number < ?3" NEWEST_FIRST " LIMIT 1",
+                              self->store->consumer, row[COLUMN_KEY_HASH], row[COLUMN_NUMBER]),
+                          &key->earlier);
         }
+    }
+    if (!database_wait(database)) {
+        return;
+    }
+    for (size_t i = 0; i < self->page.count; i++) {
+        const struct value *row = reply_row(&self->page, i);
+        struct page_key *key = key_of(self, &keys, row);
+        bool held_back = row[COLUMN_NUMBER].integer > self->newest &&
+                         !bytes_is(row[COLUMN_STATE].bytes, "parked");
+        if (key) {
+            held_back |= key->held_back || key->earlier.count > 0;
+            key->held_back = held_back;
+        }
+        self->in_turn[i] = !held_back;
     }
 }
 
@@ -82,22 +118,29 @@ static bool read_page(struct database *database, void *argument)
         SQL("SELECT 1 FROM weir_consumers WHERE consumer = ?1 {lock}", self->store->consumer),
         NULL);
     self->page = letters_read(self->store, database, &self->query);
+    find_turns(self, database);
     return false;
 }
 
+/* Reads on until it has a letter to give, or there is none. */
 static void fetch_page(struct letter_source *self, struct fetch *fetch)
 {
     struct database *database = &self->database;
     self->query.max_count = fetch->max_messages;
     self->query.max_bytes = fetch->max_bytes;
-    database_transact(database, INTENT_WRITE, read_page, self);
-    for (size_t i = 0; !database->fault && i < self->page.count; i++) {
-        add_message(self, &fetch->batch, reply_row(&self->page, i));
-    }
-    if (!database->fault && self->page.count > 0) {
+    while (fetch->batch.count == 0 && !workers_closing(self->workers) &&
+           database_transact(database, INTENT_WRITE, read_page, self)) {
+        for (size_t i = 0; !database->fault && i < self->page.count; i++) {
+            if (self->in_turn[i]) {
+                add_message(self, &fetch->batch, reply_row(&self->page, i));
+            }
+        }
+        fetch->ended = self->page.count == 0;
+        if (database->fault || fetch->ended) {
+            return;
+        }
         self->query.after = reply_row(&self->page, self->page.count - 1)[COLUMN_NUMBER].integer;
     }
-    fetch->ended = !database->fault && self->page.count == 0;
 }
 
 /* Unlike one that is handed back behind its key's failure, or at a stop. */
@@ -111,6 +154,7 @@ static bool settle_letters(struct database *database, void *argument)
     struct letter_source *self = argument;
     const struct settlement *settlement = CONTAINER_OF(self->job, struct settlement, job);
     struct value consumer = self->store->consumer;
+    database_use_indexes(database);
     for (size_t i = 0; i < settlement->count; i++) {
         const weir_message *message = settlement->entries[i].message;
         struct value id = as_bytes(message->receipt);
@@ -253,13 +297,17 @@ static bool look_at_letters(struct database *database, void *argument)
     struct value consumer = self->store->consumer;
     struct reply newest = database_ask(
         database, SQL("SELECT last_letter FROM weir_consumers WHERE consumer = ?1", consumer));
-    self->query.newest = reply_integer(&newest);
+    self->newest = reply_integer(&newest);
     struct reply ahead = database_ask(
-        database, SQL("SELECT e.id FROM weir_letters l JOIN weir_letters e"
+        database, SQL("SELECT e.id, e.state = 'waiting' FROM weir_letters l JOIN weir_letters e"
                       " USING (consumer, key_hash, key) WHERE consumer = ?1 AND l.id = ?2"
                       " AND l.state = 'parked' AND e.number < l.number ORDER BY e.number LIMIT 1",
                       consumer, as_bytes_or_null(self->query.id)));
-    if (ahead.count > 0) {
+    if (ahead.count > 0 && ahead.cells[1].integer) {
+        database_refuse(database, WEIR_INVALID,
+                        "%s is parked behind the waiting message %.*s, which must go first",
+                        self->query.id, BYTES_ARG(ahead.cells->bytes));
+    } else if (ahead.count > 0) {
         database_refuse(
             database, WEIR_INVALID,
             "%s is parked behind the dead letter %.*s: retry their key, or drop that one",
@@ -313,8 +361,7 @@ weir_status store_open_letters(struct store *base, const char *id, const char *k
                                    .store = store,
                                    .guard = store_database(store),
                                    .task = {.run = run_job, .done = finish_job},
-                                   .database = store_database(store),
-                                   .query = {.in_turn = true}};
+                                   .database = store_database(store)};
     weir_status status = get_ready(self, id, key, error);
     if (status != WEIR_OK) {
         close_source(&self->source);

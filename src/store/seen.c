@@ -15,6 +15,14 @@ void seen_mark(struct sql_store *store, struct database *database, weir_bytes id
                   reply);
 }
 
+void seen_unmark(struct sql_store *store, struct database *database, weir_bytes id)
+{
+    database_send(
+        database,
+        SQL("DELETE FROM weir_seen WHERE consumer = ?1 AND id = ?2", store->consumer, as_bytes(id)),
+        NULL);
+}
+
 struct pruning {
     struct sql_store *store;
     struct reply pruned;

@@ -144,6 +144,11 @@ bool segments_check(struct sql_store *store, struct database *database,
     return found.count == 1;
 }
 
+bool progress_changes(const struct progress *progress)
+{
+    return progress->present && (progress->to.at != progress->from.at || progress->marks.data);
+}
+
 bool segments_advance(struct sql_store *store, struct database *database,
                       const struct progress *progress)
 {
@@ -154,6 +159,9 @@ bool segments_advance(struct sql_store *store, struct database *database,
                       store->consumer, as_integer(progress->segment), as_integer(progress->epoch),
                       as_integer(progress->from.at), as_integer(store->recovery_fences),
                       as_integer(progress->to.at), as_details(&details, &progress->to)));
+    if (moved.changed == 1 && progress->marks.data) {
+        marks_update(store, database, progress->segment, progress->marks);
+    }
     return moved.changed == 1;
 }
 

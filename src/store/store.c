@@ -10,9 +10,8 @@
 #include "base/error.h"
 #include "client/sql/postgres.h"
 #include "client/sql/sqlite.h"
-#include "client/worker_job.h"
 #include "io/system.h"
-#include "store/parts.h"
+#include "store/waiting/waiting.h"
 
 weir_status store_check(const struct settings *settings, weir_error *error)
 {
@@ -36,37 +35,28 @@ weir_status store_check(const struct settings *settings, weir_error *error)
     return status == WEIR_OK ? WEIR_OK : error_set(error, status, "setup: %s", cause.message);
 }
 
-static void submit(struct sql_store *store, struct database_thread *thread, struct job *job,
-                   job_function *run)
-{
-    if (!workers_run_job(thread->workers, job, run, store)) {
-        error_no_memory(&job->error);
-        job_finish(job, OUTCOME_AGAIN);
-    }
-}
-
 static void heartbeat(struct store *base, struct heartbeat *heartbeat)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->heartbeat, &heartbeat->job, claims_heartbeat);
+    store_submit(store, &store->heartbeat, &heartbeat->job, claims_heartbeat);
 }
 
 static void claim(struct store *base, struct claim *claim)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->heartbeat, &claim->job, claims_take);
+    store_submit(store, &store->heartbeat, &claim->job, claims_take);
 }
 
 static void send_write(struct store *base, struct store_write *write)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->writer, &write->job, letters_write);
+    store_submit(store, &store->writer, &write->job, writes_run);
 }
 
 static void look_up(struct store *base, struct key_lookup *lookup)
 {
     struct sql_store *store = sql_store_of(base);
-    submit(store, &store->writer, &lookup->job, letters_find_ahead);
+    store_submit(store, &store->writer, &lookup->job, lookups_run);
 }
 
 void store_free(struct sql_store *store)
@@ -96,6 +86,7 @@ static const struct store_ops ops = {.heartbeat = heartbeat,
                                      .write = send_write,
                                      .look_up = look_up,
                                      .open_sink = deliveries_open,
+                                     .open_waiting = waiting_open,
                                      .close = close_store};
 
 static weir_status write_label(struct sql_store *store, weir_error *error)

@@ -14,6 +14,9 @@ weir_status store_check(const struct settings *settings, weir_error *error);
 weir_status store_open(struct store **store, const struct adapter_context *context,
                        weir_error *error);
 
+/* Blocks. Counts the waiting messages; none, if the store cannot keep any. */
+weir_status store_count_waiting(struct store *store, uint64_t *count, weir_error *error);
+
 /* Blocks. The dead letters with this id and key (NULL for any), as an ordered queue that ends and
  * has no leases. An acknowledgement deletes a letter. A nack notes its new error, and holds
  * back its key's later letters. From now on the store's transactions delete letters instead of

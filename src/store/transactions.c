@@ -17,6 +17,15 @@ struct database store_database(const struct sql_store *store)
                              .cancelled = &store->closed};
 }
 
+void store_submit(struct sql_store *store, struct database_thread *thread, struct job *job,
+                  job_function *run)
+{
+    if (!workers_run_job(thread->workers, job, run, store)) {
+        error_no_memory(&job->error);
+        job_finish(job, OUTCOME_AGAIN);
+    }
+}
+
 weir_status store_error(const struct sql_store *store, const struct database *database,
                         weir_error *error)
 {

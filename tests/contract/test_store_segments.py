@@ -6,7 +6,7 @@ from servers.kafka import QUICK
 from stores import QUARTERS, Projection
 from tables import db, fill  # noqa: F401
 
-PATIENT = ("--backoff", "1h")  # a failing row stops its segment
+PATIENT = ("--backoff", "100ms..100ms", "--attempts", "1000000")  # a failing row stops its segment
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def add_quarters(job, count):
 def test_one_segment_is_replayed_and_the_others_keep_their_done_ranges(job):
     add_quarters(job, 40)
     job.fail("m10")
-    process = job.start("--backoff", "1h", "--segments", "2")
+    process = job.start("--backoff", "100ms..100ms", "--attempts", "1000000", "--segments", "2")
     process.wait_until(lambda: job.segments() and job.positions() == {0: 9, 1: 40})
     process.stop()
     for change in ("merge 0", "split 0", "split 1"):  # one done range now spans segments 1 and 3

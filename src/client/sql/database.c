@@ -7,8 +7,10 @@
 
 #include "base/error.h"
 #include "client/sql/postgres.h"
+#include "io/clock.h"
 
 #define MAX_CONFLICTS 5
+#define PLAN_LIFETIME WEIR_SECONDS(1)
 
 void database_fail(struct database *database, enum sql_fault fault, const weir_error *error)
 {
@@ -97,7 +99,7 @@ static const char *spell_word(struct buffer *out, const struct dialect *dialect,
     return sql + strlen(spelling->word);
 }
 
-static void spell(struct buffer *out, const struct dialect *dialect, const char *sql)
+void database_spell(struct buffer *out, const struct dialect *dialect, const char *sql)
 {
     while (*sql) {
         if (*sql == '{') {
@@ -120,7 +122,7 @@ static struct statement *statement_for(struct database *database, const struct r
     if (request->foreign) {
         buffer_add_text(&text, request->sql);
     } else {
-        spell(&text, database->dialect, request->sql);
+        database_spell(&text, database->dialect, request->sql);
     }
     struct statement *statement = text.failed ? NULL : calloc(1, sizeof *statement + text.size + 1);
     if (statement) {
@@ -159,6 +161,28 @@ struct reply database_ask(struct database *database, const struct request *reque
     return database_wait(database) ? reply : (struct reply){0};
 }
 
+void database_use_indexes(struct database *database)
+{
+    if (database->dialect->flavour != FLAVOUR_POSTGRES) {
+        return;
+    }
+    /* A forbidden step that cannot be avoided counts as costly, which would start the JIT. */
+    database_send(
+        database,
+        PLAIN_SQL(
+            "SELECT set_config('plan_cache_mode', 'force_generic_plan', true),"
+            " set_config(name, 'off', true) FROM unnest(ARRAY['jit', 'enable_seqscan',"
+            " 'enable_bitmapscan', 'enable_sort', 'enable_incremental_sort', 'enable_hashjoin',"
+            " 'enable_mergejoin', 'enable_material']) name"),
+        NULL);
+    /* While a table is small all its indexes look alike, and a plan is kept until an ANALYZE. */
+    weir_time now = clock_now();
+    if (now >= database->replan_at) {
+        database->replan_at = now + PLAN_LIFETIME;
+        database_send(database, PLAIN_SQL("DISCARD PLANS"), NULL);
+    }
+}
+
 bool database_transact(struct database *database, enum intent intent, transaction_body *body,
                        void *argument)
 {
@@ -167,7 +191,7 @@ bool database_transact(struct database *database, enum intent intent, transactio
         arena_free(&database->arena);
         database->fault = SQL_FINE;
         database->failed_subject = NULL;
-        database->lost = database->uncertain = false;
+        database->lost = database->uncertain = database->full = false;
         database->dialect->begin(database, intent);
         if (!database->fault && body(database, argument) && !database->fault) {
             database->dialect->commit(database);

@@ -116,10 +116,12 @@ struct database {
     void *failed_subject; /* of the request that failed */
     bool lost;            /* there is no connection */
     bool uncertain;       /* it may have committed */
+    bool full;            /* it failed for want of room on the disk */
     struct arena arena;
 
     void *connection; /* the dialect's own */
     struct list statements;
+    weir_time replan_at;
 };
 
 /* For an address that is SQLite's or that postgres_describe accepts. */
@@ -138,6 +140,13 @@ void database_send(struct database *database, const struct request *request, str
 bool database_wait(struct database *database);
 /* Sends and waits. */
 struct reply database_ask(struct database *database, const struct request *request);
+
+/* For statements that must cost what they find, in tables that grow faster than their statistics.
+ * Until the transaction ends, an ORDER BY chooses the index, and a join is a nested loop. */
+void database_use_indexes(struct database *database);
+
+/* Appends one of Weir's own statements as the dialect writes it. */
+void database_spell(struct buffer *out, const struct dialect *dialect, const char *sql);
 
 /* Zeroed memory that lasts until the next transaction. NULL is a failure. */
 void *database_take(struct database *database, size_t count, size_t size);

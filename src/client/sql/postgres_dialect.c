@@ -123,6 +123,9 @@ static void take_failure(struct database *database, const struct awaited *awaite
         connection->stale = true;
         fault = SQL_CONFLICT;
     }
+    if (postgres_failed_with(result, "53100")) {
+        database->full = true;
+    }
     weir_error error;
     postgres_error(&error, connection->postgres, result, "%s", "");
     database_fail_request(database, fault, &error, awaited->foreign, awaited->subject);

@@ -1,5 +1,6 @@
 #include "client/sql/sqlite.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -35,6 +36,22 @@ enum sql_fault sqlite_fault(int code)
     default:
         return SQL_REFUSED;
     }
+}
+
+bool sqlite_is_full(sqlite3 *connection)
+{
+    int code = sqlite3_errcode(connection) & 0xFF;
+    if (code != SQLITE_IOERR) {
+        return code == SQLITE_FULL;
+    }
+    /* sqlite3_system_errno is not set by a commit, but the log's file knows its last failure. */
+    sqlite3_file *log = NULL;
+    int cause = 0;
+    sqlite3_file_control(connection, "main", SQLITE_FCNTL_JOURNAL_POINTER, (void *)&log);
+    if (log && log->pMethods) {
+        log->pMethods->xFileControl(log, SQLITE_FCNTL_LAST_ERRNO, &cause);
+    }
+    return cause == ENOSPC || cause == EDQUOT || cause == EFBIG;
 }
 
 static weir_status status_of(int code)

@@ -25,6 +25,8 @@ weir_status sqlite_open(sqlite3 **connection, const char *path, enum sqlite_acce
 weir_status sqlite_check_file(sqlite3 *connection, const char *path, weir_error *error);
 
 enum sql_fault sqlite_fault(int code);
+/* Whether the last failure was a full disk, a used quota or a limit on a file's size. */
+bool sqlite_is_full(sqlite3 *connection);
 
 /* Writes "WHAT: SQLite's words for the connection's last failure", and picks the status. */
 weir_status sqlite_error(weir_error *error, sqlite3 *connection, const char *format, ...)

@@ -35,6 +35,9 @@ static void fail(struct database *database, int code, bool foreign, void *subjec
     weir_error error;
     sqlite_error(&error, connection_of(database)->sqlite, "%s", "");
     enum sql_fault fault = code == SQLITE_INTERRUPT ? SQL_UNAVAILABLE : sqlite_fault(code);
+    if (sqlite_is_full(connection_of(database)->sqlite)) {
+        database->full = true;
+    }
     database_fail_request(database, fault, &error, foreign, subject);
 }
 

@@ -1,0 +1,145 @@
+/* Retrying and dropping waiting messages from outside a run.
+ *
+ * Each goes a page at a time, so that a running consumer is not kept waiting, and from the newest
+ * back, so that no message that is about to be dropped comes to the front of its queue. */
+#include "store/admin.h"
+#include "store/waiting/waiting.h"
+
+enum { CHOSEN_NUMBER, CHOSEN_KEY_HASH, CHOSEN_GROUP, CHOSEN_DUE_AT };
+
+struct changing {
+    struct sql_store *store;
+    enum waiting_change change;
+    const char *id, *key;
+    int64_t before; /* a letter's number */
+    struct reply page;
+};
+
+static bool find_tables(struct database *database, void *argument)
+{
+    struct sql_store *store = argument;
+    store->store.keeps_waits = schema_find(store, database) && side_tables_find(store, database);
+    return false;
+}
+
+weir_status waiting_catch_up(struct sql_store *store, weir_error *error)
+{
+    weir_status status = store_transact(store, INTENT_READ, find_tables, store, error);
+    if (status != WEIR_OK || !store->store.keeps_waits) {
+        return status;
+    }
+    struct database *database = &store->writer.database;
+    return repair_check(store, database) ? WEIR_OK : store_error(store, database, error);
+}
+
+/* It runs before the lock is taken, since it may have to read many rows to find a few. */
+static void choose_page(struct changing *self, struct database *database)
+{
+    database_use_indexes(database);
+    self->page = database_ask(
+        database, SQL("SELECT l.number, l.key_hash, w.group_hash, w.due_at FROM weir_letters l"
+                      " LEFT JOIN weir_waits w ON w.consumer = ?1 AND w.key_hash = l.key_hash"
+                      "  AND w.number = l.number"
+                      " WHERE l.consumer = ?1 AND l.number < ?2 AND l.state = 'waiting'"
+                      " AND (?3 IS NULL OR l.id = ?3) AND (?4 IS NULL OR l.key = ?4)"
+                      " ORDER BY l.number DESC LIMIT ?5",
+                      self->store->consumer, as_integer(self->before), as_bytes_or_null(self->id),
+                      as_bytes_or_null(self->key), as_integer(ROWS_AT_ONCE)));
+}
+
+/* A copy of a message that is being delivered keeps its time. */
+static void make_due(struct backlog *backlog, const struct value *chosen)
+{
+    struct value consumer = backlog->store->consumer;
+    if (chosen[CHOSEN_DUE_AT].integer > backlog->now) {
+        database_send(backlog->database,
+                      SQL("UPDATE weir_waits SET due_at = ?4"
+                          " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3 AND running = 0",
+                          consumer, chosen[CHOSEN_KEY_HASH], chosen[CHOSEN_NUMBER],
+                          as_integer(backlog->now)),
+                      NULL);
+    }
+    struct value group = as_integer(chosen[CHOSEN_GROUP].integer);
+    if (!hash_set_find(&backlog->groups, group.integer)) {
+        backlog_group(backlog, group.integer);
+        database_send(backlog->database,
+                      SQL("UPDATE weir_wait_groups SET paused_until = 0"
+                          " WHERE consumer = ?1 AND group_hash = ?2",
+                          consumer, group),
+                      NULL);
+    }
+}
+
+static bool change_page(struct database *database, void *argument)
+{
+    struct changing *self = argument;
+    struct backlog backlog;
+    choose_page(self, database);
+    if (self->page.count == 0 || !backlog_begin(&backlog, self->store, database, 0) ||
+        !repair_adopt(&backlog)) {
+        return false;
+    }
+    for (size_t i = 0; i < self->page.count; i++) {
+        backlog_queue(&backlog, reply_row(&self->page, i)[CHOSEN_KEY_HASH].integer);
+    }
+    if (!backlog_load(&backlog)) {
+        return false;
+    }
+    for (size_t i = 0; i < self->page.count; i++) {
+        const struct value *chosen = reply_row(&self->page, i);
+        if (self->change == WAITING_RETRY) {
+            make_due(&backlog, chosen);
+        } else {
+            backlog_delete(&backlog,
+                           hash_set_find(&backlog.queues, chosen[CHOSEN_KEY_HASH].integer),
+                           chosen[CHOSEN_NUMBER].integer);
+        }
+    }
+    backlog_end(&backlog);
+    return true;
+}
+
+static bool refuse_without_tables(struct database *database, void *argument)
+{
+    struct sql_store *store = argument;
+    if (!schema_find(store, database)) {
+        return false;
+    }
+    struct reply found = database_ask(
+        database,
+        SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 AND state = 'waiting' LIMIT 1",
+            store->consumer));
+    if (found.count > 0) {
+        database_refuse(
+            database, WEIR_DENIED,
+            "store %s: the tables of waiting messages cannot be used: `weir check` gives "
+            "the statements that mend that",
+            store->label);
+    }
+    return false;
+}
+
+weir_status store_change_waiting(struct store *base, enum waiting_change change, const char *id,
+                                 const char *key, uint64_t *count, weir_error *error)
+{
+    struct sql_store *store = sql_store_of(base);
+    struct changing self = {
+        .store = store, .change = change, .id = id, .key = key, .before = INT64_MAX};
+    uint64_t changed = 0;
+    weir_status status = waiting_catch_up(store, error);
+    if (status == WEIR_OK && !base->keeps_waits) {
+        status = store_transact(store, INTENT_READ, refuse_without_tables, store, error);
+    }
+    while (status == WEIR_OK && base->keeps_waits) {
+        status = store_transact(store, INTENT_WRITE, change_page, &self, error);
+        if (status != WEIR_OK || self.page.count == 0) {
+            break;
+        }
+        changed += self.page.count;
+        self.before = reply_row(&self.page, self.page.count - 1)[CHOSEN_NUMBER].integer;
+    }
+    if (count) {
+        *count = changed;
+    }
+    return status;
+}
