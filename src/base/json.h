@@ -7,7 +7,7 @@
 #define JSON_MAX_DEPTH 256
 /* These bound a tree's memory: a value takes about 100 bytes there, and an object 800. */
 #define JSON_MAX_VALUES 500000
-#define JSON_MAX_OBJECTS 100000 /* in a reply; a message's body may have as many as it has values */
+#define JSON_MAX_OBJECTS 100000 /* in a reply; not in a message's body */
 
 /* A value, borrowed from its parser until the next parse. NULL is both null and "not there", and
  * every reader below takes it. */
