@@ -15,7 +15,9 @@ struct stored_key *key_search_add(struct key_search *search, const weir_message 
 
 #define ROWS_THAT_COUNT ROWS_OF_KEY " AND (?3 = 0 OR state = 'waiting')"
 
-/* The newest row is nearly always ahead of all that ask, and then no other is read. */
+#define IS_AHEAD_OF_ALL "(position <= ?4 OR ?5 NOT IN (segment, -1))"
+
+/* The newest row is nearly always ahead of all that ask, and if it is not then the oldest is. */
 static void ask(struct key_search *search, struct stored_key *key)
 {
     const struct source *source = search->store->context.source;
@@ -23,15 +25,16 @@ static void ask(struct key_search *search, struct stored_key *key)
     struct value consumer = search->store->consumer;
     struct value hash = as_integer(key->item.hash);
     struct value waiting_only = as_integer(search->waiting_only);
-    database_send(search->database,
-                  SQL("SELECT state <> 'waiting', coalesce("
-                      " (SELECT ?4" ROWS_THAT_COUNT
-                      "  AND (position <= ?4 OR ?5 NOT IN (segment, -1))" NEWEST_FIRST " LIMIT 1),"
-                      " (SELECT min(position) FROM (SELECT position" ROWS_THAT_COUNT NEWEST_FIRST
-                      ") p))" ROWS_THAT_COUNT NEWEST_FIRST " LIMIT 1",
-                      consumer, hash, waiting_only, as_integer(key->lowest),
-                      as_integer(partitioned ? (int64_t)search->segment : ANY_SEGMENT)),
-                  &key->reply);
+    database_send(
+        search->database,
+        SQL("SELECT state <> 'waiting', CASE WHEN " IS_AHEAD_OF_ALL " THEN ?4 ELSE coalesce("
+            " (SELECT ?4" ROWS_THAT_COUNT " AND " IS_AHEAD_OF_ALL
+            " ORDER BY key_hash, number LIMIT 1),"
+            " (SELECT min(position) FROM (SELECT position" ROWS_THAT_COUNT NEWEST_FIRST ") p))"
+            " END" ROWS_THAT_COUNT NEWEST_FIRST " LIMIT 1",
+            consumer, hash, waiting_only, as_integer(key->lowest),
+            as_integer(partitioned ? (int64_t)search->segment : ANY_SEGMENT)),
+        &key->reply);
     if (search->counts) {
         database_send(search->database,
                       SQL("SELECT count(*) FROM (SELECT 1" ROWS_THAT_COUNT NEWEST_FIRST
