@@ -214,6 +214,13 @@ struct reply letters_read(struct sql_store *store, struct database *database,
 weir_message *letters_restore(struct database *database, const struct value *row,
                               struct json_parser *parser, struct message_batch *batch);
 
+/* placement.c */
+
+/* Stores the write's messages, and sets their results. False unless all of them can be stored. */
+bool placement_store(struct sql_store *store, struct database *database, struct store_write *write);
+/* Whether a message that is written so can be refused for want of room. */
+bool placement_may_wait(enum stored_as as);
+
 /* writes.c and lookups.c: each is a job_function, whose owner is the store. */
 
 enum outcome writes_run(void *owner, struct job *job);
