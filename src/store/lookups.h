@@ -43,5 +43,9 @@ static inline bool stored_key_is_ahead_of(const struct stored_key *key, const we
  * at its other end. With `=`, PostgreSQL may look for a rare key by going through all numbers. */
 #define ROWS_OF_KEY " FROM weir_letters WHERE consumer = ?1 AND key_hash BETWEEN ?2 AND ?2"
 #define NEWEST_FIRST " ORDER BY key_hash DESC, number DESC"
+/* The end of a query for that key's last row before the number ?3. */
+#define PREVIOUS_ROW                                                                               \
+    " FROM weir_letters WHERE consumer = ?1 AND key_hash >= ?2 AND (key_hash, number) < (?2, "     \
+    "?3)" NEWEST_FIRST " LIMIT 1"
 
 #endif

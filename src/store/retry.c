@@ -87,8 +87,8 @@ static void find_turns(struct letter_source *self, struct database *database)
         if (key && !key->asked) {
             key->asked = true;
             database_send(database,
-                          SQL("SELECT 1" ROWS_OF_KEY " AND number < ?3" NEWEST_FIRST " LIMIT 1",
-                              self->store->consumer, row[COLUMN_KEY_HASH], row[COLUMN_NUMBER]),
+                          SQL("SELECT 1" PREVIOUS_ROW, self->store->consumer, row[COLUMN_KEY_HASH],
+                              row[COLUMN_NUMBER]),
                           &key->earlier);
         }
     }

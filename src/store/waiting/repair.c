@@ -129,7 +129,7 @@ static void make_waiting(struct backlog *backlog, const struct value *stray, str
                   SQL("UPDATE weir_letters SET state = 'waiting',"
                       " error = CASE WHEN state = 'waiting' THEN error ELSE ?4 END"
                       " WHERE consumer = ?1 AND number = ?3 AND 'waiting' IN (state,"
-                      " (SELECT state" ROWS_OF_KEY " AND number < ?3" NEWEST_FIRST " LIMIT 1))",
+                      " (SELECT state" PREVIOUS_ROW "))",
                       backlog->store->consumer, stray[STRAY_KEY_HASH], stray[STRAY_NUMBER],
                       as_bytes(bytes_of(BEHIND_REASON))),
                   reply);
