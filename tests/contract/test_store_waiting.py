@@ -340,3 +340,39 @@ def test_waiting_messages_outlive_the_loss_of_the_side_tables(db, store, open_st
         db.execute(f"DROP TABLE weir_{table}")
     assert open_store().drain() == ["a1", "a2", "a3"]
     assert_nothing_is_left(db)
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_a_job_reads_only_the_rows_that_it_is_about(db, open_store, analyzed):
+    def rows_read(jobs):
+        """The server publishes a connection's counts when it ends."""
+        def total():
+            wait_until(lambda: not db.value("SELECT count(*) FROM pg_stat_activity WHERE datname"
+                                            " = current_database() AND application_name = 'weir'"))
+            return db.value("SELECT coalesce(sum(seq_tup_read + idx_tup_fetch), 0)"
+                            " FROM pg_stat_user_tables")
+
+        before = total()
+        store = open_store(*NO_LAPSE)
+        jobs(store)
+        store.close()
+        return total() - before
+
+    def fill(store):
+        store.write(*queue_of("a", 4000))
+        store.write(*[message(f"k{n}", WAITING, key=f"k{n}", group=n, delay=HOUR)
+                      for n in range(1, 1001)])
+
+    def work(store):
+        assert store.behind(message("a1"), message("a5000"), message("z1")) == [True, True, False]
+        store.write(message("a1", WAITING), message("a4001"), message("y1", WAITING, group=-1))
+        for _ in range(3):
+            store.ack(store.fetch())
+        assert store.fetch(skip=[0]) == []
+
+    rows_read(fill)
+    if analyzed:
+        db.execute("ANALYZE")
+    opening = rows_read(lambda store: None)
+    assert 0 < rows_read(work) - opening < 500

@@ -15,6 +15,7 @@ import pytest
 
 from files import INPUT, numbered, numbers, query, run
 from servers.pubsub import PULL
+from store_port import StorePort, queue_of
 
 EVERY = [1, 2, 3, 4]
 LINES = numbered(4, key=lambda n: n % 2)
@@ -91,6 +92,25 @@ def test_positions_and_dead_letters_stay_right(sandbox, sqlite_file, what, sink)
                                  before=lambda: remove(database)):
         assert (taken(sandbox, database) if sink == INSERT else printed(program)) == EVERY, program
         assert query(sandbox, "SELECT count(*) FROM weir_letters", database) == [(1,)], program
+
+
+def test_waiting_messages_come_back_in_order(sandbox, sqlite_file):
+    database = sqlite_file
+    sandbox.write(INPUT, numbered(2, first=3, key=lambda n: "a"))
+    store = StorePort(sandbox, f"sqlite:{database}")
+    store.write(*[{**each, "at": 0, "body": f'{{"n": {each["at"]}}}'} for each in queue_of("a", 2)])
+    store.close()
+    stored = database.read_bytes()
+
+    def restore():
+        remove(database)
+        database.write_bytes(stored)
+
+    for program in each_shortage(sandbox, "memory", "handler", f"source={INPUT}", "name=job",
+                                 f"store=sqlite:{database}", "key=/key", "claim-timeout=1s",
+                                 *IMPATIENT, before=restore):
+        assert list(dict.fromkeys(numbers(program.stdout.splitlines()))) == EVERY, program
+        assert query(sandbox, "SELECT count(*) FROM weir_letters", database) == [(0,)], program
 
 
 def test_a_sqlite_table_is_projected_exactly(sandbox, sqlite_file):
