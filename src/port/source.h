@@ -128,6 +128,8 @@ struct source {
     bool has_positions;
 };
 
+struct anchor;
+
 struct source_ops {
     void (*fetch)(struct source *source, struct fetch *fetch);
     /* A queue, at the stop's deadline: finish this fetch now. May be NULL. */
@@ -145,8 +147,10 @@ struct source_ops {
     weir_status (*find_blocker)(struct source *source, const struct position *after,
                                 struct arena *arena, const char **blocker, weir_error *error);
     /* A hashed log; may be NULL. Tells it, before the first fetch, the highest position that any
-     * segment has stored, which a fetch for another segment may pass. */
-    void (*note_furthest)(struct source *source, const struct position *position);
+     * segment has stored, which a fetch for another segment may pass; and the anchor of the
+     * done marks that reach furthest, or NULL. */
+    void (*note_furthest)(struct source *source, const struct position *position,
+                          const struct anchor *anchor);
     /* How far into fetch.size a position is. May be NULL. */
     uint64_t (*measure)(const struct position *position);
 

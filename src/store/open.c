@@ -64,17 +64,27 @@ static void check_sink(struct sql_store *store, struct database *database,
                   NULL);
 }
 
-static void note_furthest(struct source *source, struct stored_segments segments)
+static void note_furthest(struct sql_store *store, struct database *database,
+                          struct stored_segments segments)
 {
-    const struct position *furthest = NULL;
+    struct source *source = store->context.source;
+    if (segments.count == 0 || !source->ops->note_furthest) {
+        return;
+    }
+    const struct position *furthest = &segments.items[0].position;
+    const struct anchor *anchor = NULL;
     for (size_t i = 0; i < segments.count; i++) {
-        if (!furthest || segments.items[i].position.at > furthest->at) {
-            furthest = &segments.items[i].position;
+        const struct stored_segment *segment = &segments.items[i];
+        if (segment->position.at > furthest->at) {
+            furthest = &segment->position;
+        }
+        const struct done_section *marked = marks_highest(store, database, segment->range.id);
+        if (marked && marked->anchor.at > segment->position.at &&
+            (!anchor || marked->anchor.at > anchor->at)) {
+            anchor = &marked->anchor;
         }
     }
-    if (furthest && source->ops->note_furthest) {
-        source->ops->note_furthest(source, furthest);
-    }
+    source->ops->note_furthest(source, furthest, anchor);
 }
 
 static bool register_consumer(struct database *database, void *argument)
@@ -90,7 +100,6 @@ static bool register_consumer(struct database *database, void *argument)
         segments = segments_read(store, database);
         opening->has_segments = segments.count > 0;
         source->has_positions = opening->has_segments;
-        note_furthest(source, segments);
         check_sink(store, database, segments);
     }
     /* Last, since making them keeps running processes from writing letters until the commit. */
@@ -98,6 +107,7 @@ static bool register_consumer(struct database *database, void *argument)
     if (!store->store.keeps_waits) {
         side_tables_warn(store, database);
     }
+    note_furthest(store, database, segments);
     return !store->context.probing;
 }
 

@@ -4,7 +4,7 @@ import pytest
 
 from store_port import marks_of, open_store, section  # noqa: F401
 from stores import Projection
-from tables import db, fill  # noqa: F401
+from tables import Sqlite, db, fill  # noqa: F401
 
 # flake8: noqa: F811
 
@@ -88,3 +88,14 @@ def test_marks_alone_count_as_progress_against_a_different_sink(sandbox, db, ope
     job.command("check")
     store.advance(store.claim(), 0, marks=section(9), release=True)
     assert "into a different sink" in job.command("check", status=2).stderr
+
+
+def test_ids_that_begin_again_below_a_mark_are_not_taken_for_done(job, open_store):
+    leave_marks(open_store, section(30))
+    job.db.execute("DELETE FROM events; DELETE FROM sqlite_sequence" if isinstance(job.db, Sqlite)
+                   else "TRUNCATE events RESTART IDENTITY")
+    job.add("a1", "a2")
+    assert "weir reset" in job.command("run", status=None).stderr
+    job.command("reset")
+    job.drain()
+    assert job.bodies() == ["a1", "a2"]

@@ -43,6 +43,9 @@ struct table_reader {
     const struct table_options *options;
     uint64_t lineage, instance; /* for the positions of the rows that it reads now */
     struct position furthest;   /* that any segment has been given */
+    /* The furthest row that done marks pass over, until it has been checked as a position would be.
+     * Its lineage is 0 if there is none. */
+    struct position marked;
     bool warned;
 };
 

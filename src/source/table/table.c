@@ -12,6 +12,7 @@
 #include "client/sql/sqlite.h"
 #include "client/worker_job.h"
 #include "io/system.h"
+#include "port/done_marks.h"
 #include "source/table/reader.h"
 
 #define FETCH_SIZE 10000
@@ -307,9 +308,18 @@ static weir_status table_find_blocker(struct source *source, const struct positi
     return status;
 }
 
-static void table_note_furthest(struct source *source, const struct position *position)
+static void table_note_furthest(struct source *source, const struct position *position,
+                                const struct anchor *anchor)
 {
-    CONTAINER_OF(source, struct table, source)->reader->furthest = *position;
+    struct table_reader *reader = CONTAINER_OF(source, struct table, source)->reader;
+    reader->furthest = *position;
+    if (!anchor) {
+        return;
+    }
+    /* An anchor has no lineage of its own, and a position has none until it has passed a row. */
+    reader->marked = position->detail[DETAIL_LINEAGE] ? *position : reader_position(reader, 0, 0);
+    reader->marked.at = anchor->at;
+    reader->marked.detail[DETAIL_BODY_HASH] = anchor->digest;
 }
 
 static void table_close(struct source *source)

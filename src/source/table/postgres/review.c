@@ -198,6 +198,10 @@ weir_status review_position(struct postgres_reader *postgres, const struct posit
         status = judge_for_good(postgres, furthest, &extent, error);
     }
     if (status == WEIR_OK) {
+        status = judge_position(postgres, &postgres->reader.marked, &extent, error);
+    }
+    if (status == WEIR_OK) {
+        postgres->reader.marked = (struct position){0};
         status = judge_for_good(postgres, position, &extent, error);
     }
     return status;

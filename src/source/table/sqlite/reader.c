@@ -119,6 +119,18 @@ static weir_status scan(struct sqlite_reader *sqlite, struct fetch *fetch, weir_
     return WEIR_OK;
 }
 
+/* Reading on from that row finds out whether the ids up to it are being used again. */
+static weir_status check_marked(struct sqlite_reader *sqlite, weir_error *error)
+{
+    struct fetch trial = {.after = sqlite->reader.marked, .max_messages = 1};
+    weir_status status = scan(sqlite, &trial, error);
+    arena_free(&trial.batch.arena);
+    if (status == WEIR_OK) {
+        sqlite->reader.marked = (struct position){0};
+    }
+    return status;
+}
+
 /* Leaves the schema's statement active, which keeps a read transaction open until it is reset. */
 static weir_status begin(struct sqlite_reader *sqlite, weir_error *error)
 {
@@ -151,6 +163,9 @@ static enum outcome sqlite_read(struct table_reader *reader, struct fetch *fetch
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
     weir_status status = begin(sqlite, &fetch->job.error);
+    if (status == WEIR_OK && reader->marked.detail[DETAIL_LINEAGE]) {
+        status = check_marked(sqlite, &fetch->job.error);
+    }
     if (status == WEIR_OK) {
         status = scan(sqlite, fetch, &fetch->job.error);
     }
