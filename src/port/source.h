@@ -58,6 +58,7 @@ struct fetch {
     struct position reach;  /* a log: how far it scanned, if past its last message; else `after` */
     uint64_t size;          /* an input that ends: its size as source_ops.measure counts, or 0 */
     bool ended;             /* nothing follows these messages, ever */
+    bool lagging;           /* a partitioned log: it has more, which has not arrived here yet */
     const char *blocker;    /* in the batch's arena: an open transaction that hides what is next */
     uint64_t waiting;       /* waiting messages: how many there are in all, leased or not */
     weir_duration next_due; /* and how soon one outside the skipped groups may be due */

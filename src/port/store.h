@@ -91,14 +91,16 @@ struct claim {
  *
  * - A fetch does not wait. It leases messages that are due, with all that they were stored with,
  *   `replay` included. A key's messages come in order, from its first, when the first is due and
- *   none of them is leased. `receive_count` is one more than the failures.
+ *   none of them is leased. `receive_count` is one more than the failures. Of the position, only
+ *   `at` comes back.
  * - Each message belongs to a group: its limit key and tag. A fetch passes over the groups that it
  *   names and those that are paused, and serves the others in the order they came due. A group
  *   gives one message in its first fetch and in the first after a pause, and then up to twice as
  *   many each time. So a fetch costs what it brings, however much is not due.
- * - An acknowledgement deletes the message, even if the lease is gone. A nack stores its `wait` and
- *   its reason, if the lease stands and the message is still waiting. Both then report OUTCOME_DONE
- *   in any case. */
+ * - An acknowledgement deletes a message that is still waiting, even if the lease is gone. A nack
+ *   stores its `wait` and its reason, if the lease stands too. Both report OUTCOME_DONE in any case.
+ * - A long queue behind a new dead letter is parked a part at a time, by the fetches that follow.
+ *   Until that is done they bring none of it, and their `next_due` is 0. */
 enum stored_as {
     STORED_DEAD,    /* with its `reason`, `attempt` and `defect`, even if it was waiting */
     STORED_WAITING, /* with its `wait` and `reason`; but one that is dead or leased stays so */
@@ -113,7 +115,7 @@ enum stored_as {
 };
 
 enum store_result {
-    RESULT_DEAD,          /* a dead letter, or parked behind one */
+    RESULT_DEAD,          /* a dead letter, or parked behind one; always, if it has a `defect` */
     RESULT_WAITING,       /* also for STORED_DELIVERED */
     RESULT_NOTHING_AHEAD, /* for STORED_BEHIND */
     /* It is new, and `max-waiting-bytes` or the disk has no room for it. Never for STORED_DEAD. */
@@ -138,8 +140,8 @@ struct store_write {
     struct progress progress;
     struct stored_message *messages;
     size_t count;
-    /* A queue into SQL. Messages that were seen are skipped. Dead and parked ones are marked as
-     * seen, and waiting ones are not. */
+    /* A queue into SQL. Messages that were seen are skipped, and a waiting copy of one is deleted.
+     * Dead and parked ones are marked as seen, and waiting ones are not. */
     bool seen;
     bool waiting_only; /* `dead-letter drop`: dead letters are not ahead of anything */
     bool release;      /* give up the claim as well, even if the rest fails */

@@ -16,7 +16,16 @@ static void fetch_arrives(struct process *process, void *job)
     if (fetch_fails(process, fetch)) {
         return;
     }
-    process->news &= ~(1U << fetch->segment % MAX_ROWS);
+    uint32_t bit = 1U << fetch->segment % MAX_ROWS;
+    if (world->shape == SHAPE_PARTITIONED && !world->stream && !(process->fetched & bit)) {
+        /* A client that reads ahead has nothing yet when it is first asked. */
+        process->fetched |= bit;
+        process->news |= bit;
+        process->source.readable = fetch->lagging = true;
+        fetch_ended(process, fetch, OUTCOME_DONE);
+        return;
+    }
+    process->news &= ~bit;
     int at = (int)fetch->after.at;
     for (; at < world->count && fetch->batch.count < fetch->max_messages; at++) {
         const struct item *item = &world->items[at];
@@ -54,6 +63,7 @@ static bool is_readable(struct source *source, uint32_t segment)
 static void publish_assignment(struct process *process, size_t count)
 {
     struct assignment *assignment = &process->source.assignment;
+    process->fetched = 0;
     assignment->generation++;
     assignment->count = count;
     assignment->settling = process->world->rebalancing;

@@ -122,8 +122,8 @@ static void store_one(struct process *process, const struct store_write *write,
     if (stored->as == STORED_DELIVERED) {
         check(world, is_finished(process, item));
         set_waiting(world, item, false);
-    } else if (write->seen && item->seen) {
-        return;
+    } else if (write->seen && item->seen && stored->as != STORED_RUNNING) {
+        set_waiting(world, item, false);
     } else if (stored->as == STORED_DEAD) {
         store_dead(process, stored, item, write->seen);
     } else if (item->dead || item->leased_until > world->now) {
@@ -236,9 +236,31 @@ static weir_time due_of(struct world *world, const struct fetch *fetch, const st
     return MAX(MAX(item->due, item->leased_until), group_of(world, item->group)->paused_until);
 }
 
+enum { UNSEEN, OPEN, CLOSED }; /* a key, in one fetch */
+
+/* A group that gives one message gives the one that has been due longest. */
+static void find_oldest(struct world *world, uint64_t turn, const char *keys)
+{
+    bool seen[MAX_KEYS] = {false};
+    for (size_t i = 0; i < world->stored_count; i++) {
+        const struct item *item = &world->items[world->stored[i].item];
+        if (!item->waiting || (item->ordered && (seen[item->key] || keys[item->key] == CLOSED))) {
+            continue;
+        }
+        if (item->ordered) {
+            seen[item->key] = true;
+        }
+        struct group *group = group_of(world, item->group);
+        if (item->leased_until <= world->now &&
+            (group->oldest_turn != turn || item->due < group->oldest)) {
+            group->oldest_turn = turn;
+            group->oldest = item->due;
+        }
+    }
+}
+
 static void hand_out(struct world *world, struct fetch *fetch)
 {
-    enum { UNSEEN, OPEN, CLOSED };
     char keys[MAX_KEYS] = {UNSEEN};
     uint64_t turn = ++world->store_fetches;
     weir_time next = NEVER;
@@ -250,6 +272,7 @@ static void hand_out(struct world *world, struct fetch *fetch)
             next = MIN(next, item->leased_until);
         }
     }
+    find_oldest(world, turn, keys);
     for (size_t i = 0; i < world->stored_count; i++) {
         struct item *item = &world->items[world->stored[i].item];
         if (!item->waiting || (item->ordered && keys[item->key] == CLOSED)) {
@@ -257,13 +280,14 @@ static void hand_out(struct world *world, struct fetch *fetch)
         }
         struct group *group = group_of(world, item->group);
         weir_time due = due_of(world, fetch, item);
-        if (due <= world->now && group->turn != turn) {
+        bool may_give = due <= world->now &&
+                        (group->turn == turn || group->size > 1 || item->due == group->oldest);
+        if (may_give && group->turn != turn) {
             group->turn = turn;
             group->left = group->size;
             group->size = MIN(2 * group->size, MAX_GROUP_FETCH);
         }
-        bool given =
-            due <= world->now && group->left > 0 && fetch->batch.count < fetch->max_messages;
+        bool given = may_give && group->left > 0 && fetch->batch.count < fetch->max_messages;
         if (given) {
             group->left--;
             lease(world, fetch, item);

@@ -69,6 +69,22 @@ static void a_stop_beside_a_back_off_repeats_nothing_and_keeps_its_attempts(void
     }
 }
 
+static void a_restart_with_a_shorter_back_off_does_not_sit_out_the_long_one(void **state)
+{
+    (void)state;
+    struct reply stuck = {.verdict = WEIR_RETRY};
+    struct world *world = log_with(logs[0], &stuck);
+    struct process *process = start(world, "backoff=1h; max-waiting-bytes=0");
+    pass(world, WEIR_SECONDS(10));
+    stop_and_wait(process);
+
+    stuck.verdict = 0;
+    start(world, "backoff=1s");
+    pass_until_safe(world, WEIR_SECONDS(3));
+    assert_int_equal(world->items[STUCK].attempt, 2);
+    world_free(world);
+}
+
 static void a_kill_beside_a_hung_delivery_repeats_only_the_last_second(void **state)
 {
     (void)state;
@@ -187,6 +203,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stop_beside_a_back_off_repeats_nothing_and_keeps_its_attempts),
+        cmocka_unit_test(a_restart_with_a_shorter_back_off_does_not_sit_out_the_long_one),
         cmocka_unit_test(a_kill_beside_a_hung_delivery_repeats_only_the_last_second),
         cmocka_unit_test(finished_work_stays_so_through_splits_and_merges),
         cmocka_unit_test(a_claim_that_lapses_while_the_store_is_away_repeats_nothing),

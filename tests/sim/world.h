@@ -91,7 +91,8 @@ struct process {
     unsigned open_fetches, max_open_fetches;
     uint32_t asking; /* in them */
     weir_time last_heartbeat, claiming_until;
-    uint32_t news; /* a bit for each partition that has got items since its last fetch */
+    uint32_t news;    /* a bit for each partition that has got items since its last fetch */
+    uint32_t fetched; /* and for each that has been fetched from since it was assigned */
     struct assigned assigned[MAX_ROWS];
     struct arena assigned_marks;
     uint64_t carried_out;
@@ -160,9 +161,9 @@ struct world {
     int64_t numbers;
     int waiting;
     struct group {
-        uint64_t id, turn;
+        uint64_t id, turn, oldest_turn;
         uint32_t size, left; /* of its next fetch, and of this one */
-        weir_time paused_until;
+        weir_time paused_until, oldest;
     } * groups;
     bool rebalancing;
     weir_time disturbed_at; /* when something last went wrong; in the future during a freeze */

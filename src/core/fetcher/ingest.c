@@ -69,6 +69,10 @@ static bool route(struct fetcher *self, struct ingest *ingest, struct entry *ent
         return false;
     }
     if (entry->attempt.due > self->run->now) {
+        if (entry->attempt.failures > 0) { /* `backoff` may have been shortened since */
+            weir_time latest = time_after(self->run->now, self->config.backoff->range.max);
+            entry->attempt.due = MIN(entry->attempt.due, latest);
+        }
         scheduler_back_off(self->config.scheduler, entry);
     }
     if (self->config.overflow == OVERFLOW_DEFER && self->config.policy->leased) {

@@ -142,6 +142,10 @@ static void verify_marks(struct fetcher *self, struct segment *segment, const st
     if (!reached && !fetch->ended && segment->read.scanned.at > fetch->after.at) {
         return;
     }
+    if (!reached && fetch->lagging) { /* the source wakes the loop when more has arrived */
+        segment->read.poll_at = time_after(self->run->now, self->config.poll_period);
+        return;
+    }
     segment->read.verifying = false;
     if (!reached ||
         (message && message->position.at == anchor.at && anchor_digest(message) != anchor.digest)) {
