@@ -157,6 +157,9 @@ static bool add_reader(struct engine *engine, const struct engine_parts *parts,
                                        .scheduler = engine->scheduler,
                                        .deadletter = engine->deadletter,
                                        .max_bytes = config.max_bytes};
+    if (reader->inflight.from_store) {
+        engine->readers[FROM_SOURCE].waiting.sharer = &reader->inflight;
+    }
     reader->fetcher = fetcher_new(config);
     return reader->tracker && reader->fetcher;
 }

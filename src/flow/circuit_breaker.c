@@ -24,12 +24,15 @@ weir_duration probe_pause(uint32_t failures)
     return failures <= STEADY_PROBES ? STEADY_PAUSE : MAX_PAUSE;
 }
 
-static weir_duration next_pause(struct circuit_breaker *breaker, enum refusal kind,
+static weir_duration next_pause(struct circuit_breaker *breaker, weir_time now, enum refusal kind,
                                 uint64_t *random)
 {
     weir_duration max = breaker->max_pause;
     breaker->refusals++;
     if (kind == REFUSAL_FAILING) {
+        if (now - breaker->failing_since > QUICK_PROBES * QUICK_PAUSE) { /* however few went */
+            breaker->refusals = MAX(breaker->refusals, QUICK_PROBES + 1);
+        }
         return MIN(probe_pause(breaker->refusals), max);
     }
     return backoff_delay((struct backoff){.first = MIN(MIN_PAUSE, max), .max = max},
@@ -99,7 +102,7 @@ void breaker_refused(struct circuit_breaker *breaker, uint64_t generation, weir_
         breaker->ramp = 1;
         breaker->probes = 0;
         if (delay <= 0) {
-            until = now + next_pause(breaker, kind, random);
+            until = now + next_pause(breaker, now, kind, random);
             breaker->paused_until = MAX(breaker->paused_until, until);
         }
     }

@@ -132,6 +132,24 @@ static void an_outage_is_seen_though_order_leaves_few_messages_to_try(void **sta
 }
 
 /* The bad message kills the receiver after a second, which then refuses connections for two. */
+static void a_success_from_before_an_outage_does_not_end_it(void **state)
+{
+    (void)state;
+    struct plot plot = {.all = {WEIR_RETRY, .takes = WEIR_MILLIS(1)}, .takes = WEIR_SECONDS(15)};
+    struct world *world = world_with((struct world){.has_store = true}, &plot);
+    const struct item *slow = publish(world, 1, NO_KEY);
+    start(world, "");
+    pass(world, WEIR_SECONDS(1));
+    plot.until = world->now + WEIR_SECONDS(60);
+    publish(world, 500, NO_KEY);
+    pass(world, WEIR_SECONDS(10));
+    size_t before = world->start_count;
+    pass(world, WEIR_SECONDS(10));
+    assert_int_equal(slow->successes, 1);
+    assert_in_range(world->start_count - before, 10, 21);
+    world_free(world);
+}
+
 static struct reply crashing(struct world *world, struct item *item)
 {
     weir_time *crash = world->user;
@@ -292,6 +310,7 @@ int main(void)
         cmocka_unit_test(a_clump_of_bad_messages_in_a_queue_is_crossed_within_a_minute),
         cmocka_unit_test(one_message_that_takes_down_each_batch_is_found_and_alone_goes_back),
         cmocka_unit_test(an_outage_is_seen_though_order_leaves_few_messages_to_try),
+        cmocka_unit_test(a_success_from_before_an_outage_does_not_end_it),
         cmocka_unit_test(a_message_that_crashes_the_receiver_takes_no_neighbour_with_it),
         cmocka_unit_test(
             a_groups_good_messages_do_not_follow_a_bad_one_to_the_brokers_dead_letters),

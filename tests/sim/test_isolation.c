@@ -62,6 +62,16 @@ static void a_slow_or_hung_key_delays_no_other(void **state)
     }
 }
 
+static void one_hung_message_does_not_hold_all_the_memory(void **state)
+{
+    (void)state;
+    struct reply troubled = {WEIR_ACK, .takes = WEIR_SECONDS(200)};
+    struct world *world = file_with(&troubled, MESSAGES);
+    start(world, "max-bytes=128KiB; batch=1000");
+    assert_the_others_finish_within(world, WEIR_SECONDS(10));
+    world_free(world);
+}
+
 static void a_throttled_or_failing_key_delays_no_other_and_comes_back_in_order(void **state)
 {
     (void)state;
@@ -161,6 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_slow_or_hung_key_delays_no_other),
+        cmocka_unit_test(one_hung_message_does_not_hold_all_the_memory),
         cmocka_unit_test(a_throttled_or_failing_key_delays_no_other_and_comes_back_in_order),
         cmocka_unit_test(thousands_park_behind_a_dead_letter_and_the_run_ends),
         cmocka_unit_test(max_waiting_bytes_pauses_the_source_and_loses_nothing),

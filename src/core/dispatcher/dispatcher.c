@@ -30,7 +30,7 @@ struct dispatcher *dispatcher_new(struct dispatcher_config config)
     }
     breaker_init(&self->breaker, config.backoff->range.max);
     self->outage.threshold = config.outage_after;
-    self->stalled_since = NEVER;
+    self->stalled_since = self->trouble_began = NEVER;
     return self;
 }
 

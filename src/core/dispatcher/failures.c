@@ -55,6 +55,13 @@ static bool note_failure(struct dispatcher *self, struct entry *entry)
     return !failed_in_earlier_receive(self, entry->message);
 }
 
+static void note_trouble(struct dispatcher *self, const struct active_delivery *active)
+{
+    if (self->trouble_began == NEVER) {
+        self->trouble_began = active->started;
+    }
+}
+
 /* NULL if its key's health is not kept apart. */
 static struct key_health *note_key_trouble(struct dispatcher *self, const struct entry *entry)
 {
@@ -161,6 +168,9 @@ void failure_retry(struct dispatcher *self, const struct active_delivery *active
 {
     bool trial = active->delivery.trial;
     bool first = note_failure(self, entry);
+    if (first) {
+        note_trouble(self, active);
+    }
     bool with_others = lost_connection_with_others(self, active, entry);
     struct key_health *health = note_key_trouble(self, entry);
     bool outage = is_outage(self, entry, health, first);
@@ -295,6 +305,7 @@ void failure_busy(struct dispatcher *self, const struct active_delivery *active,
                   struct entry *entry)
 {
     const weir_message *message = entry->message;
+    note_trouble(self, active);
     bool own_verdict = active->delivery.count == 1 || !active->delivery.whole_batch;
     struct key_health *health = own_verdict ? note_key_trouble(self, entry) : NULL;
     if (own_verdict && message->down && note_failure(self, entry) && health) {

@@ -8,6 +8,10 @@ static const struct backoff throttle_pauses = {WEIR_MILLIS(100), WEIR_SECONDS(10
 #define PROBES_PER_AGE 10
 /* The key's group is resumed when its probe ends. This is for a probe that is abandoned. */
 #define PROBE_WAIT WEIR_MILLIS(500)
+/* Once the probes of keys have failed so often with no success between, they share one pace. */
+#define FREE_KEY_PROBES 20
+#define KEY_PROBE_GAP WEIR_MILLIS(500)
+#define MAX_KEY_PROBE_SPREAD WEIR_SECONDS(30)
 
 static struct key_health *health_of(const struct dispatcher *self, const struct entry *entry)
 {
@@ -33,12 +37,24 @@ void health_note_answer(struct dispatcher *self, const struct active_delivery *a
     health_note_reachable(self, active);
 }
 
-void health_note_success(struct dispatcher *self, const struct active_delivery *active,
-                         struct entry *entry)
+/* A delivery that began before the trouble says nothing of the receiver now, if all that began
+ * since have failed. */
+static bool is_stale(const struct dispatcher *self, const struct active_delivery *active)
 {
+    if (self->trouble_began == NEVER || active->started >= self->trouble_began) {
+        return false;
+    }
+    const struct active_delivery *newest =
+        LINK_OWNER(self->running.last, struct active_delivery, link);
+    return !newest || newest->started < self->trouble_began;
+}
+
+static void note_receiver_success(struct dispatcher *self, const struct active_delivery *active)
+{
+    self->trouble_began = NEVER;
     self->run->successes++;
     self->stalled_since = NEVER;
-    self->keys_refused = 0;
+    self->keys_refused = self->key_probes = 0;
     outage_note_success(&self->outage);
     if (active->generation == self->breaker.generation) { /* else it began before a refusal */
         self->tally.successes++;
@@ -47,6 +63,16 @@ void health_note_success(struct dispatcher *self, const struct active_delivery *
     if (self->trouble_logged) {
         self->trouble_logged = false;
         log_info(self->run->logger, "the sink is taking messages again");
+    }
+}
+
+void health_note_success(struct dispatcher *self, const struct active_delivery *active,
+                         struct entry *entry)
+{
+    if (!is_stale(self, active)) {
+        note_receiver_success(self, active);
+    } else if (!is_failing(self)) {
+        health_note_reachable(self, active);
     }
     struct key_health *health = health_of(self, entry);
     if (!health) {
@@ -192,6 +218,13 @@ bool health_lets_start(struct dispatcher *self, struct entry *entry)
         hold_group(self, entry, health, health->probing ? now + PROBE_WAIT : health->paused_until);
         return false;
     }
+    if (health->pauses > 0 && self->key_probes >= FREE_KEY_PROBES && now < self->key_probe_at) {
+        weir_duration spread =
+            MIN(KEY_PROBE_GAP * (weir_duration)self->keys.by_use.count, MAX_KEY_PROBE_SPREAD);
+        spread = (weir_duration)random_below(&self->run->random, (uint64_t)spread);
+        hold_group(self, entry, health, self->key_probe_at + spread);
+        return false;
+    }
     return true;
 }
 
@@ -200,6 +233,8 @@ void health_note_start(struct dispatcher *self, const struct entry *entry)
     struct key_health *health = health_of(self, entry);
     if (health && health->pauses > 0 && scheduler_has_group(entry)) {
         health->probing = true;
+        self->key_probes++;
+        self->key_probe_at = self->run->now + KEY_PROBE_GAP;
     }
 }
 

@@ -45,10 +45,13 @@ struct dispatcher {
     uint32_t probes;
 
     struct outage outage;
+    weir_time trouble_began; /* the start of the first delivery to fail since a success, or NEVER */
     struct key_healths keys;
     struct tally tally, key_tally; /* among which messages are judged, and keys */
     uint32_t keys_refused;         /* newly, since the last success */
-    uint64_t *recent_failures;     /* hashes of ids; NULL until a broker's message fails */
+    uint32_t key_probes;           /* likewise */
+    weir_time key_probe_at;
+    uint64_t *recent_failures; /* hashes of ids; NULL until a broker's message fails */
     weir_time disconnected_at;
     bool isolated_is_running;
 

@@ -8,6 +8,14 @@
 #define RANKS_PER_DELIVERY ((int64_t)1 << 48)
 #define MAX_RANKED_DELIVERIES 30000
 
+static void refile(struct scheduler *scheduler, struct group *group)
+{
+    for (size_t i = 0; i < scheduler->config.tag_count; i++) {
+        heap_remove(&group->tags[i].node);
+        group_update(scheduler, &group->tags[i]);
+    }
+}
+
 struct group *group_new(struct scheduler *scheduler, weir_bytes key, uint64_t hash)
 {
     size_t tag_count = scheduler->config.tag_count;
@@ -26,6 +34,9 @@ struct group *group_new(struct scheduler *scheduler, weir_bytes key, uint64_t ha
         return NULL;
     }
     list_append(&scheduler->groups, &group->link);
+    if (scheduler->groups.count == 2) {
+        refile(scheduler, scheduler->shared_group);
+    }
     return group;
 }
 
@@ -79,6 +90,9 @@ void group_update(struct scheduler *scheduler, struct group_tag *tag)
         heap_remove(&tag->node);
         return;
     }
+    if (tag->node.heap && scheduler->groups.count == 1) {
+        return; /* its rank does not matter until there is another */
+    }
     int64_t rank = tag->ready.top->rank;
     if (rank != FIRST_RANK && !goes_oldest_first(scheduler)) {
         if (tag->node.heap) {
@@ -89,14 +103,6 @@ void group_update(struct scheduler *scheduler, struct group_tag *tag)
     rank += MIN(group->running, MAX_RANKED_DELIVERIES) * RANKS_PER_DELIVERY;
     if (!tag->node.heap || tag->node.rank != rank) {
         heap_put(&scheduler->tags[tag - group->tags].ready, &tag->node, rank);
-    }
-}
-
-static void refile(struct scheduler *scheduler, struct group *group)
-{
-    for (size_t i = 0; i < scheduler->config.tag_count; i++) {
-        heap_remove(&group->tags[i].node);
-        group_update(scheduler, &group->tags[i]);
     }
 }
 

@@ -125,7 +125,12 @@ static struct key_queue *queue_for(struct scheduler *scheduler, const struct ent
         name = scheduler_has_group(entry) ? entry->limit_key_hash : name;
         name += 2 * entry->tag + origin;
     }
-    return queue_open(scheduler, bytes_of(""), random_next(&name), order == ORDER_ALL);
+    uint64_t hash = random_next(&name);
+    struct key_queue *newest = LINK_OWNER(scheduler->queues.last, struct key_queue, link);
+    if (newest && newest->in_map.hash == hash && newest->in_map.key.size == 0) {
+        return newest;
+    }
+    return queue_open(scheduler, bytes_of(""), hash, order == ORDER_ALL);
 }
 
 static bool goes_first(const struct scheduler *scheduler, const struct entry *entry)
@@ -263,6 +268,11 @@ void scheduler_take(struct scheduler *scheduler, struct entry *entry)
     queue->active++;
     if (!filed) {
         queue_update(scheduler, queue);
+        return;
+    }
+    if (scheduler->queues.count == 1 && scheduler->groups.count == 1 && !queue->ordered &&
+        queue->entries.first && queue_head(queue)->schedule.route == ROUTE_SINK) {
+        queue->node.rank = rank_of_queue(scheduler, queue_head(queue)); /* alone in its heap */
         return;
     }
     /* The queue goes behind the other queues, and its group behind the other groups. */

@@ -17,7 +17,8 @@ static bool is_short_of_memory(const struct waiting *waiting, const struct segme
 {
     const struct inflight *inflight = waiting->inflight;
     uint64_t limit = waiting->max_bytes - waiting->max_bytes / 4;
-    return inflight->bytes >= limit || segment->bytes >= limit / inflight->segments.count;
+    uint64_t used = inflight->bytes + (waiting->sharer ? waiting->sharer->bytes : 0);
+    return used >= limit || segment->bytes >= limit / inflight->segments.count;
 }
 
 static void return_to_store(struct waiting *waiting, struct entry *entry, bool crowding)

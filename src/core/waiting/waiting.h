@@ -15,6 +15,7 @@ struct waiting {
     struct scheduler *scheduler;
     struct deadletter *deadletter;
     uint64_t max_bytes;
+    const struct inflight *sharer; /* whose bytes count against that too; may be NULL */
 
     weir_time looked_at, crowded_until;
     uint32_t parkings; /* the scheduler's count at the last look */
