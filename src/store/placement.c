@@ -346,6 +346,9 @@ static enum store_result store_item(struct placing *self, struct write_item *ite
         return RESULT_WAITING;
     }
     if (letter->was_seen) {
+        if (letter->waiting) { /* a copy of a delivery that has committed */
+            delete_copy(self, item);
+        }
         bool dead = letter->exists ? !letter->waiting : as == STORED_DEAD;
         return dead ? RESULT_DEAD : RESULT_WAITING;
     }

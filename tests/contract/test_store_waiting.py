@@ -274,6 +274,16 @@ def test_a_message_is_marked_as_seen_when_it_is_dead_and_not_while_it_waits(db, 
     assert seen() == ["a1", "a2", "a3", "b1", "b2", "c1"]
 
 
+@pytest.mark.parametrize("how", [BEHIND, WAITING, DEAD])
+def test_the_waiting_copy_of_a_seen_message_is_deleted(db, open_store, how):
+    store = open_store(*NO_LAPSE, *INTO_SQL, shape="queue")
+    store.write(message("a1", RUNNING, delay=HOUR), message("a2"))
+    store.ask("deliver", message=message("a1"))
+    store.write(message("a1", how))
+    assert store.drain() == ["a2"] and states(db) == {}
+    assert_nothing_is_left(db)
+
+
 def big(name, how=BEHIND):
     return message(name, how, body="x" * 1000)
 
