@@ -130,16 +130,20 @@ static void fetch_page(struct letter_source *self, struct fetch *fetch)
     self->query.max_bytes = fetch->max_bytes;
     while (fetch->batch.count == 0 && !workers_closing(self->workers) &&
            database_transact(database, INTENT_WRITE, read_page, self)) {
-        for (size_t i = 0; !database->fault && i < self->page.count; i++) {
+        int64_t after = self->query.after;
+        for (size_t i = 0; i < self->page.count && fetch->batch.count < fetch->max_messages; i++) {
+            const struct value *row = reply_row(&self->page, i);
+            after = row[COLUMN_NUMBER].integer;
             if (self->in_turn[i]) {
-                add_message(self, &fetch->batch, reply_row(&self->page, i));
+                add_message(self, &fetch->batch, row);
             }
         }
         fetch->ended = self->page.count == 0;
         if (database->fault || fetch->ended) {
             return;
         }
-        self->query.after = reply_row(&self->page, self->page.count - 1)[COLUMN_NUMBER].integer;
+        self->query.after = after;
+        self->query.max_count = LETTERS_IN_A_FETCH; /* to get past those that are held back */
     }
 }
 
