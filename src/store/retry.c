@@ -8,10 +8,12 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "store/lookups.h"
+#include "store/hash_set.h"
+#include "store/parts.h"
 #include "store/store.h"
 
 #define LETTERS_IN_A_FETCH 500
+#define REMEMBERED_KEYS 251
 
 struct letter_source {
     struct source source;
@@ -32,6 +34,11 @@ struct letter_source {
     int64_t newest; /* the last letter's number at the start */
     struct reply page;
     bool *in_turn; /* for each of its letters */
+    /* Where some keys' rows began, so that the deleted ones before are not searched for each page.
+     */
+    struct key_start {
+        int64_t hash, number;
+    } starts[REMEMBERED_KEYS];
     struct json_parser parser;
     enum outcome outcome;
 };
@@ -60,9 +67,26 @@ static void add_message(struct letter_source *self, struct message_batch *batch,
 
 struct page_key {
     struct hash_item item;
-    bool asked, held_back;
-    struct reply earlier;
+    int64_t first; /* the number of its first letter in the page */
+    struct reply oldest;
+    bool held_back;
 };
+
+static struct key_start *start_of(struct letter_source *self, const struct page_key *key)
+{
+    return &self->starts[(uint64_t)key->item.hash % REMEMBERED_KEYS];
+}
+
+static void ask_for_oldest(struct letter_source *self, struct page_key *key)
+{
+    const struct key_start *start = start_of(self, key);
+    database_send(&self->database,
+                  SQL("SELECT number FROM weir_letters WHERE consumer = ?1 AND key_hash <= ?2"
+                      " AND (key_hash, number) >= (?2, ?3) ORDER BY key_hash, number LIMIT 1",
+                      self->store->consumer, as_integer(key->item.hash),
+                      as_integer(start->hash == key->item.hash ? start->number : 0)),
+                  &key->oldest);
+}
 
 /* NULL for a letter that no other can hold back. */
 static struct page_key *key_of(struct letter_source *self, struct hash_set *keys,
@@ -84,16 +108,18 @@ static void find_turns(struct letter_source *self, struct database *database)
     for (size_t i = 0; i < self->page.count; i++) {
         const struct value *row = reply_row(&self->page, i);
         struct page_key *key = key_of(self, &keys, row);
-        if (key && !key->asked) {
-            key->asked = true;
-            database_send(database,
-                          SQL("SELECT 1" PREVIOUS_ROW, self->store->consumer, row[COLUMN_KEY_HASH],
-                              row[COLUMN_NUMBER]),
-                          &key->earlier);
+        if (key && key->first == 0) {
+            key->first = row[COLUMN_NUMBER].integer;
+            ask_for_oldest(self, key);
         }
     }
     if (!database_wait(database)) {
         return;
+    }
+    LIST_EACH (key, &keys.items, struct page_key, item.link) {
+        int64_t oldest = key->oldest.count > 0 ? reply_integer(&key->oldest) : key->first;
+        key->held_back = oldest < key->first;
+        *start_of(self, key) = (struct key_start){.hash = key->item.hash, .number = oldest};
     }
     for (size_t i = 0; i < self->page.count; i++) {
         const struct value *row = reply_row(&self->page, i);
@@ -101,7 +127,7 @@ static void find_turns(struct letter_source *self, struct database *database)
         bool held_back = row[COLUMN_NUMBER].integer > self->newest &&
                          !bytes_is(row[COLUMN_STATE].bytes, "parked");
         if (key) {
-            held_back |= key->held_back || key->earlier.count > 0;
+            held_back |= key->held_back;
             key->held_back = held_back;
         }
         self->in_turn[i] = !held_back;
