@@ -24,6 +24,7 @@ LIBRARY = ctypes.CDLL("librdkafka.so.1")
 PRODUCE, FETCH, LIST_OFFSETS, OFFSET_COMMIT, OFFSET_FETCH, JOIN_GROUP = 0, 1, 2, 8, 9, 11
 FIND_COORDINATOR, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 10, 17, 18, 36
 BROKER_FAULT, UNKNOWN_TOPIC, NOT_LEADER, TIMED_OUT = -1, 3, 6, 7
+METADATA_TOO_LARGE = 12
 TOPIC_DENIED, GROUP_DENIED, WRONG_MECHANISM, SASL_FAILED = 29, 30, 33, 58
 BEGINNING, END = -2, -1
 
@@ -84,16 +85,21 @@ class Topic:
 
     def committed(self, group):
         """The group's next offset in each partition, or -1."""
+        return [offset for offset, _ in self.commits(group)]
+
+    def commits(self, group):
+        """Each partition's offset with its metadata."""
         count = self.partitions
         reply = self.cluster.request(
             OFFSET_FETCH, 1, string(group) + struct.pack(">i", 1) + string(self.name)
             + struct.pack(f">i{count}i", count, *range(count)))
-        offsets, at = [], 4 + len(string(self.name)) + 4
+        commits, at = [], 4 + len(string(self.name)) + 4
         for _ in range(count):
             _, offset, note_size = struct.unpack_from(">iqh", reply, at)
-            offsets.append(offset)
-            at += 14 + max(note_size, 0) + 2
-        return offsets
+            end = at + 14 + max(note_size, 0)
+            commits.append((offset, reply[at + 14:end].decode()))
+            at = end + 2
+        return commits
 
 
 class MockTopic(Topic):

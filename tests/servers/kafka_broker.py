@@ -190,6 +190,13 @@ class Topic(protocol.Topic):
             + string(name) + b"\0" + string(str(value)) + b"\0")
         assert struct.unpack_from(">h", reply, 8) == (0,)
 
+    def commit(self, group, offset, metadata):
+        """In partition 0, as another tool would, once the group has no members."""
+        request = (string(group) + struct.pack(">i", -1) + string("") + struct.pack(">qi", -1, 1)
+                   + string(self.name) + struct.pack(">iiq", 1, 0, offset) + string(metadata))
+        wait_until(lambda: self.cluster.request(protocol.OFFSET_COMMIT, 2, request)
+                   .endswith(bytes(2)), "a commit")
+
     def offsets(self, edge):
         """Each partition's BEGINNING or END, or -1 if it has no leader."""
         entries = b"".join(struct.pack(">iq", number, edge) for number in range(self.partitions))

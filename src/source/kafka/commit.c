@@ -53,12 +53,38 @@ static void finish_commits(struct kafka *kafka, struct list *commits, rd_kafka_r
     kafka->commits.waiting_since = clock_now();
 }
 
+/* The jobs that were sent go again, and from now on no commit has marks. */
+static void give_up_marks(struct kafka *kafka)
+{
+    struct kafka_commits *commits = &kafka->commits;
+    log_warning(kafka->logger,
+                "the Kafka group %s cannot keep what is finished beyond an offset, so a restart "
+                "will repeat that: set the brokers' offset.metadata.max.bytes to 4096, or use a "
+                "store",
+                kafka->settings->name);
+    commits->marks_refused = true;
+    for (int i = 0; i < commits->offsets->cnt; i++) {
+        kafka_marks_write(kafka, &commits->offsets->elems[i], (weir_bytes){0});
+    }
+    while (commits->sent.first) {
+        list_move(&commits->unsent, commits->sent.first);
+    }
+    commits->changed = true;
+}
+
 void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event)
 {
     struct kafka_commits *commits = &kafka->commits;
     rd_kafka_resp_err_t code = kafka_commit_result(event);
     assert(commits->open > 0);
-    if (--commits->open == 0) {
+    commits->open--;
+    bool too_large = code == RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE ||
+                     code == RD_KAFKA_RESP_ERR_INVALID_COMMIT_OFFSET_SIZE;
+    if (too_large && !commits->marks_refused && !kafka->settings->store) {
+        give_up_marks(kafka);
+        return;
+    }
+    if (commits->open == 0) {
         finish_commits(kafka, &commits->sent, code);
     }
     if (code == 0 || code == RD_KAFKA_RESP_ERR__NO_OFFSET) {
@@ -80,11 +106,13 @@ void kafka_commit_bookmark(struct source *source, struct offset_commit *commit)
     rd_kafka_topic_partition_t *entry = kafka_find(kafka, commits->offsets, commit->segment);
     if (entry) {
         entry->offset = next_offset(&commit->position);
+        kafka_marks_write(kafka, entry, commits->marks_refused ? (weir_bytes){0} : commit->marks);
         commits->changed = true;
     }
     for (size_t i = 0; i < source->assignment.count; i++) {
         if (source->assignment.segments[i].segment == commit->segment) {
             source->assignment.segments[i].start = commit->position;
+            kafka_marks_keep(&source->assignment.segments[i], commit->marks);
         }
     }
     if (!entry || !kafka->group.joined || kafka->settings->store) {

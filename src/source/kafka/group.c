@@ -89,8 +89,10 @@ static void add_gained(struct kafka *kafka)
     assignment->segments = segments;
     for (int i = 0; i < group->changed->cnt; i++) {
         const rd_kafka_topic_partition_t *entry = &group->changed->elems[i];
-        segments[assignment->count++] = (struct assigned){
-            .segment = (uint32_t)entry->partition, .start = kafka_position(kafka, entry->offset)};
+        struct assigned *assigned = &segments[assignment->count++];
+        *assigned = (struct assigned){.segment = (uint32_t)entry->partition,
+                                      .start = kafka_position(kafka, entry->offset)};
+        kafka_marks_read(kafka, entry, assigned);
         rd_kafka_topic_partition_t *to_commit = rd_kafka_topic_partition_list_add(
             kafka->commits.offsets, entry->topic, entry->partition);
         /* A new start is committed, or the next owner might choose a later one. */
@@ -141,7 +143,9 @@ static void remove_lost(struct kafka *kafka)
     struct assignment *assignment = &kafka->source.assignment;
     size_t kept = 0;
     for (size_t i = 0; i < assignment->count; i++) {
-        if (!kafka_find(kafka, group->changed, assignment->segments[i].segment)) {
+        if (kafka_find(kafka, group->changed, assignment->segments[i].segment)) {
+            kafka_marks_free(&assignment->segments[i]);
+        } else {
             assignment->segments[kept++] = assignment->segments[i];
         }
     }
@@ -262,6 +266,9 @@ void kafka_group_close(struct kafka *kafka)
     kafka_client_close(&group->client);
     if (kafka->commits.offsets) {
         rd_kafka_topic_partition_list_destroy(kafka->commits.offsets);
+    }
+    for (size_t i = 0; i < kafka->source.assignment.count; i++) {
+        kafka_marks_free(&kafka->source.assignment.segments[i]);
     }
     free(kafka->source.assignment.segments);
 }

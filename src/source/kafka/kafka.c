@@ -144,6 +144,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .fetches = 4,
         .poll_period = WEIR_SECONDS(1),
         .ordered = true,
+        .max_marks_size = KAFKA_MAX_MARKS_SIZE,
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
 }

@@ -15,6 +15,8 @@
 
 #define KAFKA_CALL_MILLIS 10000
 #define KAFKA_RETRY_GAP WEIR_SECONDS(1)
+/* As text they must fit in 4096 bytes, the default of a broker's offset.metadata.max.bytes. */
+#define KAFKA_MAX_MARKS_SIZE 3000
 #define KAFKA_MAX_ID_SIZE sizeof "2147483647:9223372036854775807"
 
 typedef rd_kafka_topic_partition_list_t offset_list;
@@ -56,6 +58,7 @@ struct kafka_group {
 struct kafka_commits {
     offset_list *offsets; /* of each partition that is assigned */
     bool changed;         /* since they were last sent */
+    bool marks_refused;   /* by the broker, for their size */
     size_t open;
     struct list unsent, sent; /* offset commits that wait for a commit's result */
     weir_time waiting_since;
@@ -182,6 +185,18 @@ void kafka_commit_send(struct kafka *kafka);
 void kafka_commit_on_reply(struct kafka *kafka, rd_kafka_event_t *event);
 /* Fails the offset commits that have waited too long. */
 void kafka_commit_time_out(struct kafka *kafka);
+
+/* marks.c; without memory the marks are left out, which only repeats work */
+
+/* Replaces the entry's metadata. Set its offset first. */
+void kafka_marks_write(const struct kafka *kafka, rd_kafka_topic_partition_t *entry,
+                       weir_bytes marks);
+/* Gives the assigned partition the marks in the entry's metadata, if that is Weir's. */
+void kafka_marks_read(const struct kafka *kafka, const rd_kafka_topic_partition_t *entry,
+                      struct assigned *assigned);
+/* Replaces the assigned partition's marks with a copy of these. */
+void kafka_marks_keep(struct assigned *assigned, weir_bytes marks);
+void kafka_marks_free(struct assigned *assigned);
 
 /* group.c */
 

@@ -208,6 +208,15 @@ static void prefetch_body(const struct kafka_partition *partition)
     }
 }
 
+/* By the broker's last reply. Before the first, the end is not known. */
+static bool is_lagging(const struct kafka *kafka, const struct kafka_partition *partition)
+{
+    int64_t oldest, end;
+    rd_kafka_resp_err_t code = rd_kafka_get_watermark_offsets(
+        kafka->reader.client.handle, kafka->address.topic, partition->number, &oldest, &end);
+    return code || end < 0 || end > next_offset(&partition->position);
+}
+
 /* Finishes the fetch, or leaves that to explain.c. */
 static void take(struct kafka *kafka, struct kafka_partition *partition, struct fetch *fetch)
 {
@@ -247,6 +256,7 @@ static void take(struct kafka *kafka, struct kafka_partition *partition, struct 
         return;
     }
     fetch->reach = partition->position;
+    fetch->lagging = fetch->batch.count == 0 && is_lagging(kafka, partition);
     job_finish(&fetch->job, OUTCOME_DONE);
 }
 

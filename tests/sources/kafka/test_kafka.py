@@ -54,12 +54,14 @@ def test_with_no_store_only_the_finished_prefix_is_committed(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(numbers(0, 20))
     sink = 'exec:n=$(cat); while [ "$n" = 7 ] && [ ! -e go ]; do sleep 0.05; done; echo "$n" >>got'
-    weir = start(sandbox, topic, "--name", "billing", "--sink", sink)
+    weir = start(sandbox, topic, "--name", "billing", "--sink", sink, "--stop-timeout", "2s")
     weir.wait_until(lambda: len(sandbox.lines("got")) == 19)
     weir.wait_until(lambda: topic.committed("billing") == [7])
-    weir.kill().close()
+    weir.stop(status=1)
     assert topic.committed("billing") == [7]
-    assert printed(start(sandbox, topic, "--name", "billing"), 13) == numbers(7, 20)
+    weir = start(sandbox, topic, "--name", "billing")
+    weir.wait_until(lambda: topic.committed("billing") == [20])
+    assert weir.stop().stdout == "7\n"
     assert topic.committed("billing") == [20]
 
 
@@ -223,11 +225,22 @@ def test_a_fetch_that_fails_at_the_end_of_the_log_skips_nothing(sandbox, kafka):
     topic = kafka.topic()
     topic.produce(numbers(0, 5))
     weir = start(sandbox, topic, *INTO_SQLITE, "--backoff", "50ms", "--poll-period", "50ms",
-                 "--log-level", "debug", "--kafka.debug", "fetch")
+                 "--log-level", "debug", "--kafka.debug", "fetch",
+                 "--kafka.session.timeout.ms", "200000")
+
+    def fetches_after(text):
+        return weir.stderr.rpartition(text)[2].count("Fetch topic")
+
     weir.wait_until(lambda: len(rows(sandbox)) == 5)
-    kafka.fail_next(protocol.FETCH, protocol.TIMED_OUT)
-    weir.wait_until(lambda: weir.stderr.partition("cannot read")[2].count("Fetch topic") > 10,
-                    "the error, and then some empty fetches")
+    # An error is dropped unread if the partition is given up or started again meanwhile.
+    for _ in range(3):
+        before = weir.stderr
+        kafka.fail_next(protocol.FETCH, protocol.TIMED_OUT)
+        weir.wait_until(lambda: fetches_after(before) > 20, "fetches after the one that fails")
+        if "cannot read" in weir.stderr:
+            break
+    weir.wait_for_output("cannot read")
+    weir.wait_until(lambda: fetches_after("cannot read") > 10, "some empty fetches")
     topic.produce(numbers(5, 10))
     weir.wait_until(lambda: rows(sandbox)[-1] == "9")
     weir.stop()
