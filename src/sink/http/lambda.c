@@ -93,6 +93,12 @@ static void write_origin(struct buffer *out, const weir_message *message, const 
     json_write_member(out, "awsRegion", region.size > 0 ? region : bytes_of("local"));
 }
 
+/* A message that comes from the store has no receive count, and its receipt is the store's own. */
+static weir_bytes receipt_handle(const weir_message *message)
+{
+    return message->receive_count > 0 && message->receipt.size > 0 ? message->receipt : message->id;
+}
+
 static void wrap(struct request_builder *builder, const struct delivery *delivery)
 {
     struct buffer *out = &builder->call->scratch;
@@ -101,8 +107,7 @@ static void wrap(struct request_builder *builder, const struct delivery *deliver
         const weir_message *message = delivery->messages[i];
         buffer_add_text(out, i > 0 ? ",{\"messageId\":" : "{\"messageId\":");
         json_write_string(out, message->id);
-        json_write_member(out, "receiptHandle",
-                          message->receipt.size ? message->receipt : message->id);
+        json_write_member(out, "receiptHandle", receipt_handle(message));
         json_write_member(out, "body", message->body);
         write_system(out, message);
         buffer_add_text(out, ",\"messageAttributes\":");

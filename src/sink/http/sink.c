@@ -41,16 +41,13 @@ struct http_sink {
     bool answered; /* at least once */
 };
 
-/* No message is at fault, so the batch is not bisected. */
 static void judge_busy(struct delivery *delivery, bool down, weir_duration delay,
                        const char *reason)
 {
+    delivery_judge(delivery, WEIR_BUSY, reason);
     for (uint32_t i = 0; i < delivery->count; i++) {
-        weir_message *message = delivery->messages[i];
-        message->verdict = WEIR_BUSY;
-        message->down = down;
-        message->delay = delay;
-        weir_message_set_reason(message, reason);
+        delivery->messages[i]->down = down;
+        delivery->messages[i]->delay = delay;
     }
 }
 
