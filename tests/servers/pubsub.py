@@ -96,7 +96,14 @@ class Subscription:
         }
         self.messages = []  # all that were ever sent
         self.acked = []  # bodies, in order
+        self.max_attempts = None
+        self.dead = []  # bodies that went to the dead-letter topic
         self._left = {}  # by id, oldest first
+
+    def add_dead_letter_topic(self, max_attempts):
+        self.max_attempts, self.counts_attempts = max_attempts, True
+        self.settings["deadLetterPolicy"] = {"deadLetterTopic": f"projects/{PROJECT}/topics/dead",
+                                             "maxDeliveryAttempts": max_attempts}
 
     def send(self, *bodies, key=None, attributes=None, spoil=None):
         """Makes the bodies visible all at once, and returns their Messages."""
@@ -128,6 +135,10 @@ class Subscription:
     def _take(self, most):
         now = time.monotonic()
         left = self._left.values()
+        if self.max_attempts:
+            spent = [m for m in left
+                     if len(m.receives) >= self.max_attempts and m.visible_at <= now]
+            self.dead += [self._left.pop(message.id).body for message in spent]
         busy = {m.key for m in left if m.key and m.visible_at > now} if self.ordered else ()
         visible = (m for m in left if m.visible_at <= now and m.key not in busy)
         taken, size = [], 0

@@ -437,7 +437,8 @@ class ScriptedSqs:
                 "VisibilityTimeout": str(queue.visibility),
                 "MessageRetentionPeriod": "345600",
             }
-            return {"Attributes": {name: known[name] for name in request["AttributeNames"]}}
+            asked = request["AttributeNames"]
+            return {"Attributes": {name: known[name] for name in asked if name != "RedrivePolicy"}}
         with self.changed:
             return queue.receive(call) if call.action == RECEIVE else queue.settle(call)
 

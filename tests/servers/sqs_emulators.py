@@ -34,6 +34,13 @@ class EmulatedQueue:
     def call(self, action, **request):
         return self.server.call(action, QueueUrl=self.url, **request)
 
+    def add_dead_letter_queue(self, max_receives):
+        dead = self.server.queue(f"dead-{self.name}")
+        arn = dead.call("GetQueueAttributes", AttributeNames=["QueueArn"])["Attributes"]["QueueArn"]
+        policy = {"deadLetterTargetArn": arn, "maxReceiveCount": max_receives}
+        self.call("SetQueueAttributes", Attributes={"RedrivePolicy": json.dumps(policy)})
+        return dead
+
     def send(self, *bodies, group=None, attributes=None):
         shared = {"MessageGroupId": group} if group else {}
         if attributes:

@@ -103,6 +103,8 @@ static weir_status take_settings(struct subscription *subscription, json *settin
     }
     traits->lease = traits->first_lease;
     traits->ordered = json_is_true(json_member(settings, "enableMessageOrdering"));
+    traits->redrives =
+        json_string(json_at_pointer(settings, "/deadLetterPolicy/deadLetterTopic")).size > 0;
     traits->confirm_lease = json_is_true(json_member(settings, "enableExactlyOnceDelivery"));
     return WEIR_OK;
 }

@@ -80,6 +80,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .max_lease = MAX_RETENTION,
         .max_delay = MAX_DEADLINE,
         .retention = MAX_RETENTION,
+        .redrives = true,
         .confirm_lease = true,
     };
     return traits->name ? WEIR_OK : error_no_memory(error);

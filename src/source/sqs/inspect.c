@@ -8,6 +8,10 @@
 #define RETRY_PAUSE WEIR_MILLIS(200)
 #define MIN_LEASE WEIR_SECONDS(2)
 
+#define WANTED_ATTRIBUTES                                                                          \
+    ",\"AttributeNames\":[\"VisibilityTimeout\",\"MessageRetentionPeriod\",\"QueueArn\","          \
+    "\"RedrivePolicy\"]"
+
 /* Each request is wrong in a way that SQS notices only once it has allowed the action. */
 #define NO_HANDLE "\"Id\":\"0\",\"ReceiptHandle\":\"weir-access-check\""
 #define IDLE_DELETE ",\"Entries\":[{" NO_HANDLE "}]"
@@ -139,10 +143,7 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
 {
     struct source_traits *traits = &queue->source.traits;
     struct answer answer;
-    weir_status status =
-        ask(queue, &sqs_get_attributes,
-            ",\"AttributeNames\":[\"VisibilityTimeout\",\"MessageRetentionPeriod\",\"QueueArn\"]",
-            &answer);
+    weir_status status = ask(queue, &sqs_get_attributes, WANTED_ATTRIBUTES, &answer);
     if (answer.fault.kind == AWS_DENIED) {
         log_warning(queue->context->logger,
                     "queue %s: using leases of %s, since its own visibility timeout cannot be read "
@@ -158,6 +159,9 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
     traits->first_lease = traits->lease = MAX(lease, MIN_LEASE);
     traits->retention =
         duration_in(attributes, "MessageRetentionPeriod", traits->retention, traits->retention);
+    if (status == WEIR_OK) {
+        traits->redrives = json_string(json_member(attributes, "RedrivePolicy")).size > 0;
+    }
     if (!queue->context->wanted.of_sqs) {
         return WEIR_OK;
     }

@@ -41,6 +41,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .max_lease = MAX_LEASE,
         .max_delay = MAX_LEASE,
         .retention = WEIR_SECONDS(14 * 24 * 3600),
+        .redrives = true,
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
 }
