@@ -41,6 +41,9 @@ static void add_counts(struct line *line, const weir_stats *stats)
     if (stats->rejected > 0) {
         line_add(line, ", %" PRIu64 " rejected", stats->rejected);
     }
+    if (stats->waiting > 0) {
+        line_add(line, ", %" PRIu64 " waiting", stats->waiting);
+    }
 }
 
 static void add_hold(struct line *line, const weir_stats *stats, weir_hold hold)
@@ -110,6 +113,16 @@ static void add_other_counts(struct line *line, const weir_stats *stats)
     }
 }
 
+void log_waiting(const struct consumer *consumer)
+{
+    uint64_t count = consumer_stats(consumer).waiting;
+    if (count > 0) {
+        log_say(WEIR_LOG_INFO, consumer->label,
+                "%" PRIu64 " %s in the store, and the next run takes %s; see weir waiting list",
+                count, count == 1 ? "message waits" : "messages wait", count == 1 ? "it" : "them");
+    }
+}
+
 void log_summary(const struct consumer *consumer)
 {
     weir_stats stats = consumer_stats(consumer);
@@ -133,5 +146,6 @@ void log_summary(const struct consumer *consumer)
     }
     json_object *facts = json_object_new_object();
     figures_put_totals(facts, &stats);
+    record_put_count(facts, "waiting", stats.waiting);
     log_result(consumer->label, line.text, facts);
 }

@@ -18,6 +18,8 @@ void meter_sample(struct meter *meter, const struct consumer *consumer);
  * time left and a bar of that many cells. The meter must have a sample. */
 void meter_describe(const struct meter *meter, size_t cells, bool ended, struct line *line);
 
+/* At the end of a run: says what it leaves waiting in the store, if anything. */
+void log_waiting(const struct consumer *consumer);
 void log_summary(const struct consumer *consumer);
 
 #endif

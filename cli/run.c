@@ -249,6 +249,7 @@ static enum exit_status conclude(const struct run *run)
         if (run->retrying && !run->failed && consumer_stats(consumer).fetched == 0) {
             log_say(WEIR_LOG_WARNING, consumer->label, NO_SUCH_LETTERS);
         }
+        log_waiting(consumer);
         log_summary(consumer);
         if (consumer_stats(consumer).rejected > 0) {
             rejected = true;
