@@ -1,4 +1,4 @@
-"""Three processes that keep one projection, and the misfortunes that must not change it.
+"""Three processes that share a log, and the misfortunes that must not change what they deliver.
 
 An event is {"version": N, "amount": N}, keyed by account. Each account's versions count from 1.
 FLEET_SEED and FLEET_ROUNDS choose another run, or a longer one.
@@ -9,9 +9,11 @@ import json
 import os
 import random
 import signal
+import threading
 import time
 
 from harness import wait_until
+from servers.web import Reply
 
 SEED = int(os.environ.get("FLEET_SEED", 1))
 ROUNDS = int(os.environ.get("FLEET_ROUNDS", 1))
@@ -30,15 +32,20 @@ PROJECTION = """INSERT INTO totals AS old
 class Fleet:
     """`options` name the source and whatever it needs. `database` gets the projection."""
 
+    WRITTEN_TABLE = "totals"
+
     def __init__(self, sandbox, database, options, size=3, name="totals"):
         self.sandbox, self.database = sandbox, database
-        self.options = [*options, "--store", database.url, "--name", name, "--setup", SETUP,
-                        "--sink", f"sql:{PROJECTION}", "--claim-timeout", "1s",
-                        "--backoff", "50ms..500ms"]
+        self.options = [*options, "--store", database.url, "--name", name, "--claim-timeout", "1s",
+                        *self.open_sink()]
         self.random = random.Random(SEED)
         self.suffered = collections.Counter()
-        database.execute(SETUP)
         self.members = [self.join() for _ in range(size)]
+
+    def open_sink(self):
+        """Returns its options."""
+        self.database.execute(SETUP)
+        return ["--setup", SETUP, "--sink", f"sql:{PROJECTION}", "--backoff", "50ms..500ms"]
 
     def join(self):
         return self.sandbox.start("weir", "run", *self.options)
@@ -91,7 +98,7 @@ class Fleet:
             victim.signal(signal.SIGSTOP)
         else:
             connection = self.database.connect(autocommit=False)
-            connection.cursor().execute("LOCK totals")
+            connection.cursor().execute(f"LOCK {self.WRITTEN_TABLE}")
             time.sleep(0.2)
             victim.signal(signal.SIGSTOP)
             connection.close()
@@ -141,5 +148,70 @@ class Fleet:
         assert not wrong, (
             f"{story}; {len(wrong)} accounts are wrong: {wrong[0]} has (total, events, misordered) "
             f"{found.get(wrong[0])}, not {expected.get(wrong[0])}")
+        assert self.command("dead", "list").stdout == ""
+        print(story)
+
+
+class WebhookFleet(Fleet):
+    """Posts the events to a receiver, at which some accounts are slow, and some fail or are
+    throttled in spells. Memory is small, so their events wait in the store."""
+
+    WRITTEN_TABLE = "weir_waits"
+
+    def __init__(self, sandbox, database, options, receiver):
+        self.receiver = receiver
+        self.healed = False
+        self.lock = threading.Lock()
+        self.versions = collections.defaultdict(list)  # by account, in order of first success
+        self.repeats = 0
+        self.waiting_seen = []  # a count before each misfortune
+        receiver.answer = self.answer
+        super().__init__(sandbox, database, options, name="webhooks")
+
+    def open_sink(self):
+        return ["--sink", self.receiver.url, "--max-bytes", "48KiB", "--key-rate", "1000/s",
+                "--backoff", "100ms..2s", "--attempts", 1000000]
+
+    def answer(self, request):
+        account, version = request.headers["weir-key"], request.json["version"]
+        kind = None if self.healed else int(account) % 20
+        in_spell = (time.monotonic() + int(account) / 7) % 8 < 5
+        if kind == 0:
+            time.sleep(0.7)
+        elif kind == 1 and in_spell:
+            return 500
+        elif kind == 2 and in_spell:
+            return Reply(429, headers={"Retry-After": 3})
+        with self.lock:
+            if version in self.versions[account]:
+                self.repeats += 1
+            else:
+                self.versions[account].append(version)
+        return 200
+
+    def applied(self):
+        with self.lock:
+            return sum(map(len, self.versions.values()))
+
+    def waiting(self):
+        return self.database.value("SELECT count(*) FROM weir_waits")
+
+    def wait_for_progress(self):
+        super().wait_for_progress()
+        if not self.healed:
+            self.waiting_seen.append(self.wait_until(self.waiting, "events to wait in the store"))
+
+    def assert_in_order(self, expected, has_caught_up):
+        """`expected` maps each account to its count of events."""
+        self.healed = True
+        self.wait_until(lambda: has_caught_up() and not self.waiting(), "the last event")
+        for member in self.members:
+            member.stop()
+        story = (f"seed {SEED}: {self.applied()} of {sum(expected.values())} events and "
+                 f"{self.repeats} repeats after {dict(self.suffered)}, with up to "
+                 f"{max(self.waiting_seen)} waiting")
+        for account in {*self.versions, *expected}:
+            assert self.versions[account] == list(range(1, expected.get(account, 0) + 1)), (
+                f"{story}; account {account}")
         assert self.command("dead", "list").stdout == ""
         print(story)

@@ -67,6 +67,17 @@ def open_transaction(database, statements="INSERT INTO events (body) VALUES ('la
         yield connection
 
 
+@contextlib.contextmanager
+def refusing_connections(database):
+    """An outage of one database, on a server that other tests share."""
+    admin = database.server.admin
+    admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS false")
+    admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s",
+                  [database.name])
+    yield
+    admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS true")
+
+
 class Port:
     """A table source with no engine before it. It remembers where it has read to."""
 

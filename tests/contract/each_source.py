@@ -7,7 +7,7 @@ import time
 from events import KEYS, MOMENT, body_of, key_of, numbers_of
 from files import append
 from servers import kafka, pubsub, sqs
-from tables import Sqlite, create
+from tables import Sqlite, create, refusing_connections
 
 
 class Source:
@@ -109,17 +109,6 @@ class PostgresTable(Table):
         with refusing_connections(self.db):
             weir.wait_for_output("warning")
             yield
-
-
-@contextlib.contextmanager
-def refusing_connections(database):
-    """An outage of one database, on a server that other tests share."""
-    admin = database.server.admin
-    admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS false")
-    admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s",
-                  [database.name])
-    yield
-    admin.execute(f"ALTER DATABASE {database.name} ALLOW_CONNECTIONS true")
 
 
 class Queue(Source):

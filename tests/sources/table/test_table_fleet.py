@@ -1,8 +1,8 @@
-"""Every event takes effect once, in its account's order, whoever dies or freezes."""
+"""Every event takes effect in its account's order, and in SQL once, whoever dies or freezes."""
 
 import pytest
 
-from fleet import ROUNDS, SEED, Fleet
+from fleet import ROUNDS, SEED, Fleet, WebhookFleet
 from servers.postgres import Postgres, program
 
 SCHEMA = """
@@ -74,3 +74,22 @@ def test_totals_and_order_are_exact_through_every_misfortune(sandbox):
         assert count < end, "some ids were rolled back"
         fleet.assert_exact({account: tuple(rest) for account, *rest in rows},
                            lambda: all(s["position"] == end for s in fleet.segments()))
+
+
+@pytest.mark.deadline(240 + 60 * ROUNDS)
+def test_waiting_events_are_not_lost_or_overtaken_through_every_misfortune(sandbox, receiver):
+    with Postgres() as server:
+        database = server.create_database()
+        database.execute(SCHEMA)
+        writers = Writers(sandbox, database)
+        writers.keep_writing()
+        fleet = WebhookFleet(sandbox, database, ["--source", database.url, "--table", "events",
+                                                 "--key", "column:account", "--segments", 8],
+                             receiver)
+        fleet.suffer(MISFORTUNES, after_each=writers.keep_writing)
+        writers.stop()
+
+        rows = database.execute("SELECT id::text, version FROM accounts WHERE version > 0")
+        end = database.value("SELECT max(id) FROM events")
+        fleet.assert_in_order(dict(rows),
+                              lambda: all(s["position"] == end for s in fleet.segments()))

@@ -72,3 +72,18 @@ def test_a_stop_among_the_rows_of_an_id_loses_none(sandbox, database):
     sandbox.write("go", "")
     consumer.drain()
     assert set(sandbox.lines("got")) == {f"{id}-{part}" for id in (1, 2) for part in (1, 2, 3)}
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_rows_take_effect_once_though_a_run_ends_among_those_of_an_id(sandbox, database, end):
+    share_ids(database, 1000, 3)
+    consumer = Consumer(sandbox, database, "--batch", 100, "--backoff", "200ms",
+                        "--attempts", 1000, *tables.QUICK_HEARTBEAT)
+    for last, failing in [("400-1", "400-2"), ("400-2", "400-3"), ("900-2", "900-3")]:
+        database.execute(f"ALTER TABLE effects ADD CONSTRAINT fault CHECK (body <> '{failing}')")
+        run = consumer.start()
+        run.wait_until(lambda: (last,) in copied(database), f"the row {last}")
+        getattr(run, end)()
+        database.execute("ALTER TABLE effects DROP CONSTRAINT fault")
+    consumer.drain()
+    assert copied(database) == sorted(database.execute("SELECT body FROM events"))
