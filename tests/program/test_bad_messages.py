@@ -127,9 +127,9 @@ def test_where_nothing_can_tell_the_error_names_the_lines_and_its_remedy_works(s
     job.assert_each_once(100)
 
 
-def read_stream(sandbox, verdict_of):
+def read_stream(sandbox, backoff, verdict_of):
     """Returns the numbers that were acknowledged, and those of the dead letters."""
-    stream = Stream(sandbox, files.INPUT, backoff="200ms", attempts=3)
+    stream = Stream(sandbox, files.INPUT, backoff=backoff, attempts=3)
     stream.request(1)
     acked = []
     while (message := stream.next(status=None)).status == "ok":
@@ -146,14 +146,15 @@ def read_stream(sandbox, verdict_of):
 
 
 def test_a_streams_scattered_bad_lines_become_dead_letters(sandbox):
-    sandbox.write(files.INPUT, files.numbered(2000))
-    acked, dead = read_stream(sandbox, lambda n: "retry" if n % 40 == 1 else "ack")
-    assert dead == list(range(1, 2001, 40))
-    assert acked == [n for n in range(1, 2001) if n % 40 != 1]
+    """The good lines are done before the first retry, so only bad ones are left."""
+    sandbox.write(files.INPUT, files.numbered(1200))
+    acked, dead = read_stream(sandbox, "1s", lambda n: "retry" if n % 40 == 1 else "ack")
+    assert dead == list(range(1, 1201, 40))
+    assert acked == [n for n in range(1, 1201) if n % 40 != 1]
 
 
 def test_a_streams_outage_makes_no_dead_letters(sandbox):
     sandbox.write(files.INPUT, files.numbered(12))
     tries = itertools.count()
-    acked, dead = read_stream(sandbox, lambda n: "retry" if next(tries) < 40 else "ack")
+    acked, dead = read_stream(sandbox, "200ms", lambda n: "retry" if next(tries) < 40 else "ack")
     assert (acked, dead) == (list(range(1, 13)), [])

@@ -1,27 +1,40 @@
 """A good message never goes to a broker's dead-letter queue for its neighbour's failure."""
 
+import threading
+
 import pytest
 
+from harness import PATIENCE
 from posting import Posting, messages
 from servers import pubsub as google
 from servers import sqs as aws
 
-WARM_UP = 60
+WARM_UP = 61
 BAD = WARM_UP + 1
 GOOD = list(range(BAD + 1, BAD + 10))
 
 
 def fail_in_a_group(sandbox, receiver, source, send):
     """Starts a consumer, lets it come to fetch full batches, and sends a bad message and nine good
-    ones in one group."""
+    ones in one group. A running delivery locks the group until all ten are there."""
     job = Posting(sandbox, receiver, "--poll-time", "1s", "--backoff", "1s", "--concurrency", 30,
                   source=source)
-    job.answer(lambda message: 500 if message["n"] == BAD else 200)
+    all_sent = threading.Event()
+
+    def answer(message):
+        if message["n"] == WARM_UP:
+            all_sent.wait(PATIENCE)
+        return 500 if message["n"] == BAD else 200
+
+    job.answer(answer)
     for first in range(1, WARM_UP, 2):
         send(messages(2, first), f"warm-{first}")
     weir = job.start()
-    job.wait_for_accepted(weir, WARM_UP)
+    job.wait_for_accepted(weir, WARM_UP - 1)
+    send(messages(1, WARM_UP), "group")
+    weir.wait_until(lambda: job.requests_of(WARM_UP), "the group to be locked")
     send(messages(10, BAD), "group")
+    all_sent.set()
     return job, weir
 
 
@@ -53,22 +66,25 @@ def test_on_an_ordered_subscription_only_the_bad_message_is_forwarded(sandbox, p
     assert job.accepted()[WARM_UP:] == GOOD
 
 
-@pytest.mark.parametrize("attributes, receives", [("readable", 3), ("denied", 1)])
-def test_a_fifo_queue_is_received_from_singly_unless_it_is_known_to_have_no_redrive_policy(
-        sandbox, sqs, receiver, attributes, receives):
+def test_a_fifo_queue_whose_policy_cannot_be_read_is_taken_to_redrive(sandbox, sqs, receiver):
     queue = sqs.queue("orders.fifo")
-    if attributes == "denied":
-        sqs.always(aws.GET_ATTRIBUTES, aws.refuse("AccessDenied", 403))
+    sqs.always(aws.GET_ATTRIBUTES, aws.refuse("AccessDenied", 403))
     job, weir = fail_in_a_group(sandbox, receiver, queue.source,
                                 lambda bodies, group: queue.send(*bodies, group=group))
-    weir.wait_until(lambda: len(job.requests_of(BAD)) >= 3, "a third receive")
-    assert min(queue.receive_counts()[BAD], 3) == receives
+    weir.wait_until(lambda: len(job.requests_of(BAD)) >= 4, "a fourth delivery")
+    assert queue.receive_counts()[BAD] <= 1
+
+
+def test_a_fifo_queue_with_no_redrive_policy_is_received_from_in_batches(sandbox, sqs, receiver):
+    queue = sqs.queue("orders.fifo")
+    _, weir = fail_in_a_group(sandbox, receiver, queue.source,
+                              lambda bodies, group: queue.send(*bodies, group=group))
+    weir.wait_until(lambda: queue.receive_counts()[BAD] >= 3, "the next to come again")
 
 
 def test_a_subscription_with_no_dead_letter_topic_is_pulled_in_batches(sandbox, pubsub, receiver):
     pubsub.longest_pull = 0.5
     subscription = pubsub.subscription(ordered=True)
-    job, weir = fail_in_a_group(sandbox, receiver, subscription.source,
-                                lambda bodies, key: subscription.send(*bodies, key=key))
-    weir.wait_until(lambda: len(job.requests_of(BAD)) >= 3, "a third delivery")
-    assert subscription.receive_counts()[BAD] >= 3
+    _, weir = fail_in_a_group(sandbox, receiver, subscription.source,
+                              lambda bodies, key: subscription.send(*bodies, key=key))
+    weir.wait_until(lambda: subscription.receive_counts()[BAD] >= 3, "the next to come again")
