@@ -87,7 +87,6 @@ void report_turn(struct engine *engine)
     const struct inflight *from_store = &engine->readers[FROM_STORE].inflight;
     stats->held = source_of(engine)->inflight.entries + from_store->entries;
     stats->held_bytes = source_of(engine)->inflight.bytes + from_store->bytes;
-    stats->waiting = count_waiting(engine);
     stats->running = engine->capacity.running;
     stats->parked = scheduler_counts(engine->scheduler)->parked;
     stats->concurrency = engine->streaming ? 0 : engine->capacity.slots;

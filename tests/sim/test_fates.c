@@ -28,6 +28,8 @@ struct plot {
     bool healed;
     weir_time outage_until;
     weir_time calm_since;   /* the last start of a process, or the end of the last outage */
+    bool unproven;          /* nothing has succeeded since then, so the receiver may be down */
+    bool rate_learned;      /* an outage has throttled all keys, and the pace is still to recover */
     weir_time last_success; /* which may be still to come, and then speaks against an outage */
     int evidence;           /* the healthy keys' new messages that this outage has refused */
     weir_time recognisable; /* when those were enough to know it by */
@@ -62,6 +64,10 @@ static struct reply receive(struct world *world, struct item *item)
     struct reply reply = {WEIR_ACK, .takes = WEIR_MILLIS(2)};
     if (item->key < TROUBLED_KEYS && !plot->healed) {
         reply = plot->troubled[item->key];
+    }
+    if (plot->unproven && reply.verdict == WEIR_ACK && reply.takes < WEIR_SECONDS(1)) {
+        plot->unproven = false;
+        plot->calm_since = MAX(plot->calm_since, world->now);
     }
     if (reply.verdict == WEIR_ACK) {
         plot->last_success = MAX(plot->last_success, world->now + reply.takes);
@@ -106,7 +112,10 @@ static void watch(struct world *world)
     struct plot *plot = world->user;
     if (world->now < plot->outage_until) {
         check_restraint(world, plot);
-    } else if (world->now > plot->calm_since) {
+    } else if (plot->rate_learned) {
+        plot->rate_learned = world->processes->stats.rate_limit >= 0;
+        plot->calm_since = MAX(plot->calm_since, world->now);
+    } else if (world->now > plot->calm_since && !plot->unproven) {
         check_isolation(world, plot);
     }
 }
@@ -163,6 +172,8 @@ static void disturb(struct world *world, struct plot *plot)
     struct process *process = world->processes;
     uint64_t roll = world->now < plot->outage_until + MAX_WAIT ? 100 : pick(world, 100);
     if (roll < 3) {
+        plot->unproven = true;
+        plot->rate_learned = plot->outage.verdict == WEIR_BUSY && !plot->outage.down;
         plot->evidence = 0;
         plot->recognisable = NEVER;
         plot->outage_until = world->now + WEIR_SECONDS(5 + pick(world, 20));
@@ -174,6 +185,7 @@ static void disturb(struct world *world, struct plot *plot)
         check(world, process->result.status == WEIR_OK);
         start(world, plot->options.data);
         plot->calm_since = world->now + WEIR_SECONDS(10);
+        plot->unproven = true;
     }
 }
 

@@ -167,6 +167,30 @@ static void a_healthy_flow_writes_no_marks(void **state)
     world_free(world);
 }
 
+static void the_count_of_waiting_messages_is_right_at_a_stop(void **state)
+{
+    (void)state;
+    struct reply stuck = {WEIR_RETRY, .delay = WEIR_SECONDS(90)};
+    struct world *world =
+        world_new((struct world){.has_store = true, .receive = one_is_stuck, .user = &stuck});
+    const struct item *item = publish(world, STUCK + 1, NO_KEY) + STUCK;
+    struct process *process = start(world, "");
+    while (!item->waiting) {
+        pass(world, WEIR_MILLIS(1));
+    }
+    stop_and_wait(process);
+    assert_int_equal(process->stats.waiting, 1);
+
+    stuck.verdict = 0;
+    process = start(world, "");
+    while (item->successes == 0) {
+        pass(world, WEIR_MILLIS(1));
+    }
+    stop_and_wait(process);
+    assert_int_equal(process->stats.waiting, 0);
+    world_free(world);
+}
+
 static void a_long_wait_is_spent_in_the_store_and_outlasts_a_kill(void **state)
 {
     (void)state;
@@ -209,6 +233,7 @@ int main(void)
         cmocka_unit_test(a_claim_that_lapses_while_the_store_is_away_repeats_nothing),
         cmocka_unit_test(marks_are_not_believed_of_a_file_that_has_changed_beyond_the_position),
         cmocka_unit_test(a_healthy_flow_writes_no_marks),
+        cmocka_unit_test(the_count_of_waiting_messages_is_right_at_a_stop),
         cmocka_unit_test(a_long_wait_is_spent_in_the_store_and_outlasts_a_kill),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

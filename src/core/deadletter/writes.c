@@ -56,6 +56,9 @@ static void on_stored(struct deadletter *self, const struct stored_message *stor
     if (stored->result == RESULT_WAITING || stored->parked > 0 || entry->has_copy) {
         self->waiting_writes++;
     }
+    bool was_waiting = entry_is_from_store(entry) || entry->has_copy;
+    bool waits = stored->result == RESULT_WAITING && stored->as != STORED_DELIVERED;
+    run_count_waiting(self->run, (int64_t)waits - was_waiting - stored->parked);
     if (entry_is_from_store(entry)) { /* an acknowledgement would delete the dead letter */
         tracker_nack_successors(entry, 0);
         tracker_nack(entry, 0);
@@ -78,6 +81,7 @@ static void on_committed(struct deadletter *self, const struct write_op *request
             block_key(self, entry);
         }
     }
+    run_count_waiting(self->run, (int64_t)request->copy_count);
     drop_copies(request->segment, request->copy_count, true);
     for (size_t i = request->copy_count; i < write->count; i++) {
         on_stored(self, &write->messages[i]);

@@ -193,7 +193,9 @@ void failure_retry(struct dispatcher *self, const struct active_delivery *active
     } else if (with_others) {
         tracker_requeue(entry, false);
     } else {
-        health_note_answer(self, active);
+        if (!entry->message->down || !is_failing(self)) {
+            health_note_answer(self, active);
+        }
         spend_attempt(self, entry);
     }
 }

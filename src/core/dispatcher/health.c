@@ -55,6 +55,10 @@ static void note_receiver_success(struct dispatcher *self, const struct active_d
     self->run->successes++;
     self->stalled_since = NEVER;
     self->keys_refused = self->key_probes = 0;
+    if (self->key_probes_until > 0) {
+        scheduler_resume_failing_groups(self->config.scheduler, self->key_probes_until);
+        self->key_probes_until = 0;
+    }
     outage_note_success(&self->outage);
     if (active->generation == self->breaker.generation) { /* else it began before a refusal */
         self->tally.successes++;
@@ -222,6 +226,7 @@ bool health_lets_start(struct dispatcher *self, struct entry *entry)
         weir_duration spread =
             MIN(KEY_PROBE_GAP * (weir_duration)self->keys.by_use.count, MAX_KEY_PROBE_SPREAD);
         spread = (weir_duration)random_below(&self->run->random, (uint64_t)spread);
+        self->key_probes_until = MAX(self->key_probes_until, self->key_probe_at + spread);
         hold_group(self, entry, health, self->key_probe_at + spread);
         return false;
     }

@@ -51,7 +51,8 @@ struct dispatcher {
     uint32_t keys_refused;         /* newly, since the last success */
     uint32_t key_probes;           /* likewise */
     weir_time key_probe_at;
-    uint64_t *recent_failures; /* hashes of ids; NULL until a broker's message fails */
+    weir_time key_probes_until; /* of the key that waits longest for its turn to probe; or 0 */
+    uint64_t *recent_failures;  /* hashes of ids; NULL until a broker's message fails */
     weir_time disconnected_at;
     bool isolated_is_running;
 

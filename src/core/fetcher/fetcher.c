@@ -6,6 +6,7 @@
 
 /* A stream's reader hears of an error that may pass only after this many tries. */
 #define TRIES_BEFORE_TELLING 4
+#define PAGES_PER_SHARE 4
 
 struct fetcher *fetcher_new(struct fetcher_config config)
 {
@@ -152,6 +153,21 @@ static weir_duration poll_time(const struct fetcher *self)
     return MIN(self->config.poll_time, MIN(left, until_idle));
 }
 
+/* One stuck message keeps its whole page alive. So a page takes a small part of what is left of
+ * its segment's share, and many stuck messages still leave some. */
+static size_t max_page_bytes(const struct fetcher *self, const struct segment *segment)
+{
+    size_t share = self->config.max_bytes / self->inflight->segments.count;
+    return (share - MIN(segment->bytes, share)) / PAGES_PER_SHARE + 1;
+}
+
+/* A source counts only the bodies, and most of a small message's memory is its bookkeeping. */
+static uint32_t max_page_messages(const struct fetcher *self, const struct segment *segment)
+{
+    size_t each = sizeof(weir_message) + sizeof(struct entry) + segment->tracker->entry_size;
+    return (uint32_t)MIN(max_page_bytes(self, segment) / each + 1, UINT32_MAX);
+}
+
 static void start_fetch(struct fetcher *self, struct segment *segment, uint32_t permits)
 {
     struct page *page =
@@ -166,7 +182,8 @@ static void start_fetch(struct fetcher *self, struct segment *segment, uint32_t 
     page->started = self->run->now;
     page->wakeups = self->wakeups;
     fetch->max_messages = permits;
-    fetch->max_bytes = self->config.max_bytes - self->inflight->bytes;
+    fetch->max_bytes =
+        MIN(self->config.max_bytes - self->inflight->bytes, max_page_bytes(self, segment));
     fetch->wait = poll_time(self);
     fetch->segment = segment->range.id;
     fetch->after = fetch->reach = segment->read.cursor;
@@ -273,6 +290,9 @@ static bool try_fetch(struct fetcher *self)
     }
     if (wanted == 0) {
         return false;
+    }
+    if (!self->config.always_poll_max) {
+        wanted = MIN(wanted, max_page_messages(self, segment));
     }
     uint32_t permits = admission_request(&self->admission, self->run, wanted);
     if (permits > 0) {

@@ -7,8 +7,6 @@
 #include "core/fetcher/state.h"
 
 #define PREFETCH_BYTES (6 * MIB)
-/* One stuck message keeps its whole page alive, so a page is a small part of a segment's share. */
-#define PAGES_PER_SHARE 4
 /* What is fetched just in time: enough for a full chunk, and little enough to stay in the cache. */
 #define TIMELY_FETCHES 2
 #define TIMELY_BYTES (256 * KIB)
@@ -79,31 +77,13 @@ static uint32_t permit_limit(const struct prefetch_inputs *in)
     return UNBOUNDED; /* each segment's share is the bound */
 }
 
-static size_t max_page_bytes(const struct fetcher *self)
-{
-    return self->config.max_bytes / self->inflight->segments.count / PAGES_PER_SHARE + 1;
-}
-
-/* The source counts only the bodies, and a small message's bookkeeping is most of it. */
-static uint32_t request_size(struct fetcher *self, const struct segment *segment, uint32_t room)
-{
-    if (self->config.always_poll_max) {
-        return room;
-    }
-    size_t each = sizeof(weir_message) + sizeof(struct entry) + segment->tracker->entry_size;
-    return (uint32_t)MIN(room, max_page_bytes(self) / each + 1);
-}
-
 static void prepare(struct fetcher *self, struct fetch *fetch)
 {
-    size_t segments = self->inflight->segments.count;
-    size_t max = max_page_bytes(self);
     if (is_just_in_time(self)) {
-        max = MIN(max, TIMELY_BYTES);
+        fetch->max_bytes = MIN(fetch->max_bytes, TIMELY_BYTES);
     } else if (self->traits->shape == SHAPE_PARTITIONED) {
-        max = MIN(max, PREFETCH_BYTES / segments);
+        fetch->max_bytes = MIN(fetch->max_bytes, PREFETCH_BYTES / self->inflight->segments.count);
     }
-    fetch->max_bytes = MIN(fetch->max_bytes, max);
     const struct segment *segment = CONTAINER_OF(fetch, struct page, fetch)->segment;
     if (segment->read.verifying) {
         fetch->after = fetch->reach = segment->read.scanned;
@@ -247,7 +227,6 @@ static struct segment *segment_for(const struct page *page, struct segment *read
 const struct fetch_policy log_fetch_policy = {
     .pick_segment = pick_segment,
     .permit_limit = permit_limit,
-    .request_size = request_size,
     .prepare = prepare,
     .open_page = open_page,
     .segment_for = segment_for,

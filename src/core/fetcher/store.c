@@ -68,7 +68,7 @@ static struct segment *open_page(struct fetcher *self, const struct page *page)
     if (fetch->waiting == 0) {
         wait = IDLE_POLL_PERIOD;
     }
-    self->status.waiting = fetch->waiting;
+    self->run->stats.waiting = self->status.waiting = fetch->waiting;
     segment->read.caught_up = current && fetch->waiting == 0;
     segment->read.poll_at = current && fetch->batch.count == 0 ? self->run->now + wait : 0;
     return NULL; /* there is no cursor to move */

@@ -68,6 +68,12 @@ static inline void run_note_activity(struct run *run)
     run->idle_since = NEVER;
 }
 
+/* Keeps the count of waiting messages up between the store's own reports of it. */
+static inline void run_count_waiting(struct run *run, int64_t change)
+{
+    run->stats.waiting = (uint64_t)MAX((int64_t)run->stats.waiting + change, 0);
+}
+
 /* Whether a stop has been asked for. The phase follows in the next turn. */
 static inline bool run_stopping(const struct run *run)
 {

@@ -115,7 +115,12 @@ void scheduler_route(struct scheduler *scheduler, struct entry *entry, enum rout
         heap_remove(&entry->timer);
         set_waits(scheduler, entry, entry->schedule.waits & CHECKS);
     }
-    queue_update(scheduler, entry->schedule.queue);
+    struct key_queue *queue = entry->schedule.queue;
+    if (route != ROUTE_SINK && !queue->ordered && entry->link.list == &queue->entries) {
+        list_remove(&entry->link); /* it need not wait for those ahead, which may be held */
+        list_prepend(&queue->entries, &entry->link);
+    }
+    queue_update(scheduler, queue);
 }
 
 void scheduler_throttle(struct scheduler *scheduler, struct entry *entry, weir_time until)
@@ -151,6 +156,16 @@ void scheduler_resume_group(struct scheduler *scheduler, struct entry *entry)
     group->due = 0;
     group->failing_since = NEVER;
     group_hold(scheduler, group, 0);
+}
+
+void scheduler_resume_failing_groups(struct scheduler *scheduler, weir_time due_by)
+{
+    LIST_EACH (group, &scheduler->groups, struct group, link) {
+        if (group->failing_since != NEVER && group->due <= due_by) {
+            group->due = 0;
+            group_hold(scheduler, group, 0);
+        }
+    }
 }
 
 void scheduler_pause_segment(struct scheduler *scheduler, struct segment *segment, bool paused)

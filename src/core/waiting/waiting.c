@@ -39,26 +39,37 @@ static void return_to_store(struct waiting *waiting, struct entry *entry, bool c
     tracker_nack(entry, group_delay);
 }
 
+/* A key that keeps failing goes to the store too. Only there do all its messages take turns as its
+ * probe, so that one bad message here cannot keep it down. */
+static bool waits_long(const struct entry *entry, weir_time now)
+{
+    weir_time failing_since = MAX(scheduler_group_failing_since(entry), entry->page->arrived);
+    return entry->attempt.due - now > LONG_WAIT || scheduler_group_due(entry) - now > LONG_WAIT ||
+           failing_since < now - LONG_WAIT;
+}
+
 static void look_at(struct waiting *waiting, struct segment *segment, bool short_of_memory)
 {
     weir_time now = waiting->run->now;
     bool crowded = now < waiting->crowded_until;
-    /* An entry that is nacked or spilled stays listed until the store has answered. */
-    for (struct link *link = segment->unfinished.first; link;) {
+    /* An entry that is nacked or spilled stays listed until the store has answered. Spills go from
+     * the back, since each that has no order goes to the front of its queue. */
+    bool from_store = waiting->inflight->from_store;
+    struct link *link = from_store ? segment->unfinished.first : segment->unfinished.last;
+    while (link) {
         struct entry *entry = CONTAINER_OF(link, struct entry, in_segment);
         if (entry->stage == STAGE_QUEUED && !entry->permit && !entry->lease_lost) {
             bool crowding = short_of_memory && (crowded || entry->page->arrived + HELD_BACK <= now);
             if (crowding) {
                 waiting->crowded_until = now + HELD_BACK;
             }
-            if (waiting->inflight->from_store) {
+            if (from_store) {
                 return_to_store(waiting, entry, crowding);
-            } else if (crowding || entry->attempt.due - now > LONG_WAIT ||
-                       scheduler_group_due(entry) - now > LONG_WAIT) {
+            } else if (crowding || waits_long(entry, now)) {
                 deadletter_spill(waiting->deadletter, entry);
             }
         }
-        link = link->next;
+        link = from_store ? link->next : link->previous;
     }
 }
 

@@ -146,6 +146,10 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
         heap_put(&self->retries, &entry->timer, run->now + call_retry_delay(self, entry->lease));
         return;
     }
+    if (entry->stage == STAGE_ACKING && result->outcome == OUTCOME_DONE &&
+        entry_is_from_store(entry)) {
+        run_count_waiting(run, -1);
+    }
     if (entry->stage == STAGE_NACKING && result->outcome == OUTCOME_DONE &&
         !entry_is_from_store(entry)) {
         run->stats.returned++;
