@@ -38,7 +38,21 @@ def fail_in_a_group(sandbox, receiver, source, send):
     return job, weir
 
 
-def test_on_a_fifo_queue_only_the_bad_message_is_redriven(sandbox, fauxqs, receiver):
+@pytest.mark.parametrize("attributes", ["readable", "denied"])
+def test_on_a_fifo_queue_only_the_bad_message_is_redriven(sandbox, sqs, receiver, attributes):
+    queue = sqs.queue("orders.fifo")
+    queue.max_receives = 5
+    if attributes == "denied":
+        sqs.always(aws.GET_ATTRIBUTES, aws.refuse("AccessDenied", 403))
+    job, weir = fail_in_a_group(sandbox, receiver, queue.source,
+                                lambda bodies, group: queue.send(*bodies, group=group))
+    weir.wait_until(lambda: len(queue) == 0, "an empty queue")
+    weir.stop()
+    assert queue.dead == messages(1, BAD)
+    assert job.accepted()[WARM_UP:] == GOOD
+
+
+def test_an_emulators_redrive_policy_takes_only_the_bad_message(sandbox, fauxqs, receiver):
     queue = fauxqs.queue(fifo=True)
     dead = queue.add_dead_letter_queue(max_receives=5)
     job, weir = fail_in_a_group(sandbox, receiver, queue.source,
@@ -64,15 +78,6 @@ def test_on_an_ordered_subscription_only_the_bad_message_is_forwarded(sandbox, p
     weir.stop()
     assert subscription.dead == messages(1, BAD)
     assert job.accepted()[WARM_UP:] == GOOD
-
-
-def test_a_fifo_queue_whose_policy_cannot_be_read_is_taken_to_redrive(sandbox, sqs, receiver):
-    queue = sqs.queue("orders.fifo")
-    sqs.always(aws.GET_ATTRIBUTES, aws.refuse("AccessDenied", 403))
-    job, weir = fail_in_a_group(sandbox, receiver, queue.source,
-                                lambda bodies, group: queue.send(*bodies, group=group))
-    weir.wait_until(lambda: len(job.requests_of(BAD)) >= 4, "a fourth delivery")
-    assert queue.receive_counts()[BAD] <= 1
 
 
 def test_a_fifo_queue_with_no_redrive_policy_is_received_from_in_batches(sandbox, sqs, receiver):

@@ -134,6 +134,8 @@ class Queue:
         self.arn = f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}"
         self.messages = []  # all that were ever sent
         self.deleted = []  # bodies, in order
+        self.max_receives = None  # set it for a redrive policy
+        self.dead = []  # bodies that were redriven
         self._left = {}  # by id, oldest first
         self._attempts = {}
 
@@ -174,6 +176,9 @@ class Queue:
 
     def _take(self, request):
         now = time.monotonic()
+        if self.max_receives:
+            spent = [m for m in self._visible(now) if len(m.receives) >= self.max_receives]
+            self.dead += [self._left.pop(message.id).body for message in spent]
         attempt = request.get("ReceiveRequestAttemptId") if self.fifo else None
         taken = self._attempts.get(attempt)
         if not taken or any(m.visible_at <= now or m.id not in self._left for m in taken):
@@ -437,8 +442,11 @@ class ScriptedSqs:
                 "VisibilityTimeout": str(queue.visibility),
                 "MessageRetentionPeriod": "345600",
             }
+            if queue.max_receives:
+                known["RedrivePolicy"] = json.dumps({"deadLetterTargetArn": f"{queue.arn}-dead",
+                                                     "maxReceiveCount": queue.max_receives})
             asked = request["AttributeNames"]
-            return {"Attributes": {name: known[name] for name in asked if name != "RedrivePolicy"}}
+            return {"Attributes": {name: known[name] for name in asked if name in known}}
         with self.changed:
             return queue.receive(call) if call.action == RECEIVE else queue.settle(call)
 
