@@ -141,7 +141,7 @@ def test_a_message_that_has_waited_is_sent_as_it_was_at_first(sandbox, request, 
     wait_for_waiting(job, weir, 1)
     job.command("waiting", "retry")
     job.wait_for_accepted(weir, 1)
-    weir.stop()
+    assert "waiting" not in weir.stop().stderr.splitlines()[-1]
     first, second = receiver.requests
     assert lasting_part(second, source) == lasting_part(first, source)
     if envelope == "lambda":
