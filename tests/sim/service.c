@@ -32,6 +32,8 @@ static struct reply begin(struct process *process, const weir_message *message)
     item->replayed = message->replay;
     item->last_start = world->now;
     item->attempt = message->attempt;
+    /* A handler may go on with a batch that has been cancelled, and given to another. */
+    item->may_repeat = item->may_repeat || weir_message_cancelled(message);
     if (item->successes > 0 && !item->may_repeat && remembers_finished_work(process)) {
         buffer_format(&world->log, "item %d finished %.3f s ago\n", item->index,
                       to_seconds(world->now - item->finished));

@@ -119,6 +119,9 @@ static void store_one(struct process *process, const struct store_write *write,
     struct world *world = process->world;
     struct item *item = item_of(world, stored->message);
     const struct item *last = NULL;
+    if (stored->message->receive_count > 0 && item->receives > stored->message->receive_count) {
+        item->may_repeat = true; /* its lease was lost, and another has it from the broker too */
+    }
     if (stored->as == STORED_DELIVERED) {
         check(world, is_finished(process, item));
         set_waiting(world, item, false);

@@ -150,6 +150,29 @@ static void a_success_from_before_an_outage_does_not_end_it(void **state)
     world_free(world);
 }
 
+static struct reply throttles_slowly(struct world *world, struct item *item)
+{
+    (void)world;
+    if (item->starts > 1) {
+        return (struct reply){WEIR_ACK, .takes = WEIR_SECONDS(1)};
+    }
+    return (struct reply){WEIR_BUSY, .takes = WEIR_MILLIS(item->index == 0 ? 200 : 1700),
+                          .delay = WEIR_SECONDS(1)};
+}
+
+static void a_late_refusal_during_a_keys_probe_does_not_stall_the_key(void **state)
+{
+    (void)state;
+    struct world description = file;
+    description.receive = throttles_slowly;
+    struct world *world = world_new(description);
+    publish(world, 1, NO_KEY)->body = "{\"tenant\":1}";
+    publish(world, 1, NO_KEY)->body = "{\"tenant\":1}";
+    start(world, "limit-key=/tenant; order=none");
+    pass_until_safe(world, WEIR_SECONDS(5));
+    world_free(world);
+}
+
 static struct reply crashing(struct world *world, struct item *item)
 {
     weir_time *crash = world->user;
@@ -311,6 +334,7 @@ int main(void)
         cmocka_unit_test(one_message_that_takes_down_each_batch_is_found_and_alone_goes_back),
         cmocka_unit_test(an_outage_is_seen_though_order_leaves_few_messages_to_try),
         cmocka_unit_test(a_success_from_before_an_outage_does_not_end_it),
+        cmocka_unit_test(a_late_refusal_during_a_keys_probe_does_not_stall_the_key),
         cmocka_unit_test(a_message_that_crashes_the_receiver_takes_no_neighbour_with_it),
         cmocka_unit_test(
             a_groups_good_messages_do_not_follow_a_bad_one_to_the_brokers_dead_letters),

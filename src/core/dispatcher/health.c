@@ -6,7 +6,7 @@
 static const struct backoff throttle_pauses = {WEIR_MILLIS(100), WEIR_SECONDS(10)};
 /* A key in an outage is probed at least ten times in as long again, unless `backoff` is sooner. */
 #define PROBES_PER_AGE 10
-/* The key's group is resumed when its probe ends. This is for a probe that is abandoned. */
+/* A key's group is resumed when its probe succeeds. This is for one that ends in any other way. */
 #define PROBE_WAIT WEIR_MILLIS(500)
 /* Once the probes of keys have failed so often with no success between, they share one pace. */
 #define FREE_KEY_PROBES 20
@@ -218,8 +218,8 @@ bool health_lets_start(struct dispatcher *self, struct entry *entry)
             return false;
         }
     }
-    if (health->probing || now < health->paused_until) {
-        hold_group(self, entry, health, health->probing ? now + PROBE_WAIT : health->paused_until);
+    if ((health->probe && health->probe != entry) || now < health->paused_until) {
+        hold_group(self, entry, health, health->probe ? now + PROBE_WAIT : health->paused_until);
         return false;
     }
     if (health->pauses > 0 && self->key_probes >= FREE_KEY_PROBES && now < self->key_probe_at) {
@@ -237,7 +237,7 @@ void health_note_start(struct dispatcher *self, const struct entry *entry)
 {
     struct key_health *health = health_of(self, entry);
     if (health && health->pauses > 0 && scheduler_has_group(entry)) {
-        health->probing = true;
+        health->probe = entry;
         self->key_probes++;
         self->key_probe_at = self->run->now + KEY_PROBE_GAP;
     }
@@ -246,9 +246,10 @@ void health_note_start(struct dispatcher *self, const struct entry *entry)
 void health_note_end(struct dispatcher *self, const struct active_delivery *active)
 {
     for (uint32_t i = 0; self->keys.by_use.first && i < active->delivery.count; i++) {
-        struct key_health *health = health_of(self, active->messages[i]->entry);
-        if (health && active->started >= health->paused_at) {
-            health->probing = false;
+        const struct entry *entry = active->messages[i]->entry;
+        struct key_health *health = health_of(self, entry);
+        if (health && health->probe == entry) {
+            health->probe = NULL;
         }
     }
 }

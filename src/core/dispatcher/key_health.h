@@ -20,7 +20,8 @@ struct key_health {
     uint32_t pauses;
     bool in_outage;
     weir_time failed_at, paused_at, paused_until;
-    bool probing; /* one delivery is finding out whether it is back, and no other starts */
+    /* Is finding out whether it is back, and no other starts; or NULL. It is only compared. */
+    const struct entry *probe;
 
     char reason[80]; /* of its last pause */
 
