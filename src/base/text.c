@@ -95,8 +95,9 @@ void text_hex(char *out, const unsigned char *bytes, size_t size)
 {
     static const char digits[] = "0123456789abcdef";
     for (size_t i = 0; i < size; i++) {
-        *out++ = digits[bytes[i] >> 4];
-        *out++ = digits[bytes[i] & 15];
+        unsigned byte = bytes[i];
+        *out++ = digits[byte >> 4];
+        *out++ = digits[byte & 15];
     }
     *out = '\0';
 }

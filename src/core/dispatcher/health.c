@@ -70,14 +70,8 @@ static void note_receiver_success(struct dispatcher *self, const struct active_d
     }
 }
 
-void health_note_success(struct dispatcher *self, const struct active_delivery *active,
-                         struct entry *entry)
+static void note_key_success(struct dispatcher *self, struct entry *entry)
 {
-    if (!is_stale(self, active)) {
-        note_receiver_success(self, active);
-    } else if (!is_failing(self)) {
-        health_note_reachable(self, active);
-    }
     struct key_health *health = health_of(self, entry);
     if (!health) {
         return;
@@ -89,6 +83,19 @@ void health_note_success(struct dispatcher *self, const struct active_delivery *
     key_health_succeed(&self->keys, health);
     if (scheduler_has_group(entry) && health->paused_until <= self->run->now) {
         scheduler_resume_group(self->config.scheduler, entry);
+    }
+}
+
+void health_note_success(struct dispatcher *self, const struct active_delivery *active,
+                         struct entry *entry)
+{
+    if (!is_stale(self, active)) {
+        note_receiver_success(self, active);
+    } else if (!is_failing(self)) {
+        health_note_reachable(self, active);
+    }
+    if (self->keys.by_use.first) {
+        note_key_success(self, entry);
     }
 }
 

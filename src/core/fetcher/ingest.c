@@ -106,9 +106,19 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
         return false;
     }
     uint64_t key_hash = key_hash_of(self, message);
-    struct attempts attempts = {0};
+    struct entry *entry = ingest->entries;
+    *entry = (struct entry){.message = message,
+                            .page = page,
+                            .before = ingest->before,
+                            .key_hash = key_hash,
+                            .cost = class.cost,
+                            .tag = class.tag,
+                            .permit = ingest->permits > 0,
+                            .limit_key = class.limit_key,
+                            .limit_key_hash = limit_key_hash_of(message, key_hash, class.limit_key),
+                            .schedule.route = class.failed ? ROUTE_GIVE_UP : ROUTE_SINK};
     struct segment *segment =
-        policy->segment_for(page, ingest->readers, message, key_hash, &attempts);
+        policy->segment_for(page, ingest->readers, message, key_hash, &entry->attempt);
     if (!segment) {
         return true;
     }
@@ -119,19 +129,8 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
         self->run->stats.skipped++;
         return true;
     }
-    struct entry *entry = ingest->entries++;
-    *entry = (struct entry){.message = message,
-                            .page = page,
-                            .segment = segment,
-                            .before = ingest->before,
-                            .key_hash = key_hash,
-                            .cost = class.cost,
-                            .tag = class.tag,
-                            .permit = ingest->permits > 0,
-                            .limit_key = class.limit_key,
-                            .limit_key_hash = limit_key_hash_of(message, key_hash, class.limit_key),
-                            .schedule.route = class.failed ? ROUTE_GIVE_UP : ROUTE_SINK,
-                            .attempt = attempts};
+    entry->segment = segment;
+    ingest->entries++;
     if (!segment->tracker->ops->add(segment->tracker, entry)) {
         return false;
     }

@@ -151,19 +151,16 @@ static int64_t rank_of_queue(struct scheduler *scheduler, const struct entry *ne
 static struct entry *next_to_leave(const struct scheduler *scheduler, const struct key_queue *queue)
 {
     struct entry *next = queue_head(queue);
-    if (!next || next->segment->paused) {
+    bool held = queue->ordered && queue->active > 0;
+    if ((held && scheduler->config.order != ORDER_KEY) || !next || next->segment->paused) {
         return NULL;
     }
-    if (!queue->ordered || queue->active == 0) {
-        return next;
-    }
     bool joins = next->schedule.route == ROUTE_BEHIND || next->schedule.route == ROUTE_WAIT;
-    return joins && scheduler->config.order == ORDER_KEY ? next : NULL;
+    return !held || joins ? next : NULL;
 }
 
-void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+static void file_queue(struct scheduler *scheduler, struct key_queue *queue, struct entry *next)
 {
-    struct entry *next = next_to_leave(scheduler, queue);
     bool diverted = next && next->schedule.route != ROUTE_SINK;
     if (!diverted) {
         list_remove(&queue->in_diverted);
@@ -179,6 +176,14 @@ void queue_update(struct scheduler *scheduler, struct key_queue *queue)
         heap_put(&tag->ready, &queue->node, rank_of_queue(scheduler, next));
         queue->filed = tag;
         group_update(scheduler, tag);
+    }
+}
+
+inline void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+{
+    struct entry *next = next_to_leave(scheduler, queue);
+    if (next || queue->filed || queue->in_diverted.list) {
+        file_queue(scheduler, queue, next);
     }
 }
 

@@ -84,7 +84,7 @@ size_t place_id(const struct position *place, char id[MAX_PLACE_ID_SIZE])
     id[16] = ':';
     size_t size = 18;
     uint64_t line = place->detail[PLACE_LINE];
-    for (uint64_t rest = line; rest >= 10; rest /= 10) {
+    for (uint64_t power = 1, tenth = line / 10; power <= tenth; power *= 10) {
         size++;
     }
     for (size_t i = size - 1; i > 16; i--, line /= 10) {
