@@ -138,10 +138,12 @@ static struct fetcher_config store_fetcher(struct engine *engine, const struct e
 static struct tracker_context context_of(struct engine *engine, const struct engine_parts *parts,
                                          struct inflight *inflight)
 {
+    struct source *source = inflight->from_store ? parts->waiting : parts->source;
+    assert(source);
     return (struct tracker_context){.run = &engine->run,
                                     .inflight = inflight,
                                     .scheduler = engine->scheduler,
-                                    .source = inflight->from_store ? parts->waiting : parts->source,
+                                    .source = source,
                                     .store = parts->store,
                                     .store_backoff = &engine->store_backoff};
 }

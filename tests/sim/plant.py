@@ -33,7 +33,7 @@ FAULTS = [
     ("forget what a merged half had done", "src/core/tracker/position/claims.c",
      "segment->done_range_count = claim->done_range_count;", ""),
     ("run a key's messages side by side", "src/core/scheduler/scheduler.c",
-     "if (!queue->ordered || queue->active == 0) {", "if (true) {"),
+     "bool held = queue->ordered && queue->active > 0;", "bool held = false;"),
     ("let a message pass its key's dead letter", "src/core/deadletter/blocked_keys.c",
      "change_later(self, scheduler_queued_with(entry), entry, block);", ""),
     ("nack during a renewal", "src/core/tracker/lease/settlements.c",

@@ -174,16 +174,16 @@ static void the_count_of_waiting_messages_is_right_at_a_stop(void **state)
     struct world *world =
         world_new((struct world){.has_store = true, .receive = one_is_stuck, .user = &stuck});
     const struct item *item = publish(world, STUCK + 1, NO_KEY) + STUCK;
-    struct process *process = start(world, "");
-    while (!item->waiting) {
+    struct process *process = start(world, "retry-for=1h");
+    for (int i = 0; i < 1000 && !item->waiting; i++) {
         pass(world, WEIR_MILLIS(1));
     }
     stop_and_wait(process);
     assert_int_equal(process->stats.waiting, 1);
 
     stuck.verdict = 0;
-    process = start(world, "");
-    while (item->successes == 0) {
+    process = start(world, "retry-for=1h");
+    for (int i = 0; i < 100000 && item->successes == 0; i++) {
         pass(world, WEIR_MILLIS(1));
     }
     stop_and_wait(process);

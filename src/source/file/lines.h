@@ -51,6 +51,9 @@ void lines_free(struct lines *lines);
 
 static inline bool line_is_blank(const struct line *line)
 {
+    if (line->text.size > 0 && line->text.data[0] > ' ') {
+        return false;
+    }
     return line->text.size == line->size && bytes_trim(line->text).size == 0;
 }
 
