@@ -20,7 +20,7 @@ declare -A packages=(
         chromium prometheus man-db systemd tmux"
     [lint]="$build libcmocka-dev ca-certificates nodejs npm git clang-format clang-tidy flake8 mypy
         shellcheck golang-go golang-google-cloud-dev"
-    [bench]="$build $servers libcmocka-dev g++ sqlite3 nginx default-jdk-headless libguava-java"
+    [bench]="$build $servers libcmocka-dev g++ sqlite3 nginx valgrind default-jdk-headless libguava-java"
 )
 
 if ! command -v dpkg-query >/dev/null; then
