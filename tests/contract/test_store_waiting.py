@@ -121,6 +121,7 @@ def test_a_group_starts_again_with_one_message_after_a_pause(store):
     assert names(wait_until(store.fetch)) == ["a1"]
 
 
+@pytest.mark.asan
 @pytest.mark.parametrize("obstacle", ["named", "paused"])
 def test_a_key_stops_at_a_message_whose_group_is_passed_over(store, obstacle):
     leased = lease_all(store, *queue_of("a", 3))

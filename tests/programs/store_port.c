@@ -230,7 +230,11 @@ static void run_look_up(json *request)
 static void run_fetch(json *request)
 {
     json *list = json_member(request, "skip");
-    uint64_t *skipped = take(json_length(list), sizeof *skipped);
+    struct arena batch_arena = {0}; /* where the engine keeps them too */
+    uint64_t *skipped = arena_take(&batch_arena, json_length(list) * sizeof *skipped);
+    if (!skipped) {
+        abort();
+    }
     for (size_t i = 0; i < json_length(list); i++) {
         skipped[i] = (uint64_t)json_integer(json_element(list, i), 0);
     }
@@ -238,6 +242,7 @@ static void run_fetch(json *request)
         .job.inbox = &inbox,
         .max_messages = (uint32_t)integer_of(request, "max_messages", waiting->traits.fetch_size),
         .max_bytes = (size_t)integer_of(request, "max_bytes", INT64_MAX),
+        .batch.arena = batch_arena,
         .skipped_groups = skipped,
         .skipped_group_count = json_length(list)};
     waiting->ops->fetch(waiting, &fetch);

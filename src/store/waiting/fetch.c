@@ -281,8 +281,9 @@ static bool lease(struct database *database, void *argument)
 {
     struct fetching *self = argument;
     struct backlog *backlog = &self->backlog;
-    arena_free(&self->fetch->batch.arena); /* of an attempt that met a conflict */
-    self->fetch->batch = (struct message_batch){0};
+    /* Forgets the messages of an attempt that met a conflict. The arena holds the skipped groups.
+     */
+    self->fetch->batch = (struct message_batch){.arena = self->fetch->batch.arena};
     self->queues = (struct list){0};
     note_skipped(self, database);
     if (!backlog_begin(backlog, self->store, database, 0) || !repair_adopt(backlog) ||
