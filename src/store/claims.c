@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "store/parts.h"
+#include "store/waiting/waiting.h"
 
 struct heartbeat_task {
     struct sql_store *store;
@@ -265,6 +266,10 @@ static bool take_segment(struct database *database, void *argument)
     claim->replay_until = segment->replay_until;
     report_done_ranges(store, database, claim);
     marks_claim(store, database, claim);
+    /* Such a source has one segment, so every copy was left by an earlier claim of this one. */
+    if (store->store.keeps_waits && store->context.source->traits.unrepeatable) {
+        repair_free_copies(store, database);
+    }
     struct reply letter = database_ask(
         database, SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 LIMIT 1", store->consumer));
     claim->has_letters = letter.count > 0;

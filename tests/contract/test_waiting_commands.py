@@ -8,7 +8,7 @@ import time
 import pytest
 
 from manual import run_examples
-from store_port import (DEAD, HOUR, WAITING, assert_nothing_is_left, message, names,
+from store_port import (DEAD, HOUR, RUNNING, WAITING, assert_nothing_is_left, message, names,
                         open_store, queue_of, states)  # noqa: F401
 from tables import db  # noqa: F401
 
@@ -79,6 +79,16 @@ def test_a_retry_makes_them_due_ends_their_pause_and_delivers_nothing(sandbox, s
     assert store.drain() == ["c1", "c2"]
     assert "no waiting message was found" in weir("waiting retry").stderr
     assert sandbox.lines("out") == []
+
+
+def test_a_retry_frees_a_running_copy_only_when_no_process_is_left(open_store, store, weir):
+    store.claim()
+    store.write(message("a1", RUNNING, delay=HOUR), message("a2"))
+    assert "ended the wait of 1 message\n" in weir("waiting retry").stderr
+    assert store.drain() == []
+    store.close()
+    assert "ended the wait of 2 messages" in weir("waiting retry").stderr
+    assert open_store().drain() == ["a1", "a2"]
 
 
 @pytest.mark.asan

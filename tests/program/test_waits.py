@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import time
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import files
 from posting import Posting, messages
 from servers.kafka import QUICK
+from servers.web import HANG
 
 ENVELOPES = ["raw", "sqsd", "pubsub", "cloudevents", "lambda"]
 
@@ -56,6 +58,23 @@ def test_retry_for_gives_up_by_time_and_not_by_count(failing):
     assert failing.attempts_of(5) == list(range(1, 9))
     assert sum(gaps(failing.requests_of(5))) >= 2.9
     assert failing.listed("dead") == list(range(5, 21))
+
+
+@pytest.mark.asan
+def test_a_piped_line_that_was_running_at_a_kill_does_not_hold_up_its_key(sandbox, receiver):
+    job = Posting(sandbox, receiver, "--store", "sqlite:p.db", "--name", "x", "--key", "/key",
+                  "--max-bytes", "200KiB", source="-")
+    receiver.answer = HANG
+    weir = sandbox.start("weir", "run", *job.options, stdin=subprocess.PIPE)
+    weir.popen.stdin.write(files.numbered(2000, key=lambda n: "k").encode())
+    weir.popen.stdin.flush()
+    weir.wait_until(lambda: receiver.requests and job.listed("waiting"), "a waiting message")
+    weir.kill()
+    stored = job.listed("waiting")
+    assert stored[0] == 1
+    job.heal()
+    sandbox.run("weir", "run", *job.options, stdin=subprocess.DEVNULL, timeout=15)
+    assert job.accepted() == stored
 
 
 @pytest.mark.asan

@@ -5,7 +5,7 @@
 #include "store/admin.h"
 #include "store/waiting/waiting.h"
 
-enum { CHOSEN_NUMBER, CHOSEN_KEY_HASH, CHOSEN_GROUP, CHOSEN_DUE_AT };
+enum { CHOSEN_NUMBER, CHOSEN_KEY_HASH, CHOSEN_GROUP, CHOSEN_DUE_AT, CHOSEN_IS_RUNNING };
 
 struct changing {
     struct sql_store *store;
@@ -13,6 +13,7 @@ struct changing {
     const char *id, *key;
     int64_t before; /* a letter's number */
     struct reply page;
+    size_t changed; /* of the page */
 };
 
 static bool find_tables(struct database *database, void *argument)
@@ -37,8 +38,9 @@ static void choose_page(struct changing *self, struct database *database)
 {
     database_use_indexes(database);
     self->page = database_ask(
-        database, SQL("SELECT l.number, l.key_hash, w.group_hash, w.due_at FROM weir_letters l"
-                      " LEFT JOIN weir_waits w ON w.consumer = ?1 AND w.key_hash = l.key_hash"
+        database, SQL("SELECT l.number, l.key_hash, w.group_hash, w.due_at, w.running"
+                      " FROM weir_letters l LEFT JOIN weir_waits w ON w.consumer = ?1 AND "
+                      "w.key_hash = l.key_hash"
                       "  AND w.number = l.number"
                       " WHERE l.consumer = ?1 AND l.number < ?2 AND l.state = 'waiting'"
                       " AND (?3 IS NULL OR l.id = ?3) AND (?4 IS NULL OR l.key = ?4)"
@@ -47,16 +49,30 @@ static void choose_page(struct changing *self, struct database *database)
                       as_bytes_or_null(self->key), as_integer(ROWS_AT_ONCE)));
 }
 
-/* A copy of a message that is being delivered keeps its time. */
+/* In a shared database only claims tell who is alive, and a queue's consumer has none. */
+static bool may_be_running(struct sql_store *store, struct database *database)
+{
+    if (!store->dialect->shared) {
+        return lock_is_taken(store->lock_file, lock_of_waiting(store->consumer.integer));
+    }
+    struct stored_segments segments = segments_read(store, database);
+    for (size_t i = 0; i < segments.count; i++) {
+        if (segments.items[i].owner) {
+            return true;
+        }
+    }
+    return segments.count == 0;
+}
+
 static void make_due(struct backlog *backlog, const struct value *chosen)
 {
     struct value consumer = backlog->store->consumer;
     if (chosen[CHOSEN_DUE_AT].integer > backlog->now) {
         database_send(backlog->database,
-                      SQL("UPDATE weir_waits SET due_at = ?4"
-                          " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3 AND running = 0",
+                      SQL("UPDATE weir_waits SET due_at = ?4, running = 0"
+                          " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3 AND running = ?5",
                           consumer, chosen[CHOSEN_KEY_HASH], chosen[CHOSEN_NUMBER],
-                          as_integer(backlog->now)),
+                          as_integer(backlog->now), chosen[CHOSEN_IS_RUNNING]),
                       NULL);
     }
     struct value group = as_integer(chosen[CHOSEN_GROUP].integer);
@@ -85,8 +101,15 @@ static bool change_page(struct database *database, void *argument)
     if (!backlog_load(&backlog)) {
         return false;
     }
+    /* A copy of a message that is being delivered keeps its time. */
+    bool keeps_copies = self->change == WAITING_RETRY && may_be_running(self->store, database);
+    self->changed = 0;
     for (size_t i = 0; i < self->page.count; i++) {
         const struct value *chosen = reply_row(&self->page, i);
+        if (keeps_copies && chosen[CHOSEN_IS_RUNNING].integer) {
+            continue;
+        }
+        self->changed++;
         if (self->change == WAITING_RETRY) {
             make_due(&backlog, chosen);
         } else {
@@ -135,7 +158,7 @@ weir_status store_change_waiting(struct store *base, enum waiting_change change,
         if (status != WEIR_OK || self.page.count == 0) {
             break;
         }
-        changed += self.page.count;
+        changed += self.changed;
         self.before = reply_row(&self.page, self.page.count - 1)[CHOSEN_NUMBER].integer;
     }
     if (count) {

@@ -194,6 +194,29 @@ bool repair_adopt(struct backlog *backlog)
     return !backlog->database->fault;
 }
 
+void repair_free_copies(struct sql_store *store, struct database *database)
+{
+    struct reply copies = database_ask(
+        database, SQL("SELECT key_hash, number FROM weir_waits WHERE consumer = ?1 AND running = 1",
+                      store->consumer));
+    struct backlog backlog;
+    if (copies.count == 0 || !backlog_begin(&backlog, store, database, 0) ||
+        !repair_adopt(&backlog)) {
+        return;
+    }
+    for (size_t i = 0; i < copies.count; i++) {
+        const struct value *copy = reply_row(&copies, i);
+        backlog_queue(&backlog, copy[0].integer);
+        database_send(database,
+                      SQL("UPDATE weir_waits SET running = 0, due_at = ?4"
+                          " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3 AND running = 1",
+                          store->consumer, copy[0], copy[1], as_integer(backlog.now)),
+                      NULL);
+    }
+    backlog_load(&backlog);
+    backlog_end(&backlog);
+}
+
 struct checking {
     struct sql_store *store;
     bool has_strays, has_broken_queues;
