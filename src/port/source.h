@@ -83,6 +83,9 @@ struct settlement_entry {
     const weir_message *message; /* read only its id and receipt, unless it is handed back */
     weir_duration duration;      /* whole seconds */
     struct wait_state wait;      /* of a waiting message that is nacked */
+    /* Why it is nacked, or NULL. Read this and not the message's own, which a handler that was
+     * abandoned may still change. */
+    const char *reason;
     /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
     enum outcome outcome;
 };

@@ -269,7 +269,9 @@ static void run_settle(json *request)
                                     .count = json_length(list)};
     for (size_t i = 0; i < settlement.count; i++) {
         json *item = json_element(list, i);
-        settlement.entries[i] = (struct settlement_entry){.message = message_of(item),
+        const weir_message *message = message_of(item);
+        settlement.entries[i] = (struct settlement_entry){.message = message,
+                                                          .reason = message->reason,
                                                           .duration = wait_of(item).delay,
                                                           .wait = wait_of(item),
                                                           .outcome = OUTCOME_AGAIN};

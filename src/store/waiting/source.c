@@ -34,7 +34,7 @@ static enum outcome settle_entry(struct backlog *backlog, enum settlement_kind k
     } else if (kind == SETTLE_NACK && stands) {
         struct wait_row row = {
             .number = receipt.number, .wait = entry->wait, .returned = receipt.lease};
-        backlog_update(backlog, queue, &row, entry->message->reason);
+        backlog_update(backlog, queue, &row, entry->reason);
     } else if (kind == SETTLE_RENEW && stands) {
         int64_t until = backlog->now + entry->duration / WEIR_MILLIS(1);
         queue->row.leased_until = MAX(queue->row.leased_until, until);

@@ -78,6 +78,7 @@ static void abandon(struct tracker *tracker, struct entry *entry)
     if (entry->lease->expires == NEVER) {
         lease_forget(self_of(tracker), entry); /* a dead letter, which stays as it was */
     } else {
+        entry->lease->abandoned = true;
         nack(tracker, entry, 0);
     }
 }

@@ -215,13 +215,18 @@ static bool call_has_room(const struct lease_tracker *self, const struct settlem
 static void call_add(struct settlement_op *call, struct entry *entry, weir_duration duration)
 {
     struct wait_state wait = {0};
+    const char *reason = NULL;
     if (call->settlement.kind == SETTLE_NACK) {
         wait = entry_wait_state(entry, call->sent);
         wait.group_delay = entry->lease->nack_delay;
+        reason = entry->lease->abandoned ? NULL : entry->message->reason;
     }
     page_ref(entry->page);
-    call->entries[call->settlement.count++] = (struct settlement_entry){
-        .message = entry->message, .duration = duration, .wait = wait, .outcome = OUTCOME_AGAIN};
+    call->entries[call->settlement.count++] = (struct settlement_entry){.message = entry->message,
+                                                                        .duration = duration,
+                                                                        .wait = wait,
+                                                                        .reason = reason,
+                                                                        .outcome = OUTCOME_AGAIN};
 }
 
 static void call_send(struct lease_tracker *self, struct settlement_op *call)

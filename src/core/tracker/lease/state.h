@@ -11,6 +11,7 @@ struct lease {
     weir_duration nack_delay;
     uint32_t failures; /* of calls about it, in a row */
     bool renewing;
+    bool abandoned; /* its handler still runs, and may write to the message */
 };
 
 struct lease_tracker {

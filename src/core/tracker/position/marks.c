@@ -7,6 +7,8 @@
 
 /* Room for a section's numbers, and for the marks of one entry. */
 #define MAX_HEADER_SIZE 120
+/* The most that `last - first` can be, since it is stored beside two bits for the kind. */
+#define MAX_MARK_SPAN (UINT64_MAX >> 2)
 
 /* What a lost segment had finished since its last write. */
 struct unstored_marks {
@@ -85,7 +87,8 @@ static void put_entry(struct encoder *encoder, const struct entry *entry)
     struct mark *pending = &encoder->pending;
     bool new_position = !encoder->has_pending || pending->last != mark.first;
     if (encoder->has_pending && pending->kind == MARK_UNFINISHED && mark.kind == MARK_UNFINISHED &&
-        pending->last == entry->before->at) {
+        pending->last == entry->before->at &&
+        (uint64_t)mark.last - (uint64_t)pending->first <= MAX_MARK_SPAN) {
         pending->last = mark.last;
     } else if (new_position || mark.kind == MARK_ATTEMPTS) {
         put(encoder, mark);
