@@ -237,9 +237,12 @@ void done_marks_narrow(struct buffer *out, const struct done_marks *marks,
     }
 }
 
-uint64_t anchor_digest(const weir_message *message)
+/* A line's id holds a hash of all the lines before it, so its digest vouches for them too. A
+ * table's reader compares the digest with the hash of a row's body. */
+uint64_t anchor_digest(const weir_message *message, enum source_shape shape)
 {
-    return bytes_hash(message->body, 0);
+    uint64_t seed = shape == SHAPE_HASHED ? 0 : bytes_hash(message->id, 0);
+    return bytes_hash(message->body, seed);
 }
 
 /* The details of a row's position hold a hash of it, so a row that has changed comes again. */

@@ -68,7 +68,7 @@ void done_section_encode(struct buffer *out, const struct done_section *section)
 void done_marks_narrow(struct buffer *out, const struct done_marks *marks,
                        struct segment_range half);
 
-uint64_t anchor_digest(const weir_message *message);
+uint64_t anchor_digest(const weir_message *message, enum source_shape shape);
 uint64_t member_digest(const weir_message *message);
 
 #endif

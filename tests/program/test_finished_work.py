@@ -108,6 +108,25 @@ def test_a_file_that_is_edited_beyond_its_position_is_read_again_from_there(sand
     assert "has changed beyond the position" in weir.stderr
 
 
+@pytest.mark.parametrize("lines, delivered", [
+    ([1, 2, 3, 4], [1]),
+    ([5, 6, 7, 4], [4, 5, 6, 7]),
+    ([5, 6, 7, None, 8], [5, 6, 7, 8]),
+], ids=["unchanged", "same last line", "blank last line"])
+def test_finished_lines_are_skipped_only_in_the_same_file(sandbox, receiver, lines, delivered):
+    job = Posting(sandbox, receiver)
+    job.write(4)
+    job.answer(lambda message: 500 if message["n"] == 1 else 200)
+    weir = job.start(*KEEP_TRYING)
+    job.wait_for_accepted(weir, 3)
+    weir.stop()
+    job.heal()
+    receiver.requests.clear()
+    sandbox.write(files.INPUT, "".join(files.numbered(1, n) if n else "\n" for n in lines))
+    job.run()
+    assert sorted(job.accepted()) == delivered
+
+
 def test_lines_that_are_appended_beyond_finished_ones_are_all_that_is_new(sandbox, receiver):
     job = Posting(sandbox, receiver)
     job.write(LINES)

@@ -157,7 +157,8 @@ static void move_cursors(struct fetcher *self, const struct page *page, struct s
     weir_time poll_at = 0;
     struct anchor anchor = {0};
     if (last && readers && !self->config.policy->leased) {
-        anchor = (struct anchor){.at = last->position.at, .digest = anchor_digest(last)};
+        anchor = (struct anchor){.at = last->position.at,
+                                 .digest = anchor_digest(last, self->traits->shape)};
     }
     if (!empty) {
         run_note_activity(self->run);

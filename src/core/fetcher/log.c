@@ -120,6 +120,16 @@ static bool can_co_read(struct fetcher *self, const struct segment *segment,
            wants_more(self, segment, 2);
 }
 
+/* `message` is the first at or past the anchor, or NULL. */
+static bool anchor_holds(const struct fetcher *self, struct anchor anchor,
+                         const weir_message *message)
+{
+    if (!message || message->position.at != anchor.at) {
+        return self->traits->shape == SHAPE_PARTITIONED; /* compaction may have taken it */
+    }
+    return anchor_digest(message, self->traits->shape) == anchor.digest;
+}
+
 /* The position vouches only for what is before it. So before done marks are believed, the log is
  * scanned up to their anchor, which must be the same message, unless compaction has taken it. */
 static void verify_marks(struct fetcher *self, struct segment *segment, const struct fetch *fetch)
@@ -142,8 +152,7 @@ static void verify_marks(struct fetcher *self, struct segment *segment, const st
         return;
     }
     segment->read.verifying = false;
-    if (!reached ||
-        (message && message->position.at == anchor.at && anchor_digest(message) != anchor.digest)) {
+    if (!reached || !anchor_holds(self, anchor, message)) {
         segment->read.marks = (struct done_marks){0};
         log_warning(self->run->logger,
                     "the source has changed beyond the position of segment %u, so what was "
