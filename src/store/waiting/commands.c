@@ -39,9 +39,8 @@ static void choose_page(struct changing *self, struct database *database)
     database_use_indexes(database);
     self->page = database_ask(
         database, SQL("SELECT l.number, l.key_hash, w.group_hash, w.due_at, w.running"
-                      " FROM weir_letters l LEFT JOIN weir_waits w ON w.consumer = ?1 AND "
-                      "w.key_hash = l.key_hash"
-                      "  AND w.number = l.number"
+                      " FROM weir_letters l LEFT JOIN weir_waits w ON w.consumer = ?1"
+                      "  AND w.key_hash = l.key_hash AND w.number = l.number"
                       " WHERE l.consumer = ?1 AND l.number < ?2 AND l.state = 'waiting'"
                       " AND (?3 IS NULL OR l.id = ?3) AND (?4 IS NULL OR l.key = ?4)"
                       " ORDER BY l.number DESC LIMIT ?5",

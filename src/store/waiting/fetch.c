@@ -281,8 +281,7 @@ static bool lease(struct database *database, void *argument)
 {
     struct fetching *self = argument;
     struct backlog *backlog = &self->backlog;
-    /* Forgets the messages of an attempt that met a conflict. The arena holds the skipped groups.
-     */
+    /* An attempt that met a conflict is forgotten, but the arena has the skipped groups too. */
     self->fetch->batch = (struct message_batch){.arena = self->fetch->batch.arena};
     self->queues = (struct list){0};
     note_skipped(self, database);
