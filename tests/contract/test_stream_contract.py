@@ -164,7 +164,7 @@ def test_settling_in_any_order_loses_nothing(feed):
     for n in (5, 2, 1, 4):
         stream.settle(messages[n])
     stream.close()
-    assert feed.left() == ([3, 4, 5, 6] if isinstance(feed, FileFeed) else [3, 6])
+    assert feed.left() == [3, 6]
 
 
 def test_threads_share_a_stream(feed):

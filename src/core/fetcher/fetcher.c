@@ -86,7 +86,9 @@ static void fetch_failed(struct fetcher *self, const struct fetch *fetch)
     if (self->run->phase != PHASE_RUNNING) {
         return;
     }
-    self->run->stats.fetch_errors++;
+    if (!self->inflight->from_store) {
+        self->run->stats.fetch_errors++;
+    }
     bool fatal = job->outcome == OUTCOME_FATAL;
     if (fatal && !is_stream(self)) {
         run_fail(self->run, &job->error);
@@ -132,8 +134,10 @@ static void on_fetch(void *owner, struct op *op)
     self->status.open_fetches--;
     self->asked -= page->fetch.max_messages;
     self->has_fetched = true;
-    self->run->stats.fetches++;
-    latency_add(&self->run->stats.fetch_latency, self->run->now - page->started, 1);
+    if (!self->inflight->from_store) {
+        self->run->stats.fetches++;
+        latency_add(&self->run->stats.fetch_latency, self->run->now - page->started, 1);
+    }
     if (page->fetch.job.outcome == OUTCOME_DONE) {
         fetch_succeeded(self, page);
     } else {

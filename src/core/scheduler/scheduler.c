@@ -179,7 +179,7 @@ static void file_queue(struct scheduler *scheduler, struct key_queue *queue, str
     }
 }
 
-inline void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+void queue_update(struct scheduler *scheduler, struct key_queue *queue)
 {
     struct entry *next = next_to_leave(scheduler, queue);
     if (next || queue->filed || queue->in_diverted.list) {

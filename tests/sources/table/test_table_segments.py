@@ -89,6 +89,7 @@ def test_a_stuck_segment_does_not_stall_its_neighbours(sandbox, db, receiver):
                        == [0, 600, 600, 600], "three segments to reach the end")
     finally:
         released.set()
+    run.wait_until(lambda: len(receiver.requests) >= 600, "the rows that wait in the store")
     consumer.wait_for_end(run)
     got = [(request.headers["weir-key"], request.body.decode()) for request in receiver.requests]
     assert (sorted(got, key=lambda pair: pair[0])
