@@ -179,12 +179,18 @@ static void file_queue(struct scheduler *scheduler, struct key_queue *queue, str
     }
 }
 
-void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+/* queue_update, inlined for the calls that every message makes. */
+static inline void update(struct scheduler *scheduler, struct key_queue *queue)
 {
     struct entry *next = next_to_leave(scheduler, queue);
     if (next || queue->filed || queue->in_diverted.list) {
         file_queue(scheduler, queue, next);
     }
+}
+
+void queue_update(struct scheduler *scheduler, struct key_queue *queue)
+{
+    update(scheduler, queue);
 }
 
 /* An entry that comes back belongs first, unless it was taken out of order for a trial. */
@@ -272,7 +278,7 @@ void scheduler_take(struct scheduler *scheduler, struct entry *entry)
     entry_set_stage(entry, STAGE_ACTIVE);
     queue->active++;
     if (!filed) {
-        queue_update(scheduler, queue);
+        update(scheduler, queue);
         return;
     }
     if (scheduler->queues.count == 1 && scheduler->groups.count == 1 && !queue->ordered &&
@@ -343,7 +349,7 @@ void scheduler_remove(struct scheduler *scheduler, struct entry *entry)
         if (queue->ordered) {
             scheduler->counts.behind--;
         }
-        queue_update(scheduler, queue);
+        update(scheduler, queue);
     }
     group_leave(scheduler, entry);
 }
