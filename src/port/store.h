@@ -98,7 +98,7 @@ struct claim {
  *   gives one message in its first fetch and in the first after a pause, and then up to twice as
  *   many each time. So a fetch costs what it brings, however much is not due.
  * - An acknowledgement deletes a message that is still waiting, even if the lease is gone. A nack
- *   stores its `wait` and its reason, if the lease stands too. Both report OUTCOME_DONE in any case.
+ *   stores its `wait` and its reason, if the lease stands too. Both always report OUTCOME_DONE.
  * - A long queue behind a new dead letter is parked a part at a time, by the fetches that follow.
  *   Until that is done they bring none of it, and their `next_due` is 0. */
 enum stored_as {
