@@ -76,7 +76,12 @@ void http_call_discard(struct http_call *call);
 /* A name that is no token, or a value with a control character, makes the call HTTP_UNSENT. */
 void http_add_header(struct http_request *request, const char *name, weir_bytes value);
 bool http_has_header(const struct http_request *request, const char *name);
+/* Walks the headers: start with *at 0, and stop at false. */
+bool http_next_header(const struct http_request *request, size_t *at, weir_bytes *name,
+                      weir_bytes *value);
 bool http_is_token(unsigned char c);
+/* Whether a header of that name usually holds a secret, as Authorization and X-Api-Key do. */
+bool http_is_credential(weir_bytes name);
 
 /* Calls `done` exactly once, perhaps before it returns. `done` may send and cancel other calls.
  * A request that meets a kept-alive connection as it closes is sent once more. */

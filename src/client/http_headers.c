@@ -26,13 +26,42 @@ void http_add_header(struct http_request *request, const char *name, weir_bytes 
     buffer_add_char(headers, '\0');
 }
 
+bool http_next_header(const struct http_request *request, size_t *at, weir_bytes *name,
+                      weir_bytes *value)
+{
+    if (*at >= request->headers.size) {
+        return false;
+    }
+    const char *line = request->headers.data + *at;
+    *name = (weir_bytes){line, strcspn(line, ":;")};
+    *value = bytes_of(line[name->size] == ':' ? line + name->size + strlen(": ") : "");
+    *at += strlen(line) + 1;
+    return true;
+}
+
 bool http_has_header(const struct http_request *request, const char *name)
 {
-    const struct buffer *headers = &request->headers;
-    for (size_t at = 0; at < headers->size; at += strlen(headers->data + at) + 1) {
-        const char *rest = after_prefix(headers->data + at, name);
-        if (rest && (*rest == ':' || *rest == ';')) {
+    weir_bytes found;
+    weir_bytes value;
+    for (size_t at = 0; http_next_header(request, &at, &found, &value);) {
+        if (bytes_is_word(found, name)) {
             return true;
+        }
+    }
+    return false;
+}
+
+bool http_is_credential(weir_bytes name)
+{
+    static const char *const words[] = {"auth",    "token",      "secret",     "password",
+                                        "cookie",  "signature",  "apikey",     "api-key",
+                                        "api_key", "access-key", "credential", "subscription-key"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        size_t size = strlen(words[i]);
+        for (size_t at = 0; at + size <= name.size; at++) {
+            if (bytes_is_word((weir_bytes){name.data + at, size}, words[i])) {
+                return true;
+            }
         }
     }
     return false;

@@ -103,6 +103,31 @@ weir_status url_parse_http(struct url *url, struct arena *arena, const char *tex
     return status;
 }
 
+struct origin url_origin(const char *text)
+{
+    bool secure = after_prefix(text, "https:");
+    const char *host = strchr(text, '/');
+    host += strspn(host, "/");
+    size_t size = strcspn(host, "/?#");
+    const char *user_end = memrchr(host, '@', size);
+    if (user_end) {
+        size -= (size_t)(user_end + 1 - host);
+        host = user_end + 1;
+    }
+    const char *port = memrchr(host, ':', size);
+    if (port &&
+        bytes_is((weir_bytes){port, (size_t)(host + size - port)}, secure ? ":443" : ":80")) {
+        size = (size_t)(port - host);
+    }
+    struct origin origin;
+    char *out = stpcpy(origin.text, secure ? "https://" : "http://");
+    for (size_t i = 0; i < size && out < origin.text + sizeof origin.text - 1; i++) {
+        *out++ = (char)(host[i] >= 'A' && host[i] <= 'Z' ? host[i] - 'A' + 'a' : host[i]);
+    }
+    *out = '\0';
+    return origin;
+}
+
 weir_bytes url_without_final_slash(const char *text)
 {
     weir_bytes url = bytes_of(text);

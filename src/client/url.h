@@ -32,6 +32,12 @@ weir_status url_parse(struct url *url, struct arena *arena, const char *text, we
 weir_status url_parse_http(struct url *url, struct arena *arena, const char *text,
                            weir_error *error);
 
+/* As url.origin, in lower case, of an http or https URL that is known to parse. It is quick. */
+struct origin {
+    char text[288];
+};
+struct origin url_origin(const char *text);
+
 /* For a URL that a path is appended to. */
 weir_bytes url_without_final_slash(const char *text);
 

@@ -35,9 +35,10 @@ static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes te
     }
 }
 
-struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
+struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
+                          const struct settings *settings)
 {
-    weir_bytes query = bytes_of(strstr(settings->sink, "//") + 2);
+    weir_bytes query = bytes_of(strstr(request->url, "//") + 2);
     weir_bytes path = bytes_cut(&query, '?');
     weir_bytes host = bytes_cut(&path, '/');
     weir_bytes user = bytes_cut(&host, '@');
@@ -56,10 +57,13 @@ struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings)
     if (host.data) {
         hide_words(excerpt.text, size, reply, user, MIN_SECRET);
     }
-    for (size_t i = 0; i < http_settings(settings)->headers.count; i++) {
-        weir_bytes value = bytes_of(http_settings(settings)->headers.items[i]);
-        bytes_cut(&value, ':');
-        hide_words(excerpt.text, size, reply, value, MIN_SECRET);
+    size_t added = http_settings(settings)->headers.count; /* they come first */
+    weir_bytes name;
+    weir_bytes value;
+    for (size_t at = 0, i = 0; http_next_header(request, &at, &name, &value); i++) {
+        if (i < added || http_is_credential(name)) {
+            hide_words(excerpt.text, size, reply, value, MIN_SECRET);
+        }
     }
     return excerpt;
 }

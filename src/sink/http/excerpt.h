@@ -2,6 +2,7 @@
 #ifndef WEIR_SINK_HTTP_EXCERPT_H
 #define WEIR_SINK_HTTP_EXCERPT_H
 
+#include "client/http.h"
 #include "sink/http/settings.h"
 
 #define MAX_EXCERPT 200
@@ -10,8 +11,9 @@ struct excerpt {
     char text[MAX_EXCERPT + 1];
 };
 
-/* Receivers echo what they were sent. So whatever in it may be a secret from the sink's URL or from
- * an added header is starred out. */
-struct excerpt excerpt_of(weir_bytes reply, const struct settings *settings);
+/* Receivers echo what they were sent. So whatever in it may be a secret from the request's URL,
+ * from a header that the user added or from one that holds credentials is starred out. */
+struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
+                          const struct settings *settings);
 
 #endif

@@ -1,18 +1,12 @@
-/* The HTTP sink: a POST for each delivery, and a verdict from its reply. */
-#include <assert.h>
+/* The HTTP sink: a request for each delivery, and a verdict from its reply. */
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/error.h"
-#include "client/url.h"
-#include "io/clock.h"
-#include "sink/http/envelope.h"
-#include "sink/http/excerpt.h"
+#include "sink/http/state.h"
 
-#define MAX_HEADER_BYTES (512 * KIB)
 #define MAX_REPLY (64 * KIB)
 
 /* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
@@ -28,200 +22,15 @@ static const struct envelope_form *const forms[] = {
     [ENVELOPE_LAMBDA] = &lambda_envelope,
 };
 
-struct http_sink {
-    struct sink sink;
-    const struct settings *settings;
-    const struct envelope_form *form;
-    struct arena arena;
-    struct url url;
-    struct http_client *client;
-    struct statuses statuses;
-    struct request_builder builder;
-    struct json_parser parser;
-    bool answered; /* at least once */
-};
-
-static void judge_busy(struct delivery *delivery, bool down, weir_duration delay,
-                       const char *reason)
-{
-    delivery_judge(delivery, WEIR_BUSY, reason);
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->down = down;
-        delivery->messages[i]->delay = delay;
-    }
-}
-
-static const char *receiver_of(const struct http_sink *http)
-{
-    const char *unix_socket = http_settings(http->settings)->unix_socket;
-    return unix_socket ? unix_socket : http->url.origin;
-}
-
-static weir_status explain_fault(const struct http_sink *http, const struct http_reply *reply,
-                                 weir_error *error)
-{
-    if (reply->fault == HTTP_UNTRUSTED) {
-        return error_set(error, WEIR_DENIED,
-                         "%s is not trusted: %s; if a private CA signed its certificate, name that "
-                         "CA's PEM file in ca-file",
-                         receiver_of(http), reply->error.message);
-    }
-    const char *what = "no whole reply from";
-    if (reply->fault == HTTP_UNREACHABLE) {
-        what = "cannot connect to";
-    } else if (reply->fault == HTTP_UNSENT) {
-        what = "cannot send to";
-    }
-    return error_set(error, WEIR_IO, "%s %s: %s", what, receiver_of(http), reply->error.message);
-}
-
-static enum outcome judge_fault(const struct http_sink *http, const struct http_reply *reply,
-                                struct delivery *delivery)
-{
-    weir_error cause;
-    explain_fault(http, reply, &cause);
-    if (reply->fault == HTTP_UNTRUSTED && !http->answered) {
-        delivery->job.error = cause; /* a mistake in the options; later on, it is an outage */
-        return OUTCOME_FATAL;
-    }
-    if (reply->fault == HTTP_UNREACHABLE || reply->fault == HTTP_UNTRUSTED ||
-        reply->fault == HTTP_UNSENT) {
-        judge_busy(delivery, true, -1, cause.message);
-    } else {
-        delivery_judge(delivery, WEIR_RETRY, cause.message);
-    }
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->disconnected = reply->fault == HTTP_BROKEN;
-    }
-    return OUTCOME_DONE;
-}
-
-static void judge_failure(const struct http_sink *http, struct http_call *call,
-                          struct delivery *delivery, weir_verdict verdict, const char *note)
-{
-    int status = call->reply.status;
-    struct excerpt excerpt = excerpt_of(buffer_bytes(&call->reply.body), http->settings);
-    char reason[MAX_REASON];
-    snprintf(reason, sizeof reason, "HTTP %d%s%s%s%s", status, *note ? ", " : "", note,
-             *excerpt.text ? ": " : "", excerpt.text);
-    weir_duration delay =
-        retry_after_parse(http_reply_header(call, "Retry-After"), http_reply_header(call, "Date"),
-                          clock_wall_millis() / 1000);
-    if (verdict == WEIR_BUSY) {
-        judge_busy(delivery, status >= 500 && delay < 0, delay, reason);
-        return;
-    }
-    delivery_judge(delivery, verdict, reason);
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->denied = status == 401 || status == 403 || status == 407;
-        delivery->messages[i]->delay = delay;
-    }
-}
-
-static void judge_success(struct http_sink *http, struct http_call *call, struct delivery *delivery)
-{
-    if (!http->form->read) {
-        assert(delivery->count == 1);
-        delivery->messages[0]->verdict = WEIR_ACK;
-        return;
-    }
-    weir_error cause = call->reply.error;
-    if (call->reply.fault == HTTP_TOO_LARGE ||
-        http->form->read(call, &http->parser, delivery, &cause) != WEIR_OK) {
-        judge_failure(http, call, delivery, WEIR_RETRY, cause.message);
-    }
-    json_parser_clear(&http->parser);
-}
-
-static enum outcome judge_reply(struct http_sink *http, struct http_call *call,
-                                struct delivery *delivery)
-{
-    int status = call->reply.status;
-    weir_verdict verdict = statuses_verdict(&http->statuses, status);
-    http->answered = true;
-    if (verdict == WEIR_ACK) {
-        judge_success(http, call, delivery);
-    } else if (verdict) {
-        judge_failure(http, call, delivery, verdict, "");
-    } else if (status == 410 && http->form->gone_is_final) {
-        error_format(&delivery->job.error, WEIR_NOT_FOUND,
-                     "%s answered 410, which asks a sender of CloudEvents to stop; to go on "
-                     "instead, put 410 in retry-status or reject-status",
-                     receiver_of(http));
-        return OUTCOME_FATAL;
-    } else if (status < 300) {
-        judge_failure(http, call, delivery, WEIR_RETRY,
-                      "which this envelope takes for a failure (see ack-status)");
-    } else {
-        judge_failure(http, call, delivery, WEIR_RETRY,
-                      status < 400 ? "a redirect, which is not followed" : "");
-    }
-    return OUTCOME_DONE;
-}
-
-static void on_reply(struct http_call *call)
-{
-    struct http_sink *http = call->owner;
-    struct delivery *delivery = call->user;
-    bool has_status = call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE;
-    delivery->job.state = NULL;
-    job_finish(&delivery->job, has_status ? judge_reply(http, call, delivery)
-                                          : judge_fault(http, &call->reply, delivery));
-}
-
-/* Rejects the delivery, if a message in it cannot be sent, and names that message. */
-static bool refuse(const struct http_sink *http, struct delivery *delivery)
-{
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        weir_message *message = delivery->messages[i];
-        const char *reason = http->form->refuse ? http->form->refuse(message) : NULL;
-        if (message->attributes.count > MAX_ATTRIBUTES) {
-            reason = "it has more than 1,000 attributes, which is the most that is sent by HTTP";
-        }
-        if (reason) {
-            delivery_judge(delivery, WEIR_REJECT, reason);
-            delivery->failed_message = message;
-            return true;
-        }
-    }
-    return false;
-}
-
-/* NULL if the delivery has its verdict already. */
-static struct http_call *prepare(struct http_sink *http, struct delivery *delivery)
-{
-    if (refuse(http, delivery)) {
-        return NULL;
-    }
-    struct http_call *call = http_call_new(http->client);
-    if (!call) {
-        judge_busy(delivery, true, -1, "out of memory");
-        return NULL;
-    }
-    builder_begin(&http->builder, call);
-    http->form->wrap(&http->builder, delivery);
-    const char *refusal = http->builder.refusal;
-    if (call->request.headers.size > MAX_HEADER_BYTES) {
-        refusal = "its key and attributes need more than 512 KiB of headers";
-    }
-    if (refusal) {
-        delivery_judge(delivery, WEIR_REJECT, refusal);
-        http_call_discard(call);
-        return NULL;
-    }
-    return call;
-}
-
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
-    struct http_call *call = prepare(http, delivery);
+    struct http_call *call = request_make(http, delivery);
     if (!call) {
         job_finish(&delivery->job, OUTCOME_DONE);
         return;
     }
-    call->request.url = http->settings->sink;
-    call->done = on_reply;
+    call->done = reply_finish;
     call->owner = http;
     call->user = delivery;
     delivery->job.state = call;
@@ -318,7 +127,7 @@ static weir_status probe(const struct http_sink *http, struct http_options optio
     struct http_reply reply;
     weir_status status = http_exchange(&options, &request, NULL, &reply);
     buffer_free(&reply.body);
-    return status == WEIR_OK ? WEIR_OK : explain_fault(http, &reply, error);
+    return status == WEIR_OK ? WEIR_OK : reply_explain_fault(http, request.url, &reply, error);
 }
 
 static weir_status start_client(struct http_sink *http, const struct adapter_context *context,

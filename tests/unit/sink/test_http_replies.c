@@ -74,15 +74,26 @@ static void retry_after_that_is_past_or_senseless_names_no_wait(void **state)
     }
 }
 
-static const char *headers[] = {"Authorization: Token abc123+def456"};
+static const char *headers[] = {"X-Own: Token abc123+def456"};
 static const struct http_settings with_header = {.headers = {headers, 1}};
 static const struct settings secretive = {
     .sink = "https://me:hunter2@example.com/orders/T0KENinPATH?sig=12ab%2Fcd34",
     .of_sink = &with_header};
 
+static struct excerpt quote(const char *reply)
+{
+    struct http_request request = {.url = secretive.sink};
+    http_add_header(&request, "X-Own", bytes_of("Token abc123+def456"));
+    http_add_header(&request, "Weir-Key", bytes_of("orders"));
+    http_add_header(&request, "X-Amz-Security-Token", bytes_of("session9"));
+    struct excerpt excerpt = excerpt_of(bytes_of(reply), &request, &secretive);
+    buffer_free(&request.headers);
+    return excerpt;
+}
+
 static void assert_excerpt(const char *reply, const char *expected)
 {
-    assert_string_equal(excerpt_of(bytes_of(reply), &secretive).text, expected);
+    assert_string_equal(quote(reply).text, expected);
 }
 
 static void an_excerpt_keeps_ordinary_words_and_hides_secret_ones(void **state)
@@ -92,6 +103,7 @@ static void an_excerpt_keeps_ordinary_words_and_hides_secret_ones(void **state)
     assert_excerpt(" no orders\nat example.com\n", "no orders at example.com");
     assert_excerpt("\\/orders\\/T0KENinPATH hunter2", "\\/orders\\/*********** *******");
     assert_excerpt("12ab/cd34 abc123%2Bdef456", "****/**** ******%2B******");
+    assert_excerpt("bad session9", "bad ********");
     assert_excerpt("got Basic bWU6aHVudGVyMg==", "got ");
 }
 
@@ -101,7 +113,7 @@ static void a_secret_that_the_excerpt_cuts_in_two_is_hidden_too(void **state)
     char reply[MAX_EXCERPT + 6];
     memset(reply, '.', sizeof reply);
     memcpy(reply + MAX_EXCERPT - 2, "hunter2", sizeof "hunter2");
-    struct excerpt excerpt = excerpt_of(bytes_of(reply), &secretive);
+    struct excerpt excerpt = quote(reply);
     assert_string_equal(excerpt.text + MAX_EXCERPT - 3, ".**");
 }
 
