@@ -135,6 +135,12 @@ json *json_at_pointer(json *root, const char *pointer)
     return json_pointer_get(root, pointer, &value) == 0 ? value : NULL;
 }
 
+bool json_has_pointer(json *root, const char *pointer)
+{
+    json *value;
+    return json_pointer_get(root, pointer, &value) == 0;
+}
+
 size_t json_length(json *array)
 {
     return json_is_array(array) ? json_object_array_length(array) : 0;

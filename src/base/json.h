@@ -36,6 +36,8 @@ bool json_is_array(json *value);
 json *json_member(json *object, const char *name);
 /* By RFC 6901. */
 json *json_at_pointer(json *root, const char *pointer);
+/* Tells a null from nothing. */
+bool json_has_pointer(json *root, const char *pointer);
 /* 0 unless it is an array. */
 size_t json_length(json *array);
 json *json_element(json *array, size_t index);
@@ -53,6 +55,8 @@ bool json_is_true(json *value);
 
 /* Appends a quoted string. Bytes that are not UTF-8 become U+FFFD. */
 void json_write_string(struct buffer *out, weir_bytes text);
+/* The same, without the quotes. */
+void json_write_escaped(struct buffer *out, weir_bytes text);
 /* Appends the bytes in base64, quoted. */
 void json_write_base64(struct buffer *out, weir_bytes bytes);
 /* Appends a further member to an open object: ,"name":"text". The name must need no escape. */

@@ -2,9 +2,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
-void json_write_string(struct buffer *out, weir_bytes text)
+void json_write_escaped(struct buffer *out, weir_bytes text)
 {
-    buffer_add_char(out, '"');
     size_t plain = 0; /* where the run that needs no escape began */
     for (size_t at = 0; at < text.size;) {
         unsigned char c = (unsigned char)text.data[at];
@@ -26,6 +25,12 @@ void json_write_string(struct buffer *out, weir_bytes text)
     if (plain < text.size) {
         buffer_add(out, (weir_bytes){text.data + plain, text.size - plain});
     }
+}
+
+void json_write_string(struct buffer *out, weir_bytes text)
+{
+    buffer_add_char(out, '"');
+    json_write_escaped(out, text);
     buffer_add_char(out, '"');
 }
 

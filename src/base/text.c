@@ -91,6 +91,22 @@ bool text_is_unreserved(unsigned char c)
            c == '.' || c == '_' || c == '~';
 }
 
+void text_encode_header(struct buffer *out, weir_bytes bytes, bool (*keep)(unsigned char))
+{
+    if (bytes.size > 0 && bytes.data[0] == ' ') {
+        buffer_add_text(out, "%20");
+        bytes = (weir_bytes){bytes.data + 1, bytes.size - 1};
+    }
+    bool ends_in_space = bytes.size > 0 && bytes.data[bytes.size - 1] == ' ';
+    text_percent_encode(out, (weir_bytes){bytes.data, bytes.size - ends_in_space}, keep);
+    buffer_add_text(out, ends_in_space ? "%20" : "");
+}
+
+bool text_is_plain_in_header(unsigned char c)
+{
+    return c >= ' ' && c <= '~' && c != '%';
+}
+
 void text_hex(char *out, const unsigned char *bytes, size_t size)
 {
     static const char digits[] = "0123456789abcdef";

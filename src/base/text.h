@@ -20,6 +20,11 @@ void text_percent_encode(struct buffer *out, weir_bytes bytes, bool (*keep)(unsi
 /* Letters, digits and -._~: what is safe anywhere in a URL or a form. */
 bool text_is_unreserved(unsigned char c);
 
+/* As text_percent_encode, and also a space at either end, which a header would lose. */
+void text_encode_header(struct buffer *out, weir_bytes bytes, bool (*keep)(unsigned char));
+/* Printable ASCII but %. */
+bool text_is_plain_in_header(unsigned char c);
+
 /* Writes 2 * size lower-case digits and a NUL. */
 void text_hex(char *out, const unsigned char *bytes, size_t size);
 

@@ -19,6 +19,7 @@ struct option_value {
     const char *text;   /* a property's is NAME=VALUE */
     weir_bytes subject; /* which header or property; else empty */
     const char *place;
+    struct variables variables; /* in its text */
     struct arena arena; /* those, and all that the settings point to */
 };
 
@@ -115,9 +116,30 @@ static bool has_room(const weir_config *config, const struct option_value *added
     return others < MAX_REPEATS;
 }
 
+/* `variables` point into `original`, of which the value's text is a copy. False without memory. */
+static bool copy_variables(struct option_value *value, weir_bytes original,
+                           const struct variables *variables)
+{
+    struct variables *own = &value->variables;
+    if (variables->count == 0) {
+        return true;
+    }
+    own->values = arena_take(&value->arena, variables->count * sizeof *own->values);
+    for (size_t i = 0; own->values && i < variables->count; i++) {
+        weir_bytes given = variables->values[i];
+        const char *start = MAX(given.data, original.data);
+        const char *end = MIN(given.data + given.size, original.data + original.size);
+        if (start < end) {
+            own->values[own->count++] =
+                (weir_bytes){value->text + (start - original.data), (size_t)(end - start)};
+        }
+    }
+    return own->values != NULL;
+}
+
 /* `property` is empty unless it has yet to be put before the text. */
 static weir_status add(weir_config *config, const char *place, const struct option *option,
-                       weir_bytes property, weir_bytes text, weir_error *error)
+                       weir_bytes property, weir_bytes text, const struct variables *variables, weir_error *error)
 {
     struct option_value *value = calloc(1, sizeof *value);
     if (!value) {
@@ -134,7 +156,7 @@ static weir_status add(weir_config *config, const char *place, const struct opti
 
     weir_error cause;
     weir_status status;
-    if (!value->place || !value->text) {
+    if (!value->place || !value->text || (property.size == 0 && !copy_variables(value, text, variables))) {
         status = error_no_memory(&cause);
     } else if (!has_room(config, value)) {
         status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MAX_REPEATS);
@@ -151,8 +173,8 @@ static weir_status add(weir_config *config, const char *place, const struct opti
     return WEIR_OK;
 }
 
-weir_status config_assign(weir_config *config, const char *place, const char *option,
-                          weir_bytes value, weir_error *error)
+static weir_status assign(weir_config *config, const char *place, const char *option,
+                          weir_bytes value, const struct variables *variables, weir_error *error)
 {
     const struct option *found = option_find(option);
     if (!found) {
@@ -178,7 +200,26 @@ weir_status config_assign(weir_config *config, const char *place, const char *op
     if (text.size > MAX_VALUE_SIZE) {
         return error_set(error, WEIR_INVALID, "%s: the value is over 1MiB: shorten it", place);
     }
-    return add(config, place, found, property, text, error);
+    return add(config, place, found, property, text, variables, error);
+}
+
+weir_status config_assign(weir_config *config, const char *place, const char *option,
+                          weir_bytes value, weir_error *error)
+{
+    return assign(config, place, option, value, &(struct variables){0}, error);
+}
+
+weir_status config_assign_expanded(weir_config *config, const char *place, const char *option,
+                                   const struct expansion *expansion, weir_error *error)
+{
+    struct arena arena = {0};
+    struct variables variables;
+    weir_status status =
+        expansion_variables(expansion, &arena, &variables)
+            ? assign(config, place, option, buffer_bytes(&expansion->text), &variables, error)
+            : error_no_memory(error);
+    arena_free(&arena);
+    return status;
 }
 
 weir_status weir_config_set_from(weir_config *config, const char *place, const char *option,
@@ -188,15 +229,15 @@ weir_status weir_config_set_from(weir_config *config, const char *place, const c
         return error_set(error, WEIR_INVALID, "setting an option needs a config and a name");
     }
     const struct option *found = option_find(option);
-    if (!found || found->type != TYPE_HEADER || !value) {
+    if (!found || !found->expands || !value) {
         return config_assign(config, place, option, bytes_of(value), error);
     }
-    struct buffer expanded = {0};
+    struct expansion expanded = {0};
     weir_status status = expand(&expanded, value, place, error);
     if (status == WEIR_OK) {
-        status = config_assign(config, place, option, buffer_bytes(&expanded), error);
+        status = config_assign_expanded(config, place, option, &expanded, error);
     }
-    buffer_free(&expanded);
+    expansion_free(&expanded);
     return status;
 }
 
@@ -327,6 +368,21 @@ weir_status config_fill(const weir_config *config, const struct option_set *set,
     return status;
 }
 
+bool config_variables(const weir_config *config, struct arena *arena, struct variables *all)
+{
+    size_t room = 1;
+    LIST_EACH (value, &config->values, struct option_value, link) {
+        room += value->variables.count;
+    }
+    *all = (struct variables){.values = arena_take(arena, room * sizeof *all->values)};
+    LIST_EACH (value, &config->values, struct option_value, link) {
+        for (size_t i = 0; all->values && i < value->variables.count; i++) {
+            all->values[all->count++] = value->variables.values[i];
+        }
+    }
+    return all->values != NULL;
+}
+
 bool config_is_set(const weir_config *config, const char *option)
 {
     return find(config, option, 0) != NULL;
@@ -353,7 +409,7 @@ static weir_status copy_into(weir_config *copy, const weir_config *config, weir_
     }
     LIST_EACH (value, &config->values, struct option_value, link) {
         if (status == WEIR_OK) {
-            status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text),
+            status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text), &value->variables,
                          error);
         }
     }

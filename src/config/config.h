@@ -4,6 +4,7 @@
 
 #include <weir/config.h>
 
+#include "config/expand.h"
 #include "port/option.h"
 #include "port/settings.h"
 
@@ -18,14 +19,18 @@ weir_status config_fill(const weir_config *config, const struct option_set *set,
 /* Takes its own references to the gates and the limiter. */
 weir_status config_copy(weir_config **copy, const weir_config *config, weir_error *error);
 
+/* Those of all its values, which are borrowed. False without memory. */
+bool config_variables(const weir_config *config, struct arena *arena, struct variables *all);
+
 bool config_is_set(const weir_config *config, const char *option);
 
 /* How an error names the option: "weir.yaml:7: rate", "WEIR_RATE", "--rate" or "rate". */
 const char *config_place(const weir_config *config, const char *option);
 
-/* weir_config_set_from, for a value whose variables have been expanded already. NULL data
- * restores the default. */
+/* weir_config_set_from, for a value in which nothing is expanded. NULL data restores the default. */
 weir_status config_assign(weir_config *config, const char *place, const char *option,
                           weir_bytes value, weir_error *error);
+weir_status config_assign_expanded(weir_config *config, const char *place, const char *option,
+                                   const struct expansion *expansion, weir_error *error);
 
 #endif

@@ -75,22 +75,29 @@ static weir_status refuse_typing_error(const char *variable, const char *name, w
                      spelled);
 }
 
+static weir_status set_expanding(weir_config *config, const char *variable, const char *option,
+                                 weir_bytes value, weir_error *error)
+{
+    struct buffer text = {0};
+    buffer_add(&text, value);
+    weir_status status = text.failed
+                             ? error_no_memory(error)
+                             : weir_config_set_from(config, variable, option, text.data, error);
+    buffer_free(&text);
+    return status;
+}
+
 /* A header a line. */
 static weir_status set_headers(weir_config *config, const char *variable, weir_bytes lines,
                                weir_error *error)
 {
-    struct buffer header = {0};
     weir_status status = WEIR_OK;
     while (status == WEIR_OK && lines.data) {
-        buffer_clear(&header);
-        buffer_add(&header, bytes_trim(bytes_cut(&lines, '\n')));
-        if (header.failed) {
-            status = error_no_memory(error);
-        } else if (header.size > 0) {
-            status = weir_config_set_from(config, variable, "header", header.data, error);
+        weir_bytes header = bytes_trim(bytes_cut(&lines, '\n'));
+        if (header.size > 0) {
+            status = set_expanding(config, variable, "header", header, error);
         }
     }
-    buffer_free(&header);
     return status;
 }
 
@@ -119,6 +126,9 @@ static weir_status read_variable(weir_config *config, const char *entry, weir_er
     }
     if (option->type == TYPE_HEADER) {
         return set_headers(config, variable, value, error);
+    }
+    if (option->expands) {
+        return set_expanding(config, variable, name, value, error);
     }
     return config_assign(config, variable, name, value, error);
 }

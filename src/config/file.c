@@ -14,7 +14,8 @@
 struct loader {
     struct document *document;
     struct mapping top, limits, consumers, entry, nested;
-    struct buffer place, name, value;
+    struct buffer place, name;
+    struct expansion value;
     size_t expanded;
     weir_error *error;
 };
@@ -59,7 +60,7 @@ static const struct pair *find_limit(const struct loader *loader, const char *na
 /* Starts on a value of `option`, which errors then place at `node`. */
 static weir_status begin_value(struct loader *loader, const yaml_node_t *node, const char *option)
 {
-    buffer_clear(&loader->value);
+    expansion_clear(&loader->value);
     buffer_clear(&loader->place);
     buffer_format(&loader->place, "%s:%zu: %.*s", loader->document->path, node->start_mark.line + 1,
                   option_name_size(option), option);
@@ -71,13 +72,13 @@ static weir_status add_scalar(struct loader *loader, const yaml_node_t *node)
     if (!node_text(node)) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: takes one value, not a list or a mapping; put quotes round it if it "
-                         "starts with [ or {",
+                         "starts with [ or {, as a template may",
                          loader->place.data);
     }
-    size_t before = loader->value.size;
+    size_t before = loader->value.text.size;
     weir_status status = expand(&loader->value, node_is_null(node) ? "" : node_text(node),
                                 loader->place.data, loader->error);
-    loader->expanded += COST_OF_A_VALUE + node->data.scalar.length + loader->value.size - before;
+    loader->expanded += COST_OF_A_VALUE + node->data.scalar.length + loader->value.text.size - before;
     if (status == WEIR_OK && loader->expanded > MAX_EXPANDED_SIZE) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: with its aliases and variables the file is over 16MiB: shorten it",
@@ -89,9 +90,10 @@ static weir_status add_scalar(struct loader *loader, const yaml_node_t *node)
 /* An empty value restores the default. */
 static weir_status end_value(struct loader *loader, weir_config *config, const char *option)
 {
-    weir_bytes text = bytes_trim(buffer_bytes(&loader->value));
-    return config_assign(config, loader->place.data, option, text.size > 0 ? text : bytes_of(NULL),
-                         loader->error);
+    if (bytes_trim(buffer_bytes(&loader->value.text)).size == 0) {
+        return config_assign(config, loader->place.data, option, bytes_of(NULL), loader->error);
+    }
+    return config_assign_expanded(config, loader->place.data, option, &loader->value, loader->error);
 }
 
 /* A list of HTTP statuses is joined with commas. */
@@ -109,12 +111,12 @@ static weir_status set_value(struct loader *loader, weir_config *config, const c
     for (size_t i = 1; status == WEIR_OK && item; i++) {
         status = add_scalar(loader, item);
         item = document_item(loader->document, pair->value, i);
-        buffer_add_text(&loader->value, item ? "," : "");
+        buffer_add_text(&loader->value.text, item ? "," : "");
     }
-    if (status == WEIR_OK && found->type == TYPE_LIMIT && find_limit(loader, loader->value.data)) {
+    if (status == WEIR_OK && found->type == TYPE_LIMIT && find_limit(loader, loader->value.text.data)) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: to share that limit, write \"limit-name: %s\"", loader->place.data,
-                         loader->value.data);
+                         loader->value.text.data);
     }
     if (status != WEIR_OK) {
         return status;
@@ -127,7 +129,7 @@ static weir_status set_named_header(struct loader *loader, weir_config *config,
 {
     weir_status status = begin_value(loader, pair->key, "header");
     if (status == WEIR_OK) {
-        buffer_format(&loader->value, "%s: ", pair->name);
+        buffer_format(&loader->value.text, "%s: ", pair->name);
         status = add_scalar(loader, pair->value);
     }
     if (status != WEIR_OK) {
@@ -391,7 +393,7 @@ weir_status config_load_document(weir_config **configs, size_t capacity, size_t 
     }
     buffer_free(&loader->place);
     buffer_free(&loader->name);
-    buffer_free(&loader->value);
+    expansion_free(&loader->value);
     free(loader);
     return status;
 }

@@ -99,6 +99,7 @@ static struct fetcher_config source_fetcher(struct engine *engine, const struct 
                        .tags = parts->rate_limit->tags,
                        .tag_count = parts->rate_limit->tag_count,
                        .max_message_size = settings->max_message_size,
+                       .columns_in_body = engine->source->traits.columns_in_body,
                        .needs_json = engine->source->traits.json},
         .batch = settings->batch,
         .max_in_flight = settings->max_in_flight,

@@ -5,9 +5,24 @@
 #include "port/option.h"
 #include "port/settings.h"
 
-/* Whose system attributes a sink passes on. A source fetches and keeps them only then. */
-struct system_attributes {
-    bool of_sqs, of_pubsub;
+enum secrecy {
+    PART_PUBLIC,
+    PART_SECRET,  /* it is starred wherever a message is shown */
+    PART_WITHHELD /* and it is left out of what is sent */
+};
+
+/* A part of a message that one of the sink's templates names. */
+struct named_part {
+    const struct named_part *next;
+    const char *option;
+    struct selector selector;
+    enum secrecy secrecy;
+};
+
+/* What a sink needs of a message, which a source fetches and keeps only then. */
+struct wanted_parts {
+    bool of_sqs, of_pubsub; /* their system attributes */
+    const struct named_part *named;
 };
 
 struct adapter_context {
@@ -16,7 +31,7 @@ struct adapter_context {
     struct loop *loop;
     struct source *source;           /* for a store or a sink, which are opened after it */
     struct store *store;             /* for a sink; NULL if there is none */
-    struct system_attributes wanted; /* by the sink */
+    struct wanted_parts wanted; /* by the sink */
     bool probing; /* only checking: try the connection, and leave nothing changed */
 };
 

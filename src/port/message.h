@@ -38,7 +38,9 @@ struct weir_message {
     weir_bytes key; /* the source's own, which a `key` selector replaces; empty for none */
     weir_bytes body;
     bool tombstone;               /* the body is null at the source, and empty here */
-    struct attributes attributes; /* the sender's; or the columns that selectors name */
+    bool is_row;                  /* the body is a JSON object of a row's columns */
+    struct attributes attributes; /* the sender's; or the columns that options select */
+    struct attributes columns;    /* those that templates name; no sink passes them on */
     struct attributes system;     /* the broker's, under its own names, for envelopes */
     weir_bytes receipt;           /* a queue's handle for this delivery */
     struct position position;     /* a log's place just after it */

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/selector.h"
+#include "base/variables.h"
 
 /* For `concurrency`, `max-in-flight` and `max-segments`. */
 #define AUTOMATIC 0
@@ -55,6 +56,7 @@ struct settings {
     bool name_is_derived; /* set by the runtime */
     const char *setup;
     const void *of_source, *of_sink; /* the structs of their own options; set by the runtime */
+    struct variables variables; /* set by the runtime */
 
     /* Reading. */
     enum start start;

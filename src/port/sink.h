@@ -22,7 +22,8 @@ struct sink_traits {
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
-    struct system_attributes wanted;
+    struct wanted_parts wanted;
+    const void *templates; /* the sink's own, from `compile` */
 };
 
 /* The sink sets each message's verdict and finishes the job with OUTCOME_DONE. Otherwise:
@@ -90,6 +91,10 @@ struct sink_kind {
     /* Checks the address and this sink's options, with no I/O. */
     weir_status (*describe)(const struct settings *settings, struct sink_traits *traits,
                             weir_error *error);
+    /* After `describe`: compiles its templates in the arena, and adds to the traits what they name.
+     * NULL if it has none, and so takes no `body`. */
+    weir_status (*compile)(const struct settings *settings, struct arena *arena,
+                           struct sink_traits *traits, weir_error *error);
     /* May block. It may correct the limits in its copy of the traits. A receiver that is down is
      * an error only when probing. */
     weir_status (*open)(struct sink **sink, const struct adapter_context *context,

@@ -26,6 +26,7 @@ struct source_traits {
     bool unrepeatable;         /* it cannot be read again: standard input */
     bool plain_text;           /* its bodies are known to be lines of text */
     bool json;                 /* a body that is not JSON is a reject */
+    bool columns_in_body;      /* its messages may be rows, whose body alone has the columns */
     bool ordered;              /* `order` defaults to key */
     size_t max_marks_size; /* a partitioned log: the done marks that an offset commit can hold */
 

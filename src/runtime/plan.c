@@ -72,7 +72,13 @@ static weir_status choose_sink(struct plan *plan, weir_error *error)
     }
     weir_status status =
         config_fill(plan->config, plan->sink->options, &plan->arena, &settings->of_sink, error);
-    return status == WEIR_OK ? plan->sink->describe(settings, &plan->sink_traits, error) : status;
+    if (status == WEIR_OK) {
+        status = plan->sink->describe(settings, &plan->sink_traits, error);
+    }
+    if (status == WEIR_OK && plan->sink->compile) {
+        status = plan->sink->compile(settings, &plan->arena, &plan->sink_traits, error);
+    }
+    return status;
 }
 
 static weir_status choose_store_and_name(struct plan *plan, weir_error *error)
@@ -153,6 +159,9 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
         return status;
     }
     plan->settings = *config_settings(plan->config);
+    if (!config_variables(plan->config, &plan->arena, &plan->settings.variables)) {
+        return error_no_memory(error);
+    }
     status = choose_source(plan, error);
     if (status == WEIR_OK) {
         status = choose_sink(plan, error);

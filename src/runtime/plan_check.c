@@ -45,7 +45,7 @@ static bool selects_nothing(const struct plan *plan, struct selector selector)
 {
     enum source_shape shape = plan->source_traits.shape;
     return selector.kind == SELECT_COLUMN
-               ? shape != SHAPE_HASHED
+               ? shape != SHAPE_HASHED && !plan->source_traits.columns_in_body
                : selector.kind == SELECT_ATTRIBUTE && shape == SHAPE_SINGLE;
 }
 
@@ -90,6 +90,16 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
         const struct sink_kind *kind = sink_kinds[i];
         if (kind != plan->sink && refuse_all(plan, kind->options, error) != WEIR_OK) {
             return WEIR_INVALID;
+        }
+    }
+    for (const struct named_part *part = plan->sink_traits.wanted.named; part; part = part->next) {
+        if (selects_nothing(plan, part->selector)) {
+            return error_set(error, WEIR_INVALID,
+                             "%s: this source's messages have no %s%s; use a JSON Pointer such as "
+                             "{{/%s}}",
+                             config_place(plan->config, part->option),
+                             selector_prefix(part->selector), part->selector.name,
+                             part->selector.name);
         }
     }
     return WEIR_OK;

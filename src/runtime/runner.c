@@ -38,6 +38,7 @@ static weir_status open_source_and_store(struct runner *runner, const char *id, 
         }
         if (status == WEIR_OK) {
             context->source->traits.json = plan->source_traits.json;
+            context->source->traits.columns_in_body = plan->source_traits.columns_in_body;
             context->source->traits.plain_text = plan->source_traits.plain_text;
         }
     } else {

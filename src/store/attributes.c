@@ -2,8 +2,8 @@
  *
  *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
  *
- * It also has "tombstone": true for a null body, "replay": true for a replay, and an "ordinal" if
- * that is not 0. */
+ * It also has "tombstone": true for a null body, "replay": true for a replay, "row": true for a row
+ * as JSON, an "ordinal" if that is not 0, and the "columns" that templates name, if there are any. */
 #include "base/error.h"
 #include "base/text.h"
 #include "store/parts.h"
@@ -29,6 +29,12 @@ void attributes_encode(struct buffer *out, const weir_message *message)
     buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
     encode_list(out, "attributes", &message->attributes);
     encode_list(out, "system", &message->system);
+    if (message->columns.count > 0) {
+        encode_list(out, "columns", &message->columns);
+    }
+    if (message->is_row) {
+        buffer_add_text(out, ",\"row\":true");
+    }
     if (message->ordinal > 0) {
         buffer_format(out, ",\"ordinal\":%u", message->ordinal);
     }
@@ -74,12 +80,16 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
     message->sent_at = json_integer(json_member(root, "sent_at"), 0);
     message->tombstone = json_is_true(json_member(root, "tombstone"));
     message->replay = json_is_true(json_member(root, "replay"));
+    message->is_row = json_is_true(json_member(root, "row"));
     message->ordinal = (uint32_t)json_integer(json_member(root, "ordinal"), 0);
     if (status == WEIR_OK) {
         status = decode_list(&message->attributes, json_member(root, "attributes"), arena);
     }
     if (status == WEIR_OK) {
         status = decode_list(&message->system, json_member(root, "system"), arena);
+    }
+    if (status == WEIR_OK) {
+        status = decode_list(&message->columns, json_member(root, "columns"), arena);
     }
     if (status == WEIR_INVALID) {
         return error_set(error, status,

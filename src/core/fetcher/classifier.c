@@ -4,15 +4,19 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "port/select.h"
+
+static bool selects(const struct classifier_config *config, enum selector_kind kind)
+{
+    return config->key.kind == kind || config->limit_key.kind == kind || config->tag.kind == kind ||
+           config->cost.selector.kind == kind || config->filter.selector.kind == kind;
+}
 
 void classifier_init(struct classifier *classifier, struct classifier_config config)
 {
-    bool has_pointer =
-        config.key.kind == SELECT_POINTER || config.limit_key.kind == SELECT_POINTER ||
-        config.tag.kind == SELECT_POINTER || config.cost.selector.kind == SELECT_POINTER ||
-        config.filter.selector.kind == SELECT_POINTER;
-    *classifier =
-        (struct classifier){.config = config, .parses_body = config.needs_json || has_pointer};
+    bool parses_body = config.needs_json || selects(&config, SELECT_POINTER) ||
+                       (config.columns_in_body && selects(&config, SELECT_COLUMN));
+    *classifier = (struct classifier){.config = config, .parses_body = parses_body};
 }
 
 void classifier_free(struct classifier *classifier)
@@ -28,10 +32,7 @@ void classifier_clear(struct classifier *classifier)
 /* The data is NULL if the message has no such part. */
 static weir_bytes select_from(const weir_message *message, json *body, struct selector selector)
 {
-    if (selector.kind == SELECT_POINTER) {
-        return json_text(json_at_pointer(body, selector.name));
-    }
-    return attributes_find(&message->attributes, selector.name);
+    return message_select(message, body, selector).text;
 }
 
 static bool matches(const struct filter *filter, const weir_message *message, json *body)
@@ -107,12 +108,12 @@ static weir_status read_body(struct classifier *classifier, const weir_message *
     return json_parse_strictly(&classifier->parser, message->body, body, error);
 }
 
-/* Whether the filter can judge a message whose body cannot be read. A row's columns can always be
+/* Whether the filter can judge a message whose body cannot be read. A table's columns can always be
  * trusted, and attributes unless the source found the message damaged. */
-static bool filters_without_body(const struct filter *filter, const weir_message *message)
+static bool filters_without_body(const struct classifier_config *config, const weir_message *message)
 {
-    enum selector_kind kind = filter->selector.kind;
-    return kind == SELECT_COLUMN || (kind == SELECT_ATTRIBUTE && !message->defect);
+    enum selector_kind kind = config->filter.selector.kind;
+    return (kind == SELECT_COLUMN && !config->columns_in_body) || (kind == SELECT_ATTRIBUTE && !message->defect);
 }
 
 /* Leaves *key as it is if there is no such selector. False without memory. */
@@ -145,7 +146,7 @@ bool classify(struct classifier *classifier, struct arena *arena, weir_message *
     if (!read_key(arena, message, body, config->limit_key, &result->limit_key)) {
         return false;
     }
-    if (!result->failed || filters_without_body(&config->filter, message)) {
+    if (!result->failed || filters_without_body(config, message)) {
         result->matches = matches(&config->filter, message, body);
     }
     if (result->failed) {

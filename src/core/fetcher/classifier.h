@@ -15,6 +15,7 @@ struct classifier_config {
     const char *const *tags;
     size_t tag_count;
     uint64_t max_message_size;
+    bool columns_in_body;
     bool needs_json; /* a body that is not JSON fails, even if nothing is read from it */
 };
 

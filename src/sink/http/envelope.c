@@ -45,13 +45,7 @@ void builder_encoded(struct request_builder *builder, const char *name, weir_byt
     }
     struct buffer *out = &builder->value;
     buffer_clear(out);
-    if (value.data[0] == ' ') {
-        buffer_add_text(out, "%20");
-        value = (weir_bytes){value.data + 1, value.size - 1};
-    }
-    bool ends_in_space = value.size > 0 && value.data[value.size - 1] == ' ';
-    text_percent_encode(out, (weir_bytes){value.data, value.size - ends_in_space}, keep);
-    buffer_add_text(out, ends_in_space ? "%20" : "");
+    text_encode_header(out, value, keep);
     builder->call->request.headers.failed |= out->failed;
     builder_header(builder, name, buffer_bytes(out));
 }

@@ -10,7 +10,7 @@ static const struct option options[] = {
     {{"header", HTTP, "'NAME: VALUE'", NULL,
       "A header for each request; give it once for each name. Weir expands `${VARIABLE}` in it, "
       "which keeps a secret off the command line."},
-     TYPE_HEADER, ADAPTER_FIELD(struct http_settings, headers)},
+     TYPE_HEADER, ADAPTER_FIELD(struct http_settings, headers), .expands = true},
     {{"content-type", HTTP, "TYPE", "by envelope", "The Content-Type of each request."},
      TYPE_TEXT, ADAPTER_FIELD(struct http_settings, content_type), .by_source = true},
     {{"ca-file", HTTP, "PATH", "the system's", "The certificate authorities to trust, as PEM."},

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "port/select.h"
 
 static bool is_too_large(const struct table_reader *reader, const struct row *row)
 {
@@ -40,27 +41,42 @@ uint64_t reader_max_value(const struct table_options *options)
     return MAX(options->settings->max_message_size, MIB);
 }
 
-static bool add_attributes(const struct table_options *options, const struct row *row,
-                           struct arena *arena, struct attributes *attributes, size_t *bytes)
+/* `list` has room for `room` once it has any. False without memory. */
+static bool append(struct attributes *list, size_t room, struct attribute attribute,
+                   struct arena *arena)
 {
-    if (options->selected_count == 0) {
-        return true;
+    if (!list->items && !(list->items = arena_take(arena, room * sizeof attribute))) {
+        return false;
     }
-    attributes->items = arena_take(arena, options->selected_count * sizeof *attributes->items);
-    for (size_t i = 0; attributes->items && i < options->selected_count; i++) {
+    list->items[list->count++] = attribute;
+    return true;
+}
+
+static bool add_cells(const struct table_options *options, const struct row *row,
+                      struct arena *arena, weir_message *message, size_t *bytes)
+{
+    size_t count = row->selected ? options->selected_count : 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct selected *selected = &options->selected[i];
         const struct cell *cell = &row->selected[i];
-        if (!cell->value.data) {
-            continue;
-        }
-        weir_bytes value = arena_copy(arena, cell->value);
-        if (!value.data) {
+        struct attribute attribute = {
+            .name = bytes_of(selected->attribute),
+            .value = cell->value.data ? arena_copy(arena, cell->value) : bytes_of(""),
+            .type = bytes_of(""),
+            .binary = cell->binary};
+        *bytes += attribute.value.size;
+        if (!attribute.value.data || (selected->is_attribute && cell->value.data &&
+                                      !append(&message->attributes, count, attribute, arena))) {
             return false;
         }
-        attributes->items[attributes->count++] = (struct attribute){
-            bytes_of(options->selected[i].attribute), value, bytes_of(""), cell->binary};
-        *bytes += value.size;
+        if (!cell->value.data || cell->json) {
+            attribute.type = bytes_of(cell->value.data ? COLUMN_JSON : COLUMN_NULL);
+        }
+        if (selected->is_in_template && !append(&message->columns, count, attribute, arena)) {
+            return false;
+        }
     }
-    return attributes->items != NULL;
+    return true;
 }
 
 bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
@@ -80,6 +96,7 @@ bool reader_add(const struct table_reader *reader, const struct row *row, struct
     if (previous && previous->position.at == row->id) {
         message->ordinal = previous->ordinal + 1;
     }
+    message->is_row = row->is_whole;
     message->defect = row->defect;
     if (is_too_large(reader, row)) {
         weir_bytes defect = arena_format(
@@ -94,7 +111,7 @@ bool reader_add(const struct table_reader *reader, const struct row *row, struct
     }
     *bytes += message->body.size;
     return message->id.data && message->body.data &&
-           add_attributes(reader->options, row, arena, &message->attributes, bytes);
+           add_cells(reader->options, row, arena, message, bytes);
 }
 
 weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, const char *evidence,

@@ -7,7 +7,12 @@
 #include "source/table/names.h"
 #include "source/table/settings.h"
 
-#define MAX_SELECTED 5 /* by key, limit-key, tag, cost and filter */
+/* Borrowed from the database's client. The data of a NULL is NULL. */
+struct cell {
+    weir_bytes value;
+    bool binary;
+    bool json; /* its type is a number's, a truth value's or a document's */
+};
 
 /* What the options ask for. */
 struct table_options {
@@ -20,8 +25,10 @@ struct table_options {
         const char *option;
         const char *attribute; /* the column as the selector spells it */
         struct name column;
-    } selected[MAX_SELECTED];
+        bool is_attribute, is_in_template;
+    } * selected;
     size_t selected_count;
+    struct cell *cells; /* room for those of one row */
     bool holds_store; /* the store is in the table's database */
 };
 
@@ -74,10 +81,8 @@ struct row {
     weir_bytes body;
     uint64_t size;      /* of the body, which need not be there if this is past max-message-size */
     const char *defect; /* why it cannot be delivered, apart from its size; or NULL */
-    struct cell {
-        weir_bytes value;
-        bool binary;
-    } selected[MAX_SELECTED];
+    const struct cell *selected; /* NULL if they could not be read */
+    bool is_whole;               /* the body is the row as JSON */
 };
 
 /* Copies the row into the fetch's batch, and adds what that took to *bytes. False without memory.

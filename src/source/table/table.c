@@ -36,24 +36,56 @@ struct table {
 };
 
 static weir_status select_column(struct table_options *options, struct arena *arena,
-                                 const char *option, const struct selector *selector,
-                                 weir_error *error)
+                                 const struct named_part *part, bool in_template, weir_error *error)
 {
-    if (selector->kind != SELECT_COLUMN && selector->kind != SELECT_ATTRIBUTE) {
+    struct selector selector = part->selector;
+    if (selector.kind != SELECT_COLUMN && selector.kind != SELECT_ATTRIBUTE) {
         return WEIR_OK;
     }
-    for (size_t i = 0; i < options->selected_count; i++) {
-        if (strcmp(options->selected[i].attribute, selector->name) == 0) {
-            return WEIR_OK;
-        }
+    struct selected *selected = options->selected;
+    const struct selected *end = selected + options->selected_count;
+    while (selected < end && strcmp(selected->attribute, selector.name) != 0) {
+        selected++;
     }
-    struct selected *selected = &options->selected[options->selected_count++];
-    *selected = (struct selected){.option = option, .attribute = selector->name};
-    return name_parse(arena, option, selector->name, &selected->column, error);
+    selected->is_in_template = selected->is_in_template || in_template;
+    selected->is_attribute = selected->is_attribute || !in_template;
+    if (selected < end) {
+        return WEIR_OK;
+    }
+    options->selected_count++;
+    selected->option = part->option;
+    selected->attribute = selector.name;
+    return name_parse(arena, part->option, selector.name, &selected->column, error);
+}
+
+static weir_status select_columns(struct table_options *options, const struct named_part *named,
+                                  struct arena *arena, weir_error *error)
+{
+    const struct settings *settings = options->settings;
+    const struct named_part attributes[] = {
+        {.option = "key", .selector = settings->key},
+        {.option = "limit-key", .selector = settings->limit_key},
+        {.option = "tag", .selector = settings->tag},
+        {.option = "cost", .selector = settings->cost.selector},
+        {.option = "filter", .selector = settings->filter.selector}};
+    size_t room = COUNT_OF(attributes);
+    for (const struct named_part *part = named; part; part = part->next) {
+        room++;
+    }
+    options->selected = arena_take_zeroed(arena, room * sizeof *options->selected);
+    options->cells = arena_take(arena, room * sizeof *options->cells);
+    weir_status status = options->selected && options->cells ? WEIR_OK : error_no_memory(error);
+    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(attributes); i++) {
+        status = select_column(options, arena, &attributes[i], false, error);
+    }
+    for (const struct named_part *part = named; status == WEIR_OK && part; part = part->next) {
+        status = select_column(options, arena, part, true, error);
+    }
+    return status;
 }
 
 static weir_status parse_options(struct table_options *options, const struct settings *settings,
-                                 struct arena *arena, weir_error *error)
+                                 const struct named_part *named, struct arena *arena, weir_error *error)
 {
     const struct table_settings *own = table_settings(settings);
     const struct {
@@ -64,14 +96,6 @@ static weir_status parse_options(struct table_options *options, const struct set
         {"body-column", own->body_column ? own->body_column : "body", &options->body},
         {"notify-channel", own->notify_channel, &options->channel},
     };
-    const struct {
-        const char *option;
-        const struct selector *selector;
-    } selectors[MAX_SELECTED] = {{"key", &settings->key},
-                                 {"limit-key", &settings->limit_key},
-                                 {"tag", &settings->tag},
-                                 {"cost", &settings->cost.selector},
-                                 {"filter", &settings->filter.selector}};
     *options = (struct table_options){.settings = settings};
     if (!own->table) {
         return error_set(error, WEIR_INVALID,
@@ -83,10 +107,7 @@ static weir_status parse_options(struct table_options *options, const struct set
             status = name_parse(arena, names[i].option, names[i].text, names[i].name, error);
         }
     }
-    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(selectors); i++) {
-        status = select_column(options, arena, selectors[i].option, selectors[i].selector, error);
-    }
-    return status;
+    return status == WEIR_OK ? select_columns(options, named, arena, error) : status;
 }
 
 /* Which database an address leads to, whatever its role, password and options. */
@@ -159,7 +180,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
     const char *path = sqlite_path(settings->source);
     const char *name = NULL;
     struct table_options options;
-    weir_status status = parse_options(&options, settings, arena, error);
+    weir_status status = parse_options(&options, settings, NULL, arena, error);
     if (status == WEIR_OK) {
         status = derive_name(&options, arena, &name, error);
     }
@@ -368,7 +389,7 @@ static weir_status table_open(struct source **source, const struct adapter_conte
                             .interrupt = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .watching = {.run = run_watch, .done = watch_done}};
     weir_status status = table->interrupt < 0 ? error_system(error, errno, "cannot make an eventfd")
-                                              : parse_options(&table->options, context->settings,
+                                              : parse_options(&table->options, context->settings, context->wanted.named,
                                                               &table->arena, error);
     if (status == WEIR_OK) {
         status = find_store(&table->options, &table->arena, error);

@@ -98,7 +98,7 @@ static weir_status find_table(struct layout_search *in)
 struct postgres_column {
     const char *name; /* quoted */
     const char *literal;
-    bool binary, integer;
+    bool binary, integer, json;
 };
 
 /* A domain has the output function of the type beneath it. */
@@ -110,7 +110,8 @@ static weir_status find_column(struct layout_search *in, const char *option,
     weir_status status = session_query(
         in->session, &found, in->error,
         "SELECT quote_ident(attname), quote_literal(attname), typoutput = 'byteaout'::regproc,"
-        " typoutput::text IN ('int2out', 'int4out', 'int8out')"
+        " typoutput::text IN ('int2out', 'int4out', 'int8out'),"
+        " typcategory IN ('N', 'B') OR typoutput::text IN ('json_out', 'jsonb_out')"
         " FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid"
         " WHERE attrelid = %" PRId64 " AND attnum > 0 AND NOT attisdropped AND attname IN (%s, %s)"
         " ORDER BY attname = %s DESC",
@@ -121,7 +122,8 @@ static weir_status find_column(struct layout_search *in, const char *option,
         *column = (struct postgres_column){.name = keep_cell(in, found, 0),
                                            .literal = keep_cell(in, found, 1),
                                            .binary = result_is_true(found, 2),
-                                           .integer = result_is_true(found, 3)};
+                                           .integer = result_is_true(found, 3),
+.json = result_is_true(found, 4)};
     }
     PQclear(found);
     return status;
@@ -134,6 +136,7 @@ static weir_status find_value(struct layout_search *in, const char *option, cons
     weir_status status = find_column(in, option, name, &column);
     if (status == WEIR_OK) {
         value->binary = column.binary;
+        value->json = column.json;
         value->value = keep(in, arena_format(&in->layout->arena, "t.%s::%s", column.name,
                                              column.binary ? "bytea" : "text"));
     }
@@ -162,6 +165,12 @@ static weir_status find_columns(struct layout_search *in)
         layout->whole_row = true;
         layout->body.value = "row_to_json(t.*)::text";
         status = WEIR_OK;
+    }
+    layout->cells = options->cells;
+    layout->selected =
+        arena_take(&layout->arena, (options->selected_count + 1) * sizeof *layout->selected);
+    if (!layout->selected) {
+        return error_no_memory(in->error);
     }
     for (size_t i = 0; status == WEIR_OK && i < options->selected_count; i++) {
         const struct selected *selected = &options->selected[i];

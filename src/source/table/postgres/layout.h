@@ -16,8 +16,9 @@ struct layout {
     const char *channel; /* the table's bare name */
     struct layout_column {
         const char *value; /* text, or else bytea */
-        bool binary;
-    } body, selected[MAX_SELECTED];
+        bool binary, json; /* as in a cell */
+    } body, *selected;
+    struct cell *cells; /* the options' */
     const char *id;
     bool whole_row;
     bool unlogged;

@@ -55,7 +55,6 @@ static weir_bytes decode(struct decoded *decoded, const PGresult *result, int co
     weir_bytes value = result_text(result, column);
     if (binary && value.data) {
         unsigned char *raw = PQunescapeBytea((const unsigned char *)value.data, &value.size);
-        decoded->owned[decoded->owned_count++] = raw;
         decoded->failed |= !raw;
         value.data = (const char *)raw;
     }
@@ -66,8 +65,11 @@ bool rows_decode(struct decoded *decoded, const PGresult *result, const struct l
                  enum raw_text raw)
 {
     struct row *row = &decoded->row;
-    *decoded = (struct decoded){.row.id = result_integer(result, COLUMN_ID, 0)};
-    row->body = decode(decoded, result, COLUMN_BODY, layout->body.binary || raw != RAW_NONE);
+    *decoded = (struct decoded){.row = {.id = result_integer(result, COLUMN_ID, 0),
+                                        .selected = layout->cells,
+                                        .is_whole = layout->whole_row},
+                                .owns_body = layout->body.binary || raw != RAW_NONE};
+    row->body = decode(decoded, result, COLUMN_BODY, decoded->owns_body);
     row->size = (uint64_t)result_integer(result, COLUMN_EXCESS_SIZE, (int64_t)row->body.size);
     if (raw != RAW_NONE) {
         row->defect =
@@ -75,16 +77,23 @@ bool rows_decode(struct decoded *decoded, const PGresult *result, const struct l
     }
     for (int i = 0; COLUMN_SELECTED + i < PQnfields(result); i++) {
         bool binary = layout->selected[i].binary || raw == RAW_ALL;
-        row->selected[i] =
-            (struct cell){decode(decoded, result, COLUMN_SELECTED + i, binary), binary};
+        layout->cells[decoded->cell_count++] =
+            (struct cell){.value = decode(decoded, result, COLUMN_SELECTED + i, binary),
+                          .binary = binary,
+                          .json = layout->selected[i].json};
     }
     return !decoded->failed;
 }
 
 void decoded_free(struct decoded *decoded)
 {
-    for (size_t i = 0; i < decoded->owned_count; i++) {
-        PQfreemem(decoded->owned[i]);
+    if (decoded->owns_body) {
+        PQfreemem((void *)decoded->row.body.data);
+    }
+    for (size_t i = 0; i < decoded->cell_count; i++) {
+        if (decoded->row.selected[i].binary) {
+            PQfreemem((void *)decoded->row.selected[i].value.data);
+        }
     }
 }
 

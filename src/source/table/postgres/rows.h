@@ -23,8 +23,8 @@ bool rows_write_select(struct buffer *out, const struct layout *layout,
 /* A row, with the bytea values that were decoded for it. */
 struct decoded {
     struct row row;
-    unsigned char *owned[MAX_SELECTED + 1];
-    size_t owned_count;
+    bool owns_body;
+    size_t cell_count; /* it owns those that are binary */
     bool failed;
 };
 

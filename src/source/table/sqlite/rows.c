@@ -25,13 +25,20 @@ static struct cell cell_of(sqlite3_stmt *rows, int column)
     const void *data =
         type == SQLITE_BLOB ? sqlite3_column_blob(rows, column) : sqlite3_column_text(rows, column);
     size_t size = data ? (size_t)sqlite3_column_bytes(rows, column) : 0;
-    return (struct cell){{data ? data : "", size}, type == SQLITE_BLOB};
+    return (struct cell){.value = {data ? data : "", size},
+                         .binary = type == SQLITE_BLOB,
+                         .json = type == SQLITE_INTEGER || type == SQLITE_FLOAT};
+}
+
+static bool is_declared_json(sqlite3_stmt *rows, int column)
+{
+    const char *declared = sqlite3_column_decltype(rows, column);
+    return declared && after_prefix(declared, "json");
 }
 
 static bool holds_json(struct sqlite_reader *sqlite, int column, weir_bytes text)
 {
-    const char *declared = sqlite3_column_decltype(sqlite->rows, column);
-    if (!declared || !after_prefix(declared, "json")) {
+    if (!is_declared_json(sqlite->rows, column)) {
         return false;
     }
     json *root;
@@ -100,6 +107,7 @@ static void take_body(struct sqlite_reader *sqlite, struct row *row, int column)
         row->size = row->body.size;
         return;
     }
+    row->is_whole = true;
     row->size = size_of_values(sqlite->rows, column);
     if (row->size <= sqlite->reader.options->settings->max_message_size) {
         row->body = write_row(sqlite, column);
@@ -119,8 +127,13 @@ weir_status sqlite_take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, st
     }
     row->id = sqlite3_column_int64(from, 0);
     int column = 1;
-    for (size_t i = 0; from != sqlite->ids && i < options->selected_count; i++) {
-        row->selected[i] = cell_of(from, column++);
+    row->selected = from != sqlite->ids ? options->cells : NULL;
+    for (size_t i = 0; row->selected && i < options->selected_count; i++, column++) {
+        struct cell *cell = &options->cells[i];
+        *cell = cell_of(from, column);
+        if (options->selected[i].is_in_template && !cell->binary && is_declared_json(from, column)) {
+            cell->json = true;
+        }
     }
     if (from == sqlite->rows) {
         take_body(sqlite, row, column);
