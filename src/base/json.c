@@ -129,6 +129,33 @@ json *json_member(json *object, const char *name)
     return value;
 }
 
+json *json_child(json *parent, const char *name)
+{
+    return json_is_array(parent) ? json_element(parent, strtoul(name, NULL, 10))
+                                 : json_member(parent, name);
+}
+
+bool json_replace(json *parent, const char *name, weir_bytes text)
+{
+    if (json_is_object(parent) && !text.data) {
+        json_object_object_del(parent, name);
+    }
+    if (!json_child(parent, name)) {
+        return true;
+    }
+    json *value = text.data ? json_object_new_string_len(text.data, (int)text.size) : NULL;
+    if (text.data && !value) {
+        return false;
+    }
+    /* Neither allocates for a child that is there. */
+    if (json_is_array(parent)) {
+        json_object_array_put_idx(parent, strtoul(name, NULL, 10), value);
+    } else {
+        json_object_object_add(parent, name, value);
+    }
+    return true;
+}
+
 json *json_at_pointer(json *root, const char *pointer)
 {
     json *value = NULL;

@@ -34,6 +34,11 @@ void json_parser_free(struct json_parser *parser);
 bool json_is_object(json *value);
 bool json_is_array(json *value);
 json *json_member(json *object, const char *name);
+/* An object's member, or the element of an array whose index is written out. */
+json *json_child(json *parent, const char *name);
+/* Puts a string in that child's place. With NULL data it removes a member, or makes an element
+ * null. False without memory. */
+bool json_replace(json *parent, const char *name, weir_bytes text);
 /* By RFC 6901. */
 json *json_at_pointer(json *root, const char *pointer);
 /* Tells a null from nothing. */

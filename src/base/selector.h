@@ -5,7 +5,15 @@
 
 #include "base/arena.h"
 
-enum selector_kind { SELECT_NOTHING, SELECT_POINTER, SELECT_ATTRIBUTE, SELECT_COLUMN, SELECT_ID, SELECT_KEY, SELECT_BODY };
+enum selector_kind {
+    SELECT_NOTHING,
+    SELECT_POINTER,
+    SELECT_ATTRIBUTE,
+    SELECT_COLUMN,
+    SELECT_ID,
+    SELECT_KEY,
+    SELECT_BODY
+};
 
 struct selector {
     enum selector_kind kind;

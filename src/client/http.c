@@ -28,6 +28,7 @@ struct transfer {
     CURL *easy;
     struct buffer target; /* the method and the URL that the easy handle has, each with a NUL */
     struct buffer lines;  /* an array of curl_slist, which point into the request's headers */
+    struct http_dialer dialer;
     unsigned sends;
     bool overflowed;
     char cause[CURL_ERROR_SIZE];
@@ -83,7 +84,8 @@ static bool configure(struct transfer *transfer)
 {
     const struct http_options *options = &transfer->client->options;
     CURL *easy = transfer->easy;
-    http_sockets_adopt(transfer->client->sockets, easy);
+    transfer->dialer = (struct http_dialer){.sockets = transfer->client->sockets, .guard = options->guard};
+    http_sockets_adopt(&transfer->dialer, easy);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->cause);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
@@ -114,6 +116,7 @@ static void transfer_free(struct transfer *transfer)
     curl_easy_cleanup(transfer->easy);
     buffer_free(&transfer->call.request.headers);
     buffer_free(&transfer->call.scratch);
+    buffer_free(&transfer->call.target);
     buffer_free(&transfer->call.reply.body);
     buffer_free(&transfer->target);
     buffer_free(&transfer->lines);
@@ -154,9 +157,12 @@ void http_call_discard(struct http_call *call)
     assert(transfer->link.list == &transfer->client->busy);
     empty(&call->request.headers);
     empty(&call->scratch);
+    empty(&call->target);
     empty(&call->reply.body);
     call->request = (struct http_request){.headers = call->request.headers};
     call->reply.status = 0;
+    transfer->dialer.allowed = false;
+    transfer->dialer.refused[0] = '\0';
     transfer->sends = 0;
     transfer->overflowed = false;
     list_remove(&transfer->link);
@@ -193,6 +199,7 @@ static bool set_target(struct transfer *transfer, const char *method, const char
         return true;
     }
     buffer_clear(target);
+    curl_easy_setopt(transfer->easy, CURLOPT_NOBODY, 0L);
     if (curl_easy_setopt(transfer->easy, CURLOPT_CUSTOMREQUEST, method) != CURLE_OK ||
         curl_easy_setopt(transfer->easy, CURLOPT_URL, url) != CURLE_OK) {
         return false;
@@ -209,14 +216,21 @@ static bool start(struct transfer *transfer)
     if (!set_target(transfer, method, request->url) || !set_headers(transfer)) {
         return false;
     }
-    if (strcmp(method, "GET") == 0) {
+    if (strcmp(method, "HEAD") == 0) {
+        curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+    } else if (request->bodiless || (request->body.size == 0 && strcmp(method, "GET") == 0)) {
         curl_easy_setopt(easy, CURLOPT_HTTPGET, 1L);
     } else {
         curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
         curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.data ? request->body.data : "");
     }
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, to_millis(request->timeout));
-    return curl_multi_add_handle(transfer->client->multi, easy) == CURLM_OK;
+    const struct http_client *client = transfer->client;
+    if (client->options.max_idle > 0) { /* libcurl counts those that are in use too */
+        curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS,
+                          (long)(client->busy.count + client->options.max_idle));
+    }
+    return curl_multi_add_handle(client->multi, easy) == CURLM_OK;
 }
 
 static void finish(struct transfer *transfer, enum http_fault fault)
@@ -270,6 +284,10 @@ static enum http_fault explain(struct transfer *transfer, CURLcode code)
         error_format(error, WEIR_IO, "the reply is longer than %zu bytes",
                      transfer->client->options.max_reply);
         return HTTP_TOO_LARGE;
+    }
+    if (*transfer->dialer.refused && !transfer->dialer.allowed) {
+        error_format(error, WEIR_DENIED, "%s is not a public address", transfer->dialer.refused);
+        return HTTP_FORBIDDEN;
     }
     if (shortage != 0) {
         error_format(error, WEIR_IO,

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
+#include "client/address.h"
 #include "io/loop.h"
 
 /* For "%.*s": a service's own words, whole if an error has room for them. */
@@ -19,16 +20,19 @@ struct http_options {
     bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
     bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
     bool large_replies;      /* are usual: spend memory on fewer reads */
+    const struct address_guard *guard; /* judges each address that is dialled; may be NULL */
+    uint32_t max_idle; /* connections that are kept alive; 0: all */
     weir_duration connect_timeout; /* 0: 10 s */
     size_t max_reply;              /* bytes of a reply's body; 0: 1 MiB */
 };
 
 /* What is borrowed must last until the call is done. */
 struct http_request {
-    const char *method;    /* NULL: POST. A GET sends no body */
+    const char *method;    /* NULL: POST */
     const char *url;       /* borrowed */
     struct buffer headers; /* written by http_add_header */
     weir_bytes body;       /* borrowed */
+    bool bodiless; /* not even an empty one; likewise for a HEAD, or a GET whose body is empty */
     weir_duration timeout; /* for the whole call; 0: none */
 };
 
@@ -36,6 +40,7 @@ enum http_fault {
     HTTP_ANSWERED,    /* a whole reply came, with any status */
     HTTP_UNREACHABLE, /* no connection could be made in time */
     HTTP_UNTRUSTED,   /* the server's certificate, or the CA file, was refused */
+    HTTP_FORBIDDEN,   /* the guard refused every address of the host */
     HTTP_TIMED_OUT,   /* sent, but not answered in time */
     HTTP_BROKEN,      /* sent, but the reply was cut short or was not HTTP */
     HTTP_TOO_LARGE,   /* the status and the first `max_reply` bytes are there */
@@ -57,6 +62,7 @@ struct http_call {
     struct http_request request;
     struct buffer
         scratch; /* empty at the start; to build a body in. If it failed, so does the call */
+    struct buffer target; /* empty at the start; to build a method and a URL in */
     void (*done)(struct http_call *call);
     void *owner, *user; /* the caller's */
     struct http_reply reply;
@@ -75,6 +81,8 @@ void http_call_discard(struct http_call *call);
 
 /* A name that is no token, or a value with a control character, makes the call HTTP_UNSENT. */
 void http_add_header(struct http_request *request, const char *name, weir_bytes value);
+/* The value of the first of that name. The data is NULL if there is none. */
+weir_bytes http_find_header(const struct http_request *request, const char *name);
 bool http_has_header(const struct http_request *request, const char *name);
 /* Walks the headers: start with *at 0, and stop at false. */
 bool http_next_header(const struct http_request *request, size_t *at, weir_bytes *name,

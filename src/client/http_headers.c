@@ -39,16 +39,21 @@ bool http_next_header(const struct http_request *request, size_t *at, weir_bytes
     return true;
 }
 
-bool http_has_header(const struct http_request *request, const char *name)
+weir_bytes http_find_header(const struct http_request *request, const char *name)
 {
     weir_bytes found;
     weir_bytes value;
     for (size_t at = 0; http_next_header(request, &at, &found, &value);) {
         if (bytes_is_word(found, name)) {
-            return true;
+            return value;
         }
     }
-    return false;
+    return (weir_bytes){0};
+}
+
+bool http_has_header(const struct http_request *request, const char *name)
+{
+    return http_find_header(request, name).data != NULL;
 }
 
 bool http_is_credential(weir_bytes name)

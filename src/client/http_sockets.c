@@ -4,6 +4,7 @@
 #include "client/http_sockets.h"
 
 #include <errno.h>
+#include <netdb.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -125,7 +126,16 @@ static int on_interest(CURL *easy, curl_socket_t fd, int what, void *user, void 
 static curl_socket_t on_open(void *user, curlsocktype purpose, struct curl_sockaddr *address)
 {
     (void)purpose;
-    struct http_sockets *sockets = user;
+    struct http_dialer *dialer = user;
+    struct http_sockets *sockets = dialer->sockets;
+    if (dialer->guard && !address_guard_allows(dialer->guard, &address->addr)) {
+        memcpy(dialer->refused, "its address", sizeof "its address");
+        getnameinfo(&address->addr, address->addrlen, dialer->refused, sizeof dialer->refused, NULL,
+                    0, NI_NUMERICHOST);
+        sockets->shortage = 0;
+        return CURL_SOCKET_BAD;
+    }
+    dialer->allowed = true;
     int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
     sockets->shortage = fd < 0 && (errno == EMFILE || errno == ENFILE) ? errno : 0;
     if (fd < 0) {
@@ -182,12 +192,12 @@ struct http_sockets *http_sockets_new(struct loop *loop, CURLM *multi,
     return sockets;
 }
 
-void http_sockets_adopt(struct http_sockets *sockets, CURL *easy)
+void http_sockets_adopt(struct http_dialer *dialer, CURL *easy)
 {
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, on_open);
-    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, sockets);
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, dialer);
     curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, on_close);
-    curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, sockets);
+    curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, dialer->sockets);
 }
 
 int http_sockets_shortage(const struct http_sockets *sockets)

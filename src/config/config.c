@@ -20,7 +20,7 @@ struct option_value {
     weir_bytes subject; /* which header or property; else empty */
     const char *place;
     struct variables variables; /* in its text */
-    struct arena arena; /* those, and all that the settings point to */
+    struct arena arena;         /* those, and all that the settings point to */
 };
 
 struct weir_config {
@@ -139,7 +139,8 @@ static bool copy_variables(struct option_value *value, weir_bytes original,
 
 /* `property` is empty unless it has yet to be put before the text. */
 static weir_status add(weir_config *config, const char *place, const struct option *option,
-                       weir_bytes property, weir_bytes text, const struct variables *variables, weir_error *error)
+                       weir_bytes property, weir_bytes text, const struct variables *variables,
+                       weir_error *error)
 {
     struct option_value *value = calloc(1, sizeof *value);
     if (!value) {
@@ -156,7 +157,8 @@ static weir_status add(weir_config *config, const char *place, const struct opti
 
     weir_error cause;
     weir_status status;
-    if (!value->place || !value->text || (property.size == 0 && !copy_variables(value, text, variables))) {
+    if (!value->place || !value->text ||
+        (property.size == 0 && !copy_variables(value, text, variables))) {
         status = error_no_memory(&cause);
     } else if (!has_room(config, value)) {
         status = error_set(&cause, WEIR_INVALID, "at most %d may be given", MAX_REPEATS);
@@ -383,6 +385,18 @@ bool config_variables(const weir_config *config, struct arena *arena, struct var
     return all->values != NULL;
 }
 
+uint64_t config_sink_seed(const weir_config *config)
+{
+    uint64_t seed = 0; /* a sum, since the order in which they were given must not matter */
+    LIST_EACH (value, &config->values, struct option_value, link) {
+        if (value->option->identifies) {
+            uint64_t name = bytes_hash(bytes_of(value->option->about.name), 0);
+            seed += bytes_hash(bytes_of(value->text), name);
+        }
+    }
+    return seed;
+}
+
 bool config_is_set(const weir_config *config, const char *option)
 {
     return find(config, option, 0) != NULL;
@@ -409,8 +423,8 @@ static weir_status copy_into(weir_config *copy, const weir_config *config, weir_
     }
     LIST_EACH (value, &config->values, struct option_value, link) {
         if (status == WEIR_OK) {
-            status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text), &value->variables,
-                         error);
+            status = add(copy, value->place, value->option, (weir_bytes){0}, bytes_of(value->text),
+                         &value->variables, error);
         }
     }
     return status;

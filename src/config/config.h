@@ -22,12 +22,16 @@ weir_status config_copy(weir_config **copy, const weir_config *config, weir_erro
 /* Those of all its values, which are borrowed. False without memory. */
 bool config_variables(const weir_config *config, struct arena *arena, struct variables *all);
 
+/* A hash of the given options that identify the sink. 0 if there are none. */
+uint64_t config_sink_seed(const weir_config *config);
+
 bool config_is_set(const weir_config *config, const char *option);
 
 /* How an error names the option: "weir.yaml:7: rate", "WEIR_RATE", "--rate" or "rate". */
 const char *config_place(const weir_config *config, const char *option);
 
-/* weir_config_set_from, for a value in which nothing is expanded. NULL data restores the default. */
+/* weir_config_set_from, for a value in which nothing is expanded. NULL data restores the default.
+ */
 weir_status config_assign(weir_config *config, const char *place, const char *option,
                           weir_bytes value, weir_error *error);
 weir_status config_assign_expanded(weir_config *config, const char *place, const char *option,

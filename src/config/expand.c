@@ -56,7 +56,8 @@ static weir_status expand_one(struct expansion *expansion, const char **text, co
     return WEIR_OK;
 }
 
-weir_status expand(struct expansion *expansion, const char *text, const char *place, weir_error *error)
+weir_status expand(struct expansion *expansion, const char *text, const char *place,
+                   weir_error *error)
 {
     struct buffer *out = &expansion->text;
     weir_status status = WEIR_OK;

@@ -17,7 +17,8 @@ struct expansion {
 /* Appends `text` with ${NAME} and ${NAME:-default} replaced. What comes from a variable is not
  * looked at again. "$${" stands for "${". ${WEIR_MESSAGE_...} stays for a command's shell to read.
  * An error starts with `place`. On success the text's data is not NULL. */
-weir_status expand(struct expansion *expansion, const char *text, const char *place, weir_error *error);
+weir_status expand(struct expansion *expansion, const char *text, const char *place,
+                   weir_error *error);
 /* They point into its text. False without memory. */
 bool expansion_variables(const struct expansion *expansion, struct arena *arena,
                          struct variables *variables);

@@ -78,7 +78,8 @@ static weir_status add_scalar(struct loader *loader, const yaml_node_t *node)
     size_t before = loader->value.text.size;
     weir_status status = expand(&loader->value, node_is_null(node) ? "" : node_text(node),
                                 loader->place.data, loader->error);
-    loader->expanded += COST_OF_A_VALUE + node->data.scalar.length + loader->value.text.size - before;
+    loader->expanded +=
+        COST_OF_A_VALUE + node->data.scalar.length + loader->value.text.size - before;
     if (status == WEIR_OK && loader->expanded > MAX_EXPANDED_SIZE) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: with its aliases and variables the file is over 16MiB: shorten it",
@@ -93,7 +94,8 @@ static weir_status end_value(struct loader *loader, weir_config *config, const c
     if (bytes_trim(buffer_bytes(&loader->value.text)).size == 0) {
         return config_assign(config, loader->place.data, option, bytes_of(NULL), loader->error);
     }
-    return config_assign_expanded(config, loader->place.data, option, &loader->value, loader->error);
+    return config_assign_expanded(config, loader->place.data, option, &loader->value,
+                                  loader->error);
 }
 
 /* A list of HTTP statuses is joined with commas. */
@@ -113,7 +115,8 @@ static weir_status set_value(struct loader *loader, weir_config *config, const c
         item = document_item(loader->document, pair->value, i);
         buffer_add_text(&loader->value.text, item ? "," : "");
     }
-    if (status == WEIR_OK && found->type == TYPE_LIMIT && find_limit(loader, loader->value.text.data)) {
+    if (status == WEIR_OK && found->type == TYPE_LIMIT &&
+        find_limit(loader, loader->value.text.data)) {
         return error_set(loader->error, WEIR_INVALID,
                          "%s: to share that limit, write \"limit-name: %s\"", loader->place.data,
                          loader->value.text.data);

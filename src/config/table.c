@@ -26,8 +26,15 @@ static const struct option before_sources[] = {
      TYPE_TEXT, FIELD(source)},
     {{"sink", ROUTE, "ADDRESS", "stdout for a log",
       "Where they go: `stdout`, `exec:COMMAND`, `pipe:COMMAND`, `http://...`, `https://...` or "
-      "`sql:STATEMENTS`. A queue needs one named, since it deletes."},
+      "`sql:STATEMENTS`. A URL is a template, as in `https://api.example/users/{{/id}}` or "
+      "`{{column:url}}`. A queue needs one named, since it deletes."},
      TYPE_TEXT, FIELD(sink), .by_source = true},
+    {{"body", ROUTE, "TEMPLATE", "the message's",
+      "What an HTTP sink sends, such as `{\"input\": \"{{/text}}\"}`. A placeholder is a "
+      "selector in double braces, and its value is escaped to suit `content-type`."},
+     TYPE_TEXT, FIELD(body), .by_source = true, .identifies = true},
+    {{"body-file", ROUTE, "PATH", NULL, "A file that holds `body`."},
+     TYPE_TEXT, FIELD(body_file)},
     {{"store", ROUTE, "ADDRESS", "a table's own database, sqlite:weir.db for a file, else none",
       "Where positions and dead letters are kept: `sqlite:PATH`, `postgres://...` or `none`. The "
       "sink `stdout` is a preview that stores nothing, unless `name` or `store` is given."},

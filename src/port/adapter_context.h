@@ -29,10 +29,10 @@ struct adapter_context {
     const struct settings *settings;
     const struct logger *logger;
     struct loop *loop;
-    struct source *source;           /* for a store or a sink, which are opened after it */
-    struct store *store;             /* for a sink; NULL if there is none */
+    struct source *source;      /* for a store or a sink, which are opened after it */
+    struct store *store;        /* for a sink; NULL if there is none */
     struct wanted_parts wanted; /* by the sink */
-    bool probing; /* only checking: try the connection, and leave nothing changed */
+    bool probing;               /* only checking: try the connection, and leave nothing changed */
 };
 
 #endif

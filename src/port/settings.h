@@ -51,12 +51,14 @@ struct settings {
     /* Where from, where to. */
     const char *source;
     const char *sink;
+    const char *body, *body_file; /* the runtime reads the file into `body` */
+    uint64_t sink_seed; /* set by the runtime: a hash of the options that identify the sink, or 0 */
     const char *store; /* NULL: by source. The runtime then turns "none" into NULL */
     const char *name;
     bool name_is_derived; /* set by the runtime */
     const char *setup;
     const void *of_source, *of_sink; /* the structs of their own options; set by the runtime */
-    struct variables variables; /* set by the runtime */
+    struct variables variables;      /* set by the runtime */
 
     /* Reading. */
     enum start start;

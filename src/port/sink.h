@@ -22,6 +22,7 @@ struct sink_traits {
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
+    bool host_varies; /* it comes from the message, so no failure says anything of all messages */
     struct wanted_parts wanted;
     const void *templates; /* the sink's own, from `compile` */
 };
@@ -82,6 +83,9 @@ struct sink_ops {
     /* After a time-out or at the stop's deadline: end it as soon as can be, with WEIR_RETRY unless
      * it got through. The messages are flagged as cancelled already. May be NULL. */
     void (*cancel)(struct sink *sink, struct delivery *delivery);
+    /* With `host_varies`: where the message goes, fit to be shown; empty if it can go nowhere.
+     * Borrowed until the next call. */
+    weir_bytes (*host)(struct sink *sink, const weir_message *message);
     void (*close)(struct sink *sink);
 };
 

@@ -1,6 +1,6 @@
 /* A template is text with placeholders, such as {{/user/id}} or {{column:note?}}. Compiling it
- * decides, for each placeholder, how a value is written there, so that no value can change the shape
- * of what it is put in. Neither a value nor a variable's value is read as a template. */
+ * decides, for each placeholder, how a value is written there, so that no value can change the
+ * shape of what it is put in. Neither a value nor a variable's value is read as a template. */
 #ifndef WEIR_PORT_TEMPLATE_H
 #define WEIR_PORT_TEMPLATE_H
 
@@ -40,7 +40,8 @@ struct placeholder {
 };
 
 /* All of it is in the arena that it was compiled in. */
-struct template {
+struct template
+{
     const char *option;
     weir_bytes start; /* the text before the first placeholder, with a NUL if there is none */
     struct placeholder *placeholders;

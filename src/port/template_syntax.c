@@ -17,14 +17,10 @@ enum template_syntax template_syntax_of(weir_bytes content_type)
         const char *ending;
         enum template_syntax syntax;
     } types[] = {
-        {"ndjson", SYNTAX_JSON_LINES},
-        {"jsonl", SYNTAX_JSON_LINES},
-        {"json", SYNTAX_JSON},
-        {"json-1.0", SYNTAX_JSON}, /* AWS's */
-        {"json-1.1", SYNTAX_JSON},
-        {"/x-www-form-urlencoded", SYNTAX_FORM},
-        {"xml", SYNTAX_XML},
-        {"/html", SYNTAX_XML},
+        {"ndjson", SYNTAX_JSON_LINES}, {"jsonl", SYNTAX_JSON_LINES},
+        {"json", SYNTAX_JSON},         {"json-1.0", SYNTAX_JSON}, /* AWS's */
+        {"json-1.1", SYNTAX_JSON},     {"/x-www-form-urlencoded", SYNTAX_FORM},
+        {"xml", SYNTAX_XML},           {"/html", SYNTAX_XML},
     };
     weir_bytes type = bytes_trim(bytes_cut(&content_type, ';'));
     for (size_t i = 0; i < COUNT_OF(types); i++) {

@@ -2,8 +2,10 @@
 #include "runtime/plan.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "config/adapters.h"
 #include "config/config.h"
+#include "io/system.h"
 #include "store/store.h"
 
 #define DEFAULT_ATTEMPTS 5
@@ -15,6 +17,29 @@ static int scheme_size(const char *address)
 {
     size_t size = strcspn(address, ": ");
     return (int)MIN(size + (address[size] == ':'), 40);
+}
+
+/* From then on it is the option `body`. */
+static weir_status read_body_file(weir_config *config, weir_error *error)
+{
+    const char *place = config_place(config, "body-file");
+    if (config_is_set(config, "body")) {
+        return error_set(error, WEIR_INVALID, "%s: body is given too; keep one of the two", place);
+    }
+    struct buffer file = {0};
+    weir_error cause;
+    weir_status status =
+        system_read_file(config_settings(config)->body_file, MAX_VALUE_SIZE, &file, &cause);
+    weir_bytes text = text_without_bom(buffer_bytes(&file));
+    if (status != WEIR_OK) {
+        status = error_set(error, WEIR_INVALID, "%s: %s", place, cause.message);
+    } else if (!text_is_utf8(text) || memchr(text.data, '\0', text.size)) {
+        status = error_set(error, WEIR_INVALID, "%s: the file is not UTF-8; save it as that", place);
+    } else {
+        status = config_assign(config, place, "body", text, error);
+    }
+    buffer_free(&file);
+    return status;
 }
 
 static weir_status choose_source(struct plan *plan, weir_error *error)
@@ -155,10 +180,14 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
 {
     *plan = (struct plan){.purpose = purpose};
     weir_status status = config_copy(&plan->config, config, error);
+    if (status == WEIR_OK && config_is_set(config, "body-file") && purpose != PURPOSE_ADMINISTER) {
+        status = read_body_file(plan->config, error);
+    }
     if (status != WEIR_OK) {
         return status;
     }
     plan->settings = *config_settings(plan->config);
+    plan->settings.sink_seed = config_sink_seed(plan->config);
     if (!config_variables(plan->config, &plan->arena, &plan->settings.variables)) {
         return error_no_memory(error);
     }

@@ -1,4 +1,4 @@
-/* A config, checked as a whole and with every default decided. Making one does no I/O. */
+/* A config, checked as a whole and with every default decided. Its only I/O is to read `body-file`. */
 #ifndef WEIR_RUNTIME_PLAN_H
 #define WEIR_RUNTIME_PLAN_H
 

@@ -84,6 +84,17 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
     return apply(plan, rules, COUNT_OF(rules), error);
 }
 
+static bool is_secret(const struct plan *plan, struct selector selector)
+{
+    for (const struct named_part *part = plan->sink_traits.wanted.named; part; part = part->next) {
+        if (part->secrecy != PART_PUBLIC && part->selector.kind == selector.kind &&
+            strcmp(part->selector.name, selector.name) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static weir_status check_sink(const struct plan *plan, weir_error *error)
 {
     for (size_t i = 0; i < sink_kind_count; i++) {
@@ -102,7 +113,16 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
                              part->selector.name);
         }
     }
-    return WEIR_OK;
+    const struct settings *settings = &plan->settings;
+    static const char is_shown[] =
+        "names what the sink takes for a secret, and keys are shown in logs; name another part, "
+        "such as a customer's id";
+    const struct rule rules[] = {
+        {"body", !plan->sink || !plan->sink->compile, "is for an http:// or https:// sink"},
+        {"key", is_secret(plan, settings->key), is_shown},
+        {"limit-key", is_secret(plan, settings->limit_key), is_shown},
+    };
+    return apply(plan, rules, COUNT_OF(rules), error);
 }
 
 static weir_status check_store(const struct plan *plan, weir_error *error)

@@ -161,8 +161,11 @@ weir_status store_list_letters(struct store *base, const struct letter_choice *c
         for (size_t i = 0; more && i < selection.reply.count; i++) {
             const struct value *row = reply_row(&selection.reply, i);
             struct listed_letter letter = listed_from(&selection, i);
-            status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes,
-                                       &store->writer.database.arena, &parser, error);
+            struct arena *arena = &store->writer.database.arena;
+            status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes, arena, &parser, error);
+            if (status == WEIR_OK) {
+                status = attributes_conceal(&letter.message, arena, &parser, error);
+            }
             more = status == WEIR_OK && visit(&letter, user);
             selection.query.after = row[COLUMN_NUMBER].integer;
         }

@@ -3,9 +3,12 @@
  *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
  *
  * It also has "tombstone": true for a null body, "replay": true for a replay, "row": true for a row
- * as JSON, an "ordinal" if that is not 0, and the "columns" that templates name, if there are any. */
+ * as JSON, an "ordinal" if that is not 0, and the "columns" that templates name, if there are any.
+
+ * "secrets" lists the selectors of what a listing must star. */
 #include "base/error.h"
 #include "base/text.h"
+#include "port/conceal.h"
 #include "store/parts.h"
 
 static void encode_list(struct buffer *out, const char *name, const struct attributes *attributes)
@@ -24,7 +27,21 @@ static void encode_list(struct buffer *out, const char *name, const struct attri
     buffer_add_char(out, ']');
 }
 
-void attributes_encode(struct buffer *out, const weir_message *message)
+static void encode_secrets(struct buffer *out, const struct named_part *parts)
+{
+    bool any = false;
+    for (const struct named_part *part = parts; part; part = part->next) {
+        if (part->secrecy != PART_PUBLIC) {
+            buffer_format(out, "%s\"%s", any ? "," : ",\"secrets\":[", selector_prefix(part->selector));
+            json_write_escaped(out, bytes_of(part->selector.name));
+            buffer_add_char(out, '"');
+            any = true;
+        }
+    }
+    buffer_add_text(out, any ? "]" : "");
+}
+
+void attributes_encode(struct buffer *out, const weir_message *message, const struct named_part *named)
 {
     buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
     encode_list(out, "attributes", &message->attributes);
@@ -32,6 +49,7 @@ void attributes_encode(struct buffer *out, const weir_message *message)
     if (message->columns.count > 0) {
         encode_list(out, "columns", &message->columns);
     }
+    encode_secrets(out, named);
     if (message->is_row) {
         buffer_add_text(out, ",\"row\":true");
     }
@@ -97,4 +115,22 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
                          BYTES_ARG(message->id));
     }
     return status == WEIR_OK ? WEIR_OK : error_no_memory(error);
+}
+
+weir_status attributes_conceal(weir_message *message, struct arena *arena,
+                               const struct json_parser *parser, weir_error *error)
+{
+    json *secrets = json_member(parser->root, "secrets");
+    for (size_t i = 0; i < json_length(secrets); i++) {
+        struct named_part part = {.secrecy = PART_SECRET};
+        weir_bytes text = json_string(json_element(secrets, i));
+        weir_status status = selector_parse(arena, text, &part.selector, error);
+        if (status != WEIR_OK) {
+            return status;
+        }
+        if (!message_conceal(message, &part, CONCEAL_STAR, arena)) {
+            return error_no_memory(error);
+        }
+    }
+    return WEIR_OK;
 }

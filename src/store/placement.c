@@ -109,7 +109,7 @@ static bool learn_of_letters(struct placing *self)
         item->stored = &write->messages[i];
         item->stored->parked = 0;
         buffer_clear(&scratch);
-        attributes_encode(&scratch, item->stored->message);
+        attributes_encode(&scratch, item->stored->message, self->store->context.wanted.named);
         item->attributes = arena_copy(&database->arena, buffer_bytes(&scratch));
         item->size = (int64_t)(item->stored->message->body.size + item->attributes.size);
         if (scratch.failed || !item->attributes.data) {

@@ -110,10 +110,12 @@ static weir_status read_body(struct classifier *classifier, const weir_message *
 
 /* Whether the filter can judge a message whose body cannot be read. A table's columns can always be
  * trusted, and attributes unless the source found the message damaged. */
-static bool filters_without_body(const struct classifier_config *config, const weir_message *message)
+static bool filters_without_body(const struct classifier_config *config,
+                                 const weir_message *message)
 {
     enum selector_kind kind = config->filter.selector.kind;
-    return (kind == SELECT_COLUMN && !config->columns_in_body) || (kind == SELECT_ATTRIBUTE && !message->defect);
+    return (kind == SELECT_COLUMN && !config->columns_in_body) ||
+           (kind == SELECT_ATTRIBUTE && !message->defect);
 }
 
 /* Leaves *key as it is if there is no such selector. False without memory. */

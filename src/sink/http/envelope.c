@@ -10,14 +10,6 @@ void builder_begin(struct request_builder *builder, struct http_call *call)
 {
     builder->call = call;
     builder->refusal = NULL;
-    const struct texts *headers = &http_settings(builder->settings)->headers;
-    for (size_t i = 0; i < headers->count; i++) {
-        weir_bytes value = bytes_of(headers->items[i]);
-        buffer_clear(&builder->name);
-        buffer_add(&builder->name, bytes_cut(&value, ':'));
-        call->request.headers.failed |= builder->name.failed;
-        http_add_header(&call->request, buffer_bytes(&builder->name).data, bytes_trim(value));
-    }
 }
 
 void builder_header(struct request_builder *builder, const char *name, weir_bytes value)

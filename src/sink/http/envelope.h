@@ -39,7 +39,7 @@ extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
 #define BUSY_STATUSES "429,502-504"
 #define UNUSABLE_STATUSES "400,413,415,422"
 
-/* Starts a request with the user's headers. */
+/* Turns to a request that has only the user's headers so far. */
 void builder_begin(struct request_builder *builder, struct http_call *call);
 /* Adds a header unless the user gave one of that name. The value must be safe in a header. */
 void builder_header(struct request_builder *builder, const char *name, weir_bytes value);

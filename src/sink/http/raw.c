@@ -6,7 +6,9 @@ static void wrap(struct request_builder *builder, const struct delivery *deliver
 {
     const weir_message *message = delivery->messages[0];
     builder->call->request.body = message->body;
-    builder_header(builder, "Content-Type", bytes_of(builder->content_type));
+    if (!builder->call->request.bodiless) {
+        builder_header(builder, "Content-Type", bytes_of(builder->content_type));
+    }
     builder_encoded(builder, "Idempotency-Key", message->id, text_is_plain_in_header);
     builder_encoded(builder, "Weir-Message-Id", message->id, text_is_plain_in_header);
     builder_number(builder, "Weir-Attempt", message->attempt);
@@ -17,7 +19,8 @@ static void wrap(struct request_builder *builder, const struct delivery *deliver
         builder_header(builder, "Weir-Replay", bytes_of("true"));
     }
     for (size_t i = 0; i < message->attributes.count; i++) {
-        builder_attribute(builder, "Weir-Attr-", &message->attributes.items[i], text_is_plain_in_header);
+        builder_attribute(builder, "Weir-Attr-", &message->attributes.items[i],
+                          text_is_plain_in_header);
     }
 }
 

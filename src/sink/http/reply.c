@@ -35,6 +35,10 @@ weir_status reply_explain_fault(const struct http_sink *http, const char *url,
                          "CA's PEM file in ca-file",
                          receiver_of(http, url).text, reply->error.message);
     }
+    if (reply->fault == HTTP_FORBIDDEN) {
+        return error_set(error, WEIR_DENIED, "%s: %s; to send there, list it in allow-address",
+                         receiver_of(http, url).text, reply->error.message);
+    }
     const char *what = "no whole reply from";
     if (reply->fault == HTTP_UNREACHABLE) {
         what = "cannot connect to";
@@ -51,7 +55,11 @@ static enum outcome judge_fault(const struct http_sink *http, const struct http_
     const struct http_reply *reply = &call->reply;
     weir_error cause;
     reply_explain_fault(http, call->request.url, reply, &cause);
-    if (reply->fault == HTTP_UNTRUSTED && !http->answered) {
+    if (reply->fault == HTTP_FORBIDDEN) {
+        delivery_judge(delivery, WEIR_REJECT, cause.message);
+        return OUTCOME_DONE;
+    }
+    if (reply->fault == HTTP_UNTRUSTED && !http->answered && !http->sink.traits.host_varies) {
         delivery->job.error = cause; /* a mistake in the options; later on, it is an outage */
         return OUTCOME_FATAL;
     }
@@ -115,6 +123,8 @@ static enum outcome judge_reply(struct http_sink *http, struct http_call *call,
         judge_success(http, call, delivery);
     } else if (verdict) {
         judge_failure(http, call, delivery, verdict, "");
+    } else if (status == 410 && http->sink.traits.host_varies) {
+        judge_failure(http, call, delivery, WEIR_REJECT, "which says that its URL is gone");
     } else if (status == 410 && http->form->gone_is_final) {
         error_format(&delivery->job.error, WEIR_NOT_FOUND,
                      "%s answered 410, which asks a sender of CloudEvents to stop; to go on "

@@ -7,12 +7,23 @@ static const struct option options[] = {
     {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda", "raw",
       "The form of a request: the body as it is, or as that platform would send it."},
      TYPE_CHOICE, ADAPTER_FIELD(struct http_settings, envelope)},
+    {{"method", HTTP, "TEMPLATE", "POST",
+      "The method of each request. GET and DELETE send no body unless `body` is given."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, method), .identifies = true},
     {{"header", HTTP, "'NAME: VALUE'", NULL,
-      "A header for each request; give it once for each name. Weir expands `${VARIABLE}` in it, "
-      "which keeps a secret off the command line."},
+      "A header for each request; give it once for each name. Its value is a template. Weir "
+      "expands `${VARIABLE}` in it, which keeps a secret off the command line."},
      TYPE_HEADER, ADAPTER_FIELD(struct http_settings, headers), .expands = true},
     {{"content-type", HTTP, "TYPE", "by envelope", "The Content-Type of each request."},
      TYPE_TEXT, ADAPTER_FIELD(struct http_settings, content_type), .by_source = true},
+    {{"webhook-secret", HTTP, "TEMPLATE", NULL,
+      "Sign each request as Standard Webhooks does, with `whsec_...`, `${VARIABLE}` or a part of "
+      "the message such as `{{column:secret}}`, which is then not sent."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, webhook_secret), .expands = true},
+    {{"allow-address", HTTP, "CIDR,...", NULL,
+      "Addresses that a URL from a message may reach although they are not public, such as "
+      "`10.1.0.0/16`."},
+     TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, allow_address)},
     {{"ca-file", HTTP, "PATH", "the system's", "The certificate authorities to trust, as PEM."},
      TYPE_TEXT, ADAPTER_FIELD(struct http_settings, ca_file), .by_source = true},
     {{"unix-socket", HTTP, "PATH", NULL, "Connect to this socket instead of the URL's host."},

@@ -16,6 +16,7 @@ enum envelope {
 /* A text is NULL unless given. */
 struct http_settings {
     enum envelope envelope;
+    const char *method, *webhook_secret, *allow_address;
     struct texts headers; /* "Name: value" */
     const char *content_type, *ca_file, *unix_socket;
     const char *ack_status, *retry_status, *reject_status, *busy_status; /* "200-204,409" */

@@ -8,6 +8,7 @@
 #include "sink/http/state.h"
 
 #define MAX_REPLY (64 * KIB)
+#define MAX_IDLE_CONNECTIONS 128 /* to hosts that messages name */
 
 /* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
  * bodies fit unless they need many escapes. */
@@ -50,6 +51,8 @@ static void close_sink(struct sink *sink)
     struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
     http_client_free(http->client);
     builder_free(&http->builder);
+    view_free(&http->view);
+    buffer_free(&http->rendered);
     json_parser_free(&http->parser);
     arena_free(&http->arena);
     free(http);
@@ -58,7 +61,7 @@ static void close_sink(struct sink *sink)
 static bool matches(const struct settings *settings)
 {
     return settings->sink &&
-           (after_prefix(settings->sink, "http:") || after_prefix(settings->sink, "https:"));
+           (after_prefix(settings->sink, "http:") || after_prefix(settings->sink, "https:") || after_prefix(settings->sink, "{{"));
 }
 
 static weir_status check_options(const struct settings *settings, weir_error *error)
@@ -92,10 +95,6 @@ static weir_status read_settings(struct http_sink *http, const struct settings *
 {
     http->settings = settings;
     http->form = forms[http_settings(settings)->envelope];
-    weir_error cause;
-    if (url_parse_http(&http->url, &http->arena, settings->sink, &cause) != WEIR_OK) {
-        return error_set(error, cause.status, "sink: %s", cause.message);
-    }
     weir_status status = statuses_make(&http->statuses, &http->form->statuses, settings, error);
     return status == WEIR_OK ? check_options(settings, error) : status;
 }
@@ -119,15 +118,30 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     return status;
 }
 
-static weir_status probe(const struct http_sink *http, struct http_options options,
+static weir_status probe(const struct http_sink *http, struct http_options options, const char *url,
                          weir_error *error)
 {
     options.connect_only = true;
-    struct http_request request = {.url = http->settings->sink};
+    struct http_request request = {.url = url};
     struct http_reply reply;
     weir_status status = http_exchange(&options, &request, NULL, &reply);
     buffer_free(&reply.body);
-    return status == WEIR_OK ? WEIR_OK : reply_explain_fault(http, request.url, &reply, error);
+    return status == WEIR_OK ? WEIR_OK : reply_explain_fault(http, url, &reply, error);
+}
+
+/* What the URL says of how to connect. A proxy would hide the address that is dialled. */
+static weir_status choose_route(const struct http_sink *http, struct http_options *options, bool probing,
+                                weir_error *error)
+{
+    const struct request_templates *templates = http->templates;
+    if (templates->url.host_varies) {
+        options->direct = true;
+        options->guard = options->unix_socket ? NULL : &templates->guard;
+        options->max_idle = MAX_IDLE_CONNECTIONS;
+        return WEIR_OK;
+    }
+    options->direct = templates->sample.loopback;
+    return probing ? probe(http, *options, templates->sample.origin, error) : WEIR_OK;
 }
 
 static weir_status start_client(struct http_sink *http, const struct adapter_context *context,
@@ -140,11 +154,10 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
     struct http_options options = {
         .ca_file = own->ca_file,
         .unix_socket = own->unix_socket,
-        .direct = http->url.loopback,
         .connect_timeout = own->connect_timeout,
         .max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_REPLY,
     };
-    weir_status status = context->probing ? probe(http, options, error) : WEIR_OK;
+    weir_status status = choose_route(http, &options, context->probing, error);
     return status == WEIR_OK ? http_client_new(&http->client, context->loop, &options, error)
                              : status;
 }
@@ -152,7 +165,7 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .close = close_sink};
+    static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .host = request_host, .close = close_sink};
     const struct settings *settings = context->settings;
     struct http_sink *http = calloc(1, sizeof *http);
     if (!http) {
@@ -160,8 +173,10 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     }
     const char *type = http_settings(settings)->content_type;
     const char *usual_type =
-        context->source->traits.plain_text ? "text/plain; charset=utf-8" : "application/json";
+        context->source->traits.plain_text && !settings->body ? "text/plain; charset=utf-8" : "application/json";
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
+    http->templates = traits->templates;
+    templates_warn(http->templates, context->logger);
     http->builder = (struct request_builder){
         .settings = settings,
         .source_name = context->source->traits.name,
@@ -180,4 +195,4 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
 }
 
 const struct sink_kind http_sink = {
-    .options = &http_option_set, .matches = matches, .describe = describe, .open = open_sink};
+    .options = &http_option_set, .matches = matches, .describe = describe, .compile = templates_compile, .open = open_sink};

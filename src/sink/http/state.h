@@ -5,6 +5,7 @@
 
 #include "client/url.h"
 #include "sink/http/envelope.h"
+#include "sink/http/templates.h"
 
 struct http_sink {
     struct sink sink;
@@ -14,8 +15,11 @@ struct http_sink {
     struct http_client *client;
 
     /* For requests. */
-    struct url url;
+    const struct request_templates *templates;
     struct request_builder builder;
+    struct message_view view;
+    struct buffer rendered;
+    struct origin origin; /* the last that request_host gave */
 
     /* For replies. */
     struct statuses statuses;
@@ -28,6 +32,10 @@ struct http_sink {
 /* A call whose method, URL, headers and body are final, and last until it is done. NULL if the
  * delivery has its verdict already. */
 struct http_call *request_make(struct http_sink *http, struct delivery *delivery);
+/* Messages may share a request only if this is the same for them. */
+uint64_t request_batch_key(struct http_sink *http, const weir_message *message);
+/* The sink's `host`. */
+weir_bytes request_host(struct sink *sink, const weir_message *message);
 
 /* reply.c */
 

@@ -59,11 +59,11 @@ static bool add_cells(const struct table_options *options, const struct row *row
     for (size_t i = 0; i < count; i++) {
         const struct selected *selected = &options->selected[i];
         const struct cell *cell = &row->selected[i];
-        struct attribute attribute = {
-            .name = bytes_of(selected->attribute),
-            .value = cell->value.data ? arena_copy(arena, cell->value) : bytes_of(""),
-            .type = bytes_of(""),
-            .binary = cell->binary};
+        struct attribute attribute = {.name = bytes_of(selected->attribute),
+                                      .value = cell->value.data ? arena_copy(arena, cell->value)
+                                                                : bytes_of(""),
+                                      .type = bytes_of(""),
+                                      .binary = cell->binary};
         *bytes += attribute.value.size;
         if (!attribute.value.data || (selected->is_attribute && cell->value.data &&
                                       !append(&message->attributes, count, attribute, arena))) {

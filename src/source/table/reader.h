@@ -29,7 +29,7 @@ struct table_options {
     } * selected;
     size_t selected_count;
     struct cell *cells; /* room for those of one row */
-    bool holds_store; /* the store is in the table's database */
+    bool holds_store;   /* the store is in the table's database */
 };
 
 /* What a table's position holds beside the row's id. All are 0 if it was not taken from a row. */

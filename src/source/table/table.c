@@ -85,7 +85,8 @@ static weir_status select_columns(struct table_options *options, const struct na
 }
 
 static weir_status parse_options(struct table_options *options, const struct settings *settings,
-                                 const struct named_part *named, struct arena *arena, weir_error *error)
+                                 const struct named_part *named, struct arena *arena,
+                                 weir_error *error)
 {
     const struct table_settings *own = table_settings(settings);
     const struct {
@@ -388,9 +389,10 @@ static weir_status table_open(struct source **source, const struct adapter_conte
                             .reader_lock = PTHREAD_MUTEX_INITIALIZER,
                             .interrupt = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
                             .watching = {.run = run_watch, .done = watch_done}};
-    weir_status status = table->interrupt < 0 ? error_system(error, errno, "cannot make an eventfd")
-                                              : parse_options(&table->options, context->settings, context->wanted.named,
-                                                              &table->arena, error);
+    weir_status status = table->interrupt < 0
+                             ? error_system(error, errno, "cannot make an eventfd")
+                             : parse_options(&table->options, context->settings,
+                                             context->wanted.named, &table->arena, error);
     if (status == WEIR_OK) {
         status = find_store(&table->options, &table->arena, error);
     }

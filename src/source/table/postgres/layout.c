@@ -123,7 +123,7 @@ static weir_status find_column(struct layout_search *in, const char *option,
                                            .literal = keep_cell(in, found, 1),
                                            .binary = result_is_true(found, 2),
                                            .integer = result_is_true(found, 3),
-.json = result_is_true(found, 4)};
+                                           .json = result_is_true(found, 4)};
     }
     PQclear(found);
     return status;

@@ -131,7 +131,8 @@ weir_status sqlite_take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, st
     for (size_t i = 0; row->selected && i < options->selected_count; i++, column++) {
         struct cell *cell = &options->cells[i];
         *cell = cell_of(from, column);
-        if (options->selected[i].is_in_template && !cell->binary && is_declared_json(from, column)) {
+        if (options->selected[i].is_in_template && !cell->binary &&
+            is_declared_json(from, column)) {
             cell->json = true;
         }
     }

@@ -1,0 +1,23 @@
+/* Keeps a message's secret parts out of what is shown or sent. */
+#ifndef WEIR_PORT_CONCEAL_H
+#define WEIR_PORT_CONCEAL_H
+
+#include "port/adapter_context.h"
+#include "port/message.h"
+
+#define STARS "***"
+
+enum concealment {
+    CONCEAL_STAR,     /* every secret part becomes stars; a URL keeps its host */
+    CONCEAL_LEAVE_OUT /* the withheld parts are removed */
+};
+
+/* Changes the body and the attributes of `copy`, a shallow copy of a message, and allocates in the
+ * arena. A body that should hold a secret but is not JSON is starred whole. False without memory. */
+bool message_conceal(weir_message *copy, const struct named_part *parts, enum concealment how,
+                     struct arena *arena);
+
+/* Removes those of that name from a shallow copy of a list. False without memory. */
+bool attributes_leave_out(struct attributes *copy, const char *name, struct arena *arena);
+
+#endif
