@@ -8,8 +8,13 @@
 
 #define MAPPED_BITS 96
 #define V4(a, b, c, d, size)                                                                       \
-    {{.s6_addr = {[10] = 0xFF, 0xFF, a, b, c, d}}, MAPPED_BITS + (size)}
-#define V6(size, ...) {{.s6_addr = {__VA_ARGS__}}, size}
+    {                                                                                              \
+        {.s6_addr = {[10] = 0xFF, 0xFF, a, b, c, d}}, MAPPED_BITS + (size)                         \
+    }
+#define V6(size, ...)                                                                              \
+    {                                                                                              \
+        {.s6_addr = {__VA_ARGS__}}, size                                                           \
+    }
 
 static const struct address_range all_v4 = V4(0, 0, 0, 0, 0);
 static const struct address_range global_v6 = V6(3, 0x20);
@@ -17,25 +22,25 @@ static const struct address_range nat64 = V6(96, 0x00, 0x64, 0xFF, 0x9B);
 
 /* Within the first two of those. */
 static const struct address_range not_public[] = {
-    V4(0, 0, 0, 0, 8),               /* this host */
-    V4(10, 0, 0, 0, 8),              /* private */
-    V4(100, 64, 0, 0, 10),           /* shared, behind a carrier's NAT */
-    V4(127, 0, 0, 0, 8),             /* loopback */
-    V4(168, 63, 129, 16, 32),        /* Azure's agent, on every machine there */
-    V4(169, 254, 0, 0, 16),          /* link-local */
-    V4(172, 16, 0, 0, 12),           /* private */
-    V4(192, 0, 0, 0, 24),            /* protocol assignments */
-    V4(192, 0, 2, 0, 24),            /* documentation */
-    V4(192, 88, 99, 0, 24),          /* 6to4 relays */
-    V4(192, 168, 0, 0, 16),          /* private */
-    V4(198, 18, 0, 0, 15),           /* benchmarks */
-    V4(198, 51, 100, 0, 24),         /* documentation */
-    V4(203, 0, 113, 0, 24),          /* documentation */
-    V4(224, 0, 0, 0, 3),             /* multicast, reserved and broadcast */
-    V6(23, 0x20, 0x01),              /* protocol assignments, Teredo among them */
-    V6(32, 0x20, 0x01, 0x0D, 0xB8),  /* documentation */
-    V6(16, 0x20, 0x02),              /* 6to4 */
-    V6(20, 0x3F, 0xFF),              /* documentation */
+    V4(0, 0, 0, 0, 8),              /* this host */
+    V4(10, 0, 0, 0, 8),             /* private */
+    V4(100, 64, 0, 0, 10),          /* shared, behind a carrier's NAT */
+    V4(127, 0, 0, 0, 8),            /* loopback */
+    V4(168, 63, 129, 16, 32),       /* Azure's agent, on every machine there */
+    V4(169, 254, 0, 0, 16),         /* link-local */
+    V4(172, 16, 0, 0, 12),          /* private */
+    V4(192, 0, 0, 0, 24),           /* protocol assignments */
+    V4(192, 0, 2, 0, 24),           /* documentation */
+    V4(192, 88, 99, 0, 24),         /* 6to4 relays */
+    V4(192, 168, 0, 0, 16),         /* private */
+    V4(198, 18, 0, 0, 15),          /* benchmarks */
+    V4(198, 51, 100, 0, 24),        /* documentation */
+    V4(203, 0, 113, 0, 24),         /* documentation */
+    V4(224, 0, 0, 0, 3),            /* multicast, reserved and broadcast */
+    V6(23, 0x20, 0x01),             /* protocol assignments, Teredo among them */
+    V6(32, 0x20, 0x01, 0x0D, 0xB8), /* documentation */
+    V6(16, 0x20, 0x02),             /* 6to4 */
+    V6(20, 0x3F, 0xFF),             /* documentation */
 };
 
 static bool holds(const struct address_range *range, const struct in6_addr *address)
@@ -43,7 +48,8 @@ static bool holds(const struct address_range *range, const struct in6_addr *addr
     size_t whole = range->bits / 8;
     unsigned rest = range->bits % 8;
     return memcmp(range->first.s6_addr, address->s6_addr, whole) == 0 &&
-           (rest == 0 || (range->first.s6_addr[whole] ^ address->s6_addr[whole]) >> (8 - rest) == 0);
+           (rest == 0 ||
+            (range->first.s6_addr[whole] ^ address->s6_addr[whole]) >> (8 - rest) == 0);
 }
 
 static bool any_holds(const struct address_range *ranges, size_t count,

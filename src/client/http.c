@@ -84,7 +84,8 @@ static bool configure(struct transfer *transfer)
 {
     const struct http_options *options = &transfer->client->options;
     CURL *easy = transfer->easy;
-    transfer->dialer = (struct http_dialer){.sockets = transfer->client->sockets, .guard = options->guard};
+    transfer->dialer =
+        (struct http_dialer){.sockets = transfer->client->sockets, .guard = options->guard};
     http_sockets_adopt(&transfer->dialer, easy);
     curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
     curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->cause);

@@ -21,9 +21,9 @@ struct http_options {
     bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
     bool large_replies;      /* are usual: spend memory on fewer reads */
     const struct address_guard *guard; /* judges each address that is dialled; may be NULL */
-    uint32_t max_idle; /* connections that are kept alive; 0: all */
-    weir_duration connect_timeout; /* 0: 10 s */
-    size_t max_reply;              /* bytes of a reply's body; 0: 1 MiB */
+    uint32_t max_idle;                 /* connections that are kept alive; 0: all */
+    weir_duration connect_timeout;     /* 0: 10 s */
+    size_t max_reply;                  /* bytes of a reply's body; 0: 1 MiB */
 };
 
 /* What is borrowed must last until the call is done. */

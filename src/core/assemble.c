@@ -18,6 +18,18 @@ static enum order order_of(const struct engine *engine)
     return engine->in_order ? ORDER_ALL : engine->settings->order;
 }
 
+static bool has_limit_key(const struct engine_parts *parts)
+{
+    return parts->settings->limit_key.kind != SELECT_NOTHING || parts->sink->traits.host_varies;
+}
+
+/* A host from the message takes the key's place, unless the user has set limits for keys. */
+static bool host_is_limit_key(const struct settings *settings)
+{
+    return settings->limit_key.kind == SELECT_NOTHING && !settings->key_rate &&
+           settings->key_concurrency == 0;
+}
+
 static bool keeps_marks(const struct engine *engine, const struct engine_parts *parts)
 {
     const struct source_traits *source = &engine->source->traits;
@@ -62,7 +74,8 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .backoff = &settings->backoff,
         .retry_for = settings->retry_for,
         .outage_after = settings->outage_after,
-        .has_limit_key = settings->limit_key.kind != SELECT_NOTHING,
+        .has_limit_key = has_limit_key(parts),
+        .host_varies = parts->sink->traits.host_varies,
         .key_concurrency = settings->key_concurrency > 0,
         .timeout = settings->timeout,
         .on_demand = engine->streaming,
@@ -99,6 +112,8 @@ static struct fetcher_config source_fetcher(struct engine *engine, const struct 
                        .tags = parts->rate_limit->tags,
                        .tag_count = parts->rate_limit->tag_count,
                        .max_message_size = settings->max_message_size,
+                       .host_sink = parts->sink->traits.host_varies ? parts->sink : NULL,
+                       .host_is_limit_key = host_is_limit_key(settings),
                        .columns_in_body = engine->source->traits.columns_in_body,
                        .needs_json = engine->source->traits.json},
         .batch = settings->batch,
@@ -183,8 +198,7 @@ bool engine_assemble(struct engine *engine, const struct engine_parts *parts)
 
     struct scheduler_config scheduling = {.order = order_of(engine),
                                           .tag_count = parts->rate_limit->tag_count,
-                                          .has_limit_key =
-                                              settings->limit_key.kind != SELECT_NOTHING,
+                                          .has_limit_key = has_limit_key(parts),
                                           .key_concurrency = settings->key_concurrency,
                                           .prefers_oldest = !is_queue(engine)};
     struct deadletter_config storing = {.policy = settings->dead_letter,

@@ -128,7 +128,8 @@ static bool is_in_body(const weir_message *message, struct selector selector)
     if (selector.kind == SELECT_COLUMN) { /* a row of a file that could not be read is no row */
         return message->is_row || !attributes_find(&message->columns, selector.name).data;
     }
-    return selector.kind == SELECT_POINTER || (selector.kind == SELECT_ATTRIBUTE && message->is_row);
+    return selector.kind == SELECT_POINTER ||
+           (selector.kind == SELECT_ATTRIBUTE && message->is_row);
 }
 
 static bool conceal(struct concealer *self, struct selector selector)

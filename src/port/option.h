@@ -37,7 +37,7 @@ struct option {
     bool by_source;      /* the default is not for parsing: the field is left zeroed */
     bool live;           /* it may change while a consumer runs */
     bool expands;    /* ${VARIABLE} is expanded in it wherever it is set, and not only in YAML */
-    bool identifies;     /* when given, it counts as part of the sink under a derived name */
+    bool identifies; /* when given, it counts as part of the sink under a derived name */
     bool of_adapter; /* its field is in an adapter's own struct, and not in the settings */
     bool harmless;   /* another kind of source or sink ignores it, and does not refuse it */
 };

@@ -53,7 +53,7 @@ struct settings {
     const char *sink;
     const char *body, *body_file; /* the runtime reads the file into `body` */
     uint64_t sink_seed; /* set by the runtime: a hash of the options that identify the sink, or 0 */
-    const char *store; /* NULL: by source. The runtime then turns "none" into NULL */
+    const char *store;  /* NULL: by source. The runtime then turns "none" into NULL */
     const char *name;
     bool name_is_derived; /* set by the runtime */
     const char *setup;

@@ -34,7 +34,8 @@ static weir_status read_body_file(weir_config *config, weir_error *error)
     if (status != WEIR_OK) {
         status = error_set(error, WEIR_INVALID, "%s: %s", place, cause.message);
     } else if (!text_is_utf8(text) || memchr(text.data, '\0', text.size)) {
-        status = error_set(error, WEIR_INVALID, "%s: the file is not UTF-8; save it as that", place);
+        status =
+            error_set(error, WEIR_INVALID, "%s: the file is not UTF-8; save it as that", place);
     } else {
         status = config_assign(config, place, "body", text, error);
     }

@@ -1,4 +1,5 @@
-/* A config, checked as a whole and with every default decided. Its only I/O is to read `body-file`. */
+/* A config, checked as a whole and with every default decided. Its only I/O is to read `body-file`.
+ */
 #ifndef WEIR_RUNTIME_PLAN_H
 #define WEIR_RUNTIME_PLAN_H
 

@@ -184,7 +184,7 @@ static weir_status check_flow(struct plan *plan, weir_error *error)
     struct limit_facts rate = facts_of(limit);
     struct limit_facts key_rate = facts_of(settings->key_rate);
     enum source_shape shape = plan->source_traits.shape;
-    bool keyless = settings->key.kind == SELECT_NOTHING &&
+    bool keyless = !plan->sink_traits.host_varies && settings->key.kind == SELECT_NOTHING &&
                    settings->limit_key.kind == SELECT_NOTHING &&
                    (shape == SHAPE_SINGLE || shape == SHAPE_HASHED);
     bool tag = settings->tag.kind != SELECT_NOTHING;

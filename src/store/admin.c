@@ -162,7 +162,8 @@ weir_status store_list_letters(struct store *base, const struct letter_choice *c
             const struct value *row = reply_row(&selection.reply, i);
             struct listed_letter letter = listed_from(&selection, i);
             struct arena *arena = &store->writer.database.arena;
-            status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes, arena, &parser, error);
+            status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes, arena,
+                                       &parser, error);
             if (status == WEIR_OK) {
                 status = attributes_conceal(&letter.message, arena, &parser, error);
             }

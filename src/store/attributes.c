@@ -32,7 +32,8 @@ static void encode_secrets(struct buffer *out, const struct named_part *parts)
     bool any = false;
     for (const struct named_part *part = parts; part; part = part->next) {
         if (part->secrecy != PART_PUBLIC) {
-            buffer_format(out, "%s\"%s", any ? "," : ",\"secrets\":[", selector_prefix(part->selector));
+            buffer_format(out, "%s\"%s", any ? "," : ",\"secrets\":[",
+                          selector_prefix(part->selector));
             json_write_escaped(out, bytes_of(part->selector.name));
             buffer_add_char(out, '"');
             any = true;
@@ -41,7 +42,8 @@ static void encode_secrets(struct buffer *out, const struct named_part *parts)
     buffer_add_text(out, any ? "]" : "");
 }
 
-void attributes_encode(struct buffer *out, const weir_message *message, const struct named_part *named)
+void attributes_encode(struct buffer *out, const weir_message *message,
+                       const struct named_part *named)
 {
     buffer_format(out, "{\"sent_at\":%lld", (long long)message->sent_at);
     encode_list(out, "attributes", &message->attributes);

@@ -23,7 +23,8 @@ struct opening {
 static int64_t digest_of_sink(const struct settings *settings)
 {
     bool handled = settings->handler || settings->batch_handler;
-    return (int64_t)bytes_hash(bytes_trim(bytes_of(handled ? "handler" : settings->sink)), settings->sink_seed);
+    return (int64_t)bytes_hash(bytes_trim(bytes_of(handled ? "handler" : settings->sink)),
+                               settings->sink_seed);
 }
 
 static bool has_begun(struct sql_store *store, struct database *database,

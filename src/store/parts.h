@@ -228,7 +228,8 @@ enum outcome lookups_run(void *owner, struct job *job);
 
 /* attributes.c: all that a letter keeps of a message besides its id, key and body. */
 
-void attributes_encode(struct buffer *out, const weir_message *message, const struct named_part *named);
+void attributes_encode(struct buffer *out, const weir_message *message,
+                       const struct named_part *named);
 weir_status attributes_decode(weir_message *message, weir_bytes text, struct arena *arena,
                               struct json_parser *parser, weir_error *error);
 /* Stars the secrets of the message that the parser has just decoded. */

@@ -38,6 +38,7 @@ void dispatcher_free(struct dispatcher *dispatcher)
 {
     if (dispatcher) { /* its deliveries are operations, which the run frees */
         key_healths_free(&dispatcher->keys);
+        key_healths_free(&dispatcher->hosts);
         free(dispatcher->recent_failures);
         free(dispatcher);
     }

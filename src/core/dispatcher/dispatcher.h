@@ -24,7 +24,8 @@ struct dispatcher_config {
     const struct retry_schedule *backoff;
     weir_duration retry_for;
     uint32_t outage_after;
-    bool has_limit_key;   /* the user has named one */
+    bool has_limit_key;   /* the user has named one, or the host is one */
+    bool host_varies;     /* it comes from the message, so there is no overall outage */
     bool key_concurrency; /* it is limited */
     weir_duration timeout;
     bool on_demand;     /* a stream: its reader's demand takes the place of slots */

@@ -15,14 +15,7 @@
 /* A message that has been refused twice lets the others run for this long after the pause. */
 #define STAND_ASIDE WEIR_SECONDS(1)
 static const struct backoff lone_pauses = {WEIR_MILLIS(100), WEIR_SECONDS(10)};
-#define DEFAULT_PROOF 10
 #define RECENT_FAILURES 16384
-
-/* How many successes, or refused keys, it takes to show whose trouble it is. */
-static uint32_t proof(const struct dispatcher *self)
-{
-    return self->outage.threshold > 0 ? self->outage.threshold : DEFAULT_PROOF;
-}
 
 /* A broker's message comes again as a new entry, so the ids that have failed are remembered too. */
 static bool failed_in_earlier_receive(struct dispatcher *self, const weir_message *message)
@@ -63,13 +56,28 @@ static void note_trouble(struct dispatcher *self, const struct active_delivery *
 }
 
 /* NULL if its key's health is not kept apart. */
-static struct key_health *note_key_trouble(struct dispatcher *self, const struct entry *entry)
+static struct key_health *note_key_trouble(struct dispatcher *self,
+                                           const struct active_delivery *active,
+                                           const struct entry *entry)
 {
     if (self->config.in_order || !scheduler_has_group(entry)) {
         return NULL;
     }
-    return key_health_fail(&self->keys, entry->limit_key_hash, self->run->now,
-                           self->run->successes);
+    uint64_t hash = entry_group_hash(entry);
+    if (entry->host_hash != 0 &&
+        (entry->message->verdict == WEIR_BUSY || self->outage.threshold > 0)) {
+        const struct key_health *known = key_health_find(&self->keys, hash);
+        host_note_trouble(self, active, entry, !known || !known->in_trouble);
+    }
+    return key_health_fail(&self->keys, hash, self->run->now, self->run->successes);
+}
+
+/* Its key fails whichever message is tried, or its host does whichever key is. */
+static bool is_in_outage(const struct dispatcher *self, const struct entry *entry,
+                         const struct key_health *health)
+{
+    return health &&
+           (health->in_outage || (self->outage.threshold > 0 && host_is_in_outage(self, entry)));
 }
 
 static void count_against_key(struct dispatcher *self, const struct entry *entry,
@@ -151,6 +159,9 @@ static bool lost_connection_with_others(struct dispatcher *self,
 static bool is_outage(struct dispatcher *self, const struct entry *entry,
                       const struct key_health *health, bool first)
 {
+    if (health && self->config.host_varies) {
+        return false;
+    }
     if (first && !(health && is_known_to_fail(self, health))) {
         bool keyed = entry->limit_key.size > 0 && !self->config.in_order;
         outage_note_failure(&self->outage,
@@ -172,7 +183,7 @@ void failure_retry(struct dispatcher *self, const struct active_delivery *active
         note_trouble(self, active);
     }
     bool with_others = lost_connection_with_others(self, active, entry);
-    struct key_health *health = note_key_trouble(self, entry);
+    struct key_health *health = note_key_trouble(self, active, entry);
     bool outage = is_outage(self, entry, health, first);
     if (first && health && !outage) {
         count_against_key(self, entry, health);
@@ -187,7 +198,7 @@ void failure_retry(struct dispatcher *self, const struct active_delivery *active
         if (tracker_requeue(entry, !trial)) {
             scheduler_park(self->config.scheduler, entry); /* so that a fresh probe is fetched */
         }
-    } else if (health && health->in_outage) {
+    } else if (is_in_outage(self, entry, health)) {
         health_note_reachable(self, active);
         health_pause_key(self, active, entry, health);
     } else if (with_others) {
@@ -267,16 +278,17 @@ static bool is_keys_trouble(struct dispatcher *self, const struct entry *entry,
         return true;
     }
     self->key_tally.successes = self->tally.successes;
-    return blame_refusal(&health->blame, &self->key_tally, proof(self));
+    return blame_refusal(&health->blame, &self->key_tally, outage_proof(&self->outage));
 }
 
 static void pause_key(struct dispatcher *self, const struct active_delivery *active,
                       struct entry *entry, struct key_health *health)
 {
-    if (health->pauses == 0 && !is_known_to_fail(self, health)) {
+    if (health->pauses == 0 && !is_known_to_fail(self, health) && !self->config.host_varies) {
         self->keys_refused++;
     }
-    if (self->keys_refused >= proof(self)) { /* so many at once are the receiver's trouble */
+    if (self->keys_refused >=
+        outage_proof(&self->outage)) { /* so many at once are the receiver's trouble */
         pause_receiver(self, active, entry, 0);
     } else {
         health_note_reachable(self, active);
@@ -290,7 +302,7 @@ static bool is_messages_fault(struct dispatcher *self, struct entry *entry,
                               struct key_health *health, bool keys_trouble)
 {
     struct tally *among = &self->tally;
-    if (entry->message->down && health && health->in_outage) {
+    if (entry->message->down && is_in_outage(self, entry, health)) {
         return false;
     }
     if (!entry->message->down && keys_trouble) {
@@ -300,7 +312,7 @@ static bool is_messages_fault(struct dispatcher *self, struct entry *entry,
         entry->attempt.judged_in_key = among != &self->tally;
         entry->attempt.blame = (struct blame){0};
     }
-    return blame_refusal(&entry->attempt.blame, among, proof(self));
+    return blame_refusal(&entry->attempt.blame, among, outage_proof(&self->outage));
 }
 
 void failure_busy(struct dispatcher *self, const struct active_delivery *active,
@@ -309,7 +321,8 @@ void failure_busy(struct dispatcher *self, const struct active_delivery *active,
     const weir_message *message = entry->message;
     note_trouble(self, active);
     bool own_verdict = active->delivery.count == 1 || !active->delivery.whole_batch;
-    struct key_health *health = own_verdict ? note_key_trouble(self, entry) : NULL;
+    struct key_health *health =
+        own_verdict || self->config.host_varies ? note_key_trouble(self, active, entry) : NULL;
     if (own_verdict && message->down && note_failure(self, entry) && health) {
         count_against_key(self, entry, health);
     }

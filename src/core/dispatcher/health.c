@@ -15,7 +15,7 @@ static const struct backoff throttle_pauses = {WEIR_MILLIS(100), WEIR_SECONDS(10
 
 static struct key_health *health_of(const struct dispatcher *self, const struct entry *entry)
 {
-    return key_health_find(&self->keys, entry->limit_key_hash);
+    return key_health_find(&self->keys, entry_group_hash(entry));
 }
 
 void health_note_reachable(struct dispatcher *self, const struct active_delivery *active)
@@ -96,6 +96,7 @@ void health_note_success(struct dispatcher *self, const struct active_delivery *
     }
     if (self->keys.by_use.first) {
         note_key_success(self, entry);
+        host_note_success(self, entry);
     }
 }
 
@@ -106,6 +107,8 @@ static void remember_refusal(struct dispatcher *self, const struct entry *entry)
                    bytes_of(entry_reason(entry, "no reason was given")));
     if (message->verdict != WEIR_BUSY) {
         self->remedy = "set outage-after to never";
+    } else if (self->config.host_varies) {
+        self->remedy = "set retry-for";
     } else if (self->config.transactional) {
         self->remedy = NULL;
     } else if (message->down) {
@@ -143,7 +146,8 @@ void health_note_stall(struct dispatcher *self, const struct entry *entry, bool 
         self->stall_may_be_outage = false;
     }
     self->stalled_at = self->run->now;
-    self->stall_may_be_outage = self->stall_may_be_outage || !own_trouble;
+    self->stall_may_be_outage =
+        self->stall_may_be_outage || !(own_trouble || self->config.host_varies);
     remember_refusal(self, entry);
 }
 
@@ -208,22 +212,30 @@ bool has_expired(const struct dispatcher *self, const struct entry *entry, weir_
                self->config.retry_for;
 }
 
-bool health_lets_start(struct dispatcher *self, struct entry *entry)
+bool health_gives_up_waiting(struct dispatcher *self, struct entry *entry,
+                             const struct key_health *health, const char *what)
+{
+    entry_begin_failing(entry, MAX(entry->page->arrived, health->since));
+    /* Only a failure after its time was up shows that waiting was in vain. */
+    if (!has_expired(self, entry, health->failed_at)) {
+        return false;
+    }
+    message_set_reason(entry->message, "its %s kept failing for all of retry-for: %s", what,
+                       health->reason);
+    scheduler_route(self->config.scheduler, entry, ROUTE_GIVE_UP);
+    return true;
+}
+
+static bool key_lets_start(struct dispatcher *self, struct entry *entry)
 {
     weir_time now = self->run->now;
     struct key_health *health = health_of(self, entry);
-    if (!health || !scheduler_has_group(entry)) {
+    if (!health) {
         return true;
     }
-    if (health->pauses > 0) {
-        entry_begin_failing(entry, MAX(entry->page->arrived, health->since));
-        /* Only a failure of its key after its time was up shows that waiting was in vain. */
-        if (has_expired(self, entry, health->failed_at)) {
-            message_set_reason(entry->message, "its key kept failing for all of retry-for: %s",
-                               health->reason);
-            scheduler_route(self->config.scheduler, entry, ROUTE_GIVE_UP);
-            return false;
-        }
+    const char *what = self->config.host_varies ? "destination" : "key";
+    if (health->pauses > 0 && health_gives_up_waiting(self, entry, health, what)) {
+        return false;
     }
     if ((health->probe && health->probe != entry) || now < health->paused_until) {
         hold_group(self, entry, health, health->probe ? now + PROBE_WAIT : health->paused_until);
@@ -240,12 +252,19 @@ bool health_lets_start(struct dispatcher *self, struct entry *entry)
     return true;
 }
 
+bool health_lets_start(struct dispatcher *self, struct entry *entry)
+{
+    return !scheduler_has_group(entry) ||
+           (key_lets_start(self, entry) && host_lets_start(self, entry));
+}
+
 void health_note_start(struct dispatcher *self, const struct entry *entry)
 {
+    host_note_start(self, entry);
     struct key_health *health = health_of(self, entry);
     if (health && health->pauses > 0 && scheduler_has_group(entry)) {
         health->probe = entry;
-        self->key_probes++;
+        self->key_probes += self->config.host_varies ? 0 : 1; /* hosts share no pace */
         self->key_probe_at = self->run->now + KEY_PROBE_GAP;
     }
 }
@@ -258,5 +277,6 @@ void health_note_end(struct dispatcher *self, const struct active_delivery *acti
         if (health && health->probe == entry) {
             health->probe = NULL;
         }
+        host_note_end(self, entry);
     }
 }

@@ -10,6 +10,7 @@
 /* The failures of fewer keys than this may be those keys' own trouble. */
 #define OUTAGE_KEYS 3
 #define MAX_OUTAGES_KEPT 16
+#define DEFAULT_PROOF 10
 
 /* A zeroed one, with `threshold` set, has seen none. */
 struct outage {
@@ -31,6 +32,12 @@ struct outage {
     } spans[MAX_OUTAGES_KEPT];
     size_t span_count;
 };
+
+/* How many successes, or refused keys, it takes to show whose trouble it is. */
+static inline uint32_t outage_proof(const struct outage *outage)
+{
+    return outage->threshold > 0 ? outage->threshold : DEFAULT_PROOF;
+}
 
 struct first_failure {
     uint64_t key;  /* a hash of its limit key; 0 if it has none */

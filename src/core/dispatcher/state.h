@@ -46,7 +46,7 @@ struct dispatcher {
 
     struct outage outage;
     weir_time trouble_began; /* the start of the first delivery to fail since a success, or NEVER */
-    struct key_healths keys;
+    struct key_healths keys, hosts;
     struct tally tally, key_tally; /* among which messages are judged, and keys */
     uint32_t keys_refused;         /* newly, since the last success */
     uint32_t key_probes;           /* likewise */
@@ -134,6 +134,21 @@ void health_pause_key(struct dispatcher *self, const struct active_delivery *act
 void health_log_trouble(struct dispatcher *self, const char *what);
 /* Whether its `retry-for` had run out at that time. */
 bool has_expired(const struct dispatcher *self, const struct entry *entry, weir_time at);
+/* Gives the entry up, if it has waited for that paused key or host for all of `retry-for`. */
+bool health_gives_up_waiting(struct dispatcher *self, struct entry *entry,
+                             const struct key_health *health, const char *what);
+
+/* host_health.c: for an entry with a `host_hash` */
+
+bool host_is_in_outage(const struct dispatcher *self, const struct entry *entry);
+/* As health_lets_start. */
+bool host_lets_start(struct dispatcher *self, struct entry *entry);
+void host_note_start(struct dispatcher *self, const struct entry *entry);
+void host_note_end(struct dispatcher *self, const struct entry *entry);
+void host_note_success(struct dispatcher *self, const struct entry *entry);
+/* `key_is_new`: its key was not in trouble there before. */
+void host_note_trouble(struct dispatcher *self, const struct active_delivery *active,
+                       const struct entry *entry, bool key_is_new);
 
 /* failures.c: each acts on an active entry's verdict */
 

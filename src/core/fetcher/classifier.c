@@ -130,6 +130,19 @@ static bool read_key(struct arena *arena, const weir_message *message, json *bod
     return key->data != NULL;
 }
 
+/* False without memory. */
+static bool read_host(const struct classifier_config *config, struct arena *arena,
+                      const weir_message *message, struct classification *result)
+{
+    weir_bytes host = config->host_sink->ops->host(config->host_sink, message);
+    if (config->host_is_limit_key || result->limit_key.size == 0) {
+        result->limit_key = arena_copy(arena, host);
+        return result->limit_key.data != NULL;
+    }
+    result->host_hash = host.size > 0 ? bytes_hash(host, 1) : 0;
+    return true;
+}
+
 bool classify(struct classifier *classifier, struct arena *arena, weir_message *message,
               struct classification *result)
 {
@@ -157,5 +170,5 @@ bool classify(struct classifier *classifier, struct arena *arena, weir_message *
         result->failed = !read_tag(config, message, body, &result->tag) ||
                          !read_cost(&config->cost, message, body, &result->cost);
     }
-    return true;
+    return !config->host_sink || !result->matches || read_host(config, arena, message, result);
 }

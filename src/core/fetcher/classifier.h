@@ -5,8 +5,7 @@
 #define WEIR_CORE_FETCHER_CLASSIFIER_H
 
 #include "base/json.h"
-#include "port/message.h"
-#include "port/settings.h"
+#include "port/sink.h"
 
 struct classifier_config {
     struct selector key, limit_key, tag;
@@ -15,6 +14,8 @@ struct classifier_config {
     const char *const *tags;
     size_t tag_count;
     uint64_t max_message_size;
+    struct sink *host_sink; /* the sink, if its host comes from the message; else NULL */
+    bool host_is_limit_key; /* and not only for a message that has none */
     bool columns_in_body;
     bool needs_json; /* a body that is not JSON fails, even if nothing is read from it */
 };
@@ -29,6 +30,7 @@ struct classification {
     bool matches;         /* the filter */
     bool failed;          /* the message's reason says why */
     weir_bytes limit_key; /* the key, unless the options name another */
+    uint64_t host_hash;   /* as in an entry */
     uint32_t tag;
     uint64_t cost;
 };

@@ -116,6 +116,7 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
                             .permit = ingest->permits > 0,
                             .limit_key = class.limit_key,
                             .limit_key_hash = limit_key_hash_of(message, key_hash, class.limit_key),
+                            .host_hash = class.host_hash,
                             .schedule.route = class.failed ? ROUTE_GIVE_UP : ROUTE_SINK};
     struct segment *segment =
         policy->segment_for(page, ingest->readers, message, key_hash, &entry->attempt);

@@ -59,6 +59,7 @@ struct entry {
     const struct position *before; /* the log's position if this is its first unfinished entry */
     weir_bytes limit_key;
     uint64_t key_hash, limit_key_hash;
+    uint64_t host_hash; /* if its host comes from the message and is not its limit key; else 0 */
     uint64_t cost;
     uint32_t tag;
 
@@ -244,6 +245,12 @@ static inline bool entry_is_from_store(const struct entry *entry)
     return entry->segment->inflight->from_store;
 }
 
+/* A limit key has a group and a health for each of its hosts. */
+static inline uint64_t entry_group_hash(const struct entry *entry)
+{
+    return entry->limit_key_hash ^ entry->host_hash;
+}
+
 /* Starts the clock of `retry-for`, unless it runs already. */
 static inline void entry_begin_failing(struct entry *entry, weir_time since)
 {
@@ -255,7 +262,7 @@ static inline void entry_begin_failing(struct entry *entry, weir_time since)
 
 /* What the store is to remember of it. */
 struct wait_state entry_wait_state(const struct entry *entry, weir_time now);
-/* Its limit key and tag, as the store knows them. */
+/* Its limit key, host and tag, as the store knows them. */
 uint64_t entry_group_id(const struct entry *entry);
 
 /* "line 7" or "message 4f2a", for the log. */

@@ -52,15 +52,48 @@ static bool needs_group(const struct scheduler *scheduler, const struct entry *e
            (order == ORDER_KEY && scheduler->config.has_limit_key);
 }
 
+static struct group *group_open(struct scheduler *scheduler, weir_bytes key, uint64_t hash)
+{
+    struct map_entry *found = map_find(&scheduler->by_limit_key, key, hash);
+    return found ? CONTAINER_OF(found, struct group, in_map) : group_new(scheduler, key, hash);
+}
+
+static void free_if_unused(struct scheduler *scheduler, struct group *group)
+{
+    while (group && group->members == 0 && !group->children.first &&
+           group != scheduler->shared_group) {
+        struct group *parent = group->parent;
+        assert(group->running == 0 && !group->tags[0].node.heap);
+        heap_remove(&group->timer);
+        list_remove(&group->link);
+        list_remove(&group->in_parent);
+        map_remove(&scheduler->by_limit_key, &group->in_map);
+        free(group);
+        group = parent;
+    }
+}
+
+/* NULL without memory. */
+static struct group *group_for(struct scheduler *scheduler, const struct entry *entry)
+{
+    struct group *group = group_open(scheduler, entry->limit_key, entry_group_hash(entry));
+    if (!group || group->parent || entry->host_hash == 0 ||
+        scheduler->config.key_concurrency == 0) {
+        return group;
+    }
+    group->parent = group_open(scheduler, entry->limit_key, entry->limit_key_hash);
+    if (!group->parent) {
+        free_if_unused(scheduler, group);
+        return NULL;
+    }
+    list_append(&group->parent->children, &group->in_parent);
+    return group;
+}
+
 bool group_join(struct scheduler *scheduler, struct entry *entry)
 {
-    struct group *group = scheduler->shared_group;
-    if (needs_group(scheduler, entry)) {
-        struct map_entry *found =
-            map_find(&scheduler->by_limit_key, entry->limit_key, entry->limit_key_hash);
-        group = found ? CONTAINER_OF(found, struct group, in_map)
-                      : group_new(scheduler, entry->limit_key, entry->limit_key_hash);
-    }
+    struct group *group =
+        needs_group(scheduler, entry) ? group_for(scheduler, entry) : scheduler->shared_group;
     if (!group) {
         return false;
     }
@@ -73,14 +106,9 @@ void group_leave(struct scheduler *scheduler, struct entry *entry)
 {
     struct group *group = entry->schedule.group;
     entry->schedule.group = NULL;
-    if (--group->members > 0 || group == scheduler->shared_group) {
-        return;
+    if (--group->members == 0) {
+        free_if_unused(scheduler, group);
     }
-    assert(group->running == 0 && !group->tags[entry->tag].node.heap);
-    heap_remove(&group->timer);
-    list_remove(&group->link);
-    map_remove(&scheduler->by_limit_key, &group->in_map);
-    free(group);
 }
 
 void group_update(struct scheduler *scheduler, struct group_tag *tag)
@@ -106,6 +134,24 @@ void group_update(struct scheduler *scheduler, struct group_tag *tag)
     }
 }
 
+static void count_running(struct scheduler *scheduler, struct group *group, int sign)
+{
+    struct group *key = group->parent ? group->parent : group;
+    bool could_start = key->running + key->children_running < scheduler->config.key_concurrency;
+    group->running += (uint32_t)sign;
+    if (group->parent) {
+        key->children_running += (uint32_t)sign;
+    }
+    refile(scheduler, group);
+    if (key->children.first &&
+        could_start != (key->running + key->children_running < scheduler->config.key_concurrency)) {
+        refile(scheduler, key);
+        LIST_EACH (child, &key->children, struct group, in_parent) {
+            refile(scheduler, child);
+        }
+    }
+}
+
 void scheduler_count_delivery(struct scheduler *scheduler, weir_message *const *messages,
                               size_t count)
 {
@@ -119,9 +165,8 @@ void scheduler_count_delivery(struct scheduler *scheduler, weir_message *const *
         struct group *group = entry->schedule.group;
         if (group != scheduler->shared_group && group->delivery != delivery) {
             group->delivery = delivery;
-            group->running++;
             entry->schedule.counted = true;
-            refile(scheduler, group);
+            count_running(scheduler, group, 1);
         }
     }
 }
@@ -131,8 +176,7 @@ void scheduler_end_delivery(struct scheduler *scheduler, struct entry *entry)
     list_remove(&entry->link);
     if (entry->schedule.counted) {
         entry->schedule.counted = false;
-        entry->schedule.group->running--;
-        refile(scheduler, entry->schedule.group);
+        count_running(scheduler, entry->schedule.group, -1);
     }
 }
 

@@ -7,6 +7,7 @@
  *
  * A group is the entries of one limit key. It is throttled or paused as a whole, and a free slot
  * goes to the group with the fewest deliveries running. Entries that need no group share one.
+ * Where the host comes from the message, a key has a group for each of its hosts.
  *
  * An entry that cannot start for some time is parked, with all that is behind it. Parking releases
  * the permit, so that other keys can be fetched. */

@@ -31,6 +31,12 @@ struct group {
     uint32_t members;
     uint32_t running;  /* deliveries */
     uint64_t delivery; /* the last that was counted */
+    /* Under `key-concurrency`, the groups of a key's hosts count their deliveries in the key's own.
+     */
+    struct group *parent;
+    struct link in_parent;
+    struct list children;
+    uint32_t children_running;
     struct group_tag {
         struct group *group;
         struct heap ready;     /* the queues that could start an entry of this tag */
@@ -79,7 +85,8 @@ static inline bool group_is_held(const struct group *group)
 static inline bool group_may_start(const struct scheduler *scheduler, const struct group *group)
 {
     uint32_t max = scheduler->config.key_concurrency;
-    return !group_is_held(group) && (max == 0 || group->running < max);
+    const struct group *key = group->parent ? group->parent : group;
+    return !group_is_held(group) && (max == 0 || key->running + key->children_running < max);
 }
 
 static inline bool goes_oldest_first(const struct scheduler *scheduler)

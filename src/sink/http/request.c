@@ -1,6 +1,6 @@
-/* The request for a delivery. Its method, URL and headers are rendered from the first message, since
- * those of a batch are all alike. The envelope is given copies of the messages, in which the body is
- * rendered and what is withheld is left out. */
+/* The request for a delivery. Its method, URL and headers are rendered from the first message,
+ * since those of a batch are all alike. The envelope is given copies of the messages, in which the
+ * body is rendered and what is withheld is left out. */
 #include "base/error.h"
 #include "port/conceal.h"
 #include "sink/http/state.h"
@@ -52,9 +52,11 @@ static weir_status render_target(struct draft *draft)
 {
     struct http_sink *http = draft->http;
     struct buffer *target = &draft->call->target;
-    weir_status status = template_render(&http->templates->method, &http->view, target, &draft->error);
+    weir_status status =
+        template_render(&http->templates->method, &http->view, target, &draft->error);
     if (status == WEIR_OK && !method_normalize(target->data, target->size)) {
-        return error_set(&draft->error, WEIR_INVALID, "method: its method is not a word such as PUT");
+        return error_set(&draft->error, WEIR_INVALID,
+                         "method: its method is not a word such as PUT");
     }
     buffer_add_char(target, '\0');
     size_t url_at = target->size;
@@ -199,8 +201,8 @@ static weir_status write_request(struct draft *draft)
         return status;
     }
     request->bodiless = sends_no_body(draft->http, request->method);
-    status = templates->body || templates->withholds ? wrap_copies(draft)
-                                                     : wrap(draft, draft->delivery);
+    status =
+        templates->body || templates->withholds ? wrap_copies(draft) : wrap(draft, draft->delivery);
     if (request->bodiless) {
         request->body = bytes_of("");
     }
@@ -235,7 +237,8 @@ struct http_call *request_make(struct http_sink *http, struct delivery *delivery
 }
 
 /* A message whose request cannot be made differs from all others. */
-static uint64_t hash_rendered(struct http_sink *http, const struct template *template, uint64_t hash)
+static uint64_t hash_rendered(struct http_sink *http, const struct template *template,
+                              uint64_t hash)
 {
     weir_bytes text;
     if (render(http, template, &text, NULL) != WEIR_OK) {

@@ -61,7 +61,8 @@ static void close_sink(struct sink *sink)
 static bool matches(const struct settings *settings)
 {
     return settings->sink &&
-           (after_prefix(settings->sink, "http:") || after_prefix(settings->sink, "https:") || after_prefix(settings->sink, "{{"));
+           (after_prefix(settings->sink, "http:") || after_prefix(settings->sink, "https:") ||
+            after_prefix(settings->sink, "{{"));
 }
 
 static weir_status check_options(const struct settings *settings, weir_error *error)
@@ -130,8 +131,8 @@ static weir_status probe(const struct http_sink *http, struct http_options optio
 }
 
 /* What the URL says of how to connect. A proxy would hide the address that is dialled. */
-static weir_status choose_route(const struct http_sink *http, struct http_options *options, bool probing,
-                                weir_error *error)
+static weir_status choose_route(const struct http_sink *http, struct http_options *options,
+                                bool probing, weir_error *error)
 {
     const struct request_templates *templates = http->templates;
     if (templates->url.host_varies) {
@@ -165,15 +166,17 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {.deliver = deliver, .cancel = cancel, .host = request_host, .close = close_sink};
+    static const struct sink_ops ops = {
+        .deliver = deliver, .cancel = cancel, .host = request_host, .close = close_sink};
     const struct settings *settings = context->settings;
     struct http_sink *http = calloc(1, sizeof *http);
     if (!http) {
         return error_no_memory(error);
     }
     const char *type = http_settings(settings)->content_type;
-    const char *usual_type =
-        context->source->traits.plain_text && !settings->body ? "text/plain; charset=utf-8" : "application/json";
+    const char *usual_type = context->source->traits.plain_text && !settings->body
+                                 ? "text/plain; charset=utf-8"
+                                 : "application/json";
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
     http->templates = traits->templates;
     templates_warn(http->templates, context->logger);
@@ -194,5 +197,8 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     return status;
 }
 
-const struct sink_kind http_sink = {
-    .options = &http_option_set, .matches = matches, .describe = describe, .compile = templates_compile, .open = open_sink};
+const struct sink_kind http_sink = {.options = &http_option_set,
+                                    .matches = matches,
+                                    .describe = describe,
+                                    .compile = templates_compile,
+                                    .open = open_sink};

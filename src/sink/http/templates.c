@@ -40,9 +40,9 @@ static weir_status check_url(struct compilation *in)
         buffer_add(&sample, placeholder->then);
     }
     weir_error cause;
-    weir_status status = sample.failed
-                             ? error_no_memory(&cause)
-                             : url_parse_http(&in->templates->sample, in->arena, sample.data, &cause);
+    weir_status status =
+        sample.failed ? error_no_memory(&cause)
+                      : url_parse_http(&in->templates->sample, in->arena, sample.data, &cause);
     buffer_free(&sample);
     return status == WEIR_OK ? WEIR_OK : error_set(in->error, status, "sink: %s", cause.message);
 }
@@ -60,7 +60,8 @@ bool method_normalize(char *method, size_t size)
     bool is_token = size > 0 && size <= MAX_METHOD;
     for (size_t i = 0; is_token && i < size; i++) {
         is_token = http_is_token((unsigned char)method[i]);
-        method[i] = (char)(method[i] >= 'a' && method[i] <= 'z' ? method[i] - 'a' + 'A' : method[i]);
+        method[i] =
+            (char)(method[i] >= 'a' && method[i] <= 'z' ? method[i] - 'a' + 'A' : method[i]);
     }
     return is_token;
 }
@@ -91,7 +92,8 @@ static weir_status compile_header(struct compilation *in, struct header_template
     }
     struct template_source source = {
         .option = "header", .text = bytes_trim(value), .syntax = SYNTAX_HEADER};
-    return compile(in, &header->value, source, http_is_credential(name) ? PART_SECRET : PART_PUBLIC);
+    return compile(in, &header->value, source,
+                   http_is_credential(name) ? PART_SECRET : PART_PUBLIC);
 }
 
 static weir_status compile_headers(struct compilation *in)
@@ -219,7 +221,8 @@ weir_status templates_compile(const struct settings *settings, struct arena *are
                               struct sink_traits *traits, weir_error *error)
 {
     static weir_status (*const steps[])(struct compilation *) = {
-        compile_url, compile_method, compile_headers, compile_body, compile_secret, check_destination};
+        compile_url,  compile_method, compile_headers,
+        compile_body, compile_secret, check_destination};
     struct compilation compilation = {
         .settings = settings,
         .templates = arena_take_zeroed(arena, sizeof(struct request_templates)),

@@ -21,7 +21,8 @@ static weir_status decode(weir_bytes secret, struct arena *arena, weir_bytes *ke
         return WEIR_INVALID;
     }
     int padding = (int)((4 - secret.size % 4) % 4);
-    weir_bytes padded = arena_format(arena, "%.*s%.*s", (int)secret.size, secret.data, padding, "===");
+    weir_bytes padded =
+        arena_format(arena, "%.*s%.*s", (int)secret.size, secret.data, padding, "===");
     return padded.data ? text_base64_decode(arena, padded, key) : WEIR_NO_MEMORY;
 }
 
@@ -58,7 +59,8 @@ weir_status webhook_sign(struct buffer *out, weir_bytes secrets, const struct we
     for (size_t count = 0; status == WEIR_OK && secrets.size > 0; count++) {
         weir_bytes secret = bytes_cut(&secrets, ' ');
         secrets = bytes_trim(secrets);
-        status = count < MAX_SECRETS ? sign_once(out, secret, buffer_bytes(&content)) : WEIR_INVALID;
+        status =
+            count < MAX_SECRETS ? sign_once(out, secret, buffer_bytes(&content)) : WEIR_INVALID;
     }
     buffer_free(&content);
     if (status == WEIR_INVALID) {
