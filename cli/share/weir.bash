@@ -37,17 +37,18 @@ _weir() {
     *:--log-format:*) words='text json' ;;
     *:--to:*) words='start end' ;;
     *:-*)
-        words='--source --sink --store --name --setup
-            --start --format --follow --table --id-column
-            --body-column --notify-channel --verify-md5 --filter --unmatched
-            --max-message-size --concurrency --max-in-flight --batch --mode
-            --max-wait --poll-time --poll-period --max-bytes --rate
-            --tag --cost --tasks --limit-store --limit-name
-            --limit-outage --key --limit-key --key-concurrency --key-rate
-            --overflow --order --attempts --backoff --retry-for
-            --outage-after --max-waiting-bytes --timeout --max-outage --dead-letter
-            --segments --max-segments --progress --claim-timeout --seen-retention
-            --envelope --header --content-type --ca-file --unix-socket
+        words='--source --sink --body --body-file --store
+            --name --setup --start --format --follow
+            --table --id-column --body-column --notify-channel --verify-md5
+            --filter --unmatched --max-message-size --concurrency --max-in-flight
+            --batch --mode --max-wait --poll-time --poll-period
+            --max-bytes --rate --tag --cost --tasks
+            --limit-store --limit-name --limit-outage --key --limit-key
+            --key-concurrency --key-rate --overflow --order --attempts
+            --backoff --retry-for --outage-after --max-waiting-bytes --timeout
+            --max-outage --dead-letter --segments --max-segments --progress
+            --claim-timeout --seen-retention --envelope --method --header
+            --content-type --webhook-secret --allow-address --ca-file --unix-socket
             --ack-status --retry-status --reject-status --busy-status --connect-timeout
             --until-idle --stop-timeout --listen --log-level --log-format'
         case $command in

@@ -40,7 +40,7 @@ def test_the_man_page_renders_without_a_warning(sandbox):
     ("weir run --max-m", ["--max-message-size"]),
     ("weir run --order ", ["none", "key", "all"]),
     ("weir run --overflow = d", ["defer"]),
-    ("weir dead drop --al", ["--all"]),
+    ("weir dead drop --al", ["--allow-address", "--all"]),
     ("weir run --al", []),
     ("weir run we", []),
 ])
