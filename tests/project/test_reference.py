@@ -41,7 +41,7 @@ def test_the_man_page_renders_without_a_warning(sandbox):
     ("weir run --order ", ["none", "key", "all"]),
     ("weir run --overflow = d", ["defer"]),
     ("weir dead drop --al", ["--allow-address", "--all"]),
-    ("weir run --al", []),
+    ("weir run --al", ["--allow-address"]),
     ("weir run we", []),
 ])
 def test_bash_completes_commands_flags_and_choices(sandbox, line, offered):
