@@ -45,6 +45,9 @@ WEIR_API bool weir_message_cancelled(const weir_message *message);
 WEIR_API void weir_message_set_reason(weir_message *message, const char *text);
 /* With WEIR_RETRY or WEIR_BUSY: how long to wait, in place of the back-off. */
 WEIR_API void weir_message_set_delay(weir_message *message, weir_duration delay);
+/* With WEIR_ACK: what the option `results` is to save. Copies it. One that is larger than
+ * `max-message-size` turns the verdict into WEIR_REJECT. */
+WEIR_API void weir_message_set_result(weir_message *message, const void *data, size_t size);
 
 WEIR_API size_t weir_batch_size(const weir_batch *batch);
 /* NULL past the last. */

@@ -78,6 +78,7 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .host_varies = parts->sink->traits.host_varies,
         .key_concurrency = settings->key_concurrency > 0,
         .timeout = settings->timeout,
+        .max_result_size = settings->wants_results ? (uint32_t)settings->max_message_size : 0,
         .on_demand = engine->streaming,
         .shared_limit = settings->limit_store != NULL,
         .in_order = engine->in_order,

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "base/units.h"
 
 weir_message *message_batch_add(struct message_batch *batch)
 {
@@ -100,4 +101,53 @@ void weir_message_set_reason(weir_message *message, const char *text)
 void weir_message_set_delay(weir_message *message, weir_duration delay)
 {
     message->delay = MAX(delay, 0);
+}
+
+void message_clear_result(weir_message *message)
+{
+    free((char *)message->result.data);
+    message->result = (weir_bytes){0};
+    message->result_fault = 0;
+}
+
+void message_result_is_too_large(weir_message *message)
+{
+    message_clear_result(message);
+    if (message->max_result_size > 0) {
+        message->result_fault = WEIR_REJECT;
+    }
+}
+
+void weir_message_set_result(weir_message *message, const void *data, size_t size)
+{
+    if (size > message->max_result_size) {
+        message_result_is_too_large(message);
+        return;
+    }
+    message_clear_result(message);
+    if (!data || message->max_result_size == 0) {
+        return;
+    }
+    char *copy = malloc(size + 1);
+    if (!copy) {
+        message->result_fault = WEIR_BUSY;
+        return;
+    }
+    memcpy(copy, data, size);
+    copy[size] = '\0';
+    message->result = (weir_bytes){copy, size};
+}
+
+void message_check_result(weir_message *message)
+{
+    if (message->verdict != WEIR_ACK || message->result_fault == 0) {
+        return;
+    }
+    message->verdict = message->result_fault;
+    if (message->verdict == WEIR_REJECT) {
+        message_set_reason(message, "its result is larger than %s: raise max-message-size",
+                           size_text(message->max_result_size).text);
+    } else {
+        weir_message_set_reason(message, "there is no memory for its result");
+    }
 }

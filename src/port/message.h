@@ -53,6 +53,7 @@ struct weir_message {
     /* From the engine. */
     struct entry *entry;
     uint32_t attempt;
+    uint32_t max_result_size; /* 0 unless its result is wanted */
     bool replay;
     atomic_bool cancelled;
 
@@ -65,6 +66,8 @@ struct weir_message {
     bool repeat;               /* with WEIR_ACK: the store had seen it, so nothing ran */
     weir_duration delay;       /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
     char *reason;              /* set by weir_message_set_reason, and freed by the engine */
+    weir_bytes result;         /* likewise by weir_message_set_result; NULL data for none */
+    weir_verdict result_fault; /* if the result could not be kept: what an ack then becomes */
 };
 
 /* A zeroed batch is empty. */
@@ -81,5 +84,12 @@ weir_message *message_batch_add(struct message_batch *batch);
 weir_bytes attributes_find(const struct attributes *attributes, const char *name);
 
 void message_set_reason(weir_message *message, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* For a sink that stops reading a result once it passes `max_result_size`. */
+void message_result_is_too_large(weir_message *message);
+/* Turns an ack whose result could not be kept into a failure. The engine calls it after each
+ * delivery, so a sink need not, unless it acts on its own verdicts. */
+void message_check_result(weir_message *message);
+void message_clear_result(weir_message *message);
 
 #endif

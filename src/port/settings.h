@@ -66,6 +66,9 @@ struct settings {
     enum unmatched unmatched;
     uint64_t max_message_size;
 
+    /* Results. */
+    bool wants_results; /* by `results`, or by a cost that is read from them; set by the runtime */
+
     /* Admission. */
     uint32_t concurrency;
     uint32_t max_in_flight;

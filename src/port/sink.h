@@ -22,6 +22,7 @@ struct sink_traits {
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
+    bool gives_results; /* with each ack, if the message has a `max_result_size` */
     bool host_varies; /* it comes from the message, so no failure says anything of all messages */
     struct wanted_parts wanted;
     const void *templates; /* the sink's own, from `compile` */

@@ -21,8 +21,11 @@ static enum outcome call_handler(void *owner, struct job *job)
     for (weir_message *message; (message = delivery_take(delivery));) {
         weir_verdict verdict = settings->handler(message, settings->handler_user);
         message->verdict = verdict ? verdict : WEIR_RETRY;
+        if (message->result_fault) {
+            message_check_result(message);
+        }
         delivery->took = clock_now() - began;
-        if (verdict != WEIR_ACK || delivery->took > MAX_CHUNK_TIME) {
+        if (message->verdict != WEIR_ACK || delivery->took > MAX_CHUNK_TIME) {
             break;
         }
     }
@@ -74,7 +77,7 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
 {
     (void)settings;
     (void)error;
-    *traits = (struct sink_traits){.grouping = GROUP_CHUNK};
+    *traits = (struct sink_traits){.grouping = GROUP_CHUNK, .gives_results = true};
     return WEIR_OK;
 }
 

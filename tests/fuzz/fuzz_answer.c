@@ -1,5 +1,5 @@
-/* Whatever a pipe: worker writes gives a verdict, and only "ack" acknowledges. Whatever a message
- * holds, its request is one line of JSON. */
+/* Whatever a pipe: worker writes gives a verdict, and only "ack" and "result" acknowledge. Whatever
+ * a message holds, its request is one line of JSON. */
 #include <stdlib.h>
 
 #include "base/json.h"
@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool understood = protocol_read_answer(bytes, &message);
     bool has_k = memchr(data, 'k', size) || memchr(data, 'K', size);
     if (message.verdict == 0 || message.delay < 0 ||
-        (message.verdict == WEIR_ACK && !(understood && has_k))) {
+        (message.verdict == WEIR_ACK && !(understood && (has_k || protocol_is_result(bytes))))) {
         abort();
     }
     free(message.reason);

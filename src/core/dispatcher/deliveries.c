@@ -105,6 +105,7 @@ void delivery_add(struct dispatcher *self, struct active_delivery *active, struc
     assert(active->end < self->max_messages && entry->segment->state == SEGMENT_ACTIVE);
     scheduler_start(self->config.scheduler, entry);
     message->attempt = MAX(message->receive_count, 1) + entry->attempt.failures;
+    message->max_result_size = self->config.max_result_size;
     message->verdict = 0;
     message->down = message->denied = message->disconnected = message->repeat = false;
     message->delay = -1;

@@ -28,10 +28,11 @@ struct dispatcher_config {
     bool host_varies;     /* it comes from the message, so there is no overall outage */
     bool key_concurrency; /* it is limited */
     weir_duration timeout;
-    bool on_demand;     /* a stream: its reader's demand takes the place of slots */
-    bool shared_limit;  /* another process may set a rate at any time */
-    bool in_order;      /* each segment has one delivery at a time, in order */
-    bool transactional; /* the sink writes in the store's transaction */
+    uint32_t max_result_size; /* 0 unless results are wanted */
+    bool on_demand;           /* a stream: its reader's demand takes the place of slots */
+    bool shared_limit;        /* another process may set a rate at any time */
+    bool in_order;            /* each segment has one delivery at a time, in order */
+    bool transactional;       /* the sink writes in the store's transaction */
     bool can_roll_back; /* a delivery can be tried and undone, so a probe may be out of order */
 };
 

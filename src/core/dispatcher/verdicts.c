@@ -7,6 +7,9 @@ void verdict_ack(struct dispatcher *self, const struct active_delivery *active, 
 {
     struct run *run = self->run;
     health_note_success(self, active, entry);
+    if (entry->message->result.data) {
+        message_clear_result(entry->message);
+    }
     if (active->delivery.trial) {
         tracker_requeue(entry, false);
         return;
@@ -28,6 +31,7 @@ static void on_failure(struct dispatcher *self, const struct active_delivery *ac
                        struct entry *entry)
 {
     weir_verdict verdict = entry->message->verdict;
+    message_clear_result(entry->message);
     if (verdict == 0 || entry->lease_lost) { /* a lost lease tells the handler to give up */
         tracker_requeue(entry, false);
     } else if (verdict == WEIR_BUSY) {
@@ -89,6 +93,9 @@ static void correct_verdicts(struct dispatcher *self, struct active_delivery *ac
     bool acks_stand = verdicts_stand || !self->config.transactional;
     for (uint32_t i = active->first; i < active->end; i++) {
         weir_message *message = active->messages[i];
+        if (message->result_fault) {
+            message_check_result(message);
+        }
         if (message->verdict == WEIR_ACK && acks_stand) {
             continue;
         }

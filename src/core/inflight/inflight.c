@@ -8,6 +8,9 @@ static void page_free(struct inflight *inflight, struct page *page)
 {
     for (weir_message *message = page->fetch.batch.first; message; message = message->next) {
         free(message->reason);
+        if (message->result.data) { /* of a delivery that was abandoned */
+            message_clear_result(message);
+        }
     }
     inflight->bytes -= page->size;
     list_remove(&page->link);

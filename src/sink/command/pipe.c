@@ -18,6 +18,7 @@
 #define SCHEME "pipe:"
 #define EXIT_TIMEOUT WEIR_SECONDS(5) /* for a worker whose input has ended */
 #define MAX_KEPT_REQUEST (256 * KIB)
+#define MAX_PIPE_SIZE MIB
 #define OUT_OF_TURN "a worker wrote out of turn: it must answer each message with one line"
 #define DESCRIPTORS_PER_WORKER 3 /* both ends of its input, and one of its output */
 #define HINT_AFTER_MILLIS 5000
@@ -46,6 +47,8 @@ struct pipe_worker {
     size_t sent; /* bytes of it */
     char answer[MAX_ANSWER_SIZE];
     size_t answer_size;
+    struct buffer long_result; /* the line so far, once it has outgrown `answer` */
+    bool result_is_cut;
 };
 
 static void free_worker(struct pipe_worker *worker)
@@ -58,6 +61,7 @@ static void free_worker(struct pipe_worker *worker)
         system_close(&worker->output[end]);
     }
     buffer_free(&worker->request.text);
+    buffer_free(&worker->long_result);
     free(worker);
 }
 
@@ -135,9 +139,34 @@ static void take_answer(struct pipe_worker *worker, weir_bytes line, weir_bytes 
     list_prepend(&worker->pipe->idle, &worker->link);
 }
 
-static void on_readable(void *user)
+/* Takes the next part of a result that is too long for the worker's buffer. */
+static void gather_result(struct pipe_worker *worker, weir_bytes rest)
 {
-    struct pipe_worker *worker = user;
+    weir_message *message = worker->delivery->messages[0];
+    struct buffer *line = &worker->long_result;
+    weir_bytes part = bytes_cut(&rest, '\n');
+    worker->answer_size = 0;
+    if (line->size <= message->max_result_size + MAX_ANSWER_SIZE) {
+        buffer_add(line, part);
+    } else {
+        worker->result_is_cut = true;
+    }
+    if (!rest.data) {
+        return;
+    }
+    take_answer(worker, line->failed ? bytes_of("result") : buffer_bytes(line), rest);
+    if (line->failed) {
+        message->result_fault = WEIR_BUSY;
+    } else if (worker->result_is_cut) {
+        message_result_is_too_large(message);
+    }
+    buffer_free(line);
+    worker->result_is_cut = false;
+}
+
+/* Returns whether it has read anything. */
+static bool read_answer(struct pipe_worker *worker)
+{
     ssize_t size = read(worker->output[READ_END], worker->answer + worker->answer_size,
                         sizeof worker->answer - worker->answer_size);
     if (size <= 0) {
@@ -145,10 +174,14 @@ static void on_readable(void *user)
             close_worker(worker);
             child_end(&worker->child, 0);
         }
-        return;
+        return false;
     }
     worker->answer_size += (size_t)size;
     weir_bytes rest = {worker->answer, worker->answer_size};
+    if (worker->long_result.size > 0 || worker->long_result.failed) {
+        gather_result(worker, rest);
+        return true;
+    }
     weir_bytes line;
     do {
         line = bytes_cut(&rest, '\n');
@@ -156,12 +189,20 @@ static void on_readable(void *user)
     if (rest.data || (!worker->delivery && bytes_trim(line).size > 0)) {
         worker->answer_size = 0;
         take_answer(worker, line, rest);
+    } else if (line.size == sizeof worker->answer && worker->delivery && protocol_is_result(line)) {
+        gather_result(worker, line);
     } else if (line.size == sizeof worker->answer) {
         take_answer(worker, bytes_of("(a line of more than 4 KiB)"), rest);
     } else {
         memmove(worker->answer, line.data, line.size);
         worker->answer_size = line.size;
     }
+    return true;
+}
+
+static void on_readable(void *worker)
+{
+    read_answer(worker);
 }
 
 static void on_writable(void *user)
@@ -200,8 +241,11 @@ static enum outcome judge_unanswered(const struct pipe_worker *worker)
 static void on_exit_of(struct shell_child *child)
 {
     struct pipe_worker *worker = CONTAINER_OF(child, struct pipe_worker, child);
-    if (worker->link.list) {
-        on_readable(worker); /* it may have answered, and then left */
+    /* It may have answered, and then left. A pipe holds only so much of what it wrote. */
+    for (size_t i = 0; i < MAX_PIPE_SIZE / MAX_ANSWER_SIZE && worker->link.list; i++) {
+        if (!read_answer(worker) || !worker->delivery) {
+            break;
+        }
     }
     close_worker(worker);
     if (worker->delivery && !child->shell->closing) {

@@ -116,17 +116,31 @@ static void read_delay(weir_bytes text, weir_message *message)
     }
 }
 
-bool protocol_read_answer(weir_bytes line, weir_message *message)
+static weir_bytes first_word(weir_bytes line)
 {
-    line = bytes_trim(text_without_bom(line));
     weir_bytes word = {line.data, 0};
     while (word.size < line.size && !strchr(" \t:", line.data[word.size])) {
         word.size++;
     }
+    return word;
+}
+
+bool protocol_is_result(weir_bytes line)
+{
+    return bytes_is_word(first_word(bytes_trim(text_without_bom(line))), "result");
+}
+
+bool protocol_read_answer(weir_bytes line, weir_message *message)
+{
+    line = bytes_trim(text_without_bom(line));
+    weir_bytes word = first_word(line);
     size_t taken = MIN(word.size + 1, line.size);
     weir_bytes rest = bytes_trim((weir_bytes){line.data + taken, line.size - taken});
     if (bytes_is_word(word, "ack") && (rest.size == 0 || bytes_equal(rest, message->id))) {
         message->verdict = WEIR_ACK;
+    } else if (bytes_is_word(word, "result")) {
+        message->verdict = WEIR_ACK;
+        weir_message_set_result(message, rest.data, rest.size);
     } else if (bytes_is_word(word, "busy")) {
         message->verdict = WEIR_BUSY;
         read_delay(rest, message);
@@ -138,7 +152,7 @@ bool protocol_read_answer(weir_bytes line, weir_message *message)
         message->verdict = WEIR_RETRY;
         message_set_reason(message,
                            "the worker wrote \"%.*s\", not ack, retry, reject or busy for this "
-                           "message: other output belongs on standard error",
+                           "message, nor a result: other output belongs on standard error",
                            BYTES_ARG(line));
         return false;
     }

@@ -91,7 +91,8 @@ weir_status shell_describe(const struct settings *settings, const char *scheme,
         return error_set(error, WEIR_INVALID, "sink: %s needs a command, such as %s./handle.sh",
                          scheme, scheme);
     }
-    *traits = (struct sink_traits){.grouping = GROUP_SINGLE, .descriptors = DESCRIPTORS_PER_CHILD};
+    *traits = (struct sink_traits){
+        .grouping = GROUP_SINGLE, .descriptors = DESCRIPTORS_PER_CHILD, .gives_results = true};
     return WEIR_OK;
 }
 
