@@ -64,6 +64,7 @@ for_tests() {
 
 for_bench() {
     for_tests
+    from_pypi python-peers 'openai==3.*' 'aiolimiter==1.*'
     from_conda aws-sdk-cpp aws-sdk-cpp=1.11
     from_conda node nodejs=20 # the peers ask for a newer one than Debian's
     from_npm npm/peers sqs-consumer@14 @aws-sdk/client-sqs@3 bottleneck@2
