@@ -32,6 +32,8 @@ _weir() {
     *:--progress:*) words='batch manual' ;;
     *:--envelope:*) words='raw sqsd pubsub cloudevents lambda' ;;
     *:--until-idle:*) words='never' ;;
+    *:--max-messages:*) words='unlimited' ;;
+    *:--max-rejects:*) words='unlimited' ;;
     *:--stop-timeout:*) words='never' ;;
     *:--log-level:*) words='debug info warning error' ;;
     *:--log-format:*) words='text json' ;;
@@ -50,7 +52,8 @@ _weir() {
             --claim-timeout --seen-retention --envelope --method --header
             --content-type --webhook-secret --allow-address --ca-file --unix-socket
             --ack-status --retry-status --reject-status --busy-status --connect-timeout
-            --until-idle --stop-timeout --listen --log-level --log-format'
+            --until-idle --max-messages --max-rejects --stop-timeout --listen
+            --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

@@ -191,6 +191,13 @@ static const struct option after_sinks[] = {
     {{"until-idle", RUNNING, "DURATION|never", "never",
       "End the run after this long with nothing held or fetched."},
      TYPE_DURATION, FIELD(until_idle), .max = 365 * DAY, .word = "never"},
+    {{"max-messages", RUNNING, "N|unlimited", "unlimited",
+      "End the run once so many messages are acknowledged or rejected. It takes no more than that, "
+      "and the next run goes on from there."},
+     TYPE_COUNT, FIELD(max_messages), .min = 1, .max = 1000000000, .word = "unlimited"},
+    {{"max-rejects", RUNNING, "N|unlimited", "unlimited",
+      "Stop, and fail the run, once so many messages are rejected."},
+     TYPE_COUNT, FIELD(max_rejects), .min = 1, .max = 1000000000, .word = "unlimited"},
     {{"stop-timeout", RUNNING, "DURATION|never", "20s",
       "How long a stop waits for the deliveries that are running."},
      TYPE_DURATION, FIELD(stop_timeout), .max = 365 * DAY, .word = "never"},

@@ -1,5 +1,5 @@
-/* When a run ends by itself: its input is finished or halted, or it has been idle or failing for
- * too long. */
+/* When a run ends by itself: its input is finished or halted, it has done as much as it was told
+ * to, or it has been idle or failing for too long. */
 #include "base/error.h"
 #include "base/units.h"
 #include "core/state.h"
@@ -168,6 +168,42 @@ static void check_input(struct engine *engine)
     }
 }
 
+static uint64_t count_finished(const struct engine *engine)
+{
+    return engine->run.stats.acked + engine->run.stats.rejected;
+}
+
+/* A message that goes back to its source, or to the store to wait, leaves its place to another. */
+void endings_limit_fetches(struct engine *engine, struct source_reader *reader)
+{
+    uint32_t max = engine->settings->max_messages;
+    if (max == 0) {
+        return;
+    }
+    uint64_t taken = count_finished(engine);
+    EACH_READER (each, engine) {
+        taken += each->inflight.at_stage[STAGE_QUEUED] + each->inflight.at_stage[STAGE_ACTIVE];
+        taken += each == reader ? 0 : fetcher_asked(each->fetcher);
+    }
+    fetcher_set_max_asked(reader->fetcher, max - (uint32_t)MIN(taken, max));
+}
+
+static void check_counts(struct engine *engine)
+{
+    const struct settings *settings = engine->settings;
+    struct run *run = &engine->run;
+    if (settings->max_rejects > 0 && run->stats.rejected >= settings->max_rejects) {
+        weir_error error;
+        error_format(&error, WEIR_DENIED,
+                     "stopped after %u reject%s (max-rejects); the next run goes on with the "
+                     "messages that are left",
+                     settings->max_rejects, settings->max_rejects == 1 ? "" : "s");
+        run_fail(run, &error);
+    } else if (settings->max_messages > 0 && count_finished(engine) >= settings->max_messages) {
+        run_stop(run);
+    }
+}
+
 void endings_watch(struct engine *engine)
 {
     if (run_stopping(&engine->run)) {
@@ -178,6 +214,7 @@ void endings_watch(struct engine *engine)
         reader->tracker->ops->forget_failures(reader->tracker);
     }
     check_outages(engine);
+    check_counts(engine);
     check_input(engine);
     check_idleness(engine);
 }

@@ -129,9 +129,11 @@ static void fetch(struct engine *engine)
 {
     struct source_reader *store = &engine->readers[FROM_STORE];
     if (store->fetcher) {
+        endings_limit_fetches(engine, store);
         fetcher_turn(store->fetcher, &engine->capacity);
         engine->capacity.overhead += store->inflight.bytes;
     }
+    endings_limit_fetches(engine, source_of(engine));
     fetcher_turn(engine->readers[FROM_SOURCE].fetcher, &engine->capacity);
 }
 

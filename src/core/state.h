@@ -69,8 +69,11 @@ bool engine_assemble(struct engine *engine, const struct engine_parts *parts);
 
 /* endings.c */
 
-/* Asks for a stop if the input has ended, or the run has been idle or failing for too long. */
+/* Asks for a stop if the input has ended, or the run has done enough, or has been idle or failing
+ * for too long. */
 void endings_watch(struct engine *engine);
+/* Keeps the reader from taking more messages than `max-messages` leaves. */
+void endings_limit_fetches(struct engine *engine, struct source_reader *reader);
 /* Of the calls to the source and the store, the kind that has been failing longest; or NULL. */
 const struct backoff_state *oldest_failure(const struct engine *engine);
 

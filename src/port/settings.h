@@ -112,6 +112,7 @@ struct settings {
 
     /* The run. */
     weir_duration until_idle, stop_timeout;
+    uint32_t max_messages, max_rejects; /* 0: unlimited */
     struct logger logger;
 
     /* From the C API. */

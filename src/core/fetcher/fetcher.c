@@ -21,6 +21,7 @@ struct fetcher *fetcher_new(struct fetcher_config config)
     self->status.backoff.service = config.inflight->from_store ? SERVICE_STORE : SERVICE_SOURCE;
     self->means.cost = 1;
     self->linger_until = NEVER;
+    self->max_asked = UINT32_MAX;
     classifier_init(&self->classifier, config.classifier);
     if (!admission_init(&self->admission, config.admission)) {
         free(self);
@@ -67,6 +68,16 @@ void fetcher_resume(struct fetcher *fetcher)
 void fetcher_suspend(struct fetcher *fetcher, bool suspended)
 {
     fetcher->suspended = suspended;
+}
+
+void fetcher_set_max_asked(struct fetcher *fetcher, uint32_t max_asked)
+{
+    fetcher->max_asked = max_asked;
+}
+
+uint32_t fetcher_asked(const struct fetcher *fetcher)
+{
+    return fetcher->asked;
 }
 
 static void release_processed(struct fetcher *self)
@@ -211,6 +222,7 @@ static struct prefetch_inputs gather_inputs(const struct fetcher *self,
     if (config->max_in_flight != AUTOMATIC) {
         fetch_size = MIN(fetch_size, config->max_in_flight);
     }
+    fetch_size = MIN(fetch_size, self->max_asked - self->asked);
     return (struct prefetch_inputs){
         .now = self->run->now,
         .source = self->traits,
@@ -277,7 +289,7 @@ static bool may_fetch(struct fetcher *self)
 {
     const struct backoff_state *backoff = &self->status.backoff;
     if (run_stopping(self->run) || self->suspended || self->awaiting_reader ||
-        !run_due(self->run, backoff->retry_at) || !run_due(self->run, self->rest_until)) {
+        self->asked >= self->max_asked || !run_due(self->run, backoff->retry_at) || !run_due(self->run, self->rest_until)) {
         return false;
     }
     return !backoff_is_failing(backoff) || !self->open.first;

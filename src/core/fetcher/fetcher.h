@@ -55,6 +55,10 @@ void fetcher_notify(struct fetcher *fetcher);
 void fetcher_resume(struct fetcher *fetcher);
 /* While it is suspended, it starts no fetch. */
 void fetcher_suspend(struct fetcher *fetcher, bool suspended);
+/* `max-messages`: its open fetches may together ask for no more than this. */
+void fetcher_set_max_asked(struct fetcher *fetcher, uint32_t max_asked);
+/* How many messages they ask for now. */
+uint32_t fetcher_asked(const struct fetcher *fetcher);
 
 /* Returns permits, and starts the fetches that there is room for. */
 void fetcher_turn(struct fetcher *fetcher, const struct capacity *capacity);

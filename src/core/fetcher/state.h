@@ -18,6 +18,7 @@ struct fetcher {
 
     struct list open;       /* pages */
     uint32_t asked;         /* permits in them */
+    uint32_t max_asked;
     uint32_t unused;        /* permits of messages that got no entry, to be released */
     weir_time linger_until; /* while it waits for room for a full fetch; else NEVER */
     bool has_fetched;
