@@ -5,7 +5,7 @@ set -euo pipefail
 
 build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
     libjson-c-dev libyaml-dev libsqlite3-dev libxxhash-dev libpq-dev librdkafka-dev libhiredis-dev
-    libmicrohttpd-dev"
+    libmicrohttpd-dev libarchive-dev zlib1g-dev libcsv-dev"
 fetch="ca-certificates nodejs npm python3-venv maven default-jre-headless"
 servers="$fetch postgresql redis-server kcat golang-go golang-google-cloud-dev openssl
     python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
@@ -16,7 +16,7 @@ declare -A packages=(
     [fetch]=$fetch
     [package]="$build $package"
     [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
-        abigail-tools sqlite3 jq curl pgbouncer libfaketime procps
+        abigail-tools sqlite3 jq curl pgbouncer libfaketime procps zstd
         chromium prometheus man-db systemd tmux"
     [lint]="$build libcmocka-dev ca-certificates nodejs npm git clang-format clang-tidy flake8 mypy
         shellcheck golang-go golang-google-cloud-dev"

@@ -13,7 +13,7 @@ _weir() {
     1:*) words='run check status dead waiting reset split merge --help --version' ;;
     2:dead:*) words='list retry drop' ;;
     *:--start:*) words='beginning end' ;;
-    *:--format:*) words='jsonl lines' ;;
+    *:--format:*) words='auto jsonl lines csv json' ;;
     *:--unmatched:*) words='ack return' ;;
     *:--concurrency:*) words='auto' ;;
     *:--max-in-flight:*) words='auto' ;;
@@ -40,20 +40,20 @@ _weir() {
     *:--to:*) words='start end' ;;
     *:-*)
         words='--source --sink --body --body-file --store
-            --name --setup --start --format --follow
-            --table --id-column --body-column --notify-channel --verify-md5
-            --filter --unmatched --max-message-size --concurrency --max-in-flight
-            --batch --mode --max-wait --poll-time --poll-period
-            --max-bytes --rate --tag --cost --tasks
-            --limit-store --limit-name --limit-outage --key --limit-key
-            --key-concurrency --key-rate --overflow --order --attempts
-            --backoff --retry-for --outage-after --max-waiting-bytes --timeout
-            --max-outage --dead-letter --segments --max-segments --progress
-            --claim-timeout --seen-retention --envelope --method --header
-            --content-type --webhook-secret --allow-address --ca-file --unix-socket
-            --ack-status --retry-status --reject-status --busy-status --connect-timeout
-            --until-idle --max-messages --max-rejects --stop-timeout --listen
-            --log-level --log-format'
+            --name --setup --start --format --delimiter
+            --encoding --follow --table --id-column --body-column
+            --notify-channel --verify-md5 --filter --unmatched --max-message-size
+            --concurrency --max-in-flight --batch --mode --max-wait
+            --poll-time --poll-period --max-bytes --rate --tag
+            --cost --tasks --limit-store --limit-name --limit-outage
+            --key --limit-key --key-concurrency --key-rate --overflow
+            --order --attempts --backoff --retry-for --outage-after
+            --max-waiting-bytes --timeout --max-outage --dead-letter --segments
+            --max-segments --progress --claim-timeout --seen-retention --envelope
+            --method --header --content-type --webhook-secret --allow-address
+            --ca-file --unix-socket --ack-status --retry-status --reject-status
+            --busy-status --connect-timeout --until-idle --max-messages --max-rejects
+            --stop-timeout --listen --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

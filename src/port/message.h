@@ -49,6 +49,7 @@ struct weir_message {
     uint32_t receive_count;       /* this time included, or 0 if the broker does not say */
     weir_duration failing_for;    /* of a waiting message, as in its wait_state */
     const char *defect;           /* why it cannot be delivered, which rejects it; or NULL */
+    const char *origin;           /* what a file counts, such as "a.csv line"; NULL for "line" */
 
     /* From the engine. */
     struct entry *entry;

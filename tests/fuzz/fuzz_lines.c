@@ -11,12 +11,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct sniff sniff;
-    if (!sniff_head((weir_bytes){(const char *)data, size}, true, FORMAT_JSONL, &sniff) ||
+    if (!sniff_head((weir_bytes){(const char *)data, size}, true, (struct sniff_hints){0},
+                    &sniff) ||
         !sniff.sure) {
         abort();
     }
-    struct lines lines = {.fd = memfd_create("lines", MFD_CLOEXEC), .max_line_size = 8};
-    if (write(lines.fd, data, size) != (ssize_t)size) {
+    struct lines lines = {.input.fd = memfd_create("lines", MFD_CLOEXEC), .max_line_size = 8};
+    if (write(lines.input.fd, data, size) != (ssize_t)size) {
         abort();
     }
     struct position place = place_first(&lines, 7);
@@ -32,6 +33,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     }
     lines_free(&lines);
-    close(lines.fd);
+    close(lines.input.fd);
     return 0;
 }

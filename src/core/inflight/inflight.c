@@ -127,7 +127,8 @@ struct label entry_label(const struct entry *entry)
 {
     struct label label;
     if (entry->page->inflight->counts_lines) {
-        snprintf(label.text, sizeof label.text, "line %llu",
+        snprintf(label.text, sizeof label.text, "%s %llu",
+                 entry->message->origin ? entry->message->origin : "line",
                  (unsigned long long)entry->message->position.detail[0]);
     } else {
         snprintf(label.text, sizeof label.text, "message %.*s", BYTES_ARG(entry->message->id));

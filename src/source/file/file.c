@@ -20,7 +20,7 @@ struct file {
     struct task task;
     struct fetch *fetch; /* the open one */
     enum outcome outcome;
-    bool closing;
+    atomic_bool closing;
 
     /* A followed file goes on being rotated while a slow sink leaves no room for a fetch. */
     uv_timer_t ticker;
@@ -60,7 +60,7 @@ static void finish_fetch(struct task *task)
     struct file *file = CONTAINER_OF(task, struct file, task);
     if (!file->closing) {
         /* The fetch of a silent pipe has done the waiting already. */
-        if (file->reader.lines.piped && file->outcome == OUTCOME_DONE) {
+        if (file->reader.lines.input.piped && file->outcome == OUTCOME_DONE) {
             file->source.readable = true;
         }
         job_finish(&file->fetch->job, file->outcome);
@@ -162,6 +162,10 @@ static weir_status file_describe(const struct settings *settings, struct arena *
         return error_set(error, WEIR_INVALID,
                          "source: the path is empty: name a file, or - for standard input");
     }
+    weir_status status = file_settings_check(own, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
     bool piped = !path || after_prefix(path, "/dev/fd/");
     *traits = (struct source_traits){.shape = SHAPE_SINGLE,
                                      .name = "stdin",
@@ -174,7 +178,8 @@ static weir_status file_describe(const struct settings *settings, struct arena *
                                      .ends = !path || !own->follow,
                                      .unrepeatable = piped,
                                      .plain_text = own->format == FORMAT_LINES,
-                                     .json = own->format == FORMAT_JSONL,
+                                     .json = own->format != FORMAT_LINES,
+                                     .columns_in_body = format_has_rows(own->format),
                                      .ordered = true};
     return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
 }
@@ -193,8 +198,8 @@ static weir_status file_open(struct source **source, const struct adapter_contex
                           .watch = {.run = watch_on_worker, .done = finish_watch}};
     uv_timer_init(&context->loop->uv, &file->ticker);
     file->ticker.data = file;
-    weir_status status =
-        reader_open(&file->reader, context, path_of(context->settings->source), error);
+    weir_status status = reader_open(&file->reader, context, path_of(context->settings->source),
+                                     &file->closing, error);
     if (status == WEIR_OK) {
         status = workers_new(&file->workers, context->loop, 1, error);
     }
@@ -202,8 +207,8 @@ static weir_status file_open(struct source **source, const struct adapter_contex
         file_close(&file->source);
         return status;
     }
-    file->source.traits.unrepeatable = file->reader.lines.piped;
-    if (file->reader.follow && !file->reader.lines.piped) {
+    file->source.traits.unrepeatable = file->reader.lines.input.piped;
+    if (file->reader.follow && !file->reader.lines.input.piped) {
         uv_timer_start(&file->ticker, on_tick, MILLIS_BETWEEN_WATCHES, MILLIS_BETWEEN_WATCHES);
     }
     *source = &file->source;

@@ -1,24 +1,24 @@
 #include "source/file/lines.h"
 
 #include <assert.h>
-#include <errno.h>
-#include <poll.h>
-#include <unistd.h>
 
 #include "base/text.h"
 
-#define READ_SIZE (128 * KIB)
 #define BOM_AND_CR 4
 
 void lines_seek(struct lines *lines, uint64_t offset)
 {
+    assert(offset == 0 || decoder_is_plain(&lines->decoder));
+    input_seek(&lines->input, offset);
+    if (offset == 0) {
+        decoder_restart(&lines->decoder);
+    }
     buffer_clear(&lines->buffer);
-    *lines = (struct lines){.fd = lines->fd,
-                            .piped = lines->piped,
+    *lines = (struct lines){.input = lines->input,
+                            .decoder = lines->decoder,
                             .max_line_size = lines->max_line_size,
                             .buffer = lines->buffer,
-                            .offset = offset,
-                            .read_to = offset};
+                            .offset = offset};
 }
 
 weir_bytes lines_pending(const struct lines *lines)
@@ -42,66 +42,45 @@ static void make_room(struct lines *lines)
     }
 }
 
-static weir_status read_pipe(struct lines *lines, char *room, weir_duration wait, ssize_t *size)
-{
-    struct pollfd readable = {.fd = lines->fd, .events = POLLIN};
-    int ready = poll(&readable, 1, (int)(wait / WEIR_MILLIS(1)));
-    if (ready == 0) {
-        return WEIR_TIMEOUT;
-    }
-    *size = ready > 0 ? read(lines->fd, room, READ_SIZE) : -1;
-    if (*size < 0) {
-        return errno == EAGAIN || errno == EINTR ? WEIR_TIMEOUT : WEIR_IO;
-    }
-    return WEIR_OK;
-}
-
-/* A file may be truncated and grow past our offset between two reads, so its size proves nothing.
- * Looking at the old tail after the read shows that the new bytes follow it. */
-static weir_status read_file(struct lines *lines, char *room, ssize_t *size)
-{
-    char tail[sizeof lines->tail];
-    off_t at = (off_t)lines->read_to;
-    *size = pread(lines->fd, room, READ_SIZE, at);
-    ssize_t tail_size =
-        *size < 0 ? -1 : pread(lines->fd, tail, lines->tail_size, at - (off_t)lines->tail_size);
-    if (tail_size < 0) {
-        return WEIR_IO;
-    }
-    if (!bytes_equal((weir_bytes){tail, (size_t)tail_size},
-                     (weir_bytes){lines->tail, lines->tail_size})) {
-        return WEIR_CLOSED;
-    }
-    size_t fresh = MIN((size_t)*size, sizeof tail);
-    size_t old = MIN(lines->tail_size, sizeof tail - fresh);
-    memcpy(lines->tail, tail + lines->tail_size - old, old);
-    memcpy(lines->tail + old, room + *size - fresh, fresh);
-    lines->tail_size = old + fresh;
-    return WEIR_OK;
-}
-
 weir_status lines_fill(struct lines *lines, weir_duration wait)
 {
     make_room(lines);
-    char *room = buffer_reserve(&lines->buffer, READ_SIZE);
-    if (!room) {
-        lines->buffer.failed = false;
-        errno = ENOMEM;
-        return WEIR_NO_MEMORY;
-    }
-    ssize_t size = 0;
-    weir_status status =
-        lines->piped ? read_pipe(lines, room, wait, &size) : read_file(lines, room, &size);
+    struct buffer *buffer = &lines->buffer;
+    bool first = lines->offset == 0 && buffer->size == 0;
+    weir_status status = decoder_read(&lines->decoder, &lines->input, wait, buffer);
     if (status == WEIR_OK) {
-        bool starts_with_nuls = lines->read_to == 0 && size > 1 && !room[0] && !room[1];
-        if (starts_with_nuls && !lines->piped) {
+        bool starts_with_nuls = first && buffer->size > 1 && !buffer->data[0] && !buffer->data[1];
+        if (starts_with_nuls && !lines->input.piped) {
             lines->in_hole = true;
         }
-        lines->drained = size == 0;
-        lines->read_to += (uint64_t)size;
-        buffer_advance(&lines->buffer, (size_t)size);
+        lines->drained = lines->decoder.drained;
     }
     return status;
+}
+
+void lines_convert(struct lines *lines, enum format format)
+{
+    assert(lines->offset == 0);
+    if (decoder_convert(&lines->decoder, format, &lines->buffer)) {
+        lines->drained = lines->in_hole = false;
+    }
+}
+
+void lines_conclude(struct lines *lines)
+{
+    if (decoder_conclude(&lines->decoder)) {
+        lines->drained = false;
+    }
+}
+
+uint64_t lines_expected_size(const struct lines *lines, uint64_t input_size)
+{
+    uint64_t made = lines->offset + lines->dropped + lines_pending(lines).size;
+    double used = decoder_used(&lines->decoder, &lines->input);
+    if (decoder_is_plain(&lines->decoder) || used <= 0) {
+        return input_size;
+    }
+    return MAX(made, (uint64_t)((double)made * ((double)input_size / used)));
 }
 
 static void pass_hole(struct lines *lines)
@@ -149,5 +128,6 @@ void lines_pass(struct lines *lines, const struct line *line)
 
 void lines_free(struct lines *lines)
 {
+    decoder_restart(&lines->decoder);
     buffer_free(&lines->buffer);
 }

@@ -1,8 +1,8 @@
-/* Cuts what a descriptor gives into lines, in bounded memory. */
+/* Cuts an input into lines, once it is decoded, in bounded memory. */
 #ifndef WEIR_SOURCE_FILE_LINES_H
 #define WEIR_SOURCE_FILE_LINES_H
 
-#include "base/buffer.h"
+#include "source/file/decoder.h"
 
 /* So much of every line is kept, however long it is. Part of the stored format. */
 #define LINE_HEAD (64 * KIB)
@@ -14,10 +14,10 @@ struct line {
     bool has_feed;
 };
 
-/* Zero it, and set the first three. It does not own the descriptor. */
+/* Zero it, and set up the first three. Its offsets are those of the decoded text. */
 struct lines {
-    int fd;
-    bool piped;             /* it can be read only once, and may keep a reader waiting */
+    struct input input;
+    struct decoder decoder;
     uint64_t max_line_size; /* the longest line to keep whole */
 
     bool drained; /* the last read met the end */
@@ -27,17 +27,19 @@ struct lines {
     size_t searched;  /* from there, with no line feed */
     uint64_t dropped; /* from the middle of the next line */
     uint64_t offset;  /* of the next line */
-    uint64_t read_to;
-    char tail[256]; /* what came just before read_to */
-    size_t tail_size;
 };
 
-/* Forgets what it has read. For a pipe the offset must be 0. */
+/* Forgets what it has read. The offset must be 0, unless it is a file that needs no decoding. */
 void lines_seek(struct lines *lines, uint64_t offset);
 
-/* Reads once, after waiting up to `wait` for a pipe. WEIR_TIMEOUT if the pipe stayed silent, and
- * WEIR_CLOSED if the file no longer holds what was read from it. Any other failure leaves errno. */
+/* Reads once, as decoder_read does. */
 weir_status lines_fill(struct lines *lines, weir_duration wait);
+/* Takes the input to be in that format. No line may have been peeked yet. */
+void lines_convert(struct lines *lines, enum format format);
+/* Says that a drained input will not grow. That may leave more to read. */
+void lines_conclude(struct lines *lines);
+/* Where the last line will end, to judge by what has been read of an input of that size. */
+uint64_t lines_expected_size(const struct lines *lines, uint64_t input_size);
 
 /* What has been read and not yet passed. */
 weir_bytes lines_pending(const struct lines *lines);

@@ -37,10 +37,10 @@ struct position place_first(const struct lines *lines, int64_t at)
 {
     struct statx file = {0};
     uint64_t seed = (uint64_t)at;
-    if (lines->piped) {
+    if (lines->input.piped) {
         seed = mix(mix(seed, (uint64_t)clock_wall_millis()), (uint64_t)getpid());
         seed = mix(seed, (uint64_t)clock_now());
-    } else if (statx(lines->fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file) == 0) {
+    } else if (statx(lines->input.fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &file) == 0) {
         seed = mix(seed, file.stx_ino);
         if (file.stx_mask & STATX_BTIME) {
             seed = mix(mix(seed, (uint64_t)file.stx_btime.tv_sec), file.stx_btime.tv_nsec);
@@ -115,6 +115,9 @@ static bool scan_next(struct file_scan *scan)
         lines_pass(lines, &scan->line);
     }
     for (;;) {
+        if (lines->drained && !scan->growing) {
+            lines_conclude(lines);
+        }
         scan->peeked = lines_peek(lines, lines->drained && !scan->growing, &scan->line);
         if (scan->peeked || lines->drained || scan->code != 0) {
             return scan->peeked;
@@ -190,7 +193,7 @@ bool place_find(struct lines *lines, const struct position *place, bool thorough
 {
     struct file_scan scan = {.lines = lines};
     bool alike = starts_alike(&scan, place);
-    bool big = place->detail[PLACE_OFFSET] > MAX_RESCANNED;
+    bool big = place->detail[PLACE_OFFSET] > MAX_RESCANNED && decoder_is_plain(&lines->decoder);
     if (big && alike && ends_alike(&scan, place)) {
         lines_pass(lines, &scan.line);
         *found = *place;
@@ -223,7 +226,9 @@ bool place_walk(struct lines *lines, uint64_t last, bool growing, struct positio
 
 bool place_holds_all(struct lines *lines, int other, const struct position *place, bool *holds)
 {
-    struct lines others = {.fd = other, .max_line_size = lines->max_line_size};
+    struct lines others = {.input.fd = other,
+                           .decoder.options = lines->decoder.options,
+                           .max_line_size = lines->max_line_size};
     struct position end = place_rewound(place);
     struct position found;
     enum likeness likeness = LIKE_ANOTHER;

@@ -8,13 +8,14 @@
 #include "base/units.h"
 #include "io/clock.h"
 #include "source/file/place.h"
-#include "source/file/sniff.h"
 
 #define FULL_BATCH MIB
 #define MAX_WAIT WEIR_MILLIS(100) /* for a pipe */
 #define MAX_UNDECIDED_TIME WEIR_SECONDS(1)
 /* A pipe may never end. No `max-message-size` is above this. */
 #define MAX_PIPED_LINE (1024 * (uint64_t)MIB)
+/* A CSV row is held whole. So much more than `max-message-size`, it is still only a reject. */
+#define ROW_ALLOWANCE (16 * MIB)
 /* Several writers do not all move to a new file at the same moment. */
 #define ROTATION_GRACE WEIR_MILLIS(500)
 
@@ -28,28 +29,31 @@ static bool is_complete(const struct file_reader *reader)
                                 clock_now() - reader->active_at >= ROTATION_GRACE));
 }
 
-/* Checks the format of the input's head. One that is still being written gets a moment to grow. */
+/* Finds the format from the input's head. One that is still being written gets a moment to grow. */
 static weir_status check_format(struct file_reader *reader, weir_error *error)
 {
     weir_bytes head = lines_pending(&reader->lines);
-    struct sniff sniff;
-    if (!sniff_head(head, is_complete(reader), file_settings(reader->settings)->format, &sniff)) {
+    struct sniff *sniff = &reader->sniff;
+    if (!sniff_head(head, is_complete(reader), reader->hints, sniff)) {
         return error_no_memory(error);
     }
-    if (!sniff.sure && memchr(head.data, '\n', head.size)) {
+    if (!sniff->sure && !sniff->blind && memchr(head.data, '\n', head.size)) {
         reader->undecided_at = MIN(reader->undecided_at, clock_now());
-        sniff.sure = clock_now() - reader->undecided_at >= MAX_UNDECIDED_TIME;
+        sniff->sure = clock_now() - reader->undecided_at >= MAX_UNDECIDED_TIME;
     }
-    if (sniff.sure && sniff.fault) {
-        return error_set(error, WEIR_INVALID, "%s %s", reader->name, sniff.fault);
+    if (sniff->sure && sniff->fault) {
+        return error_set(error, WEIR_INVALID, "%s %s", reader->name, sniff->fault);
     }
-    reader->format_checked = sniff.sure;
+    if (sniff->sure) {
+        reader->format_checked = true;
+        lines_convert(&reader->lines, sniff->format);
+    }
     return WEIR_OK;
 }
 
 static weir_status fill(struct file_reader *reader, weir_duration wait, weir_error *error)
 {
-    if (reader->lines.piped && reader->lines.dropped > MAX_PIPED_LINE) {
+    if (reader->lines.input.piped && reader->lines.dropped > MAX_PIPED_LINE) {
         return error_set(error, WEIR_INVALID,
                          "%s has gone on for %s with no line feed: each message must be one line",
                          reader->name, size_text(MAX_PIPED_LINE).text);
@@ -73,8 +77,11 @@ static weir_status peek(struct file_reader *reader, bool may_wait, weir_time dea
 {
     /* A followed file's end counts only if it has just been seen. */
     for (bool fresh = !reader->follow;; fresh = true) {
-        bool complete = fresh && is_complete(reader);
         weir_status status = reader->format_checked ? WEIR_OK : check_format(reader, error);
+        if (fresh && is_complete(reader)) {
+            lines_conclude(&reader->lines);
+        }
+        bool complete = fresh && is_complete(reader);
         if (status != WEIR_OK ||
             (reader->format_checked && lines_peek(&reader->lines, complete, line))) {
             return status;
@@ -86,7 +93,7 @@ static weir_status peek(struct file_reader *reader, bool may_wait, weir_time dea
         if (complete) {
             status = reader_move_on(reader, error);
             reader->lines.drained = false;
-        } else if ((fresh && reader->lines.drained) || (reader->lines.piped && left < 0)) {
+        } else if ((fresh && reader->lines.drained) || (reader->lines.input.piped && left < 0)) {
             status = WEIR_TIMEOUT;
         } else {
             status = fill(reader, may_wait ? left : 0, error);
@@ -117,6 +124,42 @@ static bool was_given(struct file_reader *reader, const struct line *line)
     return false;
 }
 
+/* What was guessed about a CSV is said once, since a wrong guess loses rows. */
+static void tell_of_header(struct file_reader *reader)
+{
+    const struct csv_layout *layout = &reader->lines.decoder.csv.layout;
+    reader->told_of_header = true;
+    if (*layout->doubt) {
+        log_warning(reader->logger, "line %" PRIu64 " of %s is taken as the header, though %s",
+                    layout->line, reader->name, layout->doubt);
+    } else if (layout->titles > 0) {
+        log_warning(reader->logger,
+                    "line %" PRIu64
+                    " of %s is taken as the header, and what is above it is left out",
+                    layout->line, reader->name);
+    }
+}
+
+/* Puts the body, or the defect, in the arena. False without memory. */
+static bool read_body(const struct file_reader *reader, const struct line *line,
+                      struct arena *arena, weir_bytes *body, const char **defect)
+{
+    uint64_t max_size = reader->settings->max_message_size;
+    *defect = NULL;
+    if (line->size > max_size) {
+        *body = bytes_of("");
+        *defect = arena_format(arena, "%" PRIu64 " bytes is over `max-message-size`, %s",
+                               line->size, size_text(max_size).text)
+                      .data;
+        return *defect != NULL;
+    }
+    if (reader->lines.decoder.options.format == FORMAT_CSV && csv_line_is_defect(line->text)) {
+        return csv_explain_defect(line->text, arena, defect, body);
+    }
+    *body = arena_copy(arena, line->text);
+    return body->data != NULL;
+}
+
 /* Adds nothing, and moves nothing, without memory. */
 static bool add_message(struct file_reader *reader, const struct line *line,
                         struct message_batch *batch)
@@ -125,20 +168,22 @@ static bool add_message(struct file_reader *reader, const struct line *line,
     place_advance(&place, line);
     char text[MAX_PLACE_ID_SIZE];
     weir_bytes id = arena_copy(&batch->arena, (weir_bytes){text, place_id(&place, text)});
-    uint64_t max_size = reader->settings->max_message_size;
-    bool fits = line->size <= max_size;
-    weir_bytes copy =
-        fits ? arena_copy(&batch->arena, line->text)
-             : arena_format(&batch->arena, "%" PRIu64 " bytes is over `max-message-size`, %s",
-                            line->size, size_text(max_size).text);
-    weir_message *message = id.data && copy.data ? message_batch_add(batch) : NULL;
+    weir_bytes body;
+    const char *defect;
+    bool read = id.data && read_body(reader, line, &batch->arena, &body, &defect);
+    weir_message *message = read ? message_batch_add(batch) : NULL;
     if (!message) {
         return false;
     }
     message->id = id;
-    message->body = fits ? copy : bytes_of("");
-    message->defect = fits ? NULL : copy.data;
+    message->body = body;
+    message->defect = defect;
+    message->is_row = !defect && body.data[0] == '{' && format_has_rows(reader->hints.asked);
+    message->origin = reader_unit(reader);
     message->position = reader->cursor = reader->given = place;
+    if (!reader->told_of_header) {
+        tell_of_header(reader);
+    }
     return true;
 }
 
@@ -175,8 +220,8 @@ enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
         status = gather(reader, fetch);
     }
     struct stat file;
-    if (!reader->follow && fstat(reader->lines.fd, &file) == 0 && S_ISREG(file.st_mode)) {
-        fetch->size = (uint64_t)file.st_size;
+    if (!reader->follow && fstat(reader->lines.input.fd, &file) == 0 && S_ISREG(file.st_mode)) {
+        fetch->size = lines_expected_size(&reader->lines, (uint64_t)file.st_size);
     }
     fetch->reach = fetch->after;
     fetch->ended = status == WEIR_CLOSED;
@@ -187,28 +232,51 @@ enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
     return status == WEIR_NO_MEMORY || status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
+/* Reads as far as the first line that the format gives, so that a fault there is met now. */
 static weir_status check_file(struct file_reader *reader, weir_error *error)
 {
+    struct lines *lines = &reader->lines;
     weir_status status = reader_reopen(reader, error);
-    while (status == WEIR_OK && !reader->format_checked && !reader->lines.drained) {
+    while (status == WEIR_OK && !lines->drained &&
+           (!reader->format_checked || lines_pending(lines).size == 0)) {
         status = fill(reader, 0, error);
-        if (status == WEIR_OK) {
+        if (status == WEIR_OK && !reader->format_checked) {
             status = check_format(reader, error);
         }
     }
+    /* A followed file may not have enough in it yet. To look for a position, the guess must do. */
+    lines->decoder.options.format = reader->sniff.format;
     return status == WEIR_TIMEOUT ? WEIR_OK : status;
 }
 
-weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
-                        const char *path, weir_error *error)
+static void set_up_decoding(struct file_reader *reader)
 {
-    *reader = (struct file_reader){.settings = context->settings,
-                                   .logger = context->logger,
-                                   .path = path,
-                                   .name = path ? path : "standard input",
-                                   .lines = {.fd = path ? -1 : STDIN_FILENO,
-                                             .max_line_size = context->settings->max_message_size},
-                                   .undecided_at = NEVER};
+    const struct file_settings *own = file_settings(reader->settings);
+    char delimiter = file_settings_delimiter(own);
+    uint64_t max_size = reader->settings->max_message_size;
+    reader->hints = (struct sniff_hints){.asked = delimiter ? FORMAT_CSV : own->format,
+                                         .named = sniff_name(reader->path),
+                                         .rotates = reader->follow && !reader->lines.input.piped};
+    reader->lines.max_line_size = max_size;
+    reader->lines.decoder.options =
+        (struct decoder_options){.encoding = own->encoding,
+                                 .growing = reader->follow,
+                                 .csv = {.delimiter = delimiter,
+                                         .trust_header = own->format == FORMAT_CSV,
+                                         .trust_encoding = own->encoding != NULL,
+                                         .max_row_size = max_size + ROW_ALLOWANCE}};
+}
+
+weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
+                        const char *path, const atomic_bool *cancelled, weir_error *error)
+{
+    *reader = (struct file_reader){
+        .settings = context->settings,
+        .logger = context->logger,
+        .path = path,
+        .name = path ? path : "standard input",
+        .lines.input = {.fd = path ? -1 : STDIN_FILENO, .cancelled = cancelled},
+        .undecided_at = NEVER};
     struct stat file;
     if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
         return reader_failed(reader, error);
@@ -216,10 +284,11 @@ weir_status reader_open(struct file_reader *reader, const struct adapter_context
     if (S_ISDIR(file.st_mode)) {
         return error_set(error, WEIR_INVALID, "%s is a directory: name one file", reader->name);
     }
-    reader->lines.piped = !path || !S_ISREG(file.st_mode);
+    reader->lines.input.piped = !path || !S_ISREG(file.st_mode);
     reader->follow = file_settings(context->settings)->follow && path &&
                      (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
-    if (!reader->lines.piped) {
+    set_up_decoding(reader);
+    if (!reader->lines.input.piped) {
         return check_file(reader, error);
     }
     /* Opening a FIFO lets its writer start, so that is left to the first fetch. */

@@ -6,6 +6,7 @@
 #include "port/source.h"
 #include "source/file/lines.h"
 #include "source/file/rotation.h"
+#include "source/file/sniff.h"
 
 struct file_reader {
     const struct settings *settings;
@@ -14,20 +15,23 @@ struct file_reader {
     const char *name; /* for messages */
     bool follow;
     struct lines lines;
+    struct sniff_hints hints;
+    struct sniff sniff; /* the latest */
+    bool told_of_header;
     struct successors successors;
     bool warned_behind; /* the log has heard that more of those cannot be opened */
 
     bool placed;            /* the next line of `lines` is the one after `cursor` */
     struct position cursor; /* `given`, but for blank lines, a resumption or a new generation */
     struct position given;  /* where the last fetch ended */
-    bool format_checked;    /* the head of this generation is known not to be another format */
+    bool format_checked;    /* the head of this generation has shown its format */
     weir_time undecided_at; /* when a head that could not be judged yet was first seen */
     weir_time active_at;    /* when the file last grew, or was still the one that the path names */
 };
 
 /* Refuses a file in the wrong format. The reader must be closed whatever this returns. */
 weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
-                        const char *path, weir_error *error);
+                        const char *path, const atomic_bool *cancelled, weir_error *error);
 /* Fills in the results, or the job's error. */
 enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch);
 /* Notes a rotation, as each fetch does. */
@@ -37,6 +41,12 @@ weir_status reader_locate(struct file_reader *reader, const char *target,
                           const struct position *current, struct position *found,
                           weir_error *error);
 void reader_close(struct file_reader *reader);
+
+/* What a position counts. */
+static inline const char *reader_unit(const struct file_reader *reader)
+{
+    return reader->lines.decoder.options.format == FORMAT_JSON ? "item" : "line";
+}
 
 /* What reader.c asks of resume.c. */
 

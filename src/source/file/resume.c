@@ -15,27 +15,33 @@
 weir_status reader_failed(const struct file_reader *reader, weir_error *error)
 {
     int code = errno;
+    const weir_error *fault = &reader->lines.decoder.fault;
+    if (code == EBADMSG && fault->status != WEIR_OK) {
+        /* What a stage had taken in is lost, so even a want of memory is not tried again. */
+        return error_set(error, WEIR_INVALID, "%s%s %s", reader->name,
+                         fault->status == WEIR_NO_MEMORY ? ":" : "", fault->message);
+    }
     weir_status status = error_system(error, code, "cannot read %s", reader->name);
     return code == EAGAIN ? WEIR_TIMEOUT : status;
 }
 
 static void adopt(struct file_reader *reader, int fd)
 {
-    if (reader->path && reader->lines.fd >= 0) {
-        close(reader->lines.fd);
+    if (reader->path && reader->lines.input.fd >= 0) {
+        close(reader->lines.input.fd);
     }
-    reader->lines.fd = fd;
+    reader->lines.input.fd = fd;
 }
 
 /* Keeps the file that it has if the path names none just now. A followed FIFO is opened for writing
  * too, so that it does not end when a writer leaves. */
 weir_status reader_reopen(struct file_reader *reader, weir_error *error)
 {
-    int access = reader->lines.piped && reader->follow ? O_RDWR : O_RDONLY;
+    int access = reader->lines.input.piped && reader->follow ? O_RDWR : O_RDONLY;
     int fd = open(reader->path, access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd >= 0) {
         adopt(reader, fd);
-    } else if (errno != ENOENT || reader->lines.fd < 0) {
+    } else if (errno != ENOENT || reader->lines.input.fd < 0) {
         return reader_failed(reader, error);
     }
     return WEIR_OK;
@@ -49,24 +55,44 @@ static void begin(struct file_reader *reader, struct position start)
     reader->format_checked =
         reader->follow && start.at > 0; /* a rotated file may start with anything */
     reader->undecided_at = NEVER;
+    if (!reader->format_checked) {
+        reader->lines.decoder.options.format = FORMAT_AUTO;
+    }
 }
 
 static weir_status refuse_changed(const struct file_reader *reader, enum likeness likeness,
                                   weir_error *error)
 {
     return error_set(error, WEIR_INVALID,
-                     "%s was %s after its first %" PRIu64 " lines were consumed, and reading it "
+                     "%s was %s after its first %" PRIu64 " %ss were consumed, and reading it "
                      "again could repeat their effects: restore it, or say where to go on with "
-                     "`weir reset --to` start, end, or the number of the last line that is done",
+                     "`weir reset --to` start, end, or the number of the last %s that is done",
                      reader->name, likeness == LIKE_SHORTER ? "truncated" : "edited or replaced",
-                     reader->given.detail[PLACE_LINE]);
+                     reader->given.detail[PLACE_LINE], reader_unit(reader), reader_unit(reader));
+}
+
+/* As place_find. Some CSV and JSON can be read as JSON Lines too: a consumer that has begun so goes
+ * on so. */
+static bool find_place(struct file_reader *reader, const struct position *place,
+                       enum likeness *likeness, struct position *found)
+{
+    struct lines *lines = &reader->lines;
+    if (reader->sniff.may_be_jsonl) {
+        lines->decoder.options.format = FORMAT_JSONL;
+        bool read = place_find(lines, place, false, likeness, found);
+        if (!read || *likeness != LIKE_ANOTHER) {
+            return read;
+        }
+    }
+    lines->decoder.options.format = reader->sniff.format;
+    return place_find(lines, place, true, likeness, found);
 }
 
 /* Goes on after `given` if the open file has those lines. */
 static weir_status try_resume(struct file_reader *reader, enum likeness *likeness,
                               weir_error *error)
 {
-    if (!place_find(&reader->lines, &reader->given, true, likeness, &reader->cursor)) {
+    if (!find_place(reader, &reader->given, likeness, &reader->cursor)) {
         return reader_failed(reader, error);
     }
     reader->placed = reader->format_checked = *likeness == LIKE_SAME;
@@ -81,7 +107,8 @@ static weir_status try_rotated(struct file_reader *reader, weir_error *error)
     bool alike = reader->placed;
     int fd;
     reader->placed = false;
-    errno = rotation_find(reader->path, &reader->given, !alike, &fd, &reader->successors);
+    errno = rotation_find(reader->path, &reader->lines.decoder.options, &reader->given, !alike, &fd,
+                          &reader->successors);
     if (errno != 0) {
         return reader_failed(reader, error);
     }
@@ -115,7 +142,8 @@ static weir_status resume_at_start(struct file_reader *reader, bool search, weir
 {
     if (search && !place_is_from(&reader->given, &reader->lines)) {
         int fd;
-        errno = rotation_find(reader->path, &reader->given, false, &fd, &reader->successors);
+        errno = rotation_find(reader->path, &reader->lines.decoder.options, &reader->given, false,
+                              &fd, &reader->successors);
         if (errno != 0) {
             return reader_failed(reader, error);
         }
@@ -132,7 +160,7 @@ static weir_status resume(struct file_reader *reader, bool search, weir_error *e
 {
     const struct position *given = &reader->given;
     reader->placed = false;
-    if (reader->lines.piped || given->detail[PLACE_SEED] == 0) {
+    if (reader->lines.input.piped || given->detail[PLACE_SEED] == 0) {
         begin(reader, place_first(&reader->lines, given->at));
         return WEIR_OK;
     }
@@ -163,7 +191,7 @@ weir_status reader_go_to(struct file_reader *reader, const struct position *afte
     if (reader->placed && after->at == reader->given.at) {
         return WEIR_OK;
     }
-    if (reader->placed && reader->lines.piped) {
+    if (reader->placed && reader->lines.input.piped) {
         return error_set(error, WEIR_UNSUPPORTED,
                          "lines of %s have to be read again, which a pipe cannot do: "
                          "save the input to a file, and consume that",
@@ -183,7 +211,7 @@ weir_status reader_go_to(struct file_reader *reader, const struct position *afte
 weir_status reader_move_on(struct file_reader *reader, weir_error *error)
 {
     struct stat old;
-    bool rotated = fstat(reader->lines.fd, &old) == 0 && old.st_nlink > 0;
+    bool rotated = fstat(reader->lines.input.fd, &old) == 0 && old.st_nlink > 0;
     adopt(reader, successors_shift(&reader->successors));
     if (!rotated) {
         return resume(reader, false, error);
@@ -195,10 +223,10 @@ weir_status reader_move_on(struct file_reader *reader, weir_error *error)
 
 void reader_watch(struct file_reader *reader)
 {
-    if (!reader->placed || !reader->follow || reader->lines.piped) {
+    if (!reader->placed || !reader->follow || reader->lines.input.piped) {
         return;
     }
-    int code = rotation_watch(reader->path, reader->lines.fd, &reader->successors);
+    int code = rotation_watch(reader->path, reader->lines.input.fd, &reader->successors);
     bool failed = code != 0 && code != EAGAIN;
     bool full = reader->successors.count == MAX_SUCCESSORS;
     if (failed && !reader->warned_behind) {
@@ -221,8 +249,7 @@ static bool find_start(struct file_reader *reader, const struct position *curren
     enum likeness likeness = LIKE_SAME;
     if (!current || current->detail[PLACE_SEED] == 0) {
         likeness = LIKE_ANOTHER;
-    } else if (current->detail[PLACE_LINE] > 0 &&
-               !place_find(&reader->lines, current, true, &likeness, start)) {
+    } else if (current->detail[PLACE_LINE] > 0 && !find_place(reader, current, &likeness, start)) {
         return false;
     }
     bool keeps_ids = likeness == LIKE_SAME || (likeness != LIKE_ANOTHER && !anew);
@@ -243,7 +270,7 @@ weir_status reader_locate(struct file_reader *reader, const char *target,
         return error_set(error, WEIR_INVALID,
                          "\"%s\" is no place in a file: give start, end or a line number", target);
     }
-    if (reader->lines.piped) {
+    if (reader->lines.input.piped) {
         *found = (struct position){current ? current->at : 0, {0}};
         return start ? WEIR_OK
                      : error_set(error, WEIR_INVALID,
@@ -253,13 +280,14 @@ weir_status reader_locate(struct file_reader *reader, const char *target,
     uint64_t last = end ? UINT64_MAX : strtoull(target, NULL, 10);
     uint64_t count;
     reader->placed = false;
+    reader->lines.decoder.options.format = reader->sniff.format;
     if (!find_start(reader, current, last == 0, found) ||
         !place_walk(&reader->lines, last, reader->follow, found, &count)) {
         return reader_failed(reader, error);
     }
     if (!end && count < last) {
-        return error_set(error, WEIR_INVALID, "%s has no line %s: its last is %" PRIu64,
-                         reader->name, target, count);
+        return error_set(error, WEIR_INVALID, "%s has no %s %s: its last is %" PRIu64, reader->name,
+                         reader_unit(reader), target, count);
     }
     return WEIR_OK;
 }

@@ -33,6 +33,7 @@ struct sibling {
 struct search {
     /* What to look for: the file of this place, or else the one with this id. */
     const struct position *place;
+    const struct decoder_options *options;
     struct file_id id;
     bool copies; /* of the place's file will do too */
 
@@ -130,7 +131,7 @@ static int open_sibling(const struct search *search, const struct sibling *sibli
 /* Returns 0 or an errno. */
 static int check_for_place(const struct search *search, int fd, bool *has_place)
 {
-    struct lines lines = {.fd = fd};
+    struct lines lines = {.input.fd = fd, .decoder.options = *search->options};
     *has_place = search->copies || place_is_from(search->place, &lines);
     if (!*has_place || search->place->detail[PLACE_LINE] == 0) {
         return 0;
@@ -140,7 +141,7 @@ static int check_for_place(const struct search *search, int fd, bool *has_place)
     int code = place_find(&lines, search->place, false, &likeness, &found) ? 0 : errno;
     lines_free(&lines);
     *has_place = code == 0 && likeness == LIKE_SAME;
-    return code;
+    return code == EBADMSG ? 0 : code;
 }
 
 static int try_as_anchor(struct search *search, const struct sibling *sibling)
@@ -309,12 +310,12 @@ static int add_newer(struct search *search, struct file_id live, int fd,
     return 0;
 }
 
-int rotation_find(const char *path, const struct position *place, bool copies, int *fd,
-                  struct successors *successors)
+int rotation_find(const char *path, const struct decoder_options *options,
+                  const struct position *place, bool copies, int *fd, struct successors *successors)
 {
     struct stat live = {0};
     stat(path, &live);
-    struct search search = {.place = place, .anchor_fd = -1};
+    struct search search = {.place = place, .options = options, .anchor_fd = -1};
     int code = find_anchor(&search, path);
     if (code == 0 && search.anchor_fd < 0 && copies) {
         search.copies = true;

@@ -6,11 +6,13 @@
 #define WEIR_SOURCE_FILE_ROTATION_H
 
 #include "port/message.h"
+#include "source/file/decoder.h"
 #include "source/file/successors.h"
 
 /* Opens the file that `place` is from or, with `copies`, one that has its lines. `*fd` is -1 if
  * there is none. The files that were rotated after it become its successors. */
-int rotation_find(const char *path, const struct position *place, bool copies, int *fd,
+int rotation_find(const char *path, const struct decoder_options *options,
+                  const struct position *place, bool copies, int *fd,
                   struct successors *successors);
 
 /* If the path names a new file, adds it to the successors of `fd`, after any that the path has

@@ -1,6 +1,5 @@
 """Files as people really save them, and as they change under a consumer."""
 
-import gzip
 import json
 import os
 import resource
@@ -40,16 +39,15 @@ def test_how_a_file_was_saved_changes_nothing(sandbox, text, format):
     ("n,name\r\n1,Ann\r\n2,Bo\r\n", "looks like CSV"),
     ('"n";"name"\n1;"Ann"\n', "looks like CSV"),
     ("dear diary\nit rained\n", "set `format` to lines"),
-    (CLEAN.encode("utf-16"), "is UTF-16"),
     (CLEAN.encode("utf-16-le"), "is UTF-16"),
     (CLEAN.encode("utf-16-be"), "is UTF-16"),
-    (gzip.compress(CLEAN.encode()), "gzip"),
     (CLEAN.replace("\n", "\r"), "CR alone"),
 ], ids=lambda value: value if isinstance(value, str) and len(value) < 26 else "")
 @pytest.mark.parametrize("source", [INPUT, "-"])
 def test_another_format_is_refused_before_anything_is_delivered(sandbox, content, cause, source):
     sandbox.write(INPUT, content)
-    weir = sandbox.run("weir", "run", "--source", source, input=content, status=None)
+    weir = sandbox.run("weir", "run", "--source", source, "--format", "jsonl", input=content,
+                       status=None)
     assert weir.returncode in (1, 2) and cause in weir.stderr and weir.stdout == ""
 
 
