@@ -34,73 +34,6 @@ enum exit_status command_check(struct consumer_set *consumers, const struct argu
     return result;
 }
 
-static void print_fact(const char *title, const char *text)
-{
-    struct line line = {0};
-    line_add_printable(&line, text);
-    printf("%-14s%s\n", title, line.text);
-}
-
-static void print_status(json_object *status)
-{
-    print_fact("name", record_text(status, "name", "-"));
-    print_fact("store", record_text(status, "store", "none"));
-    print_fact("dead letters", record_text(status, "dead_letters", "0"));
-    print_fact("waiting", record_text(status, "waiting", "0"));
-    if (record_get(status, "blocker")) {
-        print_fact("blocked by", record_text(status, "blocker", ""));
-    }
-    json_object *segments = record_get(status, "segments");
-    for (size_t i = 0; segments && i < json_object_array_length(segments); i++) {
-        json_object *segment = json_object_array_get_idx(segments, i);
-        struct line owner = {0};
-        line_add_printable(&owner, record_text(segment, "owner", "-"));
-        if (i == 0) {
-            printf("\n%7s %6s %14s %12s  %s\n", "segment", "mask", "position", "lag", "owner");
-        }
-        printf("%7s %6s %14s %12s  %s\n", record_text(segment, "id", "-"),
-               record_text(segment, "mask", "-"), record_text(segment, "position", "-"),
-               record_text(segment, "lag", "-"), owner.text);
-    }
-}
-
-static weir_status show_status(const struct consumer *consumer, bool as_json, weir_error *error)
-{
-    char *json;
-    weir_status status = weir_admin_status(consumer->config, &json, error);
-    if (status != WEIR_OK) {
-        return status;
-    }
-    json_object *parsed = as_json ? NULL : json_tokener_parse(json);
-    if (as_json) {
-        puts(json);
-    } else if (parsed) {
-        print_status(parsed);
-    } else {
-        status = fail(error, WEIR_NO_MEMORY, "out of memory");
-    }
-    output_error();
-    json_object_put(parsed);
-    free(json);
-    return status;
-}
-
-enum exit_status command_status(struct consumer_set *consumers, const struct arguments *arguments)
-{
-    bool as_json = arguments->flags[FLAG_JSON] != NULL;
-    enum exit_status result = EXIT_DONE;
-    for (size_t i = 0; i < consumers->count && output_error() == 0; i++) {
-        weir_error error;
-        if (i > 0 && !as_json) {
-            putchar('\n');
-        }
-        if (show_status(&consumers->items[i], as_json, &error) != WEIR_OK) {
-            result = log_failure(consumers->items[i].label, &error);
-        }
-    }
-    return result;
-}
-
 static bool print_letter(const char *json, void *user)
 {
     (void)user;
@@ -250,10 +183,10 @@ static enum exit_status change_segment(struct consumer_set *consumers, const cha
 
 enum exit_status command_split(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    return change_segment(consumers, arguments->operand, weir_admin_split, "split");
+    return change_segment(consumers, arguments->operands[0], weir_admin_split, "split");
 }
 
 enum exit_status command_merge(struct consumer_set *consumers, const struct arguments *arguments)
 {
-    return change_segment(consumers, arguments->operand, weir_admin_merge, "merged");
+    return change_segment(consumers, arguments->operands[0], weir_admin_merge, "merged");
 }

@@ -8,7 +8,7 @@
 
 #include "text.h"
 
-#define MAX_WORDS 4 /* dead list FILE, or split SEGMENT FILE, and one too many */
+#define MAX_WORDS 5 /* set OPTION VALUE FILE, and one too many */
 
 struct parser {
     struct arguments *arguments;
@@ -49,15 +49,21 @@ static bool is_same_name(const char *one, const char *other)
     }
 }
 
-static bool is_switch(const char *name)
+const weir_option *arguments_find_option(const char *name)
 {
     const weir_option *option;
     for (size_t i = 0; (option = weir_option_at(i)); i++) {
-        if (!option->value && is_same_name(option->name, name)) {
-            return true;
+        if (is_same_name(option->name, name)) {
+            break;
         }
     }
-    return false;
+    return option;
+}
+
+static bool is_switch(const char *name)
+{
+    const weir_option *option = arguments_find_option(name);
+    return option && !option->value;
 }
 
 /* Whether the next word is a value for this switch, and not the file. */
@@ -70,7 +76,7 @@ static bool next_is_value_of(const struct parser *parser, const char *name)
 static weir_status take_value(struct parser *parser, const char *flag, const char **value)
 {
     if (!*value && (!*parser->next || is_flag(*parser->next))) {
-        return fail(parser->error, WEIR_INVALID, "%s: needs a value; `weir --help` says which",
+        return fail(parser->error, WEIR_INVALID, "%s: needs a value; `weir help all` says which",
                     flag);
     }
     *value = *value ? *value : *parser->next++;
@@ -173,21 +179,40 @@ static weir_status unknown_command(const char *word, weir_error *error)
                 word ? " is no command" : "a command is missing", names.text);
 }
 
+/* NULL if the words start with none. */
+static const struct command *command_of(const char *const *words)
+{
+    for (const struct command *command = commands; command->name; command++) {
+        if (spelled(command, words)) {
+            return command;
+        }
+    }
+    return NULL;
+}
+
+static size_t count_operands(const struct command *command)
+{
+    if (!command->operands) {
+        return 0;
+    }
+    return strchr(command->operands, ' ') ? 2 : 1;
+}
+
 static weir_status find_command(struct parser *parser)
 {
     struct arguments *arguments = parser->arguments;
-    const struct command *command = commands;
-    while (command->name && !spelled(command, parser->words)) {
-        command++;
-    }
-    if (!command->name) {
+    const struct command *command = command_of(parser->words);
+    if (!command) {
         return unknown_command(parser->words[0], parser->error);
     }
     arguments->command = command;
     const char *const *rest = parser->words + spelled(command, parser->words);
-    if (command->operand && !(arguments->operand = *rest++)) {
-        return fail(parser->error, WEIR_INVALID, "%s needs a %s: `weir status` lists them",
-                    command->name, command->operand);
+    for (size_t i = 0; i < count_operands(command); i++) {
+        arguments->operands[i] = *rest++;
+        if (!arguments->operands[i]) {
+            return fail(parser->error, WEIR_INVALID, "%s needs its %s: see `weir %s --help`",
+                        command->name, command->operands, command->name);
+        }
     }
     arguments->file = rest[0];
     if (rest[0] && (rest[1] || strstr(rest[0], "://"))) {
@@ -198,8 +223,9 @@ static weir_status find_command(struct parser *parser)
     }
     for (enum flag which = 0; which < FLAG_COUNT; which++) {
         if (arguments->flags[which] && !(command->flags & 1U << which)) {
-            return fail(parser->error, WEIR_INVALID, "--%s: %s does not take it; see `weir --help`",
-                        command_flags[which].name, command->name);
+            return fail(parser->error, WEIR_INVALID,
+                        "--%s: %s does not take it; see `weir %s --help`",
+                        command_flags[which].name, command->name, command->name);
         }
     }
     return WEIR_OK;
@@ -214,7 +240,13 @@ weir_status arguments_parse(struct arguments *arguments, int argc, char **argv, 
                              ? parse_words(&parser)
                              : fail(error, WEIR_NO_MEMORY, "out of memory");
     weir_config_free(parser.trial);
-    arguments->help |= same_text(parser.words[0], "help");
+    bool help_first = same_text(parser.words[0], "help");
+    if (help_first || arguments->help) {
+        const char *const *words = help_first ? parser.words + 1 : parser.words;
+        arguments->help = true;
+        arguments->command = command_of(words);
+        arguments->topic = words[0];
+    }
     if (status != WEIR_OK || arguments->help || arguments->version) {
         return status;
     }
@@ -235,7 +267,7 @@ weir_status arguments_apply(const struct arguments *arguments, weir_config *conf
         status = weir_config_set_from(config, given->flag, given->flag + 2, given->value, error);
         if (status != WEIR_OK && same_text(given->flag, "--key") &&
             arguments->command->flags & 1U << FLAG_OF_KEY) {
-            fail(error, status, "%s. To choose dead letters by their key, write --of-key",
+            fail(error, status, "%s. To choose messages by their key, write --of-key",
                  error->message);
         }
     }

@@ -23,7 +23,7 @@ struct arguments;
 
 struct command {
     const char *name;
-    const char *operand; /* comes before the file; NULL if it takes none */
+    const char *operands; /* they come before the file; NULL if it takes none */
     const char *help;
     unsigned flags; /* a bit for each that it takes */
     bool single;    /* acts on one consumer */
@@ -36,7 +36,8 @@ extern const weir_option command_flags[FLAG_COUNT];
 struct arguments {
     bool help, version;
     const struct command *command; /* NULL only beside those two */
-    const char *operand, *file;
+    const char *topic;             /* of the help, if that is no command: "dead", say; or NULL */
+    const char *operands[2], *file;
     const char *flags[FLAG_COUNT]; /* NULL unless given */
     struct assignment {
         char flag[128]; /* "--rate" */
@@ -48,6 +49,9 @@ struct arguments {
 /* The arguments must be freed whatever this returns. They point into argv. */
 weir_status arguments_parse(struct arguments *arguments, int argc, char **argv, weir_error *error);
 void arguments_free(struct arguments *arguments);
+
+/* NULL if there is none. */
+const weir_option *arguments_find_option(const char *name);
 
 /* Sets what the environment says, and then what the flags say. */
 weir_status arguments_apply(const struct arguments *arguments, weir_config *config,

@@ -10,12 +10,15 @@ typedef enum exit_status command_function(struct consumer_set *consumers,
 /* run.c */
 command_function command_run, command_dead_retry;
 /* admin.c */
-command_function command_check, command_status, command_dead_list, command_dead_drop,
-    command_waiting_list, command_waiting_retry, command_waiting_drop, command_reset, command_split,
-    command_merge;
+command_function command_check, command_dead_list, command_dead_drop, command_waiting_list,
+    command_waiting_retry, command_waiting_drop, command_reset, command_split, command_merge;
+/* inspect.c */
+command_function command_status;
+/* controls.c */
+command_function command_pause, command_resume, command_set;
 
 /* help.c */
-void print_help(void);
+void print_help(const struct arguments *arguments);
 
 #define NO_SUCH_LETTERS                                                                            \
     "no dead letter was found; `weir dead list` shows each one's whole id and key"

@@ -23,15 +23,25 @@ const struct command commands[] = {
     {"check", NULL, "Validate the options, then try each connection. It takes no message.",
      1U << FLAG_OFFLINE, false, command_check},
     {"status", NULL,
-     "Show segments, positions, lag, owners, and the counts of dead and waiting messages.",
+     "Show a consumer's state. That is its backlog, pauses, overrides, dead and waiting messages, "
+     "and segments. With only `--store`, list the consumers.",
      1U << FLAG_JSON, false, command_status},
-    {"dead list", NULL, "Print the dead letters, oldest first, as a JSON object a line.",
+    {"pause", NULL, "Pause a consumer in all its processes. That outlasts restarts.",
+     1U << FLAG_OF_KEY, false, command_pause},
+    {"resume", NULL, "End a pause, and any wait that the receiver has asked for.",
+     1U << FLAG_OF_KEY, false, command_resume},
+    {"set", "OPTION VALUE",
+     "Override an option in all of a consumer's processes. It takes `rate`, `key-rate`, "
+     "`concurrency` or `max-in-flight`, and outlasts restarts.",
+     0, true, command_set},
+    {"unset", "OPTION", "End an override.", 0, true, command_set},
+    {"dead list", NULL, "Print the dead letters. Oldest first, a JSON object a line.",
      CHOOSES_LETTERS, true, command_dead_list},
     {"dead retry", NULL, "Deliver dead letters again, each key's in order.", CHOOSES_LETTERS, true,
      command_dead_retry},
     {"dead drop", NULL, "Delete dead letters for good.", CHOOSES_LETTERS | 1U << FLAG_ALL, true,
      command_dead_drop},
-    {"waiting list", NULL, "Print the messages that wait in the store, as a JSON object a line.",
+    {"waiting list", NULL, "Print the messages that wait in the store. A JSON object a line.",
      CHOOSES_LETTERS, true, command_waiting_list},
     {"waiting retry", NULL, "Make waiting messages due now. A run delivers them.",
      CHOOSES_LETTERS | 1U << FLAG_ALL, true, command_waiting_retry},
@@ -39,9 +49,9 @@ const struct command commands[] = {
      true, command_waiting_drop},
     {"reset", NULL, "Move a stopped consumer. Messages that come again are flagged as replayed.",
      1U << FLAG_TO | 1U << FLAG_SEGMENT, true, command_reset},
-    {"split", "SEGMENT", "Halve a segment of a table, also while consumers run.", 0, true,
+    {"split", "SEGMENT", "Halve a segment of a table. Consumers may be running.", 0, true,
      command_split},
-    {"merge", "SEGMENT", "Join a segment with its other half, also while consumers run.", 0, true,
+    {"merge", "SEGMENT", "Join a segment with its other half. Consumers may be running.", 0, true,
      command_merge},
     {0},
 };
@@ -92,7 +102,7 @@ static void prepare_process(void)
 static enum exit_status perform(const struct arguments *arguments)
 {
     if (arguments->help) {
-        print_help();
+        print_help(arguments);
         return EXIT_DONE;
     }
     if (arguments->version) {

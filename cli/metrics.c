@@ -92,6 +92,11 @@ static double readiness(const weir_stats *stats)
     return stats->ready;
 }
 
+static double pause_state(const weir_stats *stats)
+{
+    return stats->paused;
+}
+
 static double claimed_segments(const weir_stats *stats)
 {
     return stats->segments;
@@ -127,6 +132,7 @@ static void write_all(const struct scrape *scrape)
     write_held_back(scrape);
     write_gauge(scrape, "weir_ready", readiness,
                 "1 while it runs, and neither source nor store is failing.");
+    write_gauge(scrape, "weir_paused", pause_state, "1 while the whole consumer is paused.");
     write_gauge(scrape, "weir_claimed_segments", claimed_segments,
                 "Segments that this process holds.");
     write_gauge(scrape, "weir_rate_limit", rate_limit,

@@ -55,6 +55,16 @@ const char *record_text(json_object *record, const char *name, const char *other
     return text ? text : otherwise;
 }
 
+size_t record_length(json_object *array)
+{
+    return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
+}
+
+json_object *record_element(json_object *array, size_t index)
+{
+    return index < record_length(array) ? json_object_array_get_idx(array, index) : NULL;
+}
+
 const char *record_line(json_object *record)
 {
     int compact = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;

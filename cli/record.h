@@ -21,6 +21,17 @@ json_object *record_get(json_object *record, const char *name);
 /* The member as text, or `otherwise`. */
 const char *record_text(json_object *record, const char *name, const char *otherwise);
 
+/* 0 unless it is an array. */
+size_t record_length(json_object *array);
+
+/* Walks an array, or nothing for NULL, up to its end or its first null. */
+#define RECORD_EACH(element, array)                                                                \
+    for (size_t element##_index = 0, element##_once = 1; element##_once; element##_once = 0)       \
+        for (json_object * element; (element = record_element(array, element##_index));            \
+             element##_index++)
+/* NULL past the end. */
+json_object *record_element(json_object *array, size_t index);
+
 /* One line, which the record owns. NULL without memory. */
 const char *record_line(json_object *record);
 

@@ -61,6 +61,7 @@ static void put_latency(json_object *record, const char *name, const weir_latenc
 static void put_present(json_object *record, const weir_stats *stats)
 {
     record_put(record, "ready", json_object_new_boolean(stats->ready));
+    record_put(record, "paused", json_object_new_boolean(stats->paused));
     for (const struct figure *figure = figures; figure->name; figure++) {
         if (!figure->total) {
             record_put_count(record, figure->name, figure_value(figure, stats));
@@ -95,6 +96,8 @@ static void put_consumer(json_object *record, const struct consumer *consumer,
     put_latency(record, "fetch_latency", &stats.fetch_latency);
     record_copy(record, "segments", description);
     record_copy(record, "keys", description);
+    record_copy(record, "pauses", description);
+    record_copy(record, "overrides", description);
 }
 
 bool report_status(struct report *report, FILE *out)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the reference page's tables, the man page and the completion from `weir --help`.
+"""Writes the reference page's tables, the man page and the completion from `weir help all`.
 
     tools/reference.py build/weir
 """
@@ -29,7 +29,7 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return re.sub(r" [A-Z]+$", "", self.term) if self.term[0] != "-" else self.term.split()[0]
+        return re.sub(r" [A-Z ]+$", "", self.term) if self.term[0] != "-" else self.term.split()[0]
 
     @property
     def value(self) -> str:
@@ -135,12 +135,14 @@ _weir() {{
     if [[ $previous == = ]]; then
         previous=${{COMP_WORDS[COMP_CWORD - 2]}}
     fi
-    if [[ $command == dead ]] && ((position > 2)); then
+    if [[ $command == dead || $command == waiting ]] && ((position > 2)); then
         command+=" ${{COMP_WORDS[2]}}"
     fi
     case $position:$command:$previous:$word in
     1:*) words='{commands} --help --version' ;;
     2:dead:*) words='{dead}' ;;
+    2:waiting:*) words='{waiting}' ;;
+    2:set:* | 2:unset:*) words='rate key-rate concurrency max-in-flight' ;;
 {choices}
     *:-*)
         words='{options}'
@@ -165,7 +167,9 @@ def completion(source: Help) -> str:
     return COMPLETION.format(
         notice=NOTICE,
         commands=" ".join(dict.fromkeys(command.name.split()[0] for command in commands)),
-        dead=" ".join(command.name[5:] for command in commands if command.name.startswith("dead ")),
+        **{first: " ".join(command.name.split()[1] for command in commands
+                           if command.name.startswith(f"{first} "))
+           for first in ("dead", "waiting")},
         choices="\n".join(f"    *:{name}:*) words='{words}' ;;"
                           for name, words in choices.items() if words),
         options="\n            ".join(" ".join(option.name for option in options[at:at + 5])
@@ -190,7 +194,8 @@ def files(help_text: str) -> dict[Path, str]:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for path, text in files(subprocess.check_output([sys.argv[1], "--help"], text=True)).items():
+    whole_help = subprocess.check_output([sys.argv[1], "help", "all"], text=True)
+    for path, text in files(whole_help).items():
         path.write_text(text)
 
 

@@ -6,12 +6,14 @@ _weir() {
     if [[ $previous == = ]]; then
         previous=${COMP_WORDS[COMP_CWORD - 2]}
     fi
-    if [[ $command == dead ]] && ((position > 2)); then
+    if [[ $command == dead || $command == waiting ]] && ((position > 2)); then
         command+=" ${COMP_WORDS[2]}"
     fi
     case $position:$command:$previous:$word in
-    1:*) words='run check status dead waiting reset split merge --help --version' ;;
+    1:*) words='run check status pause resume set unset dead waiting reset split merge --help --version' ;;
     2:dead:*) words='list retry drop' ;;
+    2:waiting:*) words='list retry drop' ;;
+    2:set:* | 2:unset:*) words='rate key-rate concurrency max-in-flight' ;;
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='auto jsonl lines csv json' ;;
     *:--unmatched:*) words='ack return' ;;
@@ -57,6 +59,8 @@ _weir() {
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;
+        'pause') words+=' --of-key' ;;
+        'resume') words+=' --of-key' ;;
         'dead list') words+=' --id --of-key' ;;
         'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;

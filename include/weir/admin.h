@@ -1,7 +1,8 @@
 /* Looking at and changing what a consumer has stored.
  *
- * Each call takes the consumer's own config, which needs no sink. It connects, blocks until it is
- * done, and may be made from any thread or process. */
+ * Each call takes the consumer's own config, which needs no sink. Unless the call reads the source,
+ * its `store` and `name` are enough. It connects, blocks until it is done, and may be made from any
+ * thread or process. */
 #ifndef WEIR_ADMIN_H
 #define WEIR_ADMIN_H
 
@@ -14,12 +15,36 @@ extern "C" {
 /* Changes nothing. Gives a JSON object, which the caller frees with free():
  *
  *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "waiting": 0, "blocker": null,
+ *    "pauses": [{"key": null, "since": "2026-01-01T09:30:00Z"}],
+ *    "overrides": [{"option": "rate", "value": "5/s", "since": "2026-01-01T09:31:00Z"}],
  *    "segments": [{"id": 0, "mask": 1, "position": 120, "lag": 30, "owner": "4711@host"}]}
  *
  * `lag` is how far the log's end lies past the position, and `blocker` describes an open
  * transaction that hides a table's next rows. These, `owner` and `store` may be null. A queue has
  * no segments, nor has a consumer that never ran. */
 WEIR_API weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error);
+
+/* Gets a name, borrowed for the call. False ends the list. */
+typedef bool weir_name_reader(const char *name, void *user);
+
+/* The consumers that have run with the config's `store`, in order of name. */
+WEIR_API weir_status weir_admin_list_consumers(const weir_config *config, weir_name_reader *reader,
+                                               void *user, weir_error *error);
+
+/* The next three are kept in the consumer's store, or else its limit store. They reach each of its
+ * processes within 2 s, streams too, and outlast restarts. WEIR_INVALID if it has neither. */
+
+/* Pauses the consumer, or one limit key unless `key` is NULL. A paused consumer fetches nothing,
+ * hands back what has not started, and stays ready. */
+WEIR_API weir_status weir_admin_pause(const weir_config *config, const char *key,
+                                      weir_error *error);
+/* Ends that pause, and any wait that the receiver has asked for in the same scope. */
+WEIR_API weir_status weir_admin_resume(const weir_config *config, const char *key,
+                                       weir_error *error);
+/* Overrides an option that weir_consumer_set can change, and beats the consumer's own value. NULL
+ * ends the override. */
+WEIR_API weir_status weir_admin_set(const weir_config *config, const char *option,
+                                    const char *value, weir_error *error);
 
 /* Moves every segment of a log to "start", "end" or a number. WEIR_DENIED while the consumer
  * runs, or has dead letters or waiting messages past the new position. */

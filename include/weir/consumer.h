@@ -38,15 +38,23 @@ WEIR_API void weir_consumer_free(weir_consumer *consumer);
 WEIR_API const char *weir_consumer_name(const weir_consumer *consumer);
 
 /* Changes `rate`, `key-rate`, `concurrency` or `max-in-flight`, and drops nothing. NULL restores
- * the default. Any other option is WEIR_UNSUPPORTED. After a failure the old value stands. */
+ * the default. Any other option is WEIR_UNSUPPORTED. After a failure the old value stands. While
+ * weir_admin_set overrides the option, the new value waits for the override's end. */
 WEIR_API weir_status weir_consumer_set(weir_consumer *consumer, const char *option,
                                        const char *value, weir_error *error);
+
+/* Pauses this consumer alone, or one of its limit keys unless `key` is NULL, as weir_admin_pause
+ * does for a fleet. Nothing is stored, and each of the two pauses ends only by its own resume. */
+WEIR_API weir_status weir_consumer_pause(weir_consumer *consumer, const char *key,
+                                         weir_error *error);
+WEIR_API weir_status weir_consumer_resume(weir_consumer *consumer, const char *key,
+                                          weir_error *error);
 
 /* Fills in as much as stats->size has room for. */
 WEIR_API void weir_consumer_stats(weir_consumer *consumer, weir_stats *stats);
 
-/* The claimed segments and the busiest keys, at most a second old, as a JSON object. The caller
- * frees it with free(). */
+/* The claimed segments, the busiest keys, the pauses and the overrides, at most a second old, as a
+ * JSON object. The caller frees it with free(). */
 WEIR_API weir_status weir_consumer_describe(weir_consumer *consumer, char **json,
                                             weir_error *error);
 

@@ -20,7 +20,8 @@ typedef enum {
     WEIR_HOLD_RECEIVER,    /* the receiver is busy or down */
     WEIR_HOLD_STORE,       /* the store is slow or down, or others hold every segment */
     WEIR_HOLD_TRANSACTION, /* an open transaction hides the table's next rows */
-    WEIR_HOLD_DEMAND       /* a stream's reader has asked for no more */
+    WEIR_HOLD_DEMAND,      /* a stream's reader has asked for no more */
+    WEIR_HOLD_PAUSE        /* the consumer is paused */
 } weir_hold;
 
 #define WEIR_HOLD_SLOTS 16
@@ -69,6 +70,8 @@ typedef struct {
     weir_hold hold;        /* what holds it back */
     char hold_detail[160]; /* which gate, transaction or error; may be empty */
     uint64_t waiting;      /* messages that wait in the store, for any process of this consumer */
+    bool paused;           /* as a whole, by a command or by the program */
+    bool stopping;         /* a stop has begun */
 } weir_stats;
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */

@@ -45,6 +45,14 @@ WEIR_API int weir_stream_fd(const weir_stream *stream);
 /* Fills in as much as stats->size has room for. */
 WEIR_API void weir_stream_stats(weir_stream *stream, weir_stats *stats);
 
+/* As weir_consumer_set, weir_consumer_pause and weir_consumer_resume. Messages that were ready for
+ * the reader before a pause can still be taken, and the demand that is left waits for the resume.
+ */
+WEIR_API weir_status weir_stream_set(weir_stream *stream, const char *option, const char *value,
+                                     weir_error *error);
+WEIR_API weir_status weir_stream_pause(weir_stream *stream, const char *key, weir_error *error);
+WEIR_API weir_status weir_stream_resume(weir_stream *stream, const char *key, weir_error *error);
+
 /* Stops fetching, and hands back everything unsettled, late arrivals too. Messages that the
  * reader holds stay readable until they are settled, which then returns WEIR_CLOSED. */
 WEIR_API void weir_stream_cancel(weir_stream *stream);

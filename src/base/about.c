@@ -17,6 +17,7 @@ static const struct {
     [WEIR_HOLD_STORE] = {"store", "the store is slow or taken; see batch"},
     [WEIR_HOLD_TRANSACTION] = {"transaction", "end the open transaction"},
     [WEIR_HOLD_DEMAND] = {"demand", "request more"},
+    [WEIR_HOLD_PAUSE] = {"pause", "it is paused, until weir resume"},
 };
 
 const char *weir_version(void)

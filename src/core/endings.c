@@ -22,9 +22,11 @@ const struct backoff_state *oldest_failure(const struct engine *engine)
     return older(oldest, &engine->store_backoff);
 }
 
+/* After a pause, the time counts afresh. */
 static bool has_lasted_too_long(struct engine *engine, weir_time since)
 {
-    return !engine->streaming &&
+    since = MAX(since, engine->pause_changed_at);
+    return !engine->streaming && !engine->run.paused &&
            run_due(&engine->run, time_after(since, engine->settings->max_outage));
 }
 
@@ -124,7 +126,8 @@ static bool has_been_idle(struct engine *engine)
 {
     struct run *run = &engine->run;
     const uint32_t *at_stage = source_of(engine)->inflight.at_stage;
-    if (at_stage[STAGE_QUEUED] > 0 || at_stage[STAGE_ACTIVE] > 0 || count_waiting(engine) > 0) {
+    if (at_stage[STAGE_QUEUED] > 0 || at_stage[STAGE_ACTIVE] > 0 || count_waiting(engine) > 0 ||
+        run->paused) {
         run_note_activity(run);
         return false;
     }

@@ -14,6 +14,7 @@ struct engine *engine_new(const struct engine_parts *parts)
     engine->settings = settings;
     engine->source = parts->source;
     engine->began = NEVER;
+    engine->pause_changed_at = INT64_MIN;
     engine->store_backoff.service = SERVICE_STORE;
     run_init(&engine->run, &settings->logger, settings->stop_timeout, parts->seed);
     engine->run.wall_offset = parts->wall_offset;
@@ -153,6 +154,9 @@ weir_time engine_turn(struct engine *engine, weir_time now)
         reader->tracker->ops->turn(reader->tracker); /* after a freeze, notices what has lapsed */
     }
     cancel_lost_segments(engine);
+    if (run->paused) {
+        pause_turn(engine);
+    }
     start_deliveries(engine);
     make_room(engine);
     write_progress(engine);

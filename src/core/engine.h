@@ -53,6 +53,8 @@ weir_time engine_turn(struct engine *engine, weir_time now);
 
 /* Stops gracefully, by `deadline` at the latest. A later call can only bring that forward. */
 void engine_stop(struct engine *engine, weir_time deadline);
+/* Likewise, and the run then fails. */
+void engine_fail_no_memory(struct engine *engine);
 /* Whether the run is over. If so, *result says how it ended, unless it is NULL. */
 bool engine_done(const struct engine *engine, weir_error *result);
 /* The run is over, but the sink has yet to finish a delivery that was given up on. */
@@ -62,6 +64,17 @@ void engine_wake_gates(struct engine *engine);
 /* Either may be AUTOMATIC. */
 void engine_set_limits(struct engine *engine, uint32_t concurrency, uint32_t max_in_flight);
 void engine_checkpoint(struct engine *engine, const struct checkpoint_maker *checkpoint);
+
+/* All that is paused. What is left out is resumed. */
+struct pauses {
+    bool all;
+    weir_duration age;      /* of that pause, which may have begun before this run */
+    const weir_bytes *keys; /* limit keys */
+    size_t key_count;
+};
+void engine_set_pauses(struct engine *engine, const struct pauses *pauses, weir_time now);
+/* Ends a wait that the receiver asked for: of that limit key, or with no bytes, of all. */
+void engine_end_wait(struct engine *engine, weir_bytes key, weir_time now);
 
 /* For a stream. */
 void engine_request(struct engine *engine, uint64_t count);

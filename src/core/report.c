@@ -45,6 +45,9 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
     const struct capacity *capacity = &engine->capacity;
     bool running = capacity->running > 0;
     bool full = capacity->running >= capacity->slots;
+    if (engine->run.paused) {
+        return WEIR_HOLD_PAUSE;
+    }
     if (failure && failure != &fetcher_status(source_of(engine)->fetcher)->backoff && !running) {
         *detail = failure->error.message;
         return failure->service == SERVICE_SOURCE ? WEIR_HOLD_FETCH : WEIR_HOLD_STORE;
@@ -84,6 +87,8 @@ void report_turn(struct engine *engine)
         text_printable(stats->hold_detail, sizeof stats->hold_detail, bytes_of(detail));
     }
     stats->ready = !run_stopping(&engine->run) && !failure;
+    stats->paused = engine->run.paused;
+    stats->stopping = run_stopping(&engine->run);
     const struct inflight *from_store = &engine->readers[FROM_STORE].inflight;
     stats->held = source_of(engine)->inflight.entries + from_store->entries;
     stats->held_bytes = source_of(engine)->inflight.bytes + from_store->bytes;

@@ -35,6 +35,7 @@ struct engine {
     struct backoff_state store_backoff;
     struct capacity capacity; /* in this turn, once the dispatcher has started what it can */
     weir_time began;
+    weir_time pause_changed_at; /* when it was last paused or resumed */
     bool cancelled;
 };
 
@@ -76,6 +77,11 @@ void endings_watch(struct engine *engine);
 void endings_limit_fetches(struct engine *engine, struct source_reader *reader);
 /* Of the calls to the source and the store, the kind that has been failing longest; or NULL. */
 const struct backoff_state *oldest_failure(const struct engine *engine);
+
+/* pause.c */
+
+/* While the run is paused: hands back what has not started. */
+void pause_turn(struct engine *engine);
 
 /* stop.c */
 

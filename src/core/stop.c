@@ -16,6 +16,11 @@ void engine_stop(struct engine *engine, weir_time deadline)
     run_stop_by(&engine->run, deadline);
 }
 
+void engine_fail_no_memory(struct engine *engine)
+{
+    run_fail_no_memory(&engine->run);
+}
+
 void engine_cancel(struct engine *engine, weir_time deadline)
 {
     engine->cancelled = true;

@@ -1,7 +1,5 @@
 #include "io/thread.h"
 
-#include <signal.h>
-
 #include "base/error.h"
 
 weir_status thread_start(pthread_t *thread, void *(*run)(void *), void *argument, weir_error *error)
@@ -32,6 +30,28 @@ bool thread_try(void *(*run)(void *), void *argument, weir_duration timeout)
         pthread_detach(thread);
     }
     return true;
+}
+
+static sigset_t only_sigpipe(void)
+{
+    sigset_t pipes;
+    sigemptyset(&pipes);
+    sigaddset(&pipes, SIGPIPE);
+    return pipes;
+}
+
+void thread_block_sigpipe(sigset_t *before)
+{
+    sigset_t pipes = only_sigpipe();
+    pthread_sigmask(SIG_BLOCK, &pipes, before);
+}
+
+void thread_restore_sigpipe(const sigset_t *before)
+{
+    sigset_t pipes = only_sigpipe();
+    while (!sigismember(before, SIGPIPE) && sigtimedwait(&pipes, NULL, &(struct timespec){0}) > 0) {
+    }
+    pthread_sigmask(SIG_SETMASK, before, NULL);
 }
 
 bool thread_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, weir_time deadline)

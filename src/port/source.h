@@ -74,6 +74,12 @@ struct wait_state {
     weir_duration group_delay; /* if positive, its whole group is paused for this long */
 };
 
+/* The `group` of a limit key and a tag. */
+static inline uint64_t wait_group_id(uint64_t limit_key_hash, uint32_t tag)
+{
+    return limit_key_hash + tag;
+}
+
 enum settlement_kind {
     SETTLE_ACK,
     SETTLE_RENEW, /* keep it hidden for `duration` from now */

@@ -1,24 +1,14 @@
 /* The public calls that look at or change a consumer's store. */
-#include <time.h>
+#include "runtime/admin.h"
+
 #include <weir/admin.h>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/text.h"
-#include "io/loop.h"
 #include "port/message_json.h"
-#include "runtime/plan.h"
-#include "store/admin.h"
+#include "runtime/json_members.h"
 
-/* It must not move once it is begun. */
-struct admin {
-    struct plan plan;
-    struct adapter_context context;
-    struct loop loop;
-};
-
-/* Must be followed by admin_end, whatever it returns. */
-static weir_status admin_begin(struct admin *admin, const weir_config *config, weir_error *error)
+weir_status admin_begin(struct admin *admin, const weir_config *config, weir_error *error)
 {
     const struct settings *settings = &admin->plan.settings;
     admin->context = (struct adapter_context){
@@ -26,7 +16,7 @@ static weir_status admin_begin(struct admin *admin, const weir_config *config, w
     return plan_make(&admin->plan, config, PURPOSE_ADMINISTER, error);
 }
 
-static weir_status admin_end(struct admin *admin, weir_status status)
+weir_status admin_end(struct admin *admin, weir_status status)
 {
     if (admin->context.source) {
         admin->context.source->ops->close(admin->context.source);
@@ -41,7 +31,7 @@ static weir_status admin_end(struct admin *admin, weir_status status)
     return status;
 }
 
-static weir_status open_source(struct admin *admin, weir_error *error)
+weir_status admin_open_source(struct admin *admin, weir_error *error)
 {
     weir_status status = loop_open(&admin->loop, error);
     if (status != WEIR_OK) {
@@ -52,7 +42,7 @@ static weir_status open_source(struct admin *admin, weir_error *error)
                                     &admin->plan.source_traits, error);
 }
 
-static weir_status need_store(const struct admin *admin, const char *what, weir_error *error)
+weir_status admin_need_store(const struct admin *admin, const char *what, weir_error *error)
 {
     if (admin->plan.settings.store) {
         return WEIR_OK;
@@ -62,10 +52,8 @@ static weir_status need_store(const struct admin *admin, const char *what, weir_
                      what);
 }
 
-/* Warns of an unknown consumer: most likely its name is mistyped, or the store is elsewhere.
- * The summary may be NULL. */
-static weir_status attach_and_summarize(struct admin *admin, bool create,
-                                        struct store_summary *summary, weir_error *error)
+weir_status admin_attach(struct admin *admin, bool create, struct store_summary *summary,
+                         weir_error *error)
 {
     struct store_summary brief;
     bool count_letters = summary != NULL;
@@ -86,114 +74,12 @@ static weir_status attach(struct admin *admin, const weir_config *config, const 
 {
     weir_status status = admin_begin(admin, config, error);
     if (status == WEIR_OK) {
-        status = need_store(admin, what, error);
+        status = admin_need_store(admin, what, error);
     }
     if (status != WEIR_OK) {
         return status;
     }
-    return attach_and_summarize(admin, false, NULL, error);
-}
-
-static void write_text(struct buffer *out, const char *before, const char *text)
-{
-    buffer_add_text(out, before);
-    if (text) {
-        json_write_string(out, bytes_of(text));
-    } else {
-        buffer_add_text(out, "null");
-    }
-}
-
-/* The store's facts are worth having even when the source is down. */
-static void warn_of_source(const struct admin *admin, const weir_error *error)
-{
-    log_warning(admin->context.logger, "the source cannot be asked how far it reaches: %s",
-                error->message);
-}
-
-static void write_segments(struct buffer *out, struct admin *admin,
-                           const struct store_summary *summary)
-{
-    struct source *source = admin->context.source;
-    struct position end = {0};
-    bool known = source != NULL;
-    buffer_add_text(out, ",\"segments\":[");
-    for (size_t i = 0; i < summary->segment_count; i++) {
-        const struct segment_summary *segment = &summary->segments[i];
-        weir_error error;
-        if (known && (i == 0 || source->traits.shape == SHAPE_PARTITIONED) &&
-            source->ops->locate(source, segment->range.id, "end", &segment->position, &end,
-                                &error) != WEIR_OK) {
-            warn_of_source(admin, &error);
-            known = false;
-        }
-        buffer_format(out, "%s{\"id\":%u,\"mask\":%u,\"position\":%lld,\"lag\":", i ? "," : "",
-                      segment->range.id, segment->range.mask, (long long)segment->position.at);
-        if (known) {
-            buffer_format(out, "%lld", (long long)MAX(end.at - segment->position.at, 0));
-        } else {
-            buffer_add_text(out, "null");
-        }
-        write_text(out, ",\"owner\":", segment->owner);
-        buffer_add_char(out, '}');
-    }
-    buffer_add_char(out, ']');
-}
-
-static const char *find_blocker(struct admin *admin, const struct store_summary *summary)
-{
-    struct source *source = admin->context.source;
-    if (!source || !source->ops->find_blocker) {
-        return NULL;
-    }
-    const struct position *furthest = &summary->segments[0].position;
-    for (size_t i = 1; i < summary->segment_count; i++) {
-        const struct position *position = &summary->segments[i].position;
-        if (position->at > furthest->at) {
-            furthest = position;
-        }
-    }
-    const char *blocker = NULL;
-    weir_error error;
-    if (source->ops->find_blocker(source, furthest, &admin->plan.arena, &blocker, &error) !=
-        WEIR_OK) {
-        warn_of_source(admin, &error);
-        return NULL;
-    }
-    return blocker;
-}
-
-weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error)
-{
-    struct admin admin;
-    struct store_summary summary = {0};
-    weir_status status = admin_begin(&admin, config, error);
-    if (status == WEIR_OK && admin.plan.settings.store) {
-        status = attach_and_summarize(&admin, false, &summary, error);
-    }
-    if (status != WEIR_OK) {
-        return admin_end(&admin, status);
-    }
-    weir_error failure;
-    if (summary.segment_count > 0 && !admin.plan.source_traits.unrepeatable &&
-        open_source(&admin, &failure) != WEIR_OK) {
-        warn_of_source(&admin, &failure);
-    }
-    struct buffer out = {0};
-    write_text(&out, "{\"name\":", admin.plan.settings.name);
-    write_text(&out, ",\"store\":", summary.label);
-    buffer_format(&out, ",\"dead_letters\":%llu", (unsigned long long)summary.letters);
-    buffer_format(&out, ",\"waiting\":%llu", (unsigned long long)summary.waiting);
-    write_text(&out,
-               ",\"blocker\":", summary.segment_count ? find_blocker(&admin, &summary) : NULL);
-    write_segments(&out, &admin, &summary);
-    buffer_add_char(&out, '}');
-    if (out.failed) {
-        buffer_free(&out);
-        return admin_end(&admin, error_no_memory(error));
-    }
-    *text = out.data;
-    return admin_end(&admin, WEIR_OK);
+    return admin_attach(admin, false, NULL, error);
 }
 
 /* "start", "end", or whatever else it is, for the source to read. */
@@ -209,18 +95,21 @@ static const char *usual_spelling(const char *target)
 static weir_status open_for_reset(struct admin *admin, weir_error *error)
 {
     const struct source_traits *traits = &admin->plan.source_traits;
+    if (!admin->plan.source) {
+        return error_set(error, WEIR_INVALID, "source: is missing, and a reset needs it");
+    }
     if (traits->shape == SHAPE_QUEUE || traits->unrepeatable) {
         return error_set(error, WEIR_INVALID,
                          "source: it cannot be read again, so there is no position to reset");
     }
-    weir_status status = need_store(admin, "position", error);
+    weir_status status = admin_need_store(admin, "position", error);
     if (status == WEIR_OK) {
-        status = open_source(admin, error);
+        status = admin_open_source(admin, error);
     }
     if (status != WEIR_OK) {
         return status;
     }
-    return attach_and_summarize(admin, true, NULL, error);
+    return admin_attach(admin, true, NULL, error);
 }
 
 static weir_status reset(const weir_config *config, const uint32_t *only, const char *target,
@@ -254,7 +143,8 @@ static weir_status reshape(const weir_config *config, enum reshaping how, uint32
     struct admin admin;
     weir_status status = attach(&admin, config, "segments", error);
     if (status == WEIR_OK && admin.plan.source_traits.shape != SHAPE_HASHED) {
-        status = error_set(error, WEIR_INVALID, "source: only a table's segments split and merge");
+        status = error_set(error, WEIR_INVALID,
+                           "source: only a table's segments split and merge; name the table");
     }
     if (status == WEIR_OK) {
         status = store_reshape(admin.context.store, how, segment, error);
@@ -278,16 +168,6 @@ struct listing {
     bool waiting;
     struct buffer line;
 };
-
-static void write_time(struct buffer *out, const char *name, int64_t millis)
-{
-    char when[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){millis / 1000}, &parts)) {
-        strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    }
-    buffer_format(out, ",\"%s\":\"%s\"", name, when);
-}
 
 static bool write_letter(const struct listed_letter *letter, void *user)
 {

@@ -176,6 +176,23 @@ static void adapt_to_retry(struct settings *settings)
     settings->outage_after = 0; /* they have all failed before */
 }
 
+static bool is_named_by_its_store(const struct plan *plan)
+{
+    const struct settings *settings = &plan->settings;
+    return plan->purpose == PURPOSE_ADMINISTER && !settings->source &&
+           (settings->store || settings->limit_store);
+}
+
+static weir_status plan_without_source(struct plan *plan, weir_error *error)
+{
+    if (!plan->settings.name) {
+        return error_set(error, WEIR_INVALID,
+                         "name: is missing; give the consumer's `name` or its `source`. `weir "
+                         "status --store ADDRESS` lists the names");
+    }
+    return choose_store_and_name(plan, error);
+}
+
 weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose purpose,
                       weir_error *error)
 {
@@ -191,6 +208,9 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
     plan->settings.sink_seed = config_sink_seed(plan->config);
     if (!config_variables(plan->config, &plan->arena, &plan->settings.variables)) {
         return error_no_memory(error);
+    }
+    if (is_named_by_its_store(plan)) {
+        return plan_without_source(plan, error);
     }
     status = choose_source(plan, error);
     if (status == WEIR_OK) {

@@ -21,7 +21,7 @@ struct plan {
     weir_config *config; /* a copy, into which the settings point */
     struct arena arena;
     struct settings settings;
-    const struct source_kind *source;
+    const struct source_kind *source; /* NULL to administer a consumer by its store and name */
     struct source_traits source_traits;
     const struct sink_kind *sink; /* NULL for a stream, and to administer without one */
     struct sink_traits sink_traits;

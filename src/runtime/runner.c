@@ -15,7 +15,9 @@
 weir_status runner_plan(struct runner *runner, const weir_config *config, enum purpose purpose,
                         weir_error *error)
 {
-    *runner = (struct runner){.mutex = PTHREAD_MUTEX_INITIALIZER, .stats_at = NEVER};
+    *runner = (struct runner){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .changes.mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .stats_at = NEVER};
     runner->stats.rate_limit = -1;
     return plan_make(&runner->plan, config, purpose, error);
 }
@@ -230,9 +232,14 @@ weir_status runner_start(struct runner *runner,
     const struct settings *settings = &runner->plan.settings;
     struct source *source = runner->context.source;
     weir_status opened = open_waiting(runner, error);
+    if (opened == WEIR_OK && !runner->plan.preview) {
+        opened = control_watch_open(&runner->control_watch, &runner->context, error);
+    }
     if (opened != WEIR_OK) {
         return opened;
     }
+    runner->changes.concurrency = settings->concurrency;
+    runner->changes.max_in_flight = settings->max_in_flight;
     warn_of_limits_without_isolation(runner);
     struct engine_parts parts = {.settings = settings,
                                  .source = source,
@@ -295,6 +302,7 @@ static void fit_concurrency_to_descriptors(struct runner *runner)
 
 weir_time runner_turn(struct runner *runner, weir_time now)
 {
+    weir_time changes_due = changes_turn(runner, now);
     if (!runner->has_turned) {
         runner->has_turned = true;
         fit_concurrency_to_descriptors(runner);
@@ -310,7 +318,7 @@ weir_time runner_turn(struct runner *runner, weir_time now)
     runner->stats = *engine_stats(runner->engine);
     runner->stats_at = engine_done(runner->engine, NULL) ? NEVER : now;
     pthread_mutex_unlock(&runner->mutex);
-    return next;
+    return MIN(next, changes_due);
 }
 
 /* After SIGSTOP, libuv's wait ends without a look at what has arrived meanwhile. The engine must
@@ -354,6 +362,8 @@ void runner_disconnect(struct runner *runner)
     if (context->store) {
         context->store->ops->close(context->store);
     }
+    control_watch_close(runner->control_watch);
+    runner->control_watch = NULL;
     runner->sink = NULL;
     runner->waiting = NULL;
     context->source = NULL;
@@ -377,6 +387,7 @@ void runner_free(struct runner *runner)
         descriptors_leave(runner->wanted_descriptors);
     }
     engine_free(runner->engine);
+    changes_free(&runner->changes);
     plan_free(&runner->plan);
     pthread_mutex_destroy(&runner->mutex);
 }

@@ -8,6 +8,8 @@
 #include "core/engine.h"
 #include "gate/gate.h"
 #include "io/loop.h"
+#include "runtime/changes.h"
+#include "runtime/control_watch.h"
 #include "runtime/plan.h"
 
 struct runner {
@@ -22,6 +24,8 @@ struct runner {
     struct key_rate_limit *key_rate_limit;
     struct checkpoint_queue *checkpoints;
     struct engine *engine;
+    struct control_watch *control_watch; /* may be NULL */
+    struct changes changes;
     uint64_t wanted_descriptors; /* for the sink's deliveries; known while there is an engine */
     bool has_turned;
 

@@ -293,6 +293,22 @@ void weir_stream_stats(weir_stream *stream, weir_stats *stats)
     runner_stats(&stream->runner, stats);
 }
 
+weir_status weir_stream_set(weir_stream *stream, const char *option, const char *value,
+                            weir_error *error)
+{
+    return changes_set(&stream->runner, option, value, error);
+}
+
+weir_status weir_stream_pause(weir_stream *stream, const char *key, weir_error *error)
+{
+    return changes_pause(&stream->runner, true, key, error);
+}
+
+weir_status weir_stream_resume(weir_stream *stream, const char *key, weir_error *error)
+{
+    return changes_pause(&stream->runner, false, key, error);
+}
+
 void weir_stream_cancel(weir_stream *stream)
 {
     pthread_mutex_lock(&stream->runner.mutex);

@@ -86,6 +86,34 @@ weir_status store_summarize(struct store *base, bool count_letters, struct store
     return store_transact(summarizing.store, INTENT_READ, summarize, &summarizing, error);
 }
 
+struct naming {
+    struct sql_store *store;
+    struct reply names;
+};
+
+static bool read_names(struct database *database, void *argument)
+{
+    struct naming *naming = argument;
+    if (schema_find(naming->store, database)) {
+        naming->names =
+            database_ask(database, PLAIN_SQL("SELECT name FROM weir_consumers ORDER BY name"));
+    }
+    return false;
+}
+
+weir_status store_list_consumers(struct store *base, bool (*visit)(const char *name, void *user),
+                                 void *user, weir_error *error)
+{
+    struct naming naming = {.store = sql_store_of(base)};
+    weir_status status = store_transact(naming.store, INTENT_READ, read_names, &naming, error);
+    for (size_t i = 0; status == WEIR_OK && i < naming.names.count; i++) {
+        if (!visit(reply_row(&naming.names, i)->bytes.data, user)) {
+            break;
+        }
+    }
+    return status;
+}
+
 struct selection {
     struct sql_store *store;
     struct letter_query query;

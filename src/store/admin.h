@@ -26,6 +26,10 @@ struct store_summary {
 weir_status store_summarize(struct store *store, bool count_letters, struct store_summary *summary,
                             weir_error *error);
 
+/* In order of name. No transaction is open while the visitor runs, and false ends the list. */
+weir_status store_list_consumers(struct store *store, bool (*visit)(const char *name, void *user),
+                                 void *user, weir_error *error);
+
 /* Chooses dead letters, or waiting messages. A NULL id or key matches all. */
 struct letter_choice {
     bool waiting;
@@ -54,6 +58,10 @@ enum waiting_change {
 /* It takes many transactions for many messages, so a failure may leave some changed. */
 weir_status store_change_waiting(struct store *store, enum waiting_change change, const char *id,
                                  const char *key, uint64_t *count, weir_error *error);
+
+/* Ends the pause of a limit key's waiting messages, and says whether there was one. */
+weir_status store_resume_key(struct store *store, weir_bytes limit_key, bool *found,
+                             weir_error *error);
 
 /* Moves the segment whose id is *only, or all if that is NULL. The store must have been attached
  * with a source, which locates the target. */

@@ -48,6 +48,12 @@ static inline struct sql_store *sql_store_of(struct store *store)
     return CONTAINER_OF(store, struct sql_store, store);
 }
 
+/* The `consumer` column of a name. */
+static inline struct value consumer_id(const char *name)
+{
+    return as_integer((int64_t)(bytes_hash(bytes_of(name), 0) >> 1));
+}
+
 /* store.c */
 
 /* Does no I/O. */

@@ -126,14 +126,14 @@ weir_status store_new(struct sql_store **out, const struct adapter_context *cont
     if (!store) {
         return error_no_memory(error);
     }
-    *store = (struct sql_store){
-        .store = {.ops = &ops},
-        .context = *context,
-        .consumer = as_integer((int64_t)(bytes_hash(bytes_of(settings->name), 0) >> 1)),
-        .file_mode = file_mode,
-        .recovery_fences = context->source && context->source->traits.shape == SHAPE_HASHED,
-        .lock_file = -1,
-        .slot = MAX_MEMBERS};
+    *store = (struct sql_store){.store = {.ops = &ops},
+                                .context = *context,
+                                .consumer = consumer_id(settings->name),
+                                .file_mode = file_mode,
+                                .recovery_fences = context->source &&
+                                                   context->source->traits.shape == SHAPE_HASHED,
+                                .lock_file = -1,
+                                .slot = MAX_MEMBERS};
     weir_status status = write_label(store, error);
     if (status == WEIR_OK) {
         status = name_owner(store, error);

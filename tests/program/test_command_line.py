@@ -16,11 +16,21 @@ WAITS = "exec:echo >> started; until [ -e go ]; do sleep 0.02; done"
 
 
 def test_help_and_version_go_to_standard_output(sandbox):
-    for arguments in (["--help"], ["help"], ["run", "-h"]):
+    for arguments in (["--help"], ["help"], ["run", "-h"], ["help", "all"]):
         process = sandbox.run("weir", *arguments)
-        assert "--max-in-flight N|auto" in process.stdout and process.stderr == ""
-    assert max(map(len, process.stdout.splitlines())) <= 80
+        assert "--max-in-flight" in process.stdout and process.stderr == ""
+        assert max(map(len, process.stdout.splitlines())) <= 80
     assert re.fullmatch(r"weir \d+\.\d+\.\d+\n", sandbox.run("weir", "--version").stdout)
+
+
+def test_the_help_of_a_command_or_an_option_shows_that_alone(sandbox):
+    run, pause = (sandbox.run("weir", name, "--help").stdout for name in ("run", "pause"))
+    assert run.index("--source ADDRESS") < run.index("--poll-time") and "--of-key" not in run
+    assert "--of-key KEY" in pause and "--rate" not in pause and "split" not in pause
+    assert len(run.splitlines()) < 80 and len(pause.splitlines()) < 30
+    dead = sandbox.run("weir", "dead", "--help").stdout
+    assert "dead retry" in dead and "waiting list" not in dead
+    assert sandbox.run("weir", "help", "poll_time").stdout.startswith("--poll-time DURATION\n")
 
 
 @pytest.mark.asan
@@ -41,7 +51,8 @@ def test_help_and_version_go_to_standard_output(sandbox):
     (["run", "postgres://me:hunter2@127.0.0.1/shop"], "name a source with --source"),
     (["run", "--store:postgres://me:hunter2@127.0.0.1"], "--store: write a flag as"),
     (["run", "--header", "Bearer hunter2"], "--header: needs a name, a colon and a value"),
-    (["split"], "split needs a SEGMENT"),
+    (["split"], "split needs its SEGMENT"),
+    (["set", "rate"], "set needs its OPTION VALUE"),
     (["merge", "half", *FILE], "a segment is a number"),
     (["dead", "drop", *FILE], "say which with --id or --of-key, or else give --all"),
     (["dead", "drop", *FILE, "--all", "--id", "1"], "or else give --all"),

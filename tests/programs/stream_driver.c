@@ -4,6 +4,7 @@
  *   request COUNT                next MILLIS             settle NUMBER VERDICT [DELAY_MILLIS]
  *   readable MILLIS              stats                   cancel [AFTER_MILLIS, on another thread]
  *   share THREADS COUNT          body NUMBER             close
+ *   pause                        resume                  set OPTION VALUE
  *
  * `next` gives each message a number. `share` has that many threads take and acknowledge COUNT
  * messages between them, each asking for one at a time. */
@@ -159,6 +160,15 @@ static weir_status obey(const char *line, weir_error *error)
     if (strcmp(verb, "readable") == 0) {
         struct pollfd readable = {.fd = weir_stream_fd(stream), .events = POLLIN};
         return poll(&readable, 1, (int)number) > 0 ? WEIR_OK : WEIR_TIMEOUT;
+    }
+    if (strcmp(verb, "pause") == 0) {
+        return weir_stream_pause(stream, NULL, error);
+    }
+    if (strcmp(verb, "resume") == 0) {
+        return weir_stream_resume(stream, NULL, error);
+    }
+    if (strcmp(verb, "set") == 0) {
+        return weir_stream_set(stream, first, second, error);
     }
     if (strcmp(verb, "body") == 0) {
         add_bytes("body", weir_message_body(taken[number % MAX_TAKEN]));

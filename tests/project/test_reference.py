@@ -14,7 +14,7 @@ SHARE = ROOT / "cli/share"
 def test_the_generated_files_match_the_table_of_options(sandbox, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(ROOT / "tools"), *sys.path])
     import reference
-    for path, text in reference.files(sandbox.run("weir", "--help").stdout).items():
+    for path, text in reference.files(sandbox.run("weir", "help", "all").stdout).items():
         assert path.read_text() == text, f"run tools/reference.py {built('weir')}"
 
 
@@ -35,7 +35,9 @@ def test_the_man_page_renders_without_a_warning(sandbox):
 
 
 @pytest.mark.parametrize("line, offered", [
-    ("weir s", ["status", "split"]),
+    ("weir s", ["status", "set", "split"]),
+    ("weir set k", ["key-rate"]),
+    ("weir waiting d", ["drop"]),
     ("weir dead ", ["list", "retry", "drop"]),
     ("weir run --max-m", ["--max-message-size"]),
     ("weir run --order ", ["none", "key", "all"]),

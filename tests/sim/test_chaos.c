@@ -1,6 +1,6 @@
 /* Random worlds from seeds: any source, sink and options, under faults, kills, freezes, stops,
- * splits and merges. The models check safety at every step. Then all heals, and everything must
- * finish.
+ * pauses, splits and merges. The models check safety at every step. Then all heals, and everything
+ * must finish.
  *
  *     test_chaos [FIRST_SEED [COUNT]] */
 #include <stdlib.h>
@@ -148,6 +148,8 @@ static void disturb(struct world *world, const struct plot *plot)
         disturb_until(world, process->frozen_until);
     } else if (roll < 25) {
         world->store_down = roll < 17;
+    } else if (roll < 40) {
+        set_paused(process, roll < 31, roll < 28 ? NO_KEY : (int)(roll % 12));
     }
     if (process->engine && world->stream) {
         engine_request(process->engine, pick(world, 40));
@@ -180,6 +182,9 @@ static void heal_and_finish(struct world *world, struct plot *plot)
     pass(world, WEIR_SECONDS(15)); /* for stops and freezes to end */
     start(world, plot->options.data);
     for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
+        if (each->engine) {
+            set_paused(each, false, NO_KEY);
+        }
         if (each->engine && world->stream) {
             engine_request(each->engine, 1000000);
             engine_resume(each->engine);

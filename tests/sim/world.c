@@ -363,6 +363,18 @@ struct process *start(struct world *world, const char *options)
     return process;
 }
 
+void set_paused(struct process *process, bool paused, int key)
+{
+    char text[24];
+    snprintf(text, sizeof text, "k%d", key);
+    weir_bytes name = bytes_of(text);
+    struct pauses pauses = {.all = paused && key == NO_KEY,
+                            .keys = &name,
+                            .key_count = paused && key != NO_KEY ? 1 : 0};
+    engine_set_pauses(process->engine, &pauses, process->world->now);
+    poke(process);
+}
+
 void stop(struct process *process)
 {
     engine_stop(process->engine, process->world->now + process->settings.stop_timeout);

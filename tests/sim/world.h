@@ -200,6 +200,8 @@ struct item *publish(struct world *world, int count, int key);
 struct process *start(struct world *world, const char *options);
 /* Makes the process look again, after the test has changed something. */
 void poke(struct process *process);
+/* Pauses the process, or that key alone. Either way, all else is resumed. */
+void set_paused(struct process *process, bool paused, int key);
 void stop(struct process *process);
 void kill_process(struct process *process);
 

@@ -61,7 +61,7 @@ static bool is_stuck(struct dispatcher *self, struct active_delivery *active)
 void chunks_watch(struct dispatcher *self)
 {
     LIST_EACH (active, &self->chunks, struct active_delivery, in_chunks) {
-        if (run_stopping(self->run) || is_stuck(self, active)) {
+        if (run_stopping(self->run) || self->run->paused || is_stuck(self, active)) {
             chunk_take_back(self, active);
         }
     }

@@ -121,6 +121,9 @@ static bool pay(struct dispatcher *self, struct entry *entry)
     weir_bytes key = entry->limit_key;
     bool keyed = self->has_key_rate && key.size > 0;
     weir_time retry_at = NEVER;
+    if (self->run->key_pauses.by_hash.count > 0 && !pause_lets_start(self, entry)) {
+        return false;
+    }
     if (entry->attempt.isolated && self->isolated_is_running) {
         scheduler_isolate(self->config.scheduler, entry);
         return false;
@@ -275,8 +278,8 @@ void dispatcher_turn(struct dispatcher *dispatcher)
     if (!dispatcher->isolated_is_running) {
         scheduler_end_isolation(config->scheduler);
     }
-    while (!run_stopping(dispatcher->run) && scheduler_next(config->scheduler) &&
-           may_start(dispatcher)) {
+    while (!run_stopping(dispatcher->run) && !dispatcher->run->paused &&
+           scheduler_next(config->scheduler) && may_start(dispatcher)) {
         if (!start_one(dispatcher)) {
             break;
         }

@@ -44,6 +44,11 @@ void dispatcher_free(struct dispatcher *dispatcher);
 
 void dispatcher_set_concurrency(struct dispatcher *dispatcher, uint32_t concurrency);
 void dispatcher_add_demand(struct dispatcher *dispatcher, uint64_t count);
+/* The run is paused at that time, or is so no longer. Paused time does not count for `retry-for`.
+ */
+void dispatcher_note_pause(struct dispatcher *dispatcher, weir_time at);
+/* As engine_end_wait. */
+void dispatcher_end_wait(struct dispatcher *dispatcher, weir_bytes key, weir_time now);
 
 /* Times deliveries out. */
 void dispatcher_watch(struct dispatcher *dispatcher);

@@ -69,7 +69,12 @@ static struct key_health *note_key_trouble(struct dispatcher *self,
         const struct key_health *known = key_health_find(&self->keys, hash);
         host_note_trouble(self, active, entry, !known || !known->in_trouble);
     }
-    return key_health_fail(&self->keys, hash, self->run->now, self->run->successes);
+    struct key_health *health =
+        key_health_fail(&self->keys, hash, self->run->now, self->run->successes);
+    if (health) {
+        health->limit_key_hash = entry->limit_key_hash;
+    }
+    return health;
 }
 
 /* Its key fails whichever message is tried, or its host does whichever key is. */

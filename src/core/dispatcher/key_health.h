@@ -11,6 +11,7 @@ struct key_health {
     struct map_entry in_map; /* by the key's hash alone */
     struct link link;
     weir_time expires;
+    uint64_t limit_key_hash; /* of a key; its own hash may have a host's in it too */
 
     /* Since its last success. */
     bool in_trouble;

@@ -110,6 +110,11 @@ void chunk_take_back(struct dispatcher *self, struct active_delivery *active);
 /* Takes back from the chunks that are stuck, or from all once the run is stopping. */
 void chunks_watch(struct dispatcher *self);
 
+/* pauses.c */
+
+/* Whether its key is not paused. After a refusal the scheduler no longer offers it. */
+bool pause_lets_start(struct dispatcher *self, struct entry *entry);
+
 /* health.c */
 
 /* Whether its key lets it start. After a refusal the scheduler no longer offers it. */

@@ -288,8 +288,9 @@ static uint32_t messages_wanted(struct fetcher *self, const struct segment *segm
 static bool may_fetch(struct fetcher *self)
 {
     const struct backoff_state *backoff = &self->status.backoff;
-    if (run_stopping(self->run) || self->suspended || self->awaiting_reader ||
-        self->asked >= self->max_asked || !run_due(self->run, backoff->retry_at) || !run_due(self->run, self->rest_until)) {
+    if (run_stopping(self->run) || self->run->paused || self->suspended || self->awaiting_reader ||
+        self->asked >= self->max_asked || !run_due(self->run, backoff->retry_at) ||
+        !run_due(self->run, self->rest_until)) {
         return false;
     }
     return !backoff_is_failing(backoff) || !self->open.first;
@@ -372,7 +373,7 @@ void fetcher_close(struct fetcher *fetcher)
 
 void fetcher_forget_failures(struct fetcher *fetcher)
 {
-    if (!fetcher->inflight->segments.first) {
+    if (!fetcher->inflight->segments.first || fetcher->run->paused) {
         backoff_forget(&fetcher->status.backoff);
     }
 }

@@ -1,5 +1,5 @@
 /* When and how much to fetch of the messages that wait in the store. A fetch does not wait, so it
- * is made when one may be due, and names the groups that have enough here already. */
+ * is made when one may be due, and names the groups that are paused or have enough here already. */
 #include <stdlib.h>
 
 #include "core/fetcher/state.h"
@@ -38,7 +38,10 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
 {
     const struct segment *segment = LIST_FIRST_OF(&self->inflight->segments, struct segment, link);
     size_t queued = self->inflight->at_stage[STAGE_QUEUED];
-    uint64_t *groups = queued > 0 ? arena_take(&fetch->batch.arena, queued * sizeof *groups) : NULL;
+    const struct list *paused = &self->run->key_pauses.current;
+    size_t tags = self->config.classifier.tag_count;
+    size_t max = queued + paused->count * tags;
+    uint64_t *groups = max > 0 ? arena_take(&fetch->batch.arena, max * sizeof *groups) : NULL;
     size_t count = 0;
     fetch->wait = 0;
     self->rest_until = self->run->now + MIN_POLL_GAP;
@@ -48,6 +51,11 @@ static void prepare(struct fetcher *self, struct fetch *fetch)
     LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
         if (entry->stage == STAGE_QUEUED && scheduler_is_ready(entry)) {
             groups[count++] = entry_group_id(entry);
+        }
+    }
+    LIST_EACH (pause, paused, struct key_pause, link) {
+        for (uint32_t tag = 0; tag < tags; tag++) {
+            groups[count++] = wait_group_id(pause->in_map.hash, tag);
         }
     }
     qsort(groups, count, sizeof *groups, compare_groups);

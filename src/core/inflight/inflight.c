@@ -111,7 +111,7 @@ void entry_remove(struct entry *entry)
 
 uint64_t entry_group_id(const struct entry *entry)
 {
-    return entry_group_hash(entry) + entry->tag;
+    return wait_group_id(entry_group_hash(entry), entry->tag);
 }
 
 struct wait_state entry_wait_state(const struct entry *entry, weir_time now)

@@ -23,6 +23,7 @@ void run_free(struct run *run)
     LIST_EACH (op, &run->ops, struct op, link) {
         op_free(op);
     }
+    key_pauses_free(&run->key_pauses);
 }
 
 void run_stop_by(struct run *run, weir_time deadline)

@@ -1,5 +1,5 @@
-/* What every component of one run shares: the time, the jobs that are under way, the first error
- * and the stop's deadline. It decides nothing. */
+/* What every component of one run shares: the time, the jobs that are under way, the pauses, the
+ * first error and the stop's deadline. It decides nothing. */
 #ifndef WEIR_CORE_RUN_RUN_H
 #define WEIR_CORE_RUN_RUN_H
 
@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/log.h"
+#include "core/run/key_pauses.h"
 #include "port/job.h"
 
 /* core/stop.c says what each phase does. */
@@ -25,6 +26,9 @@ struct run {
 
     struct inbox inbox;
     struct list ops;
+
+    bool paused;
+    struct key_pauses key_pauses;
 
     enum phase phase;
     weir_time deadline; /* of the phase; NEVER until a stop is asked for */

@@ -91,6 +91,8 @@ void scheduler_pause_group(struct scheduler *scheduler, struct entry *entry, wei
 void scheduler_resume_group(struct scheduler *scheduler, struct entry *entry);
 /* Offers every failing group again that would be due by then. */
 void scheduler_resume_failing_groups(struct scheduler *scheduler, weir_time due_by);
+/* Offers every group and every deferred entry again. Back-offs stand. */
+void scheduler_look_again(struct scheduler *scheduler);
 /* Parks a queued entry until scheduler_end_isolation, which lets one such entry go. */
 void scheduler_isolate(struct scheduler *scheduler, struct entry *entry);
 void scheduler_end_isolation(struct scheduler *scheduler);

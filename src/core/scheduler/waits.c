@@ -168,6 +168,28 @@ void scheduler_resume_failing_groups(struct scheduler *scheduler, weir_time due_
     }
 }
 
+void scheduler_look_again(struct scheduler *scheduler)
+{
+    struct heap sorted = {0};
+    for (struct heap_node *node; (node = heap_take(&scheduler->backoffs, NEVER));) {
+        heap_put(&sorted, node, -CONTAINER_OF(node, struct entry, timer)->schedule.rank);
+    }
+    /* Newest first, since each that has no order goes to the front of its queue. */
+    for (struct heap_node *node; (node = heap_take(&sorted, NEVER));) {
+        struct entry *entry = CONTAINER_OF(node, struct entry, timer);
+        if (entry->attempt.due > scheduler->run->now) {
+            heap_put(&scheduler->backoffs, node, entry->attempt.due);
+        } else {
+            scheduler_unblock(scheduler, entry, WAIT_BACKOFF);
+        }
+    }
+    for (struct heap_node *node; (node = heap_take(&scheduler->held_groups, NEVER));) {
+        struct group *group = CONTAINER_OF(node, struct group, timer);
+        group->due = 0;
+        group_hold(scheduler, group, 0);
+    }
+}
+
 void scheduler_pause_segment(struct scheduler *scheduler, struct segment *segment, bool paused)
 {
     assert(scheduler->config.order == ORDER_ALL);

@@ -75,6 +75,9 @@ struct tracker_ops {
 
     /* Nothing more of it starts: nacks what is queued, and lets it go once the rest has ended. */
     void (*drain)(struct tracker *tracker, struct segment *segment);
+    /* For a pause: lets go of what is queued, as far as that repeats nothing, and stays ready to
+     * read on. A queue's messages come again after `delay`. */
+    void (*hand_back)(struct tracker *tracker, struct segment *segment, weir_duration delay);
     /* Early in each turn, before anything starts: keeps leases and claims. */
     void (*turn)(struct tracker *tracker);
     /* Late in each turn: stores what there is to store, and frees a segment that has finished. */

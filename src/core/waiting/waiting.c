@@ -12,6 +12,8 @@
 #define HELD_BACK WEIR_SECONDS(1)
 /* A group that has brought more than it could use then begins again with one message. */
 #define MIN_GROUP_PAUSE WEIR_MILLIS(1)
+/* A fetch passes over a paused key, except where the key has a group for each of its hosts. */
+#define PAUSED_KEY_WAIT WEIR_SECONDS(1)
 
 static bool is_short_of_memory(const struct waiting *waiting, const struct segment *segment)
 {
@@ -21,13 +23,20 @@ static bool is_short_of_memory(const struct waiting *waiting, const struct segme
     return used >= limit || segment->bytes >= limit / inflight->segments.count;
 }
 
+static bool is_paused(const struct waiting *waiting, const struct entry *entry)
+{
+    return key_is_paused(&waiting->run->key_pauses, entry->limit_key_hash);
+}
+
 static void return_to_store(struct waiting *waiting, struct entry *entry, bool crowding)
 {
     weir_time now = waiting->run->now;
     weir_duration group_wait = scheduler_group_due(entry) - now;
     weir_time since = scheduler_group_failing_since(entry);
-    if (!crowding && group_wait <= LONG_GROUP_WAIT_AGAIN &&
-        entry->attempt.due - now <= LONG_WAIT_AGAIN) {
+    if (is_paused(waiting, entry)) {
+        group_wait = MAX(group_wait, PAUSED_KEY_WAIT);
+    } else if (!crowding && group_wait <= LONG_GROUP_WAIT_AGAIN &&
+               entry->attempt.due - now <= LONG_WAIT_AGAIN) {
         return;
     }
     if (since != NEVER) {
@@ -65,7 +74,7 @@ static void look_at(struct waiting *waiting, struct segment *segment, bool short
             }
             if (from_store) {
                 return_to_store(waiting, entry, crowding);
-            } else if (crowding || waits_long(entry, now)) {
+            } else if (crowding || waits_long(entry, now) || is_paused(waiting, entry)) {
                 deadletter_spill(waiting->deadletter, entry);
             }
         }

@@ -2,6 +2,7 @@
  *
  * Each goes a page at a time, so that a running consumer is not kept waiting, and from the newest
  * back, so that no message that is about to be dropped comes to the front of its queue. */
+#include "base/limit.h"
 #include "store/admin.h"
 #include "store/waiting/waiting.h"
 
@@ -63,6 +64,18 @@ static bool may_be_running(struct sql_store *store, struct database *database)
     return segments.count == 0;
 }
 
+static void end_group_pause(struct backlog *backlog, int64_t group)
+{
+    if (!hash_set_find(&backlog->groups, group)) {
+        backlog_group(backlog, group);
+        database_send(backlog->database,
+                      SQL("UPDATE weir_wait_groups SET paused_until = 0"
+                          " WHERE consumer = ?1 AND group_hash = ?2",
+                          backlog->store->consumer, as_integer(group)),
+                      NULL);
+    }
+}
+
 static void make_due(struct backlog *backlog, const struct value *chosen)
 {
     struct value consumer = backlog->store->consumer;
@@ -74,15 +87,7 @@ static void make_due(struct backlog *backlog, const struct value *chosen)
                           as_integer(backlog->now), chosen[CHOSEN_IS_RUNNING]),
                       NULL);
     }
-    struct value group = as_integer(chosen[CHOSEN_GROUP].integer);
-    if (!hash_set_find(&backlog->groups, group.integer)) {
-        backlog_group(backlog, group.integer);
-        database_send(backlog->database,
-                      SQL("UPDATE weir_wait_groups SET paused_until = 0"
-                          " WHERE consumer = ?1 AND group_hash = ?2",
-                          consumer, group),
-                      NULL);
-    }
+    end_group_pause(backlog, chosen[CHOSEN_GROUP].integer);
 }
 
 static bool change_page(struct database *database, void *argument)
@@ -163,5 +168,45 @@ weir_status store_change_waiting(struct store *base, enum waiting_change change,
     if (count) {
         *count = changed;
     }
+    return status;
+}
+
+struct resuming {
+    struct sql_store *store;
+    uint64_t key_hash;
+    struct reply paused; /* its groups, one for each tag */
+};
+
+static bool resume_groups(struct database *database, void *argument)
+{
+    struct resuming *self = argument;
+    struct sql_store *store = self->store;
+    struct backlog backlog;
+    store->store.keeps_waits = schema_find(store, database) && side_tables_find(store, database);
+    if (!store->store.keeps_waits) {
+        return false;
+    }
+    self->paused = database_ask(
+        database, SQL("SELECT group_hash FROM weir_wait_groups WHERE consumer = ?1"
+                      " AND group_hash BETWEEN ?2 AND ?3 AND paused_until > {now}",
+                      store->consumer, as_integer((int64_t)wait_group_id(self->key_hash, 0)),
+                      as_integer((int64_t)wait_group_id(self->key_hash, LIMIT_MAX_TAGS - 1))));
+    if (self->paused.count == 0 || !backlog_begin(&backlog, store, database, 0) ||
+        !repair_adopt(&backlog)) {
+        return false;
+    }
+    for (size_t i = 0; i < self->paused.count; i++) {
+        end_group_pause(&backlog, reply_row(&self->paused, i)->integer);
+    }
+    backlog_end(&backlog);
+    return true;
+}
+
+weir_status store_resume_key(struct store *base, weir_bytes limit_key, bool *found,
+                             weir_error *error)
+{
+    struct resuming self = {.store = sql_store_of(base), .key_hash = bytes_hash(limit_key, 0)};
+    weir_status status = store_transact(self.store, INTENT_WRITE, resume_groups, &self, error);
+    *found = self.paused.count > 0;
     return status;
 }

@@ -122,6 +122,15 @@ static void drain(struct tracker *tracker, struct segment *segment)
     }
 }
 
+static void hand_back(struct tracker *tracker, struct segment *segment, weir_duration delay)
+{
+    LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
+        if (entry->stage == STAGE_QUEUED) {
+            nack(tracker, entry, delay);
+        }
+    }
+}
+
 static void turn(struct tracker *tracker)
 {
     struct lease_tracker *self = self_of(tracker);
@@ -210,6 +219,7 @@ struct tracker *lease_tracker_new(struct tracker_context context,
         .end_write = end_write,
         .write_failed = write_failed,
         .drain = drain,
+        .hand_back = hand_back,
         .turn = turn,
         .segment_turn = segment_turn,
         .end_turn = end_turn,

@@ -110,6 +110,18 @@ static void drain(struct tracker *tracker, struct segment *segment)
     segment_drain(self_of(tracker), log_segment_of(segment));
 }
 
+/* A log is read again by claiming the segment afresh, and only the store's done marks keep that
+ * from repeating work. It waits for what is running, which would otherwise hold up a resume. */
+static void hand_back(struct tracker *tracker, struct segment *segment, weir_duration delay)
+{
+    (void)delay;
+    struct position_tracker *self = self_of(tracker);
+    if (self->store && self->config.keeps_marks && segment->unfinished.first &&
+        segment->active == 0 && !segment->halted_at) {
+        segment_drain(self, log_segment_of(segment));
+    }
+}
+
 static void turn(struct tracker *tracker)
 {
     claims_turn(self_of(tracker));
@@ -217,6 +229,7 @@ struct tracker *position_tracker_new(struct tracker_context context, struct posi
         .end_write = end_write,
         .write_failed = write_failed,
         .drain = drain,
+        .hand_back = hand_back,
         .turn = turn,
         .segment_turn = segment_turn,
         .forget_failures = forget_failures,

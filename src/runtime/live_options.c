@@ -1,0 +1,161 @@
+/* The values of the options that change live. An override beats the program's own value, which is
+ * kept for when the override ends. */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/limit.h"
+#include "config/config.h"
+#include "config/option.h"
+#include "ratelimit/limiter.h"
+#include "runtime/runner.h"
+
+struct live_option {
+    struct link link;
+    const char *name;
+    char *own;      /* NULL for the default */
+    char *override; /* NULL if there is none */
+};
+
+void live_options_free(struct list *options)
+{
+    for (struct live_option *live; (live = LIST_SHIFT(options, struct live_option, link));) {
+        free(live->own);
+        free(live->override);
+        free(live);
+    }
+}
+
+static const char *value_in_force(const struct live_option *live)
+{
+    return live->override ? live->override : live->own;
+}
+
+/* Such a limiter is changed in place, and checks the text itself. */
+static bool is_programs_limiter(const struct runner *runner, const char *name)
+{
+    return runner->plan.settings.limiter && strcmp(name, "rate") == 0;
+}
+
+/* False without memory. */
+static bool copy_text(char **copy, const char *text)
+{
+    *copy = text ? strdup(text) : NULL;
+    return *copy || !text;
+}
+
+/* NULL without memory. */
+static struct live_option *find_or_add(struct runner *runner, const char *name)
+{
+    LIST_EACH (live, &runner->changes.options, struct live_option, link) {
+        if (strcmp(live->name, name) == 0) {
+            return live;
+        }
+    }
+    struct live_option *live = calloc(1, sizeof *live);
+    if (!live || !copy_text(&live->own, weir_config_get(runner->plan.config, name, 0))) {
+        free(live);
+        return NULL;
+    }
+    live->name = name;
+    list_append(&runner->changes.options, &live->link);
+    return live;
+}
+
+/* A value must pass every check that it would have had to at the start. The plan must be freed
+ * whatever this returns. */
+static weir_status plan_with(struct plan *wanted, const struct runner *runner, const char *name,
+                             const char *value, weir_error *error)
+{
+    weir_config *config = NULL;
+    weir_status status = config_copy(&config, runner->plan.config, error);
+    LIST_EACH (live, &runner->changes.options, struct live_option, link) {
+        if (status == WEIR_OK && !is_programs_limiter(runner, live->name)) {
+            const char *text = strcmp(live->name, name) == 0 ? value : value_in_force(live);
+            status = weir_config_set(config, live->name, text, error);
+        }
+    }
+    if (status == WEIR_OK) {
+        status = plan_make(wanted, config, runner->plan.purpose, error);
+    }
+    weir_config_free(config);
+    return status;
+}
+
+static weir_status apply(struct runner *runner, const char *name, const struct plan *wanted,
+                         const char *value, weir_error *error)
+{
+    const struct settings *settings = &wanted->settings;
+    bool rate = strcmp(name, "rate") == 0;
+    if (rate || strcmp(name, "key-rate") == 0) {
+        struct limit_facts facts = {.unlimited = true};
+        if (value && limit_check(value, &facts, NULL) == WEIR_OK && !facts.unlimited &&
+            facts.bytes != runner->plan.settings.cost.bytes &&
+            !config_is_set(wanted->config, "cost")) {
+            return error_set(error, WEIR_UNSUPPORTED,
+                             "%s: a change between bytes and credits needs a restart", name);
+        }
+        return rate ? weir_limiter_set(runner->limiter, value ? value : "unlimited", error)
+                    : key_rate_limit_set(runner->key_rate_limit, settings->key_rate, error);
+    }
+    runner->changes.concurrency = settings->concurrency;
+    runner->changes.max_in_flight = settings->max_in_flight;
+    return WEIR_OK;
+}
+
+/* Puts `value` in the slot, if it passes the checks. It is applied only if it comes into force. */
+static weir_status change(struct runner *runner, struct live_option *live, char **slot,
+                          const char *value, weir_error *error)
+{
+    bool hidden = slot == &live->own && live->override;
+    const char *next = value || slot == &live->own ? value : live->own;
+    struct plan wanted = {0};
+    char *copy;
+    if (!copy_text(&copy, value)) {
+        return error_no_memory(error);
+    }
+    weir_status status = plan_with(&wanted, runner, live->name, next, error);
+    if (status == WEIR_OK && !hidden) {
+        status = apply(runner, live->name, &wanted, next, error);
+    } else if (status == WEIR_OK && next && is_programs_limiter(runner, live->name)) {
+        status = limit_check(next, NULL, error);
+    }
+    plan_free(&wanted);
+    if (status != WEIR_OK) {
+        free(copy);
+        return status;
+    }
+    free(*slot);
+    *slot = copy;
+    return WEIR_OK;
+}
+
+weir_status live_option_set(struct runner *runner, const struct option *option, const char *value,
+                            weir_error *error)
+{
+    struct live_option *live = find_or_add(runner, option->about.name);
+    return live ? change(runner, live, &live->own, value, error) : error_no_memory(error);
+}
+
+/* The program may have changed its limiter by itself. False without memory. */
+static bool remember_limit(const struct runner *runner, struct live_option *live)
+{
+    size_t size = weir_limiter_text(runner->limiter, NULL, 0) + 1;
+    char *text = malloc(size);
+    if (text) {
+        weir_limiter_text(runner->limiter, text, size);
+        free(live->own);
+        live->own = text;
+    }
+    return text != NULL;
+}
+
+weir_status live_option_override(struct runner *runner, const struct option *option,
+                                 const char *value, weir_error *error)
+{
+    struct live_option *live = find_or_add(runner, option->about.name);
+    if (!live || (!live->override && is_programs_limiter(runner, live->name) &&
+                  !remember_limit(runner, live))) {
+        return error_no_memory(error);
+    }
+    return value || live->override ? change(runner, live, &live->override, value, error) : WEIR_OK;
+}
