@@ -80,6 +80,16 @@ static bool set_trust(CURL *easy, const char *ca_file)
     return true;
 }
 
+/* The files are read for each connection, so they may be replaced. */
+static bool set_identity(CURL *easy, const struct http_options *options)
+{
+    /* Without a passphrase OpenSSL would ask the terminal for one. */
+    return !options->client_cert ||
+           (curl_easy_setopt(easy, CURLOPT_SSLCERT, options->client_cert) == CURLE_OK &&
+            curl_easy_setopt(easy, CURLOPT_SSLKEY, options->client_key) == CURLE_OK &&
+            curl_easy_setopt(easy, CURLOPT_KEYPASSWD, "") == CURLE_OK);
+}
+
 static bool configure(struct transfer *transfer)
 {
     const struct http_options *options = &transfer->client->options;
@@ -105,7 +115,9 @@ static bool configure(struct transfer *transfer)
         curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)(96 * KIB));
     }
     bool direct = options->direct || options->unix_socket;
-    return set_trust(easy, options->ca_file) &&
+    const char *encodings = options->decompress ? "" : NULL; /* all that libcurl knows */
+    return set_trust(easy, options->ca_file) && set_identity(easy, options) &&
+           curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING, encodings) == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_USERAGENT, "weir/" WEIR_VERSION_TEXT) == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, options->unix_socket) == CURLE_OK &&
@@ -118,6 +130,7 @@ static void transfer_free(struct transfer *transfer)
     buffer_free(&transfer->call.request.headers);
     buffer_free(&transfer->call.scratch);
     buffer_free(&transfer->call.target);
+    buffer_free(&transfer->call.signed_url);
     buffer_free(&transfer->call.reply.body);
     buffer_free(&transfer->target);
     buffer_free(&transfer->lines);
@@ -159,11 +172,13 @@ void http_call_discard(struct http_call *call)
     empty(&call->request.headers);
     empty(&call->scratch);
     empty(&call->target);
+    empty(&call->signed_url);
     empty(&call->reply.body);
     call->request = (struct http_request){.headers = call->request.headers};
     call->reply.status = 0;
     transfer->dialer.allowed = false;
     transfer->dialer.refused[0] = '\0';
+    call->reply.unaccepted = false;
     transfer->sends = 0;
     transfer->overflowed = false;
     list_remove(&transfer->link);
@@ -272,6 +287,13 @@ const char *http_reply_header(struct http_call *call, const char *name)
     return code == CURLHE_OK ? header->value : NULL;
 }
 
+/* libcurl has no code for this: under TLS 1.3 the alert comes only after the request is sent. */
+static bool is_certificate_alert(const char *cause)
+{
+    const char *alert = strstr(cause, " alert ");
+    return alert && (strstr(alert, "certificate") || strstr(alert, "unknown ca"));
+}
+
 static enum http_fault explain(struct transfer *transfer, CURLcode code)
 {
     weir_error *error = &transfer->call.reply.error;
@@ -299,6 +321,10 @@ static enum http_fault explain(struct transfer *transfer, CURLcode code)
     bool quotable = *transfer->cause && !strchr(transfer->cause, '@');
     error_format(error, code == CURLE_OPERATION_TIMEDOUT ? WEIR_TIMEOUT : WEIR_IO, "%s",
                  quotable ? transfer->cause : curl_easy_strerror(code));
+    if (is_certificate_alert(transfer->cause)) {
+        transfer->call.reply.unaccepted = true;
+        return HTTP_UNTRUSTED;
+    }
     bool sent = transfer->sends > 0;
     switch (code) {
     case CURLE_URL_MALFORMAT:

@@ -17,6 +17,9 @@
 struct http_options {
     const char *ca_file;     /* trusted in place of SSL_CERT_FILE or the system's; may be NULL */
     const char *unix_socket; /* connect there, whatever the URL's host; may be NULL */
+    const char *client_cert; /* a PEM file; may be NULL */
+    const char *client_key;  /* likewise, if the certificate's file holds its key too */
+    bool decompress;         /* ask for compressed replies; `max_reply` counts what they inflate to */
     bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
     bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
     bool large_replies;      /* are usual: spend memory on fewer reads */
@@ -51,6 +54,7 @@ enum http_fault {
 struct http_reply {
     enum http_fault fault;
     bool unresolved; /* with HTTP_UNREACHABLE: the host's name has no address */
+    bool unaccepted; /* with HTTP_UNTRUSTED: the server refused the client's certificate, or none */
     int status;      /* 0 if none came */
     struct buffer body;
     char date[40];    /* from http_exchange: the Date header, or empty */
@@ -63,8 +67,10 @@ struct http_call {
     struct buffer
         scratch; /* empty at the start; to build a body in. If it failed, so does the call */
     struct buffer target; /* empty at the start; to build a method and a URL in */
+    struct buffer signed_url; /* likewise; for the URL as a signature spells it */
     void (*done)(struct http_call *call);
     void *owner, *user; /* the caller's */
+    uint64_t tag;       /* likewise */
     struct http_reply reply;
 };
 
