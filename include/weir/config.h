@@ -25,8 +25,8 @@ WEIR_API weir_status weir_config_set(weir_config *config, const char *option, co
 WEIR_API weir_status weir_config_set_from(weir_config *config, const char *place,
                                           const char *option, const char *value, weir_error *error);
 
-/* The value that was set, secrets and all, or NULL. Only "header" and "kafka.*" have more than
- * index 0. It is borrowed until the option is set again. */
+/* The value that was set, secrets and all, or NULL. Only options that add up, such as "header" and
+ * "kafka.*", have more than index 0. It is borrowed until the option is set again. */
 WEIR_API const char *weir_config_get(const weir_config *config, const char *option, size_t index);
 
 /* Makes a config of each consumer in a YAML file, which the caller frees. A file of more than

@@ -17,7 +17,7 @@ struct option_value {
     struct link link;
     const struct option *option;
     const char *text;   /* a property's is NAME=VALUE */
-    weir_bytes subject; /* which header or property; else empty */
+    weir_bytes subject; /* which header or property, or a list's item; else empty */
     const char *place;
     struct variables variables; /* in its text */
     struct arena arena;         /* those, and all that the settings point to */
@@ -79,6 +79,9 @@ static weir_bytes subject_in(const char *name)
 static bool value_is(const struct option_value *value, const struct option *option,
                      weir_bytes subject)
 {
+    if (option && option->type == TYPE_LIST && subject.size > 0) {
+        return value->option == option && bytes_equal(subject, value->subject);
+    }
     return value->option == option &&
            (subject.size == 0 ||
             (subject.size == value->subject.size &&
@@ -151,7 +154,9 @@ static weir_status add(weir_config *config, const char *place, const struct opti
     weir_bytes copy = arena_format(&value->arena, "%.*s%s%.*s", BYTES_ARG(property),
                                    property.size > 0 ? "=" : "", (int)text.size, text.data);
     value->text = copy.data;
-    if (option_repeats(option)) {
+    if (option->type == TYPE_LIST) {
+        value->subject = copy;
+    } else if (option_repeats(option)) {
         value->subject = bytes_cut(&copy, option->type == TYPE_HEADER ? ':' : '=');
     }
 

@@ -87,15 +87,15 @@ static weir_status set_expanding(weir_config *config, const char *variable, cons
     return status;
 }
 
-/* A header a line. */
-static weir_status set_headers(weir_config *config, const char *variable, weir_bytes lines,
-                               weir_error *error)
+/* A value a line. */
+static weir_status set_each(weir_config *config, const char *variable, const char *option,
+                            weir_bytes lines, weir_error *error)
 {
     weir_status status = WEIR_OK;
     while (status == WEIR_OK && lines.data) {
-        weir_bytes header = bytes_trim(bytes_cut(&lines, '\n'));
-        if (header.size > 0) {
-            status = set_expanding(config, variable, "header", header, error);
+        weir_bytes line = bytes_trim(bytes_cut(&lines, '\n'));
+        if (line.size > 0) {
+            status = set_expanding(config, variable, option, line, error);
         }
     }
     return status;
@@ -124,8 +124,8 @@ static weir_status read_variable(weir_config *config, const char *entry, weir_er
     if (bytes_trim(value).size == 0) {
         return WEIR_OK;
     }
-    if (option->type == TYPE_HEADER) {
-        return set_headers(config, variable, value, error);
+    if (option->type == TYPE_HEADER || option->type == TYPE_LIST) {
+        return set_each(config, variable, name, value, error);
     }
     if (option->expands) {
         return set_expanding(config, variable, name, value, error);

@@ -170,6 +170,18 @@ static weir_status set_properties(struct loader *loader, weir_config *config, ya
     return status;
 }
 
+static weir_status set_list(struct loader *loader, weir_config *config, const struct pair *pair)
+{
+    weir_status status = WEIR_OK;
+    yaml_node_t *item;
+    for (size_t i = 0;
+         status == WEIR_OK && (item = document_item(loader->document, pair->value, i)); i++) {
+        status = set_value(loader, config, pair->name,
+                           &(struct pair){.name = pair->name, .key = item, .value = item});
+    }
+    return status;
+}
+
 static weir_status set_pair(struct loader *loader, weir_config *config, const struct pair *pair)
 {
     if (after_prefix(pair->name, "x-")) {
@@ -181,6 +193,10 @@ static weir_status set_pair(struct loader *loader, weir_config *config, const st
     if (is_named(pair, "consumer")) {
         return document_error(loader->document, pair->key, loader->error,
                               "consumer: no such key; did you mean consumers?");
+    }
+    const struct option *option = option_find(pair->name);
+    if (option && option->type == TYPE_LIST && pair->value->type == YAML_SEQUENCE_NODE) {
+        return set_list(loader, config, pair);
     }
     if (!is_named(pair, "header")) {
         return set_value(loader, config, pair->name, pair);

@@ -24,6 +24,7 @@ enum option_type {
     TYPE_FILTER,
     TYPE_BACKOFF,
     TYPE_ADDRESS,
+    TYPE_LIST,    /* texts, which add up in the order in which they were given */
     TYPE_HEADER,  /* one value for each header's name */
     TYPE_PROPERTY /* one value for each name after KAFKA_PREFIX */
 };
