@@ -1,5 +1,7 @@
 #include "base/text.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <limits.h>
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -85,6 +87,16 @@ void text_percent_encode(struct buffer *out, weir_bytes bytes, bool (*keep)(unsi
     }
 }
 
+unsigned char text_take_percent_encoded(weir_bytes *text)
+{
+    const char *at = text->data;
+    bool escape = text->size >= 3 && at[0] == '%' && isxdigit((unsigned char)at[1]) &&
+                  isxdigit((unsigned char)at[2]);
+    size_t size = escape ? 3 : 1;
+    *text = (weir_bytes){at + size, text->size - size};
+    return (unsigned char)(escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at);
+}
+
 bool text_is_unreserved(unsigned char c)
 {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '-' ||
@@ -105,6 +117,14 @@ void text_encode_header(struct buffer *out, weir_bytes bytes, bool (*keep)(unsig
 bool text_is_plain_in_header(unsigned char c)
 {
     return c >= ' ' && c <= '~' && c != '%';
+}
+
+void text_add_form_field(struct buffer *form, weir_bytes name, weir_bytes value)
+{
+    buffer_add_text(form, form->size > 0 ? "&" : "");
+    text_percent_encode(form, name, text_is_unreserved);
+    buffer_add_char(form, '=');
+    text_percent_encode(form, value, text_is_unreserved);
 }
 
 void text_hex(char *out, const unsigned char *bytes, size_t size)

@@ -17,6 +17,8 @@ void text_printable(char *out, size_t capacity, weir_bytes bytes);
 
 /* Appends the bytes, with each one that `keep` refuses as %XX. */
 void text_percent_encode(struct buffer *out, weir_bytes bytes, bool (*keep)(unsigned char));
+/* Takes one byte, or one %XX, off the front of a text that is not empty, and returns its value. */
+unsigned char text_take_percent_encoded(weir_bytes *text);
 /* Letters, digits and -._~: what is safe anywhere in a URL or a form. */
 bool text_is_unreserved(unsigned char c);
 
@@ -24,6 +26,9 @@ bool text_is_unreserved(unsigned char c);
 void text_encode_header(struct buffer *out, weir_bytes bytes, bool (*keep)(unsigned char));
 /* Printable ASCII but %. */
 bool text_is_plain_in_header(unsigned char c);
+
+/* Appends a field to a form, as application/x-www-form-urlencoded has it. */
+void text_add_form_field(struct buffer *form, weir_bytes name, weir_bytes value);
 
 /* Writes 2 * size lower-case digits and a NUL. */
 void text_hex(char *out, const unsigned char *bytes, size_t size);

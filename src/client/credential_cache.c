@@ -9,6 +9,9 @@
 #include "io/clock.h"
 #include "io/workers.h"
 
+#define RENEW_AHEAD WEIR_SECONDS(225)
+#define LAST_USE_AHEAD WEIR_SECONDS(10)
+
 static const struct backoff retries = {.first = WEIR_SECONDS(1), .max = WEIR_SECONDS(60)};
 
 struct credential_cache {
@@ -32,6 +35,17 @@ struct credential_cache {
     weir_status status;
     weir_error error;
 };
+
+struct credential_life credential_life_of_token(weir_duration life)
+{
+    if (life == WEIR_FOREVER) {
+        return (struct credential_life){WEIR_FOREVER, WEIR_FOREVER};
+    }
+    return (struct credential_life){
+        .fresh_for = life - MIN(RENEW_AHEAD, life / 2),
+        .usable_for = life - MIN(LAST_USE_AHEAD, life / 4),
+    };
+}
 
 static void on_timer(uv_timer_t *timer)
 {

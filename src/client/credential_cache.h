@@ -15,6 +15,9 @@ struct credential_life {
     weir_duration usable_for; /* until calls must wait for one */
 };
 
+/* For a token that expires after `life`, which may be WEIR_FOREVER. */
+struct credential_life credential_life_of_token(weir_duration life);
+
 struct credential_provider {
     const char *name; /* for the log: "the AWS credentials" */
     /* Gets credentials and sets them aside. It may block, until *closing is set. It runs on any

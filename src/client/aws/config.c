@@ -1,6 +1,7 @@
 #include "client/aws/config.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -199,6 +200,27 @@ bool aws_is_region(weir_bytes text)
         }
     }
     return text.size > 0 && text.size < 64;
+}
+
+weir_bytes aws_region_in_host(weir_bytes host)
+{
+    static const char on_aws[] = ".on.aws";
+    weir_bytes end = {host.data + host.size - MIN(host.size, strlen(on_aws)),
+                      MIN(host.size, strlen(on_aws))};
+    weir_bytes region = {0};
+    if (!aws_owns_host(host) && !bytes_is_word(end, on_aws)) {
+        return region;
+    }
+    bytes_cut(&host, '.'); /* a name of the user's may look like one */
+    while (host.data) {
+        weir_bytes label = bytes_cut(&host, '.');
+        char text[64];
+        snprintf(text, sizeof text, "%.*s", BYTES_ARG(label));
+        if (aws_is_region(label) && fnmatch("[a-z][a-z]*-[a-z]*-[0-9]", text, 0) == 0) {
+            region = label;
+        }
+    }
+    return region;
 }
 
 bool aws_owns_host(weir_bytes host)

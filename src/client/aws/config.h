@@ -31,6 +31,8 @@ weir_status aws_endpoint(struct aws_config *config, const char *service, const c
                          const char *otherwise, struct url *url, weir_error *error);
 
 bool aws_is_region(weir_bytes text);
+/* The region in a host of AWS's, such as ID.lambda-url.eu-west-1.on.aws; else empty. */
+weir_bytes aws_region_in_host(weir_bytes host);
 /* As in an ARN: "aws", "aws-cn", ... */
 const char *aws_partition(const char *region);
 /* Whether the host is under one of AWS's own domains. */

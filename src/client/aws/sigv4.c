@@ -2,13 +2,16 @@
 
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "base/text.h"
+#include "client/aws/canonical.h"
 
 #define HASH_SIZE 32
 #define DAY_SIZE 8
 #define ALGORITHM "AWS4-HMAC-SHA256"
+#define PAYLOAD_HEADER "X-Amz-Content-Sha256"
 
 /* Looking an algorithm up costs more than using it, so each is fetched once. */
 static bool prepare(struct aws_signer *signer)
@@ -91,37 +94,40 @@ static bool derive_key(struct aws_signer *signer, const char *day, const char *s
     return !keyed_for->failed;
 }
 
-static bool is_kept_in_path(unsigned char c)
+/* The body's hash, or what a header of the caller's puts in its place. S3 and OpenSearch Serverless
+ * want it in that header. */
+static bool hash_payload(struct aws_signer *signer, struct http_request *request, char *hex)
 {
-    return c == '/' || text_is_unreserved(c);
-}
-
-static void add_header_names(struct buffer *out, const char *token, const char *target)
-{
-    ADD(out, "content-type;host;x-amz-date", token ? ";x-amz-security-token" : "",
-        target ? ";x-amz-target" : "");
-}
-
-static bool hash_request(struct aws_signer *signer, const char *token,
-                         const struct aws_request *request, char *hex)
-{
+    weir_bytes given = http_find_header(request, PAYLOAD_HEADER);
+    if (given.data) {
+        snprintf(hex, 2 * HASH_SIZE + 1, "%.*s", BYTES_ARG(given));
+        return true;
+    }
     if (!hash_in_hex(signer, request->body, hex)) {
+        return false;
+    }
+    if (aws_is_s3(signer->service) || strcmp(signer->service, "aoss") == 0) {
+        http_add_header(request, PAYLOAD_HEADER, bytes_of(hex));
+    }
+    return true;
+}
+
+static bool hash_request(struct aws_signer *signer, const struct url *url,
+                         struct http_request *request, char *hex)
+{
+    if (!hash_payload(signer, request, hex) || !aws_pick_headers(&signer->headers, request)) {
         return false;
     }
     struct buffer *text = &signer->text;
     buffer_clear(text);
-    buffer_add_text(text, "POST\n");
-    text_percent_encode(text, bytes_of(request->url->path), is_kept_in_path);
-    ADD(text, "\n\ncontent-type:", request->content_type, "\nhost:", request->url->authority,
-        "\nx-amz-date:", signer->date);
-    if (token) {
-        ADD(text, "\nx-amz-security-token:", token);
-    }
-    if (request->target) {
-        ADD(text, "\nx-amz-target:", request->target);
-    }
-    buffer_add_text(text, "\n\n");
-    add_header_names(text, token, request->target);
+    ADD(text, request->method ? request->method : "POST", "\n");
+    aws_write_path(text, url->path, signer->service);
+    buffer_add_char(text, '\n');
+    aws_write_query(text, url->query, &signer->pairs);
+    buffer_add_char(text, '\n');
+    aws_write_headers(text, &signer->headers);
+    buffer_add_char(text, '\n');
+    aws_write_header_names(text, &signer->headers);
     ADD(text, "\n", hex);
     return !text->failed && hash_in_hex(signer, buffer_bytes(text), hex);
 }
@@ -144,17 +150,13 @@ static void add_scope(struct buffer *out, const struct aws_signer *signer, const
 
 /* Leaves the value of Authorization in signer->text. */
 static bool authorize(struct aws_signer *signer, const struct aws_credentials *credentials,
-                      const struct aws_request *request, int64_t now)
+                      const struct url *url, struct http_request *request)
 {
-    if (!prepare(signer)) {
-        return false;
-    }
-    set_date(signer, now);
     char day[DAY_SIZE + 1] = "";
     memcpy(day, signer->date, DAY_SIZE);
     char hex[2 * HASH_SIZE + 1];
     if (!derive_key(signer, day, credentials->secret) ||
-        !hash_request(signer, credentials->token, request, hex)) {
+        !hash_request(signer, url, request, hex)) {
         return false;
     }
 
@@ -173,30 +175,45 @@ static bool authorize(struct aws_signer *signer, const struct aws_credentials *c
     ADD(text, ALGORITHM " Credential=", credentials->id, "/");
     add_scope(text, signer, day);
     buffer_add_text(text, ", SignedHeaders=");
-    add_header_names(text, credentials->token, request->target);
+    aws_write_header_names(text, &signer->headers);
     ADD(text, ", Signature=", hex);
     return !text->failed;
+}
+
+void aws_sign_request(struct aws_signer *signer, const struct aws_credentials *credentials,
+                      const struct url *url, int64_t now, struct http_request *request)
+{
+    if (!prepare(signer)) {
+        request->headers.failed = true;
+        return;
+    }
+    set_date(signer, now);
+    if (!http_has_header(request, "Host")) {
+        http_add_header(request, "Host", bytes_of(url->authority));
+    }
+    http_add_header(request, "X-Amz-Date", bytes_of(signer->date));
+    if (credentials->token) {
+        http_add_header(request, "X-Amz-Security-Token", bytes_of(credentials->token));
+    }
+    if (!request->headers.failed && authorize(signer, credentials, url, request)) {
+        http_add_header(request, "Authorization", buffer_bytes(&signer->text));
+    } else {
+        request->headers.failed = true;
+    }
 }
 
 void aws_sign(struct aws_signer *signer, const struct aws_credentials *credentials,
               const struct aws_request *request, int64_t now, struct http_request *out)
 {
-    out->url = request->url->text;
+    struct url url = *request->url;
+    url.query = NULL; /* its text has none */
+    out->url = url.text;
     out->body = request->body;
-    if (!authorize(signer, credentials, request, now)) {
-        out->headers.failed = true;
-        return;
-    }
-    http_add_header(out, "Host", bytes_of(request->url->authority));
     http_add_header(out, "Content-Type", bytes_of(request->content_type));
-    http_add_header(out, "X-Amz-Date", bytes_of(signer->date));
-    if (credentials->token) {
-        http_add_header(out, "X-Amz-Security-Token", bytes_of(credentials->token));
-    }
     if (request->target) {
         http_add_header(out, "X-Amz-Target", bytes_of(request->target));
     }
-    http_add_header(out, "Authorization", buffer_bytes(&signer->text));
+    aws_sign_request(signer, credentials, &url, now, out);
 }
 
 void aws_signer_free(struct aws_signer *signer)
@@ -206,5 +223,7 @@ void aws_signer_free(struct aws_signer *signer)
     EVP_MD_free(signer->sha256);
     buffer_free(&signer->keyed_for);
     buffer_free(&signer->text);
+    buffer_free(&signer->headers);
+    buffer_free(&signer->pairs);
     *signer = (struct aws_signer){.region = signer->region, .service = signer->service};
 }

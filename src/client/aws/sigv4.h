@@ -1,4 +1,4 @@
-/* Signature Version 4, for POSTs without a query. */
+/* Signature Version 4. */
 #ifndef WEIR_CLIENT_AWS_SIGV4_H
 #define WEIR_CLIENT_AWS_SIGV4_H
 
@@ -16,6 +16,7 @@ struct aws_signer {
     char date[sizeof "20060102T150405Z"];
     struct buffer keyed_for; /* the day and the secret that the key in `mac` was derived from */
     struct buffer text;
+    struct buffer headers, pairs; /* arrays of names and values, to be sorted */
     EVP_MD *sha256;
     EVP_MD_CTX *digest;
     EVP_MAC_CTX *mac;
@@ -28,10 +29,14 @@ struct aws_request {
     weir_bytes body;
 };
 
-/* Fills in `out` with the request and its signature. `now` is in seconds since 1970. Running out
+/* Fills in `out` with a POST and its signature. `now` is in seconds since 1970. Running out
  * of memory leaves out->headers failed. */
 void aws_sign(struct aws_signer *signer, const struct aws_credentials *credentials,
               const struct aws_request *request, int64_t now, struct http_request *out);
+/* Signs a request that is otherwise complete: its method, URL and body, its Content-Type and its
+ * X-Amz-* headers. `url` is its URL, in the spelling of aws_spell_url. */
+void aws_sign_request(struct aws_signer *signer, const struct aws_credentials *credentials,
+                      const struct url *url, int64_t now, struct http_request *request);
 void aws_signer_free(struct aws_signer *signer);
 
 #endif

@@ -11,8 +11,6 @@
 #include "client/google/token.h"
 
 #define MAX_REFUSALS 2 /* of a call's token, each followed by a new one */
-#define RENEW_AHEAD WEIR_SECONDS(225)
-#define LAST_USE_AHEAD WEIR_SECONDS(10)
 
 struct google_client {
     struct http_client *http;
@@ -153,8 +151,8 @@ static weir_status fetch_token(void *user, const atomic_bool *closing, weir_erro
     struct google_client *client = user;
     google_credentials_reload(&client->credentials);
     google_token_free(&client->fetched);
-    return google_token_fetch(&client->fetched, &client->credentials, client->scope, closing,
-                              error);
+    return google_token_fetch(&client->fetched, &client->credentials,
+                              (struct google_purpose){.scope = client->scope}, closing, error);
 }
 
 static struct credential_life adopt_token(void *user)
@@ -164,11 +162,7 @@ static struct credential_life adopt_token(void *user)
     client->token = client->fetched;
     client->fetched = (struct google_token){0};
     client->generation++;
-    weir_duration life = client->token.life;
-    return (struct credential_life){
-        .fresh_for = life - MIN(RENEW_AHEAD, life / 2),
-        .usable_for = life - MIN(LAST_USE_AHEAD, life / 4),
-    };
+    return credential_life_of_token(client->token.life);
 }
 
 static void on_refreshed(void *user, const weir_error *failure)
@@ -239,7 +233,12 @@ static weir_status find_credentials(struct google_client *client, struct loop *l
     if (!client->cache) {
         return error_no_memory(error);
     }
-    return google_credentials_find(&client->credentials, error);
+    weir_status status = google_credentials_find(&client->credentials, error);
+    if (status == WEIR_DENIED && !client->credentials.origin) {
+        return error_set(error, status, "%s; for an emulator, set PUBSUB_EMULATOR_HOST",
+                         error->message);
+    }
+    return status;
 }
 
 weir_status google_client_new(struct google_client **out, struct loop *loop,

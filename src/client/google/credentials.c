@@ -18,7 +18,7 @@ static weir_status use_metadata(struct google_credentials *credentials, weir_err
         return error_set(
             error, WEIR_DENIED,
             "no Google credentials: name a service account's key in " GOOGLE_FILE_VARIABLE
-            ", or run `" GOOGLE_LOG_IN "`; for an emulator, set PUBSUB_EMULATOR_HOST");
+            ", or run `" GOOGLE_LOG_IN "`");
     }
     credentials->identity = GOOGLE_METADATA;
     credentials->name = "the attached service account";
@@ -26,7 +26,7 @@ static weir_status use_metadata(struct google_credentials *credentials, weir_err
     credentials->token_endpoint.direct = true;
     credentials->token_endpoint.url =
         arena_format(&credentials->arena,
-                     "http://%s/computeMetadata/v1/instance/service-accounts/default/token",
+                     "http://%s/computeMetadata/v1/instance/service-accounts/default/",
                      host ? host : "metadata.google.internal")
             .data;
     return credentials->token_endpoint.url ? WEIR_OK : error_no_memory(error);

@@ -1,4 +1,4 @@
-/* Application Default Credentials: finding them, and asking for an access token with them. */
+/* Application Default Credentials: finding them, and asking for a token with them. */
 #ifndef WEIR_CLIENT_GOOGLE_CREDENTIALS_H
 #define WEIR_CLIENT_GOOGLE_CREDENTIALS_H
 
@@ -6,6 +6,12 @@
 #include "client/http.h"
 
 enum google_identity { GOOGLE_SERVICE_ACCOUNT, GOOGLE_USER, GOOGLE_EXTERNAL, GOOGLE_METADATA };
+
+/* What a token is for: one of the two is set. */
+struct google_purpose {
+    const char *scope;    /* of an access token, for Google's own services */
+    const char *audience; /* of an ID token, for a user's service */
+};
 
 struct google_endpoint {
     const char *url;
@@ -38,7 +44,7 @@ struct google_credentials {
     enum google_identity identity;
     const char *name;   /* for errors: whose they are */
     const char *origin; /* for errors: a file's path, or the metadata server */
-    struct google_endpoint token_endpoint;
+    struct google_endpoint token_endpoint; /* the metadata server's lacks the last name */
     const char *quota_project; /* or NULL */
 
     /* A service account's. */

@@ -44,7 +44,7 @@ static void add_signature(struct buffer *out, size_t start, EVP_PKEY *key)
 }
 
 static void add_jwt(struct buffer *out, const struct google_credentials *credentials,
-                    const char *scope)
+                    struct google_purpose purpose)
 {
     size_t start = out->size;
     struct buffer part = {0};
@@ -61,10 +61,12 @@ static void add_jwt(struct buffer *out, const struct google_credentials *credent
     buffer_consume(&part, part.size);
     buffer_add_text(&part, "{\"iss\":");
     json_write_string(&part, credentials->email);
+    json_write_member(&part, purpose.scope ? "scope" : "target_audience",
+                      bytes_of(purpose.scope ? purpose.scope : purpose.audience));
     buffer_format(&part,
-                  ",\"scope\":\"%s\",\"aud\":\"https://oauth2.googleapis.com/token\""
+                  ",\"aud\":\"https://oauth2.googleapis.com/token\""
                   ",\"iat\":%" PRId64 ",\"exp\":%" PRId64 "}",
-                  scope, now, now + 3600);
+                  now, now + 3600);
     add_base64url(out, buffer_bytes(&part));
     out->failed |= part.failed;
     buffer_free(&part);
@@ -73,8 +75,7 @@ static void add_jwt(struct buffer *out, const struct google_credentials *credent
 
 static void add_field(struct buffer *form, const char *name, weir_bytes value)
 {
-    buffer_format(form, "%s%s=", form->size > 0 ? "&" : "", name);
-    text_percent_encode(form, value, text_is_unreserved);
+    text_add_form_field(form, bytes_of(name), value);
 }
 
 static void add_client(struct http_request *request, const struct google_credentials *credentials)
@@ -124,16 +125,16 @@ static void write_exchange(struct http_request *request, struct buffer *form,
 }
 
 void google_write_grant(struct http_request *request, struct buffer *body,
-                        const struct google_credentials *credentials, const char *scope,
+                        const struct google_credentials *credentials, struct google_purpose purpose,
                         weir_bytes subject_token)
 {
     http_add_header(request, "Content-Type", bytes_of("application/x-www-form-urlencoded"));
     if (credentials->identity == GOOGLE_EXTERNAL) {
-        write_exchange(request, body, credentials, scope, subject_token);
+        write_exchange(request, body, credentials, purpose.scope, subject_token);
     } else if (credentials->identity == GOOGLE_SERVICE_ACCOUNT) {
         add_field(body, "grant_type", bytes_of("urn:ietf:params:oauth:grant-type:jwt-bearer"));
         buffer_add_text(body, "&assertion=");
-        add_jwt(body, credentials, scope);
+        add_jwt(body, credentials, purpose);
     } else {
         add_field(body, "grant_type", bytes_of("refresh_token"));
         add_field(body, "client_id", credentials->client_id);
@@ -143,7 +144,7 @@ void google_write_grant(struct http_request *request, struct buffer *body,
 }
 
 void google_write_impersonation(struct http_request *request, struct buffer *body,
-                                const struct google_credentials *credentials, const char *scope,
+                                const struct google_credentials *credentials, struct google_purpose purpose,
                                 weir_bytes authorization)
 {
     http_add_header(request, "Content-Type", bytes_of("application/json"));
@@ -151,6 +152,12 @@ void google_write_impersonation(struct http_request *request, struct buffer *bod
     if (credentials->quota_project) {
         http_add_header(request, "X-Goog-User-Project", bytes_of(credentials->quota_project));
     }
-    buffer_format(body, "{\"scope\":[\"%s\"],\"lifetime\":\"%" PRId64 "s\"}", scope,
+    if (purpose.audience) {
+        buffer_add_text(body, "{\"includeEmail\":true");
+        json_write_member(body, "audience", bytes_of(purpose.audience));
+        buffer_add_char(body, '}');
+        return;
+    }
+    buffer_format(body, "{\"scope\":[\"%s\"],\"lifetime\":\"%" PRId64 "s\"}", purpose.scope,
                   credentials->external.impersonation_seconds);
 }

@@ -1,4 +1,4 @@
-/* An access token, and getting one. */
+/* An access token or an ID token, and getting one. */
 #ifndef WEIR_CLIENT_GOOGLE_TOKEN_H
 #define WEIR_CLIENT_GOOGLE_TOKEN_H
 
@@ -17,7 +17,7 @@ struct google_token {
  * this returns. WEIR_DENIED if asking again will not help; WEIR_TIMEOUT if the metadata server has
  * an address but does not serve, as on a pod that has just started. */
 weir_status google_token_fetch(struct google_token *token,
-                               const struct google_credentials *credentials, const char *scope,
+                               const struct google_credentials *credentials, struct google_purpose purpose,
                                const atomic_bool *closing, weir_error *error);
 void google_token_free(struct google_token *token);
 
