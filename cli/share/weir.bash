@@ -54,8 +54,10 @@ _weir() {
             --max-segments --progress --claim-timeout --seen-retention --envelope
             --method --header --content-type --webhook-secret --allow-address
             --ca-file --unix-socket --ack-status --retry-status --reject-status
-            --busy-status --connect-timeout --until-idle --max-messages --max-rejects
-            --stop-timeout --listen --log-level --log-format'
+            --busy-status --verdict --connect-timeout --oauth2-token-url --oauth2-client-id
+            --oauth2-client-secret --oauth2-scope --oauth2-param --auth --client-cert
+            --client-key --until-idle --max-messages --max-rejects --stop-timeout
+            --listen --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

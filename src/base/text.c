@@ -1,10 +1,10 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <limits.h>
 #include <openssl/evp.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 size_t text_character_size(weir_bytes bytes, size_t offset)
 {

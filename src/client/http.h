@@ -19,10 +19,10 @@ struct http_options {
     const char *unix_socket; /* connect there, whatever the URL's host; may be NULL */
     const char *client_cert; /* a PEM file; may be NULL */
     const char *client_key;  /* likewise, if the certificate's file holds its key too */
-    bool decompress;         /* ask for compressed replies; `max_reply` counts what they inflate to */
-    bool direct;             /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
-    bool connect_only;       /* send nothing: a call is answered, with status 0, once it connects */
-    bool large_replies;      /* are usual: spend memory on fewer reads */
+    bool decompress;    /* ask for compressed replies; `max_reply` counts what they inflate to */
+    bool direct;        /* ignore https_proxy, http_proxy, all_proxy and no_proxy */
+    bool connect_only;  /* send nothing: a call is answered, with status 0, once it connects */
+    bool large_replies; /* are usual: spend memory on fewer reads */
     const struct address_guard *guard; /* judges each address that is dialled; may be NULL */
     uint32_t max_idle;                 /* connections that are kept alive; 0: all */
     weir_duration connect_timeout;     /* 0: 10 s */
@@ -66,7 +66,7 @@ struct http_call {
     struct http_request request;
     struct buffer
         scratch; /* empty at the start; to build a body in. If it failed, so does the call */
-    struct buffer target; /* empty at the start; to build a method and a URL in */
+    struct buffer target;     /* empty at the start; to build a method and a URL in */
     struct buffer signed_url; /* likewise; for the URL as a signature spells it */
     void (*done)(struct http_call *call);
     void *owner, *user; /* the caller's */

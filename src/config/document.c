@@ -270,7 +270,9 @@ static weir_status add_pair(struct document *document, const struct pair *pair,
             return document_error(
                 document, pair->key, error, "%.*s: given on line %zu too: %s",
                 option_name_size(pair->name), pair->name, other->key->start_mark.line + 1,
-                option && (option->type == TYPE_HEADER || option->type == TYPE_LIST) ? "make one list of them" : "keep one");
+                option && (option->type == TYPE_HEADER || option->type == TYPE_LIST)
+                    ? "make one list of them"
+                    : "keep one");
         }
         if (same) {
             return WEIR_OK;

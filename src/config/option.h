@@ -10,7 +10,8 @@ const struct option *option_at(size_t index);
 
 static inline bool option_repeats(const struct option *option)
 {
-    return option->type == TYPE_LIST || option->type == TYPE_HEADER || option->type == TYPE_PROPERTY;
+    return option->type == TYPE_LIST || option->type == TYPE_HEADER ||
+           option->type == TYPE_PROPERTY;
 }
 
 /* Names are the same whatever their letter case, hyphens and underscores. */

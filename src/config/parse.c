@@ -3,6 +3,7 @@
 #include "base/limit.h"
 #include "base/units.h"
 #include "config/option.h"
+#include "port/filter.h"
 
 union field {
     const char *text;
@@ -183,37 +184,6 @@ static weir_status parse_cost(const struct option *option, weir_bytes text, stru
     return WEIR_OK;
 }
 
-static weir_status parse_filter(weir_bytes text, struct arena *arena, struct filter *filter,
-                                weir_error *error)
-{
-    weir_bytes rest = text;
-    weir_bytes selector = bytes_cut(&rest, '=');
-    size_t count = 1;
-    for (size_t i = 0; i < rest.size; i++) {
-        if (rest.data[i] == ',') {
-            count++;
-        }
-    }
-    const char **values = arena_take(arena, count * sizeof *values);
-    if (!values) {
-        return error_no_memory(error);
-    }
-    for (size_t i = 0; i < count; i++) {
-        weir_bytes value = bytes_trim(bytes_cut(&rest, ','));
-        if (value.size == 0) {
-            return error_set(error, WEIR_INVALID,
-                             "\"%.*s\" needs a selector and values, such as /type=order,refund",
-                             BYTES_ARG(text));
-        }
-        values[i] = arena_copy(arena, value).data;
-        if (!values[i]) {
-            return error_no_memory(error);
-        }
-    }
-    filter->values = (struct texts){values, count};
-    return selector_parse(arena, selector, &filter->selector, error);
-}
-
 static weir_status check_address(const struct option *option, weir_bytes text, weir_error *error)
 {
     const char *colon = strrchr(text.data, ':');
@@ -268,7 +238,7 @@ static weir_status parse_field(const struct option *option, weir_bytes *text, st
     case TYPE_COST:
         return parse_cost(option, *text, arena, &field->cost, error);
     case TYPE_FILTER:
-        return parse_filter(*text, arena, &field->filter, error);
+        return filter_parse(arena, *text, &field->filter, error);
     case TYPE_BACKOFF:
         return parse_backoff(option, *text, &field->backoff, error);
     case TYPE_ADDRESS:

@@ -155,8 +155,7 @@ static bool authorize(struct aws_signer *signer, const struct aws_credentials *c
     char day[DAY_SIZE + 1] = "";
     memcpy(day, signer->date, DAY_SIZE);
     char hex[2 * HASH_SIZE + 1];
-    if (!derive_key(signer, day, credentials->secret) ||
-        !hash_request(signer, url, request, hex)) {
+    if (!derive_key(signer, day, credentials->secret) || !hash_request(signer, url, request, hex)) {
         return false;
     }
 

@@ -42,10 +42,10 @@ struct google_external {
 struct google_credentials {
     struct arena arena;
     enum google_identity identity;
-    const char *name;   /* for errors: whose they are */
-    const char *origin; /* for errors: a file's path, or the metadata server */
+    const char *name;                      /* for errors: whose they are */
+    const char *origin;                    /* for errors: a file's path, or the metadata server */
     struct google_endpoint token_endpoint; /* the metadata server's lacks the last name */
-    const char *quota_project; /* or NULL */
+    const char *quota_project;             /* or NULL */
 
     /* A service account's. */
     struct evp_pkey_st *key;

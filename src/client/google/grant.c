@@ -144,8 +144,8 @@ void google_write_grant(struct http_request *request, struct buffer *body,
 }
 
 void google_write_impersonation(struct http_request *request, struct buffer *body,
-                                const struct google_credentials *credentials, struct google_purpose purpose,
-                                weir_bytes authorization)
+                                const struct google_credentials *credentials,
+                                struct google_purpose purpose, weir_bytes authorization)
 {
     http_add_header(request, "Content-Type", bytes_of("application/json"));
     http_add_header(request, "Authorization", authorization);

@@ -11,7 +11,7 @@ void google_write_grant(struct http_request *request, struct buffer *body,
                         weir_bytes subject_token);
 /* For an external account's service account. `authorization` has the exchanged token. */
 void google_write_impersonation(struct http_request *request, struct buffer *body,
-                                const struct google_credentials *credentials, struct google_purpose purpose,
-                                weir_bytes authorization);
+                                const struct google_credentials *credentials,
+                                struct google_purpose purpose, weir_bytes authorization);
 
 #endif

@@ -296,8 +296,7 @@ static weir_status check_id_tokens(const struct google_credentials *credentials,
 
 static weir_status ask(struct token_fetch *fetch)
 {
-    if (fetch->purpose.audience &&
-        check_id_tokens(fetch->credentials, fetch->error) != WEIR_OK) {
+    if (fetch->purpose.audience && check_id_tokens(fetch->credentials, fetch->error) != WEIR_OK) {
         return WEIR_DENIED;
     }
     switch (fetch->credentials->identity) {
@@ -322,8 +321,9 @@ static weir_status name_owner(struct google_token *token,
 }
 
 weir_status google_token_fetch(struct google_token *token,
-                               const struct google_credentials *credentials, struct google_purpose purpose,
-                               const atomic_bool *closing, weir_error *error)
+                               const struct google_credentials *credentials,
+                               struct google_purpose purpose, const atomic_bool *closing,
+                               weir_error *error)
 {
     struct token_fetch fetch = {
         .credentials = credentials,

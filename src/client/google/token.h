@@ -17,8 +17,9 @@ struct google_token {
  * this returns. WEIR_DENIED if asking again will not help; WEIR_TIMEOUT if the metadata server has
  * an address but does not serve, as on a pod that has just started. */
 weir_status google_token_fetch(struct google_token *token,
-                               const struct google_credentials *credentials, struct google_purpose purpose,
-                               const atomic_bool *closing, weir_error *error);
+                               const struct google_credentials *credentials,
+                               struct google_purpose purpose, const atomic_bool *closing,
+                               weir_error *error);
 void google_token_free(struct google_token *token);
 
 #endif

@@ -14,14 +14,9 @@ void builder_begin(struct request_builder *builder, struct http_call *call)
 
 void builder_header(struct request_builder *builder, const char *name, weir_bytes value)
 {
-    const struct texts *headers = &http_settings(builder->settings)->headers;
-    for (size_t i = 0; i < headers->count; i++) {
-        const char *rest = after_prefix(headers->items[i], name);
-        if (rest && *rest == ':') {
-            return;
-        }
+    if (!http_adds_header(builder->settings, name)) {
+        http_add_header(&builder->call->request, name, value);
     }
-    http_add_header(&builder->call->request, name, value);
 }
 
 void builder_encoded(struct request_builder *builder, const char *name, weir_bytes value,

@@ -36,7 +36,7 @@ extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
     cloudevents_envelope, lambda_envelope;
 
 #define MAX_ATTRIBUTES 1000
-#define BUSY_STATUSES "429,502-504"
+#define BUSY_STATUSES "429,502-504,529"
 #define UNUSABLE_STATUSES "400,413,415,422"
 
 /* Turns to a request that has only the user's headers so far. */

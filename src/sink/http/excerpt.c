@@ -35,6 +35,20 @@ static void hide_words(char *shown, size_t size, weir_bytes reply, weir_bytes te
     }
 }
 
+struct excerpt excerpt_start(weir_bytes text)
+{
+    struct excerpt excerpt = {0};
+    for (size_t i = 0; i < MIN(text.size, MAX_EXCERPT); i++) {
+        excerpt.text[i] = (char)((unsigned char)text.data[i] < ' ' ? ' ' : text.data[i]);
+    }
+    return excerpt;
+}
+
+void excerpt_hide(struct excerpt *excerpt, weir_bytes text, weir_bytes secret)
+{
+    hide_words(excerpt->text, strlen(excerpt->text), text, secret, MIN_SECRET);
+}
+
 struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
                           const struct settings *settings)
 {
@@ -48,10 +62,7 @@ struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
     const char *basic = host.data && size > 0 ? memmem(reply.data, size, "Basic ", 6) : NULL;
     size = basic ? (size_t)(basic - reply.data) : size; /* the URL's password, in base64 */
 
-    struct excerpt excerpt = {0};
-    for (size_t i = 0; i < size; i++) {
-        excerpt.text[i] = (char)((unsigned char)reply.data[i] < ' ' ? ' ' : reply.data[i]);
-    }
+    struct excerpt excerpt = excerpt_start((weir_bytes){reply.data, size});
     hide_words(excerpt.text, size, reply, path, MIN_PATH_SECRET);
     hide_words(excerpt.text, size, reply, query, MIN_SECRET);
     if (host.data) {

@@ -11,6 +11,11 @@ struct excerpt {
     char text[MAX_EXCERPT + 1];
 };
 
+/* The start of a text, on one line. */
+struct excerpt excerpt_start(weir_bytes text);
+/* Stars out the words of a secret in the excerpt of that text. */
+void excerpt_hide(struct excerpt *excerpt, weir_bytes text, weir_bytes secret);
+
 /* Receivers echo what they were sent. So whatever in it may be a secret from the request's URL,
  * from a header that the user added or from one that holds credentials is starred out. */
 struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,

@@ -1,152 +1,294 @@
-/* The verdicts that a reply earns, or the lack of one. */
-#include <assert.h>
+/* The verdicts that a reply earns, and the results that it gives.
+ *
+ * The user's `verdict` rules come first, then the user's lists of statuses, then what the API says
+ * beside its status, and last the envelope's statuses. */
 #include <stdio.h>
 
 #include "base/error.h"
-#include "io/clock.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "sink/http/excerpt.h"
+#include "sink/http/hints.h"
 #include "sink/http/state.h"
 
-void reply_judge_busy(struct delivery *delivery, bool down, weir_duration delay, const char *reason)
+#define MAX_UNREAD_REPLY (64 * KIB)
+#define MAX_BATCH_REPLY (2 * MIB) /* unless `max-message-size` is more */
+
+/* A reply, while it is judged. */
+struct answer {
+    struct http_sink *http;
+    struct http_call *call;
+    struct delivery *delivery;
+    weir_bytes body; /* or with `batch-results`, the entry in hand */
+    enum outcome outcome;
+};
+
+struct reason {
+    char text[MAX_REASON];
+};
+
+static bool parses_body(const struct http_sink *http)
 {
-    delivery_judge(delivery, WEIR_BUSY, reason);
+    return http->rules.count > 0 || http_settings(http->settings)->batch_results;
+}
+
+static bool needs_body(const struct http_sink *http)
+{
+    return http->settings->wants_results || parses_body(http);
+}
+
+void reply_set_options(const struct http_sink *http, struct http_options *options)
+{
+    options->max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_UNREAD_REPLY;
+    if (needs_body(http)) {
+        size_t least =
+            http->sink.traits.grouping == GROUP_BATCH ? MAX_BATCH_REPLY : MAX_UNREAD_REPLY;
+        options->max_reply = MAX(http->settings->max_message_size, least);
+        options->decompress = true;
+    }
+}
+
+static struct reason reason_of(const struct answer *answer, const char *note)
+{
+    const struct http_call *call = answer->call;
+    struct excerpt excerpt = excerpt_of(answer->body, &call->request, answer->http->settings);
+    struct reason reason;
+    snprintf(reason.text, sizeof reason.text, "HTTP %d%s%s%s%s", call->reply.status,
+             *note ? ", " : "", note, *excerpt.text ? ": " : "", excerpt.text);
+    return reason;
+}
+
+/* Gives the whole delivery a verdict other than ack. */
+static void fail(const struct answer *answer, weir_verdict verdict, weir_duration delay,
+                 const char *note)
+{
+    struct delivery *delivery = answer->delivery;
+    int status = answer->call->reply.status;
+    delivery_judge(delivery, verdict, reason_of(answer, note).text);
     for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->down = down;
-        delivery->messages[i]->delay = delay;
+        weir_message *message = delivery->messages[i];
+        message->down = verdict == WEIR_BUSY && status >= 500 && delay < 0;
+        message->denied = verdict != WEIR_BUSY && (status == 401 || status == 403 || status == 407);
+        message->delay = delay;
     }
 }
 
-static struct origin receiver_of(const struct http_sink *http, const char *url)
+static void retry(const struct answer *answer, const char *note)
 {
-    const char *unix_socket = http_settings(http->settings)->unix_socket;
-    struct origin receiver = url_origin(url);
-    if (unix_socket) {
-        snprintf(receiver.text, sizeof receiver.text, "%s", unix_socket);
-    }
-    return receiver;
+    fail(answer, WEIR_RETRY, hint_delay(answer->call), note);
 }
 
-weir_status reply_explain_fault(const struct http_sink *http, const char *url,
-                                const struct http_reply *reply, weir_error *error)
+/* Ends the run. The messages that have no ack stay where they are. */
+static void stop(struct answer *answer, const char *note, const char *remedy)
 {
-    if (reply->fault == HTTP_UNTRUSTED) {
-        return error_set(error, WEIR_DENIED,
-                         "%s is not trusted: %s; if a private CA signed its certificate, name that "
-                         "CA's PEM file in ca-file",
-                         receiver_of(http, url).text, reply->error.message);
-    }
-    if (reply->fault == HTTP_FORBIDDEN) {
-        return error_set(error, WEIR_DENIED, "%s: %s; to send there, list it in allow-address",
-                         receiver_of(http, url).text, reply->error.message);
-    }
-    const char *what = "no whole reply from";
-    if (reply->fault == HTTP_UNREACHABLE) {
-        what = "cannot connect to";
-    } else if (reply->fault == HTTP_UNSENT) {
-        what = "cannot send to";
-    }
-    return error_set(error, WEIR_IO, "%s %s: %s", what, receiver_of(http, url).text,
-                     reply->error.message);
+    error_format(&answer->delivery->job.error, WEIR_IO, "%s answered %s; nothing is lost: %s",
+                 reply_receiver(answer->http, answer->call->request.url).text,
+                 reason_of(answer, note).text, remedy);
+    answer->outcome = OUTCOME_FATAL;
 }
 
-static enum outcome judge_fault(const struct http_sink *http, const struct http_call *call,
-                                struct delivery *delivery)
+static struct reason note_of(const struct rule *rule)
 {
-    const struct http_reply *reply = &call->reply;
-    weir_error cause;
-    reply_explain_fault(http, call->request.url, reply, &cause);
-    if (reply->fault == HTTP_FORBIDDEN) {
-        delivery_judge(delivery, WEIR_REJECT, cause.message);
-        return OUTCOME_DONE;
-    }
-    if (reply->fault == HTTP_UNTRUSTED && !http->answered && !http->sink.traits.host_varies) {
-        delivery->job.error = cause; /* a mistake in the options; later on, it is an outage */
-        return OUTCOME_FATAL;
-    }
-    if (reply->fault == HTTP_UNREACHABLE || reply->fault == HTTP_UNTRUSTED ||
-        reply->fault == HTTP_UNSENT) {
-        reply_judge_busy(delivery, true, -1, cause.message);
-    } else {
-        delivery_judge(delivery, WEIR_RETRY, cause.message);
-    }
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->disconnected = reply->fault == HTTP_BROKEN;
-    }
-    return OUTCOME_DONE;
+    struct reason note;
+    snprintf(note.text, sizeof note.text, "which matches \"%.100s\"", rule->text);
+    return note;
 }
 
-static void judge_failure(const struct http_sink *http, struct http_call *call,
-                          struct delivery *delivery, weir_verdict verdict, const char *note)
+static void stop_by_rule(struct answer *answer, const struct rule *rule)
 {
-    int status = call->reply.status;
-    struct excerpt excerpt =
-        excerpt_of(buffer_bytes(&call->reply.body), &call->request, http->settings);
-    char reason[MAX_REASON];
-    snprintf(reason, sizeof reason, "HTTP %d%s%s%s%s", status, *note ? ", " : "", note,
-             *excerpt.text ? ": " : "", excerpt.text);
-    weir_duration delay =
-        retry_after_parse(http_reply_header(call, "Retry-After"), http_reply_header(call, "Date"),
-                          clock_wall_millis() / 1000);
-    if (verdict == WEIR_BUSY) {
-        reply_judge_busy(delivery, status >= 500 && delay < 0, delay, reason);
-        return;
-    }
-    delivery_judge(delivery, verdict, reason);
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        delivery->messages[i]->denied = status == 401 || status == 403 || status == 407;
-        delivery->messages[i]->delay = delay;
-    }
+    stop(answer, note_of(rule).text, "run again to go on");
 }
 
-static void judge_success(struct http_sink *http, struct http_call *call, struct delivery *delivery)
+/* One verdict for all, and the same result for each. */
+static void acknowledge(const struct answer *answer)
 {
+    struct delivery *delivery = answer->delivery;
+    struct http_sink *http = answer->http;
+    weir_error cause = answer->call->reply.error;
     if (!http->form->read) {
-        assert(delivery->count == 1);
-        delivery->messages[0]->verdict = WEIR_ACK;
+        delivery_judge(delivery, WEIR_ACK, NULL);
+    } else if (answer->call->reply.fault == HTTP_TOO_LARGE ||
+               http->form->read(answer->call, &http->parser, delivery, &cause) != WEIR_OK) {
+        retry(answer, cause.message);
         return;
     }
-    weir_error cause = call->reply.error;
-    if (call->reply.fault == HTTP_TOO_LARGE ||
-        http->form->read(call, &http->parser, delivery, &cause) != WEIR_OK) {
-        judge_failure(http, call, delivery, WEIR_RETRY, cause.message);
+    bool all = true;
+    for (uint32_t i = 0; http->settings->wants_results && i < delivery->count; i++) {
+        weir_message *message = delivery->messages[i];
+        all = all && message->verdict == WEIR_ACK;
+        if (message->verdict == WEIR_ACK) {
+            weir_message_set_result(message, answer->body.data, answer->body.size);
+        }
+        delivery->whole_batch = all;
     }
-    json_parser_clear(&http->parser);
 }
 
-static enum outcome judge_reply(struct http_sink *http, struct http_call *call,
-                                struct delivery *delivery)
+/* Where each tenant has its own account, one that is out of credit must not stop the others. */
+static bool has_one_account(const struct http_sink *http)
 {
-    int status = call->reply.status;
+    return http->settings->limit_key.kind == SELECT_NOTHING && !http->sink.traits.host_varies;
+}
+
+static void judge_by_hints(struct answer *answer, weir_verdict verdict)
+{
+    struct hint hint = hint_read(answer->call, &answer->http->parser, verdict);
+    if (hint.out_of_credit && has_one_account(answer->http)) {
+        stop(answer, "which says that the account is out of credit",
+             "add some and run again, or to wait for it put that status in busy-status");
+    } else {
+        fail(answer, hint.verdict, hint.delay, hint.note);
+    }
+}
+
+static void judge_by_status(struct answer *answer)
+{
+    const struct http_sink *http = answer->http;
+    int status = answer->call->reply.status;
     weir_verdict verdict = statuses_verdict(&http->statuses, status);
-    http->answered = true;
     if (verdict == WEIR_ACK) {
-        judge_success(http, call, delivery);
-    } else if (verdict) {
-        judge_failure(http, call, delivery, verdict, "");
+        acknowledge(answer);
+    } else if (statuses_is_chosen(&http->statuses, status)) {
+        fail(answer, verdict, hint_delay(answer->call), "");
     } else if (status == 410 && http->sink.traits.host_varies) {
-        judge_failure(http, call, delivery, WEIR_REJECT, "which says that its URL is gone");
+        fail(answer, WEIR_REJECT, -1, "which says that its URL is gone");
     } else if (status == 410 && http->form->gone_is_final) {
-        error_format(&delivery->job.error, WEIR_NOT_FOUND,
+        error_format(&answer->delivery->job.error, WEIR_NOT_FOUND,
                      "%s answered 410, which asks a sender of CloudEvents to stop; to go on "
                      "instead, put 410 in retry-status or reject-status",
-                     receiver_of(http, call->request.url).text);
-        return OUTCOME_FATAL;
+                     reply_receiver(http, answer->call->request.url).text);
+        answer->outcome = OUTCOME_FATAL;
     } else if (status < 300) {
-        judge_failure(http, call, delivery, WEIR_RETRY,
-                      "which this envelope takes for a failure (see ack-status)");
+        retry(answer, "which this envelope takes for a failure (see ack-status)");
+    } else if (status < 400) {
+        retry(answer, "a redirect, which is not followed");
     } else {
-        judge_failure(http, call, delivery, WEIR_RETRY,
-                      status < 400 ? "a redirect, which is not followed" : "");
+        judge_by_hints(answer, verdict ? verdict : WEIR_RETRY);
     }
-    return OUTCOME_DONE;
+}
+
+static void judge_entry(struct answer *answer, weir_message *message, json *entry)
+{
+    struct buffer *text = &answer->http->entry;
+    const struct rule *rule = rules_match(&answer->http->rules, entry);
+    message->verdict = rule ? rule->verdict : WEIR_ACK;
+    if (message->verdict == WEIR_ACK && !answer->http->settings->wants_results) {
+        return;
+    }
+    answer->body = entry ? json_text(entry) : bytes_of("null");
+    if (json_string(entry).data) {
+        buffer_clear(text);
+        json_write_string(text, answer->body);
+        answer->body = text->failed ? (weir_bytes){0} : buffer_bytes(text);
+    }
+    if (!answer->body.data) {
+        message->verdict = WEIR_BUSY;
+        weir_message_set_reason(message, "out of memory");
+    } else if (message->verdict == WEIR_ACK) {
+        weir_message_set_result(message, answer->body.data, answer->body.size);
+    } else if (message->verdict == 0) {
+        stop_by_rule(answer, rule);
+    } else {
+        weir_message_set_reason(message, reason_of(answer, note_of(rule).text).text);
+        message->delay = hint_delay(answer->call);
+    }
+}
+
+static void judge_entries(struct answer *answer, json *entries)
+{
+    const struct delivery *delivery = answer->delivery;
+    if (json_length(entries) != delivery->count) {
+        char note[100];
+        snprintf(note, sizeof note, "whose batch-results has %zu entries instead of %u",
+                 json_length(entries), delivery->count);
+        retry(answer, note);
+        return;
+    }
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        judge_entry(answer, delivery->messages[i], json_element(entries, i));
+    }
+}
+
+static bool status_means_ack(const struct answer *answer)
+{
+    return statuses_verdict(&answer->http->statuses, answer->call->reply.status) == WEIR_ACK;
+}
+
+/* A success that starts as JSON does, but cannot be read, may be one that a rule would match. */
+static void judge_by_body(struct answer *answer)
+{
+    struct http_sink *http = answer->http;
+    const char *pointer = http_settings(http->settings)->batch_results;
+    weir_bytes text = bytes_trim(text_without_bom(answer->body));
+    json *root;
+    weir_error cause;
+    if (json_parse(&http->parser, text, &root, &cause) != WEIR_OK && status_means_ack(answer) &&
+        text.size > 0 && (text.data[0] == '{' || text.data[0] == '[')) {
+        retry(answer, cause.message);
+        return;
+    }
+    if (pointer && status_means_ack(answer)) {
+        json *entries = strcmp(pointer, "/") == 0 ? root : json_at_pointer(root, pointer);
+        if (json_is_array(entries)) {
+            judge_entries(answer, entries);
+            return;
+        }
+    }
+    const struct rule *rule = rules_match(&http->rules, root);
+    bool acks = rule ? rule->verdict == WEIR_ACK : status_means_ack(answer);
+    /* An ack with no entries, such as a 409 for a duplicate, can speak for one message only. */
+    if (acks && pointer && (answer->call->reply.status < 300 || answer->delivery->count > 1)) {
+        retry(answer, "with no array at batch-results");
+    } else if (!rule) {
+        judge_by_status(answer);
+    } else if (acks) {
+        acknowledge(answer);
+    } else if (rule->verdict == 0) {
+        stop_by_rule(answer, rule);
+    } else {
+        fail(answer, rule->verdict, hint_delay(answer->call), note_of(rule).text);
+    }
+}
+
+static void judge(struct answer *answer)
+{
+    struct http_sink *http = answer->http;
+    struct http_call *call = answer->call;
+    enum auth_result credentials =
+        http->auth ? auth_review(http->auth, call, answer->delivery) : AUTH_ACCEPTED;
+    if (credentials == AUTH_RENEWED) {
+        return;
+    }
+    if (credentials == AUTH_REFUSED && call->reply.status == 400) {
+        retry(answer, "for the credentials"); /* as S3 has it; the message is not to blame */
+    } else if (call->reply.fault == HTTP_TOO_LARGE && needs_body(http) &&
+               status_means_ack(answer)) {
+        char note[100];
+        snprintf(note, sizeof note, "whose body is larger than %s (raise max-message-size)",
+                 size_text(call->reply.body.size).text);
+        fail(answer, WEIR_REJECT, -1, note);
+    } else if (parses_body(http) && call->reply.fault == HTTP_ANSWERED) {
+        judge_by_body(answer);
+    } else {
+        judge_by_status(answer);
+    }
 }
 
 void reply_finish(struct http_call *call)
 {
-    struct http_sink *http = call->owner;
-    struct delivery *delivery = call->user;
-    bool has_status = call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE;
-    delivery->job.state = NULL;
-    job_finish(&delivery->job,
-               has_status ? judge_reply(http, call, delivery) : judge_fault(http, call, delivery));
+    struct answer answer = {
+        .http = call->owner,
+        .call = call,
+        .delivery = call->user,
+        .body = buffer_bytes(&call->reply.body),
+        .outcome = OUTCOME_DONE,
+    };
+    answer.delivery->job.state = NULL;
+    if (call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE) {
+        answer.http->answered = true;
+        judge(&answer);
+        json_parser_clear(&answer.http->parser);
+    } else {
+        answer.outcome = reply_judge_fault(answer.http, call, answer.delivery);
+    }
+    job_finish(&answer.delivery->job, answer.outcome);
 }

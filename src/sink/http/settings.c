@@ -1,6 +1,7 @@
 #include "sink/http/settings.h"
 
 #define HTTP "The HTTP sink"
+#define CREDENTIALS "The HTTP sink's credentials"
 
 /* clang-format off */
 static const struct option options[] = {
@@ -40,9 +41,37 @@ static const struct option options[] = {
     {{"busy-status", HTTP, "STATUSES", NULL,
       "More statuses that mean the receiver is throttling or down."},
      TYPE_STATUSES, ADAPTER_FIELD(struct http_settings, busy_status)},
+    {{"verdict", HTTP, "'VERDICT if POINTER=VALUE'", NULL,
+      "Judges a reply by its JSON, such as `retry if /ok=false`. A verdict is ack, retry, reject, "
+      "busy or stop. Give it once for each rule; the first that matches beats the status."},
+     TYPE_LIST, ADAPTER_FIELD(struct http_settings, verdicts)},
     {{"connect-timeout", HTTP, "DURATION", "10s", "How long connecting may take."},
      TYPE_DURATION, ADAPTER_FIELD(struct http_settings, connect_timeout), .min = WEIR_MILLIS(1),
      .max = WEIR_SECONDS(86400)},
+
+    {{"oauth2-token-url", CREDENTIALS, "URL", NULL,
+      "Get a token there with OAuth2's client credentials, and keep it fresh. Weir expands "
+      "`${VARIABLE}` in each oauth2 option."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, oauth2.token_url), .expands = true},
+    {{"oauth2-client-id", CREDENTIALS, "ID", NULL, "The client's id at the token service."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, oauth2.client_id), .expands = true},
+    {{"oauth2-client-secret", CREDENTIALS, "SECRET", NULL, "The client's secret."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, oauth2.client_secret), .expands = true},
+    {{"oauth2-scope", CREDENTIALS, "SCOPES", NULL, "The scopes to ask for, separated by spaces."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, oauth2.scope), .expands = true},
+    {{"oauth2-param", CREDENTIALS, "NAME=VALUE", NULL,
+      "A further field of the request for a token, such as `audience=...`; give it once for each."},
+     TYPE_LIST, ADAPTER_FIELD(struct http_settings, oauth2.params), .expands = true},
+    {{"auth", CREDENTIALS, "METHOD", NULL,
+      "`aws:SERVICE` signs each request with SigV4. `google` sends an ID token for the URL, and "
+      "`google:AUDIENCE` one for another audience."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, auth)},
+    {{"client-cert", CREDENTIALS, "PATH", NULL,
+      "A certificate for a server that asks for one, as PEM, followed by its chain."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, client_cert)},
+    {{"client-key", CREDENTIALS, "PATH", "in client-cert",
+      "That certificate's key, as PEM with no passphrase."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, client_key), .by_source = true},
 };
 /* clang-format on */
 
@@ -50,3 +79,15 @@ const struct option_set http_option_set = {.items = options,
                                            .count = COUNT_OF(options),
                                            .size = sizeof(struct http_settings),
                                            .misplaced = "is for an http:// or https:// sink"};
+
+bool http_adds_header(const struct settings *settings, const char *name)
+{
+    const struct texts *headers = &http_settings(settings)->headers;
+    for (size_t i = 0; i < headers->count; i++) {
+        const char *rest = after_prefix(headers->items[i], name);
+        if (rest && *rest == ':') {
+            return true;
+        }
+    }
+    return false;
+}

@@ -13,6 +13,11 @@ enum envelope {
     ENVELOPE_LAMBDA
 };
 
+struct oauth2_settings {
+    const char *token_url, *client_id, *client_secret, *scope;
+    struct texts params; /* "name=value" */
+};
+
 /* A text is NULL unless given. */
 struct http_settings {
     enum envelope envelope;
@@ -21,6 +26,11 @@ struct http_settings {
     const char *content_type, *ca_file, *unix_socket;
     const char *ack_status, *retry_status, *reject_status, *busy_status; /* "200-204,409" */
     weir_duration connect_timeout;
+
+    struct texts verdicts;
+    const char *batch_results;
+    struct oauth2_settings oauth2;
+    const char *auth, *client_cert, *client_key;
 };
 
 extern const struct option_set http_option_set;
@@ -29,5 +39,14 @@ static inline const struct http_settings *http_settings(const struct settings *s
 {
     return settings->of_sink;
 }
+
+/* Whether Weir gets credentials, and sends them with each request. */
+static inline bool http_has_credentials(const struct settings *settings)
+{
+    return http_settings(settings)->auth || http_settings(settings)->oauth2.token_url;
+}
+
+/* Whether `header` has one of that name. */
+bool http_adds_header(const struct settings *settings, const char *name);
 
 #endif

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "sink/http/state.h"
 
-#define MAX_REPLY (64 * KIB)
 #define MAX_IDLE_CONNECTIONS 128 /* to hosts that messages name */
 
 /* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
@@ -15,7 +14,6 @@
 #define USUAL_BATCH 10
 #define MAX_BATCH 10000
 #define MAX_BATCH_BYTES (4 * MIB)
-#define MAX_BATCH_REPLY (2 * MIB)
 
 static const struct envelope_form *const forms[] = {
     [ENVELOPE_RAW] = &raw_envelope,       [ENVELOPE_SQSD] = &sqsd_envelope,
@@ -26,10 +24,16 @@ static const struct envelope_form *const forms[] = {
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
+    if (http->auth && auth_holds(http->auth, delivery)) {
+        return;
+    }
     struct http_call *call = request_make(http, delivery);
     if (!call) {
         job_finish(&delivery->job, OUTCOME_DONE);
         return;
+    }
+    if (http->auth) {
+        auth_sign(http->auth, call);
     }
     call->done = reply_finish;
     call->owner = http;
@@ -40,9 +44,11 @@ static void deliver(struct sink *sink, struct delivery *delivery)
 
 static void cancel(struct sink *sink, struct delivery *delivery)
 {
-    (void)sink;
+    struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
     if (delivery->job.state) {
         http_cancel(delivery->job.state);
+    } else if (http->auth) {
+        auth_cancel(http->auth, delivery);
     }
 }
 
@@ -50,6 +56,8 @@ static void close_sink(struct sink *sink)
 {
     struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
     http_client_free(http->client);
+    auth_close(http->auth);
+    buffer_free(&http->entry);
     builder_free(&http->builder);
     view_free(&http->view);
     buffer_free(&http->rendered);
@@ -97,6 +105,12 @@ static weir_status read_settings(struct http_sink *http, const struct settings *
     http->settings = settings;
     http->form = forms[http_settings(settings)->envelope];
     weir_status status = statuses_make(&http->statuses, &http->form->statuses, settings, error);
+    if (status == WEIR_OK) {
+        status = rules_parse(&http->rules, &http->arena, &http_settings(settings)->verdicts, error);
+    }
+    if (status == WEIR_OK) {
+        status = auth_check(settings, error);
+    }
     return status == WEIR_OK ? check_options(settings, error) : status;
 }
 
@@ -106,6 +120,7 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     const struct http_settings *own = http_settings(settings);
     *traits = (struct sink_traits){.grouping = GROUP_SINGLE,
                                    .descriptors = 1,
+                                   .gives_results = true,
                                    .wanted = {.of_sqs = own->envelope != ENVELOPE_RAW,
                                               .of_pubsub = own->envelope == ENVELOPE_PUBSUB}};
     if (own->envelope == ENVELOPE_LAMBDA) {
@@ -156,9 +171,17 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
         .ca_file = own->ca_file,
         .unix_socket = own->unix_socket,
         .connect_timeout = own->connect_timeout,
-        .max_reply = http->form->read ? MAX_BATCH_REPLY : MAX_REPLY,
+        .client_cert = own->client_cert,
+        .client_key = own->client_key,
     };
-    weir_status status = choose_route(http, &options, context->probing, error);
+    reply_set_options(http, &options);
+    weir_status status = auth_check_certificate(context->settings, error);
+    if (status == WEIR_OK) {
+        status = auth_open(&http->auth, context, &http->templates->sample, error);
+    }
+    if (status == WEIR_OK) {
+        status = choose_route(http, &options, context->probing, error);
+    }
     return status == WEIR_OK ? http_client_new(&http->client, context->loop, &options, error)
                              : status;
 }

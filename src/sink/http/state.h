@@ -4,7 +4,9 @@
 #define WEIR_SINK_HTTP_STATE_H
 
 #include "client/url.h"
+#include "sink/http/auth.h"
 #include "sink/http/envelope.h"
+#include "sink/http/rules.h"
 #include "sink/http/templates.h"
 
 struct http_sink {
@@ -22,9 +24,12 @@ struct http_sink {
     struct origin origin; /* the last that request_host gave */
 
     /* For replies. */
+    struct auth *auth; /* NULL unless Weir gets the credentials */
     struct statuses statuses;
+    struct rules rules;
     struct json_parser parser;
-    bool answered; /* at least once */
+    struct buffer entry; /* of `batch-results`, as JSON */
+    bool answered;       /* at least once */
 };
 
 /* request.c */
@@ -41,8 +46,17 @@ weir_bytes request_host(struct sink *sink, const weir_message *message);
 
 /* A call's `done`: sets the verdicts, and finishes the delivery. */
 void reply_finish(struct http_call *call);
+/* Sets how much of a reply is read, and whether it may be compressed. */
+void reply_set_options(const struct http_sink *http, struct http_options *options);
+
+/* no_reply.c */
+
 void reply_judge_busy(struct delivery *delivery, bool down, weir_duration delay,
                       const char *reason);
+enum outcome reply_judge_fault(const struct http_sink *http, const struct http_call *call,
+                               struct delivery *delivery);
+/* What may be shown of where a request goes. */
+struct origin reply_receiver(const struct http_sink *http, const char *url);
 /* Says why a request to `url` had no answer. */
 weir_status reply_explain_fault(const struct http_sink *http, const char *url,
                                 const struct http_reply *reply, weir_error *error);

@@ -87,9 +87,16 @@ weir_status statuses_make(struct statuses *statuses, const struct status_lists *
     for (int i = FIRST_STATUS; status == WEIR_OK && i <= LAST_STATUS; i++) {
         if (chosen.verdicts[i]) {
             statuses->verdicts[i] = chosen.verdicts[i];
+            statuses->chosen[i] = true;
         }
     }
     return status;
+}
+
+/* "At once" is left to the back-off, or a receiver that always says so would be hammered. */
+weir_duration retry_after_of(double seconds)
+{
+    return seconds > 0 ? (weir_duration)(MIN(seconds, MAX_RETRY_AFTER) * 1e9) : -1;
 }
 
 weir_duration retry_after_parse(const char *retry_after, const char *date, int64_t wall_seconds)
@@ -104,6 +111,5 @@ weir_duration retry_after_parse(const char *retry_after, const char *date, int64
         time_t now = date ? curl_getdate(date, NULL) : -1;
         seconds = until < 0 ? 0 : (double)(until - (now < 0 ? wall_seconds : now));
     }
-    /* "At once" is left to the back-off, or a receiver that always says so would be hammered. */
-    return seconds > 0 ? (weir_duration)(MIN(seconds, MAX_RETRY_AFTER) * 1e9) : -1;
+    return retry_after_of(seconds);
 }

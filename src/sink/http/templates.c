@@ -174,6 +174,9 @@ static weir_status compile_secret(struct compilation *in)
 /* The option that would send the user's own credentials to any host that a message names. */
 static const char *own_credentials(const struct compilation *in)
 {
+    if (http_has_credentials(in->settings)) {
+        return http_settings(in->settings)->auth ? "auth" : "oauth2-token-url";
+    }
     if (in->templates->sample.user && in->templates->url.placeholders[0].escape != ESCAPE_USER) {
         return "sink";
     }

@@ -1,0 +1,138 @@
+#include "sink/http/hints.h"
+
+#include <curl/curl.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "io/clock.h"
+#include "sink/http/statuses.h"
+
+#define YEAR_2001 1e9 /* in seconds since 1970; a smaller number is no such time */
+
+enum meaning { MEANS_NOTHING, THROTTLED, THROTTLED_A_MINUTE, TOO_LARGE, OUT_OF_CREDIT };
+
+/* An error is known by how one of its members starts. */
+static const struct {
+    int status;
+    enum meaning meaning;
+    const char *pointer, *start;
+} known_errors[] = {
+    /* OpenAI */
+    {429, OUT_OF_CREDIT, "/error/code", "insufficient_quota"},
+    {429, TOO_LARGE, "/error/message", "Request too large"},
+    /* Anthropic */
+    {400, OUT_OF_CREDIT, "/error/message", "Your credit balance is too low"},
+    /* GitHub */
+    {403, THROTTLED_A_MINUTE, "/message", "You have exceeded a secondary rate limit"},
+    {429, THROTTLED_A_MINUTE, "/message", "You have exceeded a secondary rate limit"},
+    /* Google */
+    {403, THROTTLED, "/error/errors/0/reason", "rateLimitExceeded"},
+    {403, THROTTLED, "/error/errors/0/reason", "userRateLimitExceeded"},
+    /* Salesforce */
+    {403, THROTTLED_A_MINUTE, "/0/errorCode", "REQUEST_LIMIT_EXCEEDED"},
+};
+
+static enum meaning meaning_of(const struct http_reply *reply, struct json_parser *parser)
+{
+    json *root = NULL;
+    bool parsed = false;
+    for (size_t i = 0; i < COUNT_OF(known_errors); i++) {
+        if (known_errors[i].status != reply->status) {
+            continue;
+        }
+        if (!parsed) {
+            json_parse(parser, bytes_trim(buffer_bytes(&reply->body)), &root, NULL);
+            parsed = true;
+        }
+        weir_bytes text = json_string(json_at_pointer(root, known_errors[i].pointer));
+        if (text.data && after_prefix(text.data, known_errors[i].start)) {
+            return known_errors[i].meaning;
+        }
+    }
+    return MEANS_NOTHING;
+}
+
+/* Negative unless the header holds a number. */
+static double header_number(struct http_call *call, const char *name)
+{
+    weir_bytes rest = bytes_trim(bytes_of(http_reply_header(call, name)));
+    double number;
+    return rest.size > 0 && number_take(&rest, &number) && rest.size == 0 ? number : -1;
+}
+
+static bool header_is(struct http_call *call, const char *name, const char *word)
+{
+    return bytes_is_word(bytes_trim(bytes_of(http_reply_header(call, name))), word);
+}
+
+static bool says_should_retry(struct http_call *call, const char *word)
+{
+    return header_is(call, "X-Should-Retry", word) || header_is(call, "Stripe-Should-Retry", word);
+}
+
+weir_duration hint_delay(struct http_call *call)
+{
+    double millis =
+        MAX(header_number(call, "Retry-After-Ms"), header_number(call, "X-Ms-Retry-After-Ms"));
+    if (millis > 0) {
+        return retry_after_of(millis / 1000);
+    }
+    return retry_after_parse(http_reply_header(call, "Retry-After"),
+                             http_reply_header(call, "Date"), clock_wall_millis() / 1000);
+}
+
+static bool has_none_left(struct http_call *call)
+{
+    return header_number(call, "X-RateLimit-Remaining") == 0;
+}
+
+/* Until a fixed window ends, as GitHub's does. A reset in another unit may be the time that a whole
+ * bucket takes to fill, which is no reason to wait. */
+static weir_duration until_reset(struct http_call *call)
+{
+    double reset = header_number(call, "X-RateLimit-Reset");
+    if (!has_none_left(call) || reset < YEAR_2001 || reset > 10 * YEAR_2001) {
+        return -1;
+    }
+    const char *date = http_reply_header(call, "Date");
+    int64_t now = date ? curl_getdate(date, NULL) : -1;
+    return retry_after_of(reset - (double)(now < 0 ? clock_wall_millis() / 1000 : now));
+}
+
+/* With 401 or 404, "do not retry" is said of the key or the URL, and so of every message. */
+static bool may_be_of_one_message(int status)
+{
+    return status == 408 || status == 409 || status >= 500;
+}
+
+struct hint hint_read(struct http_call *call, struct json_parser *parser, weir_verdict verdict)
+{
+    int status = call->reply.status;
+    struct hint hint = {.verdict = verdict, .delay = hint_delay(call), .note = ""};
+    enum meaning meaning = meaning_of(&call->reply, parser);
+    bool throttled = meaning == THROTTLED || meaning == THROTTLED_A_MINUTE;
+    if (meaning == OUT_OF_CREDIT) {
+        hint.out_of_credit = hint.delay < 0; /* some give that code to a limit that passes */
+    } else if (meaning == TOO_LARGE) {
+        hint.verdict = WEIR_REJECT;
+        hint.note = "for a request that is above the whole limit";
+    } else if (status == 403 && verdict == WEIR_RETRY &&
+               (throttled || hint.delay > 0 || has_none_left(call))) {
+        hint.verdict = WEIR_BUSY;
+        hint.note = "for a rate limit";
+    } else if (verdict == WEIR_REJECT && says_should_retry(call, "true")) {
+        hint.verdict = WEIR_RETRY;
+        hint.note = "with a header that says to retry";
+    } else if (verdict == WEIR_RETRY && may_be_of_one_message(status) &&
+               says_should_retry(call, "false")) {
+        hint.verdict = WEIR_REJECT;
+        hint.note = "with a header that says not to retry";
+    }
+    if (hint.verdict == WEIR_BUSY && status < 500 && hint.delay < 0) {
+        hint.delay = until_reset(call);
+    }
+    if (meaning == THROTTLED_A_MINUTE && hint.delay < 0) {
+        hint.delay = WEIR_SECONDS(60);
+    }
+    return hint;
+}
