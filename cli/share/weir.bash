@@ -29,7 +29,7 @@ _weir() {
     *:--outage-after:*) words='never' ;;
     *:--timeout:*) words='never' ;;
     *:--max-outage:*) words='never' ;;
-    *:--dead-letter:*) words='store none drop' ;;
+    *:--dead-letter:*) words='store none drop broker' ;;
     *:--max-segments:*) words='auto' ;;
     *:--progress:*) words='batch manual' ;;
     *:--envelope:*) words='raw sqsd pubsub cloudevents lambda' ;;

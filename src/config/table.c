@@ -164,9 +164,10 @@ static const struct option before_sinks[] = {
       "for this long. A stream never does."},
      TYPE_DURATION, FIELD(max_outage), .min = WEIR_MILLIS(1), .max = 365 * DAY, .word = "never",
      .by_source = true},
-    {{"dead-letter", FAILURE, "store|none|drop", "store where there is one, else none",
+    {{"dead-letter", FAILURE, "store|none|drop|broker", "store where there is one, else none",
       "What becomes of a rejected message. With `none` a queue's goes back to the broker, a "
-      "file's is reported, and any other log's halts its segment."},
+      "file's is reported, and any other log's halts its segment. With `broker` RabbitMQ "
+      "sends it to the queue's dead-letter exchange, or deletes it if there is none."},
      TYPE_CHOICE, FIELD(dead_letter), .min = DEAD_LETTER_STORE, .by_source = true},
 
     {{"segments", PROGRESS, "N", "1", "How many segments a table starts with."},

@@ -26,7 +26,8 @@ enum dead_letter_policy {
     DEAD_LETTER_DEFAULT,
     DEAD_LETTER_STORE,
     DEAD_LETTER_NONE,
-    DEAD_LETTER_DROP
+    DEAD_LETTER_DROP,
+    DEAD_LETTER_BROKER /* the runtime turns it into NONE, once the source has taken note */
 };
 enum progress_kind { PROGRESS_BATCH, PROGRESS_MANUAL };
 enum limit_outage { LIMIT_OUTAGE_PAUSE, LIMIT_OUTAGE_SHARE, LIMIT_OUTAGE_FULL };

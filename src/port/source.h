@@ -39,6 +39,12 @@ struct source_traits {
     weir_duration retention;   /* the longest that the broker can keep a message */
     bool redrives; /* the broker may move a message to a dead-letter queue after some receives */
     bool confirm_lease; /* deliver nothing before a first renewal has succeeded */
+    bool quick_acks;    /* they cost no call, and later messages wait for them: so none lingers */
+    /* A message stays with this process until it is settled, even after its lease. So it is retried
+     * here, and one whose lease has run out is still nacked. */
+    bool holds;
+    bool rejects;   /* it takes `dead-letter broker`, and that is set */
+    bool lacks_ids; /* a message that is delivered again has another id */
 };
 
 /* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
@@ -56,6 +62,7 @@ struct fetch {
 
     /* Results. A fetch that fails may leave anything in the batch: the engine frees it. */
     struct message_batch batch;
+    uint64_t generation;    /* a queue: source.generation when it brought these */
     struct position reach;  /* a log: how far it scanned, if past its last message; else `after` */
     uint64_t size;          /* an input that ends: its size as source_ops.measure counts, or 0 */
     bool ended;             /* nothing follows these messages, ever */
@@ -93,6 +100,7 @@ struct settlement_entry {
     /* Why it is nacked, or NULL. Read this and not the message's own, which a handler that was
      * abandoned may still change. */
     const char *reason;
+    bool rejected; /* with traits.rejects: the nack sends it to the broker's dead-letter queue */
     /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
     enum outcome outcome;
 };
@@ -134,6 +142,9 @@ struct source {
     struct assignment assignment;
     weir_error failure; /* set it and wake the loop to end the run from outside any job */
     bool readable;      /* likewise, when an idle log may have more; the engine clears it */
+    /* A queue that holds its messages: count it up and wake the loop when the broker has taken
+     * them all back, as it does with a lost connection. */
+    uint64_t generation;
     /* Set by the store as it opens, before the loop turns: it has a position for some segment, so
      * `start` no longer applies. */
     bool has_positions;
@@ -147,6 +158,10 @@ struct source_ops {
     void (*cancel)(struct source *source, struct fetch *fetch);
     /* A queue. */
     void (*settle)(struct source *source, struct settlement *settlement);
+    /* A queue whose broker sends messages unasked; may be NULL. Says, at the end of a turn in which
+     * it has changed, how many the engine holds or has asked for, apart from those that are parked.
+     * It is 0 only during a pause or a stop, and the source then gives back all that it has. */
+    void (*set_window)(struct source *source, uint32_t window);
 
     /* A log. Blocks, and is called only while no engine runs. Finds the position that `target`
      * names: "start", "end" or a number. `current` is NULL if none is stored. */

@@ -144,8 +144,8 @@ static void choose_defaults(struct plan *plan)
         settings->attempts = UNLIMITED_ATTEMPTS;
     }
     if (settings->attempts == 0) {
-        bool broker_retries =
-            source->shape == SHAPE_QUEUE && settings->dead_letter == DEAD_LETTER_NONE;
+        bool broker_retries = source->shape == SHAPE_QUEUE && !source->holds &&
+                              settings->dead_letter == DEAD_LETTER_NONE;
         settings->attempts =
             broker_retries || plan->purpose == PURPOSE_RETRY ? 1 : DEFAULT_ATTEMPTS;
     }
@@ -224,6 +224,9 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
     }
     choose_defaults(plan);
     status = plan_check(plan, error);
+    if (plan->settings.dead_letter == DEAD_LETTER_BROKER) {
+        plan->settings.dead_letter = DEAD_LETTER_NONE;
+    }
     if (purpose == PURPOSE_RETRY) {
         adapt_to_retry(&plan->settings);
     }

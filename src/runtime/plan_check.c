@@ -69,6 +69,8 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
         {"unmatched", !queue || !filtered, "is for a queue with a filter"},
         {"overflow", !queue && settings->overflow == OVERFLOW_DEFER,
          "only a queue can take messages back; a log pauses instead"},
+        {"dead-letter", settings->dead_letter == DEAD_LETTER_BROKER && !plan->source_traits.rejects,
+         "broker is for RabbitMQ; with none, SQS and Pub/Sub follow their own dead-letter policy"},
         {"key", selects_nothing(plan, settings->key), no_such_part},
         {"limit-key", selects_nothing(plan, settings->limit_key), no_such_part},
         {"tag", selects_nothing(plan, settings->tag), no_such_part},

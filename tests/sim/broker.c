@@ -32,7 +32,7 @@ static void hand_out(struct world *world, struct fetch *fetch)
         }
         item->may_repeat = item->may_repeat || item->number > 0; /* the store has had it too */
         item->received = world->now;
-        item->hidden_until = world->now + world->visibility;
+        item->hidden_until = world->holds ? NEVER : world->now + world->visibility;
         item->nacked = false;
         weir_message *message = wrap(&fetch->batch, item);
         message->position = (struct position){0};
@@ -54,6 +54,7 @@ static void serve(struct process *process, void *unused)
     LIST_EACH (job, &process->polls, struct job, link) {
         struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
         hand_out(world, fetch);
+        fetch->generation = process->source.generation;
         if (fetch->batch.count > 0 && faults(world)) { /* the reply is lost */
             error_format(&job->error, WEIR_IO, "a simulated fault");
             end_poll(process, fetch, OUTCOME_AGAIN);
@@ -70,6 +71,17 @@ void broker_serve(struct world *world)
             serve(&world->processes[i], NULL);
         }
     }
+}
+
+void broker_disconnect(struct process *process)
+{
+    struct world *world = process->world;
+    for (int i = world->first_live; i < world->count; i++) {
+        world->items[i].hidden_until = world->now;
+        world->items[i].may_repeat = true;
+    }
+    process->source.generation++;
+    poke(process);
 }
 
 static void sweep(struct process *process, void *unused)
@@ -133,7 +145,8 @@ static enum outcome settle_one(struct process *process, enum settlement_kind kin
         check(world, !item->nacked && until >= item->hidden_until);
     }
     item->nacked = kind == SETTLE_NACK;
-    item->deleted = kind == SETTLE_ACK;
+    item->redriven = settled->rejected;
+    item->deleted = kind == SETTLE_ACK || settled->rejected;
     item->hidden_until = until;
     return OUTCOME_DONE;
 }
@@ -162,21 +175,30 @@ static void settle(struct source *source, struct settlement *settlement)
     later(process, latency(process->world), settlement_arrives, settlement);
 }
 
+static void set_window(struct source *source, uint32_t window)
+{
+    CONTAINER_OF(source, struct process, source)->window = window;
+}
+
 void broker_attach(struct process *process)
 {
     static const struct source_ops ops = {
-        .fetch = fetch_messages, .cancel = cancel, .settle = settle};
+        .fetch = fetch_messages, .cancel = cancel, .settle = settle, .set_window = set_window};
     const struct world *world = process->world;
-    process->source = (struct source){.ops = &ops,
-                                      .traits = {.shape = SHAPE_QUEUE,
-                                                 .fetch_size = 10,
-                                                 .fetches = 32,
-                                                 .ordered = world->fifo,
-                                                 .settle_size = 10,
-                                                 .first_lease = world->visibility,
-                                                 .lease = world->visibility,
-                                                 .max_lease = MAX_LEASE,
-                                                 .max_delay = MAX_LEASE,
-                                                 .redrives = world->max_receives > 0,
-                                                 .confirm_lease = world->confirm_lease}};
+    process->source =
+        (struct source){.ops = &ops,
+                        .traits = {.shape = SHAPE_QUEUE,
+                                   .fetch_size = 10,
+                                   .fetches = 32,
+                                   .ordered = world->fifo,
+                                   .settle_size = 10,
+                                   .first_lease = world->visibility,
+                                   .lease = world->visibility,
+                                   .max_lease = world->holds ? world->visibility : MAX_LEASE,
+                                   .max_delay = MAX_LEASE,
+                                   .redrives = world->max_receives > 0,
+                                   .confirm_lease = world->confirm_lease,
+                                   .quick_acks = world->holds,
+                                   .holds = world->holds,
+                                   .rejects = world->rejects}};
 }

@@ -90,6 +90,7 @@ struct process {
     bool sweeping;
     unsigned open_fetches, max_open_fetches;
     uint32_t asking; /* in them */
+    uint32_t window;
     weir_time last_heartbeat, claiming_until;
     uint32_t news;    /* a bit for each partition that has got items since its last fetch */
     uint32_t fetched; /* and for each that has been fetched from since it was assigned */
@@ -115,6 +116,8 @@ struct world {
     bool ends; /* the log has an end */
     bool fifo; /* the queue keeps each key's order */
     bool confirm_lease;
+    bool holds;   /* the queue has no leases that lapse, as RabbitMQ has none */
+    bool rejects; /* and `dead-letter broker` is set */
     weir_duration visibility;
     uint32_t segments;
     uint32_t max_receives; /* then the broker redrives a message */
@@ -264,6 +267,8 @@ bool fetch_fails(struct process *process, struct fetch *fetch);
 
 void broker_attach(struct process *process);
 void broker_serve(struct world *world);
+/* The only process loses its connection to a queue that holds its messages. */
+void broker_disconnect(struct process *process);
 
 void journal_attach(struct process *process);
 bool journal_owns(const struct world *world, struct segment_range range, const struct item *item);

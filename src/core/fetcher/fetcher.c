@@ -339,6 +339,19 @@ static void note_wakeup(struct fetcher *self)
     }
 }
 
+static void announce_window(struct fetcher *self)
+{
+    uint32_t window = 0;
+    if (!run_stopping(self->run) && !self->run->paused) {
+        window = self->asked + self->inflight->permits + inflight_settling(self->inflight);
+        window = MAX(window, 1);
+    }
+    if (window != self->window) {
+        self->window = window;
+        self->config.source->ops->set_window(self->config.source, window);
+    }
+}
+
 void fetcher_turn(struct fetcher *fetcher, const struct capacity *capacity)
 {
     fetcher->capacity = *capacity;
@@ -346,6 +359,9 @@ void fetcher_turn(struct fetcher *fetcher, const struct capacity *capacity)
     release_processed(fetcher);
     note_wakeup(fetcher);
     while (may_fetch(fetcher) && try_fetch(fetcher)) {
+    }
+    if (fetcher->config.source->ops->set_window) {
+        announce_window(fetcher);
     }
 }
 

@@ -16,8 +16,8 @@ struct fetcher {
     struct capacity capacity; /* as of the last turn */
     struct fetch_means means;
 
-    struct list open;       /* pages */
-    uint32_t asked;         /* permits in them */
+    struct list open; /* pages */
+    uint32_t asked;   /* permits in them */
     uint32_t max_asked;
     uint32_t unused;        /* permits of messages that got no entry, to be released */
     weir_time linger_until; /* while it waits for room for a full fetch; else NEVER */
@@ -29,7 +29,8 @@ struct fetcher {
     /* For a queue. */
     weir_time rest_until; /* after empty answers that came at once; a stream's next poll */
     uint32_t quick_empties;
-    bool sharing; /* its gates are also another consumer's */
+    uint32_t window; /* as the source last heard */
+    bool sharing;    /* its gates are also another consumer's */
 
     /* For a log. */
     uint32_t wakeups;   /* how often the source has said that there may be more */

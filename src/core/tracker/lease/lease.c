@@ -35,7 +35,8 @@ static void complete(struct tracker *tracker, struct entry *entry)
 {
     struct lease_tracker *self = self_of(tracker);
     /* An ordered broker keeps a key's next messages until it hears of this one. */
-    bool urgent = self->traits->ordered && scheduler_is_alone_in_queue(entry);
+    bool urgent =
+        self->traits->quick_acks || (self->traits->ordered && scheduler_is_alone_in_queue(entry));
     redrive_note_progress(self, entry, true);
     begin_settling(tracker, entry, STAGE_ACKING);
     lease_settle(self, entry, urgent);
@@ -43,7 +44,7 @@ static void complete(struct tracker *tracker, struct entry *entry)
 
 static void nack(struct tracker *tracker, struct entry *entry, weir_duration delay)
 {
-    if (entry->lease_lost) {
+    if (entry->lease_lost && !self_of(tracker)->traits->holds) {
         lease_forget(self_of(tracker), entry);
         return;
     }
@@ -52,9 +53,22 @@ static void nack(struct tracker *tracker, struct entry *entry, weir_duration del
     lease_settle(self_of(tracker), entry, true);
 }
 
+static void reject(struct lease_tracker *self, struct entry *entry)
+{
+    self->run->stats.rejected++;
+    log_warning(self->run->logger, "%s goes to the broker's dead-letter queue: %s",
+                entry_label(entry).text, entry_reason(entry, "no reason was given"));
+    entry->lease->rejected = true;
+    nack(&self->tracker, entry, 0);
+}
+
 static void give_up(struct tracker *tracker, struct entry *entry)
 {
     struct lease_tracker *self = self_of(tracker);
+    if (self->traits->rejects) {
+        reject(self, entry);
+        return;
+    }
     bool is_dead_letter = self->traits->ends; /* the only queue that ends is `dead retry`'s */
     weir_duration delay = entry->message->delay;
     if (delay < 0) {
@@ -140,6 +154,9 @@ static void turn(struct tracker *tracker)
         self->segment.state = SEGMENT_ACTIVE;
         self->segment.dead_letters.may_exist =
             !tracker->context.inflight->from_store; /* by any process */
+    }
+    if (self->generation != tracker->context.source->generation) {
+        lease_drop_old_generation(self);
     }
     redrive_expire(self, self->run->now);
     settlements_send(self);

@@ -83,20 +83,47 @@ void lease_forget(struct lease_tracker *self, struct entry *entry)
     entry_remove(entry);
 }
 
+static void let_go(struct lease_tracker *self, struct entry *entry)
+{
+    assert(entry->lease_lost && entry->stage <= STAGE_ACTIVE);
+    self->run->stats.lost_leases++;
+    if (entry->stage == STAGE_ACTIVE) {
+        atomic_store_explicit(&entry->message->cancelled, true, memory_order_relaxed);
+    } else {
+        tracker_nack(entry, 0);
+    }
+}
+
 static void lose(struct lease_tracker *self, struct entry *entry, const char *why)
 {
     entry->lease_lost = true;
     if (entry->stage == STAGE_ACKING) {
         return; /* perhaps because it is deleted: the acknowledgement will tell */
     }
-    self->run->stats.lost_leases++;
     log_warning(self->run->logger, "%s lost its lease, and the %s will deliver it again: %s",
                 entry_label(entry).text, lessor(self), why);
     tracker_nack_successors(entry, 0);
-    if (entry->stage == STAGE_ACTIVE) {
-        atomic_store_explicit(&entry->message->cancelled, true, memory_order_relaxed);
-    } else {
-        lease_forget(self, entry);
+    let_go(self, entry);
+}
+
+void lease_drop_old_generation(struct lease_tracker *self)
+{
+    assert(self->traits->holds);
+    self->generation = self->tracker.context.source->generation;
+    uint32_t count = 0;
+    LIST_EACH (entry, &self->segment.unfinished, struct entry, in_segment) {
+        if (entry->page->fetch.generation < self->generation && entry->stage <= STAGE_ACTIVE &&
+            !entry->lease_lost) {
+            entry->lease_lost = true;
+            heap_remove(&entry->lease->timer);
+            let_go(self, entry);
+            count++;
+        }
+    }
+    if (count > 0) {
+        log_warning(self->run->logger,
+                    "the broker has taken back %u message%s, and will deliver %s again", count,
+                    count == 1 ? "" : "s", count == 1 ? "it" : "them");
     }
 }
 
@@ -150,7 +177,7 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
         entry_is_from_store(entry)) {
         run_count_waiting(run, -1);
     }
-    if (entry->stage == STAGE_NACKING && result->outcome == OUTCOME_DONE &&
+    if (entry->stage == STAGE_NACKING && result->outcome == OUTCOME_DONE && !result->rejected &&
         !entry_is_from_store(entry)) {
         run->stats.returned++;
     } else if (entry->stage == STAGE_ACKING && result->outcome != OUTCOME_DONE) {
@@ -222,11 +249,13 @@ static void call_add(struct settlement_op *call, struct entry *entry, weir_durat
         reason = entry->lease->abandoned ? NULL : entry->message->reason;
     }
     page_ref(entry->page);
-    call->entries[call->settlement.count++] = (struct settlement_entry){.message = entry->message,
-                                                                        .duration = duration,
-                                                                        .wait = wait,
-                                                                        .reason = reason,
-                                                                        .outcome = OUTCOME_AGAIN};
+    call->entries[call->settlement.count++] =
+        (struct settlement_entry){.message = entry->message,
+                                  .duration = duration,
+                                  .wait = wait,
+                                  .reason = reason,
+                                  .rejected = entry->lease->rejected,
+                                  .outcome = OUTCOME_AGAIN};
 }
 
 static void call_send(struct lease_tracker *self, struct settlement_op *call)

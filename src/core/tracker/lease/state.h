@@ -11,6 +11,7 @@ struct lease {
     weir_duration nack_delay;
     uint32_t failures; /* of calls about it, in a row */
     bool renewing;
+    bool rejected;  /* its nack is for the broker's dead-letter queue */
     bool abandoned; /* its handler still runs, and may write to the message */
 };
 
@@ -20,7 +21,8 @@ struct lease_tracker {
     const struct source_traits *traits;
     const struct retry_schedule *redelivery;
     struct segment segment;
-    bool opened; /* the segment has been listed */
+    bool opened;         /* the segment has been listed */
+    uint64_t generation; /* the source's, as last seen */
 
     struct heap renewals; /* leases, which may be renewed early */
     struct heap later;   /* leases, which may not: a renewal failed, or the broker allows no more */
@@ -43,6 +45,8 @@ void lease_start(struct lease_tracker *self, struct lease *lease);
 void lease_settle(struct lease_tracker *self, struct entry *entry, bool urgent);
 /* Drops the entry with no call to the broker. */
 void lease_forget(struct lease_tracker *self, struct entry *entry);
+/* Gives up what was fetched before the source's present generation. */
+void lease_drop_old_generation(struct lease_tracker *self);
 /* Makes the calls that are due. */
 void settlements_send(struct lease_tracker *self);
 /* Asks for the turn that the next call needs. `hurry` cuts short the wait for a fuller call. */
