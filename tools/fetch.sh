@@ -54,7 +54,7 @@ from_pypi() {
 
 for_lint() {
     from_npm npm fauxqs@1.9.2 cloudevents@10 @google-cloud/pubsub@5 eslint@9 @eslint/js@9 globals@16 \
-        oidc-provider@8
+        oidc-provider@8 standardwebhooks@1
 }
 
 for_tests() {

@@ -56,8 +56,8 @@ _weir() {
             --ca-file --unix-socket --ack-status --retry-status --reject-status
             --busy-status --verdict --connect-timeout --oauth2-token-url --oauth2-client-id
             --oauth2-client-secret --oauth2-scope --oauth2-param --auth --client-cert
-            --client-key --until-idle --max-messages --max-rejects --stop-timeout
-            --listen --log-level --log-format'
+            --client-key --until-idle --max-messages --max-rejects --dry-run
+            --stop-timeout --listen --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

@@ -119,7 +119,7 @@ static const struct option before_sinks[] = {
       "A message's key: a JSON Pointer into the body such as `/tenant/id`, `attr:NAME` or "
       "`column:NAME`."},
      TYPE_SELECTOR, FIELD(key), .by_source = true},
-    {{"limit-key", KEYS, "SELECTOR", "the key",
+    {{"limit-key", KEYS, "SELECTOR", "the key, or a host from the message",
       "What `key-rate`, `key-concurrency` and health are kept by, such as a tenant where `key` is "
       "an order. A refusal then pauses only that limit key."},
      TYPE_SELECTOR, FIELD(limit_key), .by_source = true},
@@ -199,6 +199,10 @@ static const struct option after_sinks[] = {
     {{"max-rejects", RUNNING, "N|unlimited", "unlimited",
       "Stop, and fail the run, once so many messages are rejected."},
      TYPE_COUNT, FIELD(max_rejects), .min = 1, .max = 1000000000, .word = "unlimited"},
+    {{"dry-run", RUNNING, NULL, NULL,
+      "Print the first `max-messages` requests, or 10, with their secrets starred. Nothing is "
+      "sent, acknowledged or stored."},
+     TYPE_SWITCH, FIELD(dry_run)},
     {{"stop-timeout", RUNNING, "DURATION|never", "20s",
       "How long a stop waits for the deliveries that are running."},
      TYPE_DURATION, FIELD(stop_timeout), .max = 365 * DAY, .word = "never"},

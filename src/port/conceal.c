@@ -50,12 +50,8 @@ bool attributes_leave_out(struct attributes *copy, const char *name, struct aren
     return true;
 }
 
-static bool conceal_attribute(struct concealer *self, const char *name)
+static bool star_attribute(struct concealer *self, struct attributes *list, const char *name)
 {
-    struct attributes *list = &self->message->attributes;
-    if (self->how == CONCEAL_LEAVE_OUT) {
-        return attributes_leave_out(list, name, self->arena);
-    }
     weir_bytes value = attributes_find(list, name);
     if (!value.data) {
         return true;
@@ -71,6 +67,16 @@ static bool conceal_attribute(struct concealer *self, const char *name)
         }
     }
     return true;
+}
+
+static bool conceal_attribute(struct concealer *self, const char *name)
+{
+    weir_message *message = self->message;
+    if (self->how == CONCEAL_LEAVE_OUT) {
+        return attributes_leave_out(&message->attributes, name, self->arena);
+    }
+    return star_attribute(self, &message->attributes, name) &&
+           star_attribute(self, &message->columns, name);
 }
 
 static bool conceal_member(struct concealer *self, json *parent, const char *name)

@@ -12,8 +12,9 @@ enum concealment {
     CONCEAL_LEAVE_OUT /* the withheld parts are removed */
 };
 
-/* Changes the body and the attributes of `copy`, a shallow copy of a message, and allocates in the
- * arena. A body that should hold a secret but is not JSON is starred whole. False without memory.
+/* Changes the body, attributes and columns of `copy`, a shallow copy of a message, and allocates in
+ * the arena. A body that should hold a secret but is not JSON is starred whole. False without
+ * memory.
  */
 bool message_conceal(weir_message *copy, const struct named_part *parts, enum concealment how,
                      struct arena *arena);

@@ -112,6 +112,7 @@ struct settings {
     weir_duration seen_retention; /* 0: by source */
 
     /* The run. */
+    bool dry_run;
     weir_duration until_idle, stop_timeout;
     uint32_t max_messages, max_rejects; /* 0: unlimited */
     struct logger logger;

@@ -23,7 +23,8 @@ struct sink_traits {
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
     bool gives_results; /* with each ack, if the message has a `max_result_size` */
-    bool host_varies; /* it comes from the message, so no failure says anything of all messages */
+    bool can_dry_run;   /* under `dry-run` it prints what it would send */
+    bool host_varies;   /* it comes from the message, so no failure says anything of all messages */
     struct wanted_parts wanted;
     const void *templates; /* the sink's own, from `compile` */
 };

@@ -10,6 +10,8 @@
 
 #define DEFAULT_ATTEMPTS 5
 #define DEFAULT_WAITING_BYTES (1024 * MIB)
+#define DRY_RUN_MESSAGES 10
+#define DRY_RUN_IDLE WEIR_SECONDS(2)
 #define OUTAGE_OF_FINITE_INPUT WEIR_SECONDS(300)
 
 /* How much of an address may be shown: its scheme, since the rest may hold a secret. */
@@ -176,6 +178,22 @@ static void adapt_to_retry(struct settings *settings)
     settings->outage_after = 0; /* they have all failed before */
 }
 
+/* It uses no store, waits for no limit, and goes on past a message that cannot be sent. */
+static void adapt_to_dry_run(struct plan *plan)
+{
+    struct settings *settings = &plan->settings;
+    plan->preview = true;
+    settings->store = settings->setup = settings->limit_store = NULL;
+    settings->rate = settings->key_rate = NULL;
+    settings->limiter = NULL;
+    settings->tag = (struct selector){0};
+    settings->dead_letter = DEAD_LETTER_DROP;
+    settings->max_messages = settings->max_messages ? settings->max_messages : DRY_RUN_MESSAGES;
+    if (settings->until_idle == WEIR_FOREVER && !plan->source_traits.ends) {
+        settings->until_idle = DRY_RUN_IDLE;
+    }
+}
+
 static bool is_named_by_its_store(const struct plan *plan)
 {
     const struct settings *settings = &plan->settings;
@@ -205,6 +223,10 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
         return status;
     }
     plan->settings = *config_settings(plan->config);
+    if (plan->settings.dry_run && purpose != PURPOSE_CONSUME) {
+        return error_set(error, WEIR_INVALID, "%s: is only for `weir run`; nothing was done",
+                         config_place(plan->config, "dry-run"));
+    }
     plan->settings.sink_seed = config_sink_seed(plan->config);
     if (!config_variables(plan->config, &plan->arena, &plan->settings.variables)) {
         return error_no_memory(error);
@@ -229,6 +251,9 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
     }
     if (purpose == PURPOSE_RETRY) {
         adapt_to_retry(&plan->settings);
+    }
+    if (plan->settings.dry_run) {
+        adapt_to_dry_run(plan);
     }
     return status;
 }

@@ -121,6 +121,8 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
         "such as a customer's id";
     const struct rule rules[] = {
         {"body", !plan->sink || !plan->sink->compile, "is for an http:// or https:// sink"},
+        {"dry-run", settings->dry_run && !plan->sink_traits.can_dry_run,
+         "is for an http:// or https:// sink"},
         {"key", is_secret(plan, settings->key), is_shown},
         {"limit-key", is_secret(plan, settings->limit_key), is_shown},
     };

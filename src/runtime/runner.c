@@ -8,6 +8,7 @@
 #include "ratelimit/limiter.h"
 #include "runtime/checkpoint.h"
 #include "runtime/descriptors.h"
+#include "runtime/dry_run.h"
 #include "store/store.h"
 
 #define USUAL_AUTO_CONCURRENCY 1000 /* only to weigh its claim to descriptors against others' */
@@ -231,7 +232,8 @@ weir_status runner_start(struct runner *runner,
 {
     const struct settings *settings = &runner->plan.settings;
     struct source *source = runner->context.source;
-    weir_status opened = open_waiting(runner, error);
+    weir_status opened =
+        settings->dry_run ? dry_run_begin(&runner->context, error) : open_waiting(runner, error);
     if (opened == WEIR_OK && !runner->plan.preview) {
         opened = control_watch_open(&runner->control_watch, &runner->context, error);
     }

@@ -53,7 +53,8 @@ static void check_sink(struct sql_store *store, struct database *database,
     if (settings->name_is_derived && reply_integer(&stored) != digest.integer &&
         has_begun(store, database, segments)) {
         database_refuse(database, WEIR_INVALID,
-                        "%s holds this source's progress into a different sink. For a second job, "
+                        "%s holds this source's progress into a different sink, or with another "
+                        "method, body or results. For a second job, "
                         "give it a `name` of its own; %sto carry on with the new sink, set `name` "
                         "to \"%s\"",
                         store->label, segments.count ? "to start again, run `weir reset`; " : "",

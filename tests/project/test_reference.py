@@ -39,7 +39,7 @@ def test_the_man_page_renders_without_a_warning(sandbox):
     ("weir set k", ["key-rate"]),
     ("weir waiting d", ["drop"]),
     ("weir dead ", ["list", "retry", "drop"]),
-    ("weir run --max-m", ["--max-message-size"]),
+    ("weir run --max-message-", ["--max-message-size"]),
     ("weir run --order ", ["none", "key", "all"]),
     ("weir run --overflow = d", ["defer"]),
     ("weir dead drop --al", ["--allow-address", "--all"]),

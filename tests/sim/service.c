@@ -213,8 +213,13 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     }
 }
 
+static weir_bytes host_of(struct sink *sink, const weir_message *message)
+{
+    return bytes_of(item_of(CONTAINER_OF(sink, struct process, sink)->world, message)->host);
+}
+
 void service_attach(struct process *process)
 {
-    static const struct sink_ops ops = {.deliver = deliver};
+    static const struct sink_ops ops = {.deliver = deliver, .host = host_of};
     process->sink = (struct sink){&ops, process->world->sink};
 }

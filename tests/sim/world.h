@@ -30,6 +30,7 @@ struct item {
     int index, key;
     int previous; /* of its key, or -1 */
     const char *body;
+    const char *host; /* if the sink's varies */
     const char *defect;
     weir_time published;
 

@@ -24,7 +24,7 @@ struct key_health {
     /* Is finding out whether it is back, and no other starts; or NULL. It is only compared. */
     const struct entry *probe;
 
-    char reason[80]; /* of its last pause */
+    char reason[200]; /* of its last pause */
 
     struct blame blame; /* of the key, among all */
     struct tally tally; /* among which its messages are judged */

@@ -33,7 +33,7 @@ struct busiest {
 
 static void rank_key(struct busiest *busiest, struct busy_key key)
 {
-    if (key.key.size == 0) {
+    if (key.key.size == 0 || key.members == 0) {
         return;
     }
     size_t at = busiest->count;

@@ -1,6 +1,7 @@
 #include "sink/http/excerpt.h"
 
 #include "base/text.h"
+#include "sink/http/webhook.h"
 
 /* Shorter words are taken for ordinary ones, such as "orders" in a path. */
 #define MIN_SECRET 4
@@ -49,6 +50,16 @@ void excerpt_hide(struct excerpt *excerpt, weir_bytes text, weir_bytes secret)
     hide_words(excerpt->text, strlen(excerpt->text), text, secret, MIN_SECRET);
 }
 
+/* The receiver was never sent one, but it knows its own. */
+static void hide_webhook_secrets(char *shown)
+{
+    for (char *at = shown; (at = strstr(at, WEBHOOK_SECRET_PREFIX));) {
+        size_t size = strcspn(at, " \"',");
+        memset(at, '*', size);
+        at += size;
+    }
+}
+
 struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
                           const struct settings *settings)
 {
@@ -63,6 +74,7 @@ struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
     size = basic ? (size_t)(basic - reply.data) : size; /* the URL's password, in base64 */
 
     struct excerpt excerpt = excerpt_start((weir_bytes){reply.data, size});
+    hide_webhook_secrets(excerpt.text);
     hide_words(excerpt.text, size, reply, path, MIN_PATH_SECRET);
     hide_words(excerpt.text, size, reply, query, MIN_SECRET);
     if (host.data) {

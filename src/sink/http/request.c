@@ -115,15 +115,18 @@ static weir_status shape(struct draft *draft, const weir_message *message, weir_
 {
     struct http_sink *http = draft->http;
     struct arena *arena = &draft->arena;
+    const struct named_part *named = http->sink.traits.wanted.named;
+    bool is_shown = http->settings->dry_run;
     *copy = *message;
-    if (!message_conceal(copy, http->sink.traits.wanted.named, CONCEAL_LEAVE_OUT, arena) ||
+    if (!message_conceal(copy, named, CONCEAL_LEAVE_OUT, arena) ||
+        (is_shown && !message_conceal(copy, named, CONCEAL_STAR, arena)) ||
         !attributes_leave_out(&copy->system, "MD5OfBody", arena)) {
         return error_no_memory(&draft->error);
     }
     if (!http->templates->body) {
         return WEIR_OK;
     }
-    if (http->view.message != message || http->templates->withholds) {
+    if (http->view.message != message || http->templates->withholds || is_shown) {
         view_set(&http->view, copy);
     }
     return render_body(draft, copy);
@@ -201,8 +204,8 @@ static weir_status write_request(struct draft *draft)
         return status;
     }
     request->bodiless = sends_no_body(draft->http, request->method);
-    status =
-        templates->body || templates->withholds ? wrap_copies(draft) : wrap(draft, draft->delivery);
+    bool reshapes = templates->body || templates->withholds || draft->http->settings->dry_run;
+    status = reshapes ? wrap_copies(draft) : wrap(draft, draft->delivery);
     if (request->bodiless) {
         request->body = bytes_of("");
     }

@@ -32,6 +32,10 @@ static void deliver(struct sink *sink, struct delivery *delivery)
         job_finish(&delivery->job, OUTCOME_DONE);
         return;
     }
+    if (http->settings->dry_run) {
+        job_finish(&delivery->job, dry_run_print(http, call, delivery));
+        return;
+    }
     if (http->auth) {
         auth_sign(http->auth, call);
     }
@@ -176,7 +180,7 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
     };
     reply_set_options(http, &options);
     weir_status status = auth_check_certificate(context->settings, error);
-    if (status == WEIR_OK) {
+    if (status == WEIR_OK && !context->settings->dry_run) {
         status = auth_open(&http->auth, context, &http->templates->sample, error);
     }
     if (status == WEIR_OK) {

@@ -42,6 +42,12 @@ uint64_t request_batch_key(struct http_sink *http, const weir_message *message);
 /* The sink's `host`. */
 weir_bytes request_host(struct sink *sink, const weir_message *message);
 
+/* dry_run.c */
+
+/* In place of sending the call, which it discards. */
+enum outcome dry_run_print(const struct http_sink *http, struct http_call *call,
+                           struct delivery *delivery);
+
 /* reply.c */
 
 /* A call's `done`: sets the verdicts, and finishes the delivery. */

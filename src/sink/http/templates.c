@@ -47,11 +47,35 @@ static weir_status check_url(struct compilation *in)
     return status == WEIR_OK ? WEIR_OK : error_set(in->error, status, "sink: %s", cause.message);
 }
 
+/* As in ?access_token={{/token}}. False without memory. */
+static bool name_secrets_in_query(struct compilation *in)
+{
+    const struct template *url = &in->templates->url;
+    for (size_t i = 0; i < url->count; i++) {
+        weir_bytes before = i == 0 ? url->start : url->placeholders[i - 1].then;
+        size_t start = before.size;
+        while (start > 0 && !strchr("?&", before.data[start - 1])) {
+            start--;
+        }
+        struct template one = {
+            .option = url->option, .placeholders = &url->placeholders[i], .count = 1};
+        if (start > 0 &&
+            http_is_credential((weir_bytes){before.data + start, before.size - start}) &&
+            !template_name_parts(&one, PART_SECRET, in->wanted, in->arena)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static weir_status compile_url(struct compilation *in)
 {
     struct template_source source = {
         .option = "sink", .text = bytes_of(in->settings->sink), .syntax = SYNTAX_URL};
     weir_status status = compile(in, &in->templates->url, source, PART_PUBLIC);
+    if (status == WEIR_OK && !name_secrets_in_query(in)) {
+        return error_no_memory(in->error);
+    }
     return status == WEIR_OK ? check_url(in) : status;
 }
 
@@ -240,6 +264,7 @@ weir_status templates_compile(const struct settings *settings, struct arena *are
         return status;
     }
     compilation.templates->head_varies = head_varies(compilation.templates);
+    traits->can_dry_run = true;
     traits->templates = compilation.templates;
     traits->host_varies = compilation.templates->url.host_varies;
     if (traits->host_varies) {

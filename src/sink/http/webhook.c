@@ -7,14 +7,13 @@
 #include "base/text.h"
 #include "io/clock.h"
 
-#define PREFIX "whsec_"
 #define MAX_SECRETS 8
 #define MAX_SECRET_SIZE KIB
 
 static weir_status decode(weir_bytes secret, struct arena *arena, weir_bytes *key)
 {
-    size_t prefix = strlen(PREFIX);
-    if (secret.size >= prefix && memcmp(secret.data, PREFIX, prefix) == 0) {
+    size_t prefix = strlen(WEBHOOK_SECRET_PREFIX);
+    if (secret.size >= prefix && memcmp(secret.data, WEBHOOK_SECRET_PREFIX, prefix) == 0) {
         secret = (weir_bytes){secret.data + prefix, secret.size - prefix};
     }
     if (secret.size == 0 || secret.size > MAX_SECRET_SIZE) {
@@ -65,7 +64,8 @@ weir_status webhook_sign(struct buffer *out, weir_bytes secrets, const struct we
     buffer_free(&content);
     if (status == WEIR_INVALID) {
         return error_set(error, status,
-                         "webhook-secret: a secret must be " PREFIX " and base64, and there may be "
+                         "webhook-secret: a secret must be " WEBHOOK_SECRET_PREFIX
+                         " and base64, and there may be "
                          "%d with spaces between them",
                          MAX_SECRETS);
     }

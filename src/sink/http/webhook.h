@@ -4,6 +4,8 @@
 
 #include "sink/http/envelope.h"
 
+#define WEBHOOK_SECRET_PREFIX "whsec_"
+
 /* What is signed. */
 struct webhook {
     weir_bytes id, timestamp, body;

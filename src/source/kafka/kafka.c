@@ -260,8 +260,8 @@ static weir_status open_source(struct source **source, const struct adapter_cont
         .settings = settings,
         .logger = context->logger,
         .loop = context->loop,
-        .preview = settings->name_is_derived && !settings->store &&
-                   bytes_is_word(bytes_of(settings->sink), "stdout"),
+        .preview = settings->dry_run || (settings->name_is_derived && !settings->store &&
+                                         bytes_is_word(bytes_of(settings->sink), "stdout")),
         .open_handles = 2,
     };
     /* Neither can fail on a loop that already has its own waker. */

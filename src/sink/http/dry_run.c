@@ -1,0 +1,156 @@
+/* Prints a request in place of sending it. Its body has its secret parts starred already. */
+#include <ctype.h>
+#include <errno.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "port/conceal.h"
+#include "sink/http/state.h"
+
+#define MIN_TOKEN 10
+#define MIN_VARIABLE 4 /* a shorter value is no secret, and would be found everywhere */
+
+/* Whether it has a long run of letters and digits, with some of both. */
+static bool looks_like_a_token(weir_bytes text)
+{
+    size_t letters = 0, digits = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char c = (unsigned char)text.data[i];
+        letters = isalnum(c) ? letters + (isalpha(c) ? 1 : 0) : 0;
+        digits = isalnum(c) ? digits + (isdigit(c) ? 1 : 0) : 0;
+        if (letters > 0 && digits > 0 && letters + digits >= MIN_TOKEN) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool is_from_message(const struct http_sink *http)
+{
+    const struct template *url = &http->templates->url;
+    return url->count > 0 && url->placeholders[0].escape == ESCAPE_URL;
+}
+
+/* What a placeholder put there is what the user wants to see. */
+static bool is_own_token(const struct http_sink *http, weir_bytes text)
+{
+    weir_bytes sink = bytes_of(http->settings->sink);
+    return looks_like_a_token(text) && memmem(sink.data, sink.size, text.data, text.size);
+}
+
+static void write_url(struct buffer *out, const struct http_sink *http, const char *url)
+{
+    const char *authority = strchr(url, '/') + strspn(strchr(url, '/'), "/");
+    const char *after = authority + strcspn(authority, "/?#");
+    weir_bytes query = {after, strcspn(after, "#")};
+    weir_bytes path = bytes_cut(&query, '?');
+    buffer_add_text(out, url_origin(url).text);
+    for (bytes_cut(&path, '/'); path.data;) {
+        weir_bytes segment = bytes_cut(&path, '/');
+        bool is_secret =
+            is_from_message(http) ? segment.size >= MIN_TOKEN : is_own_token(http, segment);
+        buffer_add_char(out, '/');
+        buffer_add(out, is_secret ? bytes_of(STARS) : segment);
+    }
+    for (char separator = '?'; query.data; separator = '&') {
+        weir_bytes value = bytes_cut(&query, '&');
+        weir_bytes name = bytes_cut(&value, '=');
+        buffer_add_char(out, separator);
+        if (value.data) {
+            buffer_add(out, name);
+            buffer_add_char(out, '=');
+        } else {
+            value = name;
+        }
+        bool is_secret = is_from_message(http) || http_is_credential(name) ||
+                         bytes_is_word(name, "key") || bytes_is_word(name, "sig") ||
+                         is_own_token(http, value);
+        buffer_add(out, is_secret ? bytes_of(STARS) : value);
+    }
+}
+
+static void write_request(struct buffer *out, const struct http_sink *http,
+                          const struct http_request *request)
+{
+    const struct request_templates *templates = http->templates;
+    buffer_format(out, "%s ", request->method);
+    write_url(out, http, request->url);
+    weir_bytes name;
+    weir_bytes value;
+    for (size_t at = 0, i = 0; http_next_header(request, &at, &name, &value); i++) {
+        bool has_variable = i < templates->header_count && templates->headers[i].has_variable;
+        buffer_format(out, "\n%.*s: ", BYTES_ARG(name));
+        buffer_add(out, has_variable || http_is_credential(name) ? bytes_of(STARS) : value);
+    }
+    buffer_add_text(out, http_has_credentials(http->settings) ? "\nAuthorization: " STARS : "");
+    buffer_add_text(out, request->body.size > 0 ? "\n\n" : "");
+    buffer_add(out, request->body);
+}
+
+static void star_variables(struct buffer *text, const struct variables *variables)
+{
+    for (size_t i = 0; i < variables->count; i++) {
+        weir_bytes value = variables->values[i];
+        char *at = text->data;
+        const char *end = text->data + text->size;
+        while (value.size >= MIN_VARIABLE &&
+               (at = memmem(at, (size_t)(end - at), value.data, value.size))) {
+            memset(at, '*', value.size);
+            at += value.size;
+        }
+    }
+}
+
+/* A message's text must not steer a terminal. */
+static void write_printable(struct buffer *out, weir_bytes lines)
+{
+    while (lines.data) {
+        weir_bytes line = bytes_cut(&lines, '\n');
+        size_t room = strlen("\\xNN") * (line.size + 2);
+        char *printable = buffer_reserve(out, room);
+        if (printable) {
+            text_printable(printable, room, line);
+            buffer_advance(out, strlen(printable));
+        }
+        buffer_add_char(out, '\n');
+    }
+    buffer_add_char(out, '\n');
+}
+
+static weir_status print(weir_bytes text, weir_error *error)
+{
+    while (text.size > 0) {
+        ssize_t size = write(STDOUT_FILENO, text.data, text.size);
+        if (size < 0 && errno != EINTR) {
+            return error_system(error, errno, "cannot write to standard output");
+        }
+        size = MAX(size, 0);
+        text = (weir_bytes){text.data + size, text.size - (size_t)size};
+    }
+    return WEIR_OK;
+}
+
+enum outcome dry_run_print(const struct http_sink *http, struct http_call *call,
+                           struct delivery *delivery)
+{
+    struct buffer text = {0};
+    struct buffer shown = {0};
+    write_request(&text, http, &call->request);
+    if (!text.failed) {
+        star_variables(&text, &http->settings->variables);
+        write_printable(&shown, buffer_bytes(&text));
+    }
+    bool failed =
+        text.failed || shown.failed || call->scratch.failed || call->request.headers.failed;
+    weir_status status = failed ? error_no_memory(&delivery->job.error)
+                                : print(buffer_bytes(&shown), &delivery->job.error);
+    buffer_free(&text);
+    buffer_free(&shown);
+    http_call_discard(call);
+    if (status != WEIR_OK) {
+        return OUTCOME_FATAL;
+    }
+    delivery_judge(delivery, WEIR_ACK, NULL);
+    return OUTCOME_DONE;
+}
