@@ -58,3 +58,15 @@ void figures_put_totals(json_object *record, const weir_stats *stats)
         record_put_number(held_back, weir_hold_name(hold), in_seconds(stats->held_back[hold]));
     }
 }
+
+void figures_put_backlog(json_object *record, const weir_stats *stats)
+{
+    record_put(record, "backlog", stats->backlog < 0 ? NULL : json_object_new_int64(stats->backlog));
+    if (stats->oldest_age >= 0) {
+        record_put_number(record, "oldest_age", in_seconds(stats->oldest_age));
+    } else {
+        record_put(record, "oldest_age", NULL);
+    }
+    record_put_count(record, "waiting", stats->waiting);
+    record_put_number(record, "saturation", stats->saturation);
+}

@@ -107,6 +107,31 @@ static double rate_limit(const weir_stats *stats)
     return stats->rate_limit;
 }
 
+static double backlog(const weir_stats *stats)
+{
+    return (double)stats->backlog;
+}
+
+static double oldest_age(const weir_stats *stats)
+{
+    return in_seconds(stats->oldest_age);
+}
+
+static double waiting(const weir_stats *stats)
+{
+    return (double)stats->waiting;
+}
+
+static double dead_letters(const weir_stats *stats)
+{
+    return (double)stats->dead_letters;
+}
+
+static double saturation(const weir_stats *stats)
+{
+    return stats->saturation;
+}
+
 /* A negative value is left out. */
 static void write_gauge(const struct scrape *scrape, const char *metric,
                         double (*value)(const weir_stats *), const char *help)
@@ -137,6 +162,16 @@ static void write_all(const struct scrape *scrape)
                 "Segments that this process holds.");
     write_gauge(scrape, "weir_rate_limit", rate_limit,
                 "Credits a second, set or learned. Absent if there is no limit.");
+    write_gauge(scrape, "weir_backlog_messages", backlog,
+                "Unfinished at the source, for the whole consumer. Absent if unknown.");
+    write_gauge(scrape, "weir_oldest_message_age_seconds", oldest_age,
+                "Of the oldest unfinished message that this process knows of. Absent if unknown.");
+    write_gauge(scrape, "weir_waiting_messages", waiting,
+                "Messages that wait in the store, for the whole consumer.");
+    write_gauge(scrape, "weir_dead_letters", dead_letters,
+                "Dead letters in the store, for the whole consumer. Absent if unknown.");
+    write_gauge(scrape, "weir_saturation", saturation,
+                "The share of recent time in which another replica would have helped.");
     announce(scrape, "weir_build_info", "gauge", "Always 1.");
     fprintf(scrape->out, "weir_build_info{version=\"%s\"} 1\n", weir_version());
 }

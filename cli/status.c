@@ -31,6 +31,9 @@ weir_status report_open(struct report *report, const struct consumer_set *consum
                         weir_error *error)
 {
     *report = (struct report){.consumers = consumers};
+    for (size_t i = 0; i < consumers->count; i++) {
+        consumer_stats(&consumers->items[i]); /* so that the first request finds a backlog */
+    }
     describe_all(report);
     return report->descriptions ? letters_start(&report->letters, consumers, error)
                                 : fail(error, WEIR_NO_MEMORY, "out of memory");
@@ -91,6 +94,7 @@ static void put_consumer(json_object *record, const struct consumer *consumer,
     record_copy(record, "system", description);
     record_put(record, "ended", json_object_new_boolean(consumer->ended));
     put_present(record, &stats);
+    figures_put_backlog(record, &stats);
     figures_put_totals(record, &stats);
     put_latency(record, "delivery_latency", &stats.delivery_latency);
     put_latency(record, "fetch_latency", &stats.fetch_latency);

@@ -72,6 +72,13 @@ typedef struct {
     uint64_t waiting;      /* messages that wait in the store, for any process of this consumer */
     bool paused;           /* as a whole, by a command or by the program */
     bool stopping;         /* a stop has begun */
+
+    /* These are sampled every few seconds, from the first call that reads the statistics until five
+     * minutes after the last. The first three are negative while they are not known. */
+    int64_t backlog;          /* unfinished at the source, for any process of this consumer */
+    weir_duration oldest_age; /* of the oldest of those that this process knows of */
+    int64_t dead_letters;     /* in the store */
+    double saturation; /* from 0 to 1: how much of the time another process would have helped */
 } weir_stats;
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */

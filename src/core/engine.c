@@ -165,6 +165,9 @@ weir_time engine_turn(struct engine *engine, weir_time now)
     fetch(engine);
     stop_conclude(engine);
     report_turn(engine);
+    if (engine->backlog.until != 0) {
+        backlog_turn(engine);
+    }
 
     EACH_READER (reader, engine) {
         if (reader->tracker->ops->end_turn) {

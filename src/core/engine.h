@@ -84,6 +84,8 @@ void engine_cancel(struct engine *engine, weir_time deadline);
 /* The input has ended, and the reader has been given all of it. */
 bool engine_exhausted(const struct engine *engine);
 
+/* Somebody reads the statistics, so keep up those that are sampled, for a while. */
+void engine_watch_backlog(struct engine *engine, weir_time now);
 /* As of the last turn. */
 const weir_stats *engine_stats(const struct engine *engine);
 /* Appends the "segments" and "keys" members of a JSON object. */

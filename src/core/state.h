@@ -2,6 +2,7 @@
 #ifndef WEIR_CORE_STATE_H
 #define WEIR_CORE_STATE_H
 
+#include "core/backlog.h"
 #include "core/dispatcher/dispatcher.h"
 #include "core/engine.h"
 #include "core/fetcher/fetcher.h"
@@ -34,6 +35,7 @@ struct engine {
 
     struct backoff_state store_backoff;
     struct capacity capacity; /* in this turn, once the dispatcher has started what it can */
+    struct backlog_watch backlog;
     weir_time began;
     weir_time pause_changed_at; /* when it was last paused or resumed */
     bool cancelled;

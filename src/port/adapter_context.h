@@ -33,6 +33,7 @@ struct adapter_context {
     struct store *store;        /* for a sink; NULL if there is none */
     struct wanted_parts wanted; /* by the sink */
     bool probing;               /* only checking: try the connection, and leave nothing changed */
+    bool observing; /* with `probing`: only looking, which needs no right to take messages */
 };
 
 #endif

@@ -22,6 +22,8 @@ struct source_traits {
     uint32_t fetch_size;       /* the most that one fetch can bring */
     uint32_t fetches;          /* how many open fetches it takes to keep up with a quick sink */
     weir_duration poll_period; /* the default for `poll-period` */
+    weir_duration backlog_period; /* how often `measure_backlog` may be called; 0 for very often */
+    bool has_times; /* its messages have a `sent_at` */
     bool ends;                 /* the input has an end */
     bool unrepeatable;         /* it cannot be read again: standard input */
     bool plain_text;           /* its bodies are known to be lines of text */
@@ -151,6 +153,7 @@ struct source {
 };
 
 struct anchor;
+struct backlog_query;
 
 struct source_ops {
     void (*fetch)(struct source *source, struct fetch *fetch);
@@ -162,6 +165,8 @@ struct source_ops {
      * it has changed, how many the engine holds or has asked for, apart from those that are parked.
      * It is 0 only during a pause or a stop, and the source then gives back all that it has. */
     void (*set_window)(struct source *source, uint32_t window);
+    /* See port/backlog.h. One is open at most. May be NULL. */
+    void (*measure_backlog)(struct source *source, struct backlog_query *query);
 
     /* A log. Blocks, and is called only while no engine runs. Finds the position that `target`
      * names: "start", "end" or a number. `current` is NULL if none is stored. */

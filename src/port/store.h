@@ -44,6 +44,7 @@ struct heartbeat {
     struct arena arena;
     struct segment_row {
         struct segment_range range;
+        struct position position;
         const char *owner; /* another live process; NULL if there is none, or it is this one */
         bool wanted;       /* a split or a merge waits for it: give it up, and do not claim */
     } * rows;
@@ -158,6 +159,12 @@ struct key_lookup {
     size_t count;
 };
 
+/* Counts the consumer's stored messages. It is in order with the writes. */
+struct stored_count {
+    struct job job;
+    uint64_t dead, waiting; /* results */
+};
+
 /* What a transactional sink does with each batch: one or the other. */
 struct effect {
     const char *statements; /* the user's, run for each message */
@@ -179,6 +186,7 @@ struct store_ops {
     void (*claim)(struct store *store, struct claim *claim);
     void (*write)(struct store *store, struct store_write *write);
     void (*look_up)(struct store *store, struct key_lookup *lookup);
+    void (*count)(struct store *store, struct stored_count *count);
     /* For the sinks that are transactional. Blocks. Makes a sink that has the effect inside the
      * store's transactions, and must be closed before the store. */
     weir_status (*open_sink)(struct store *store, const struct effect *effect,

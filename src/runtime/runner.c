@@ -12,6 +12,7 @@
 #include "store/store.h"
 
 #define USUAL_AUTO_CONCURRENCY 1000 /* only to weigh its claim to descriptors against others' */
+#define READER_NOTICE_GAP WEIR_SECONDS(10)
 
 weir_status runner_plan(struct runner *runner, const weir_config *config, enum purpose purpose,
                         weir_error *error)
@@ -20,6 +21,7 @@ weir_status runner_plan(struct runner *runner, const weir_config *config, enum p
                               .changes.mutex = PTHREAD_MUTEX_INITIALIZER,
                               .stats_at = NEVER};
     runner->stats.rate_limit = -1;
+    runner->stats.backlog = runner->stats.oldest_age = runner->stats.dead_letters = -1;
     return plan_make(&runner->plan, config, purpose, error);
 }
 
@@ -315,6 +317,9 @@ weir_time runner_turn(struct runner *runner, weir_time now)
     if (runner->checkpoints) {
         checkpoint_queue_collect(runner->checkpoints, runner->engine);
     }
+    if (atomic_load(&runner->stats_wanted) && atomic_exchange(&runner->stats_wanted, false)) {
+        engine_watch_backlog(runner->engine, now);
+    }
     weir_time next = engine_turn(runner->engine, now);
     pthread_mutex_lock(&runner->mutex);
     runner->stats = *engine_stats(runner->engine);
@@ -335,9 +340,21 @@ weir_time runner_wait(struct runner *runner, weir_time now, weir_time until)
     return woken;
 }
 
+/* Under the mutex. A program that was built before the sampled figures has no room for them. */
+static void note_reader(struct runner *runner, const weir_stats *stats)
+{
+    weir_time now = clock_now();
+    if (stats->size > offsetof(weir_stats, backlog) && now >= runner->stats_wanted_at) {
+        runner->stats_wanted_at = now + READER_NOTICE_GAP;
+        atomic_store(&runner->stats_wanted, true);
+        loop_wake(&runner->loop);
+    }
+}
+
 void runner_stats(struct runner *runner, weir_stats *stats)
 {
     pthread_mutex_lock(&runner->mutex);
+    note_reader(runner, stats);
     weir_stats copy = runner->stats;
     if (runner->stats_at != NEVER) { /* nothing has changed since the last turn but the time */
         weir_duration since = clock_now() - runner->stats_at;

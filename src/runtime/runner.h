@@ -34,10 +34,12 @@ struct runner {
         struct runner *runner;
     } * watches; /* one for each of the user's gates */
     atomic_bool gates_woken;
+    atomic_bool stats_wanted; /* they have been read, and the engine has yet to hear of it */
 
     pthread_mutex_t mutex; /* for the rest, and for whatever the owner shares between threads */
     weir_stats stats;
     weir_time stats_at; /* NEVER unless the engine is running */
+    weir_time stats_wanted_at; /* when the engine is next told of a reader */
 };
 
 /* Call them in this order, and runner_free whatever they return. The runner must not move. */

@@ -53,6 +53,23 @@ static void count_by_state(struct sql_store *store, struct database *database,
     }
 }
 
+static void add_marks(struct sql_store *store, struct database *database,
+                      struct segment_summary *segment)
+{
+    const struct done_section *section = marks_highest(store, database, segment->range.id);
+    if (!section || section->high <= segment->marked || section->range.mask != segment->range.mask) {
+        return;
+    }
+    segment->marked = section->high;
+    for (size_t i = 0; i < section->count; i++) {
+        const struct mark *mark = &section->marks[i];
+        if (mark->kind != MARK_MEMBER && mark->last > segment->position.at) {
+            int64_t first = MAX(mark->first, segment->position.at + 1);
+            segment->unfinished += (uint64_t)mark->last - (uint64_t)first + 1;
+        }
+    }
+}
+
 static bool summarize(struct database *database, void *argument)
 {
     const struct summarizing *summarizing = argument;
@@ -67,13 +84,17 @@ static bool summarize(struct database *database, void *argument)
     summary->known = reply_integer(&consumers) > 0;
     if (summarizing->count_letters) {
         count_by_state(store, database, summary);
+        store->store.keeps_waits = side_tables_find(store, database);
     }
     struct stored_segments segments = segments_read(store, database);
     summary->segments = database_take(database, segments.count, sizeof *summary->segments);
     for (size_t i = 0; summary->segments && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
         summary->segments[summary->segment_count++] =
-            (struct segment_summary){segment->range, segment->position, segment->owner};
+            (struct segment_summary){.range = segment->range, .position = segment->position, .owner = segment->owner, .marked = segment->position.at};
+        if (summarizing->count_letters) {
+            add_marks(store, database, &summary->segments[i]);
+        }
     }
     return false;
 }

@@ -227,10 +227,11 @@ bool placement_store(struct sql_store *store, struct database *database, struct 
 /* Whether a message that is written so can be refused for want of room. */
 bool placement_may_wait(enum stored_as as);
 
-/* writes.c and lookups.c: each is a job_function, whose owner is the store. */
+/* writes.c, lookups.c and counts.c: each is a job_function, whose owner is the store. */
 
 enum outcome writes_run(void *owner, struct job *job);
 enum outcome lookups_run(void *owner, struct job *job);
+enum outcome counts_run(void *owner, struct job *job);
 
 /* attributes.c: all that a letter keeps of a message besides its id, key and body. */
 

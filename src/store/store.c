@@ -59,6 +59,12 @@ static void look_up(struct store *base, struct key_lookup *lookup)
     store_submit(store, &store->writer, &lookup->job, lookups_run);
 }
 
+static void count(struct store *base, struct stored_count *count)
+{
+    struct sql_store *store = sql_store_of(base);
+    store_submit(store, &store->writer, &count->job, counts_run);
+}
+
 void store_free(struct sql_store *store)
 {
     atomic_store(&store->closed, true);
@@ -85,6 +91,7 @@ static const struct store_ops ops = {.heartbeat = heartbeat,
                                      .claim = claim,
                                      .write = send_write,
                                      .look_up = look_up,
+.count = count,
                                      .open_sink = deliveries_open,
                                      .open_waiting = waiting_open,
                                      .close = close_store};

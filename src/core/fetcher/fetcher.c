@@ -119,6 +119,8 @@ static void fetch_succeeded(struct fetcher *self, struct page *page)
     const struct fetch *fetch = &page->fetch;
     backoff_succeeded(self->run, &self->status.backoff);
     self->was_full = fetch->batch.count >= fetch->max_messages;
+    self->status.front_at = fetch->batch.first ? fetch->batch.first->sent_at
+                                               : run_wall_millis(self->run, self->run->now);
     if (fetch->size > 0 || !fetch->ended) {
         self->run->stats.input_total = fetch->size;
     }

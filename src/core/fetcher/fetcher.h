@@ -76,6 +76,9 @@ struct fetcher_status {
     char blocker[160]; /* an open transaction that hides what is next; may be empty */
     uint32_t open_fetches;
     uint64_t waiting; /* in the store, as its last fetch said */
+    /* When the last fetch's first message was sent, or else when it came back with none.
+     * Milliseconds since 1970, or 0. */
+    int64_t front_at;
 };
 
 /* Stays current for the fetcher's life. */

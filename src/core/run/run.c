@@ -16,6 +16,7 @@ void run_init(struct run *run, const struct logger *logger, weir_duration stop_t
     run->deadline = NEVER;
     run->stats.size = sizeof run->stats;
     run->stats.rate_limit = -1;
+    run->stats.backlog = run->stats.oldest_age = run->stats.dead_letters = -1;
 }
 
 void run_free(struct run *run)

@@ -93,6 +93,9 @@ struct tracker_ops {
     void (*report)(const struct tracker *tracker, weir_stats *stats);
     /* Appends its segments, as the elements of a JSON array. May be NULL. */
     void (*describe)(const struct tracker *tracker, struct buffer *out);
+    /* A log: lists the consumer's segments in the query. False if it cannot yet. Else NULL. */
+    bool (*list_places)(const struct tracker *tracker, struct backlog_query *query,
+                        struct arena *arena);
     /* At the end: fails the run if something is left unsettled. */
     void (*conclude)(struct tracker *tracker);
     /* Frees its segments too, without a look at their entries. */

@@ -100,6 +100,7 @@ static void on_closed(uv_handle_t *handle)
     struct kafka *kafka = handle->data;
     if (--kafka->open_handles == 0) {
         arena_free(&kafka->arena);
+        free(kafka->fronts);
         free(kafka);
     }
 }
@@ -115,6 +116,7 @@ static void close_source(struct source *source)
 
 static const struct source_ops ops = {
     .fetch = kafka_reader_fetch,
+    .measure_backlog = kafka_measure_backlog,
     .locate = locate,
     .is_readable = kafka_reader_is_readable,
     .assigned = kafka_group_assigned,
@@ -143,6 +145,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .fetch_size = 100000,
         .fetches = 4,
         .poll_period = WEIR_SECONDS(1),
+        .backlog_period = WEIR_SECONDS(5),
+        .has_times = true,
         .ordered = true,
         .max_marks_size = KAFKA_MAX_MARKS_SIZE,
     };

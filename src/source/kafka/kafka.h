@@ -89,6 +89,8 @@ struct kafka {
     struct kafka_commits commits;
     struct kafka_reader reader;
     struct kafka_outage outage;
+    struct kafka_front *fronts; /* the worker's, by partition */
+    int front_count;
 
     uv_async_t waker;
     uv_timer_t ticker;
@@ -163,6 +165,10 @@ static inline int64_t last_record_offset(const struct position *position)
 {
     return (int64_t)position->detail[DETAIL_RECORD_END] - 1;
 }
+
+/* backlog.c */
+
+void kafka_measure_backlog(struct source *source, struct backlog_query *query);
 
 /* outage.c */
 

@@ -5,15 +5,27 @@
 #include "client/google/client.h"
 #include "port/source.h"
 
+enum monitored { MONITORED_BACKLOG, MONITORED_AGE, MONITORED_COUNT };
+
+struct monitoring {
+    struct google_client *client; /* made when it is first needed */
+    const char *endpoint;
+    struct buffer url;
+    weir_time next_reading;
+    int64_t values[MONITORED_COUNT]; /* of the last reading; negative if it had none */
+};
+
 struct subscription {
     struct source source;
     const struct settings *settings;
+    const struct adapter_context *context;
     bool keeps_system; /* the sink passes the system attributes on */
     struct arena arena;
     struct google_client *client;
     const char *name; /* projects/P/subscriptions/S */
     const char *url, *pull_url, *acknowledge_url, *modify_url, *permissions_url;
-    bool emulated;
+    bool emulated, at_google;
+    struct monitoring monitoring;
     struct json_parser parser;
 
     /* What the pulls so far have taught. */
@@ -32,6 +44,7 @@ static inline struct subscription *subscription_of(struct source *source)
 void pubsub_fetch(struct source *source, struct fetch *fetch);
 void pubsub_cancel(struct source *source, struct fetch *fetch);
 void pubsub_settle(struct source *source, struct settlement *settlement);
+void pubsub_measure_backlog(struct source *source, struct backlog_query *query);
 
 /* Reads a pull's reply into the fetch's batch. */
 weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, struct fetch *fetch,

@@ -73,6 +73,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .fetch_size = MAX_PULLED,
         .fetches = 4,
         .poll_period = WEIR_MILLIS(100),
+        .backlog_period = WEIR_SECONDS(2),
+        .has_times = true,
         .ordered = true,
         .settle_size = 1000,
         .first_lease = MIN_DEADLINE,
@@ -142,6 +144,7 @@ static weir_status connect_to(struct subscription *subscription,
                                            "or set " EMULATOR_VARIABLE " for an emulator");
     }
     subscription->emulated = emulator != NULL;
+    subscription->at_google = !emulator && strstr(endpoint, ".googleapis.com") != NULL;
     struct google_options options = {
         .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
         .http = {.direct = emulator || url.loopback, .large_replies = true, .max_reply = MAX_REPLY},
@@ -157,6 +160,8 @@ static void close_source(struct source *source)
 {
     struct subscription *subscription = subscription_of(source);
     google_client_free(subscription->client);
+    google_client_free(subscription->monitoring.client);
+    buffer_free(&subscription->monitoring.url);
     json_parser_free(&subscription->parser);
     arena_free(&subscription->arena);
     free(subscription);
@@ -168,7 +173,8 @@ static weir_status open_source(struct source **source, const struct adapter_cont
     static const struct source_ops ops = {.fetch = pubsub_fetch,
                                           .cancel = pubsub_cancel,
                                           .settle = pubsub_settle,
-                                          .close = close_source};
+                                          .measure_backlog = pubsub_measure_backlog,
+.close = close_source};
     struct subscription *subscription = malloc(sizeof *subscription);
     if (!subscription) {
         return error_no_memory(error);
@@ -176,12 +182,13 @@ static weir_status open_source(struct source **source, const struct adapter_cont
     *subscription = (struct subscription){
         .source = {.ops = &ops, .traits = *traits},
         .settings = context->settings,
+        .context = context,
         .keeps_system = context->wanted.of_pubsub,
         .name = name_of(context->settings->source),
         .grace = PULL_GRACE,
     };
     weir_status status = connect_to(subscription, context, error);
-    if (status == WEIR_OK) {
+    if (status == WEIR_OK && !context->observing) {
         status = pubsub_inspect(subscription, context, error);
     }
     if (status == WEIR_OK) {

@@ -145,9 +145,10 @@ static weir_status read_attributes(struct sqs_queue *queue, weir_error *error)
     struct answer answer;
     weir_status status = ask(queue, &sqs_get_attributes, WANTED_ATTRIBUTES, &answer);
     if (answer.fault.kind == AWS_DENIED) {
+        queue->attributes_denied = true;
         log_warning(queue->context->logger,
                     "queue %s: using leases of %s, since its own visibility timeout cannot be read "
-                    "without %s",
+                    "without %s; nor can its backlog",
                     queue->address.name, duration_text(traits->lease).text,
                     sqs_get_attributes.permission);
     } else if (status != WEIR_OK) {
@@ -185,6 +186,10 @@ weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error)
     }
     if (status == WEIR_OK) {
         status = read_attributes(queue, error);
+    }
+    if (queue->context->observing) {
+        json_parser_clear(&queue->parser);
+        return status;
     }
     if (status == WEIR_OK && queue->context->probing) { /* a run learns it from its first fetch */
         status = check_access(queue, &sqs_receive, IDLE_RECEIVE, error);

@@ -37,6 +37,7 @@ struct sqs_queue {
     weir_bytes request_prefix; /* {"QueueUrl":"..." */
     struct json_parser parser;
     struct sqs_decoder decoder;
+    bool attributes_denied; /* so they are not asked for again */
 
     weir_duration reply_timeout; /* how long a receive may take beyond its wait */
     uint64_t attempts_id, attempts;
@@ -58,5 +59,6 @@ weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error);
 void sqs_fetch(struct source *source, struct fetch *fetch);
 void sqs_cancel(struct source *source, struct fetch *fetch);
 void sqs_settle(struct source *source, struct settlement *settlement);
+void sqs_measure_backlog(struct source *source, struct backlog_query *query);
 
 #endif

@@ -34,6 +34,8 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .fetch_size = SQS_BATCH,
         .fetches = 8, /* each has a connection, and over TLS that takes 150 KiB */
         .poll_period = WEIR_MILLIS(100),
+        .backlog_period = WEIR_SECONDS(10), /* each is a request that is billed */
+        .has_times = true,
         .ordered = address.fifo,
         .settle_size = SQS_BATCH,
         .first_lease = WEIR_SECONDS(30),
@@ -81,7 +83,7 @@ static void close_queue(struct source *source)
 }
 
 static const struct source_ops ops = {
-    .fetch = sqs_fetch, .cancel = sqs_cancel, .settle = sqs_settle, .close = close_queue};
+    .fetch = sqs_fetch, .cancel = sqs_cancel, .settle = sqs_settle, .measure_backlog = sqs_measure_backlog, .close = close_queue};
 
 static weir_status open_queue(struct source **source, const struct adapter_context *context,
                               const struct source_traits *traits, weir_error *error)

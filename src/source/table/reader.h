@@ -3,7 +3,7 @@
 #ifndef WEIR_SOURCE_TABLE_READER_H
 #define WEIR_SOURCE_TABLE_READER_H
 
-#include "port/source.h"
+#include "port/backlog.h"
 #include "source/table/names.h"
 #include "source/table/settings.h"
 
@@ -43,6 +43,14 @@ struct bounds {
     struct position start, end;
 };
 
+/* A look at the rows after some id, which counts no more than MAX_COUNTED_ROWS of them. */
+#define MAX_COUNTED_ROWS 10000
+struct row_sample {
+    int64_t count, first, last; /* of those that were counted */
+    int64_t top;                /* the table's highest id, if any was counted */
+    int64_t inserted_at; /* of the first, by a column whose default is the time; or 0. Milliseconds */
+};
+
 enum watch_result { WATCH_INTERRUPTED, WATCH_READABLE, WATCH_DISCONNECTED };
 
 struct table_reader {
@@ -54,12 +62,15 @@ struct table_reader {
      * Its lineage is 0 if there is none. */
     struct position marked;
     bool warned;
+    struct arrivals arrivals;
 };
 
 struct table_reader_ops {
     /* Fills in the fetch's results or its error, and does not finish it. */
     enum outcome (*read)(struct table_reader *reader, struct fetch *fetch);
     weir_status (*measure)(struct table_reader *reader, struct bounds *bounds, weir_error *error);
+    weir_status (*sample)(struct table_reader *reader, int64_t after, struct row_sample *sample,
+                          weir_error *error);
     /* As in source_ops. May be NULL. */
     weir_status (*find_blocker)(struct table_reader *reader, int64_t after, struct arena *arena,
                                 const char **blocker, weir_error *error);
@@ -74,6 +85,9 @@ weir_status sqlite_reader_open(struct table_reader **reader, const struct table_
                                weir_error *error);
 weir_status postgres_reader_open(struct table_reader **reader, const struct table_options *options,
                                  const atomic_bool *closed, weir_error *error);
+
+/* backlog.c: fills in the query's results. */
+weir_status reader_measure_backlog(struct table_reader *reader, struct backlog_query *query);
 
 /* Borrowed from the database's client. The data of a NULL is NULL. */
 struct row {

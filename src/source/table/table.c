@@ -31,7 +31,7 @@ struct table {
     struct task watching;
     bool is_watching;
     bool eager;   /* the watch is to tell of more rows, as none has since the last fetch */
-    bool fetched; /* a fetch was queued behind the watch */
+    bool fetched; /* a job was queued behind the watch */
     enum watch_result watched;
 };
 
@@ -205,6 +205,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
         .fetch_size = FETCH_SIZE,
         .fetches = 1,
         .poll_period = WEIR_MILLIS(path ? 100 : 250),
+        .backlog_period = WEIR_SECONDS(2),
         .ordered = true,
     };
     return WEIR_OK;
@@ -269,20 +270,39 @@ static enum outcome read_rows(void *owner, struct job *job)
     return outcome;
 }
 
-/* The one worker runs its tasks in order, so the next watch starts after the read. */
-static void table_fetch(struct source *source, struct fetch *fetch)
+static enum outcome count_rows(void *owner, struct job *job)
 {
-    struct table *table = CONTAINER_OF(source, struct table, source);
-    fetch->reach = fetch->after;
-    if (!workers_run_job(table->worker, &fetch->job, read_rows, table)) {
-        error_no_memory(&fetch->job.error);
-        job_finish(&fetch->job, OUTCOME_AGAIN);
+    struct table *table = owner;
+    pthread_mutex_lock(&table->reader_lock);
+    weir_status status =
+        reader_measure_backlog(table->reader, CONTAINER_OF(job, struct backlog_query, job));
+    pthread_mutex_unlock(&table->reader_lock);
+    return status == WEIR_OK ? OUTCOME_DONE : OUTCOME_AGAIN;
+}
+
+/* The one worker runs its tasks in order, so the next watch starts after the job. */
+static void submit(struct table *table, struct job *job, job_function *run)
+{
+    if (!workers_run_job(table->worker, job, run, table)) {
+        error_no_memory(&job->error);
+        job_finish(job, OUTCOME_AGAIN);
     } else if (table->is_watching) {
         table->fetched = true;
         end_watch(table);
     } else {
         start_watch(table, true);
     }
+}
+
+static void table_fetch(struct source *source, struct fetch *fetch)
+{
+    fetch->reach = fetch->after;
+    submit(CONTAINER_OF(source, struct table, source), &fetch->job, read_rows);
+}
+
+static void table_measure_backlog(struct source *source, struct backlog_query *query)
+{
+    submit(CONTAINER_OF(source, struct table, source), &query->job, count_rows);
 }
 
 static weir_status table_locate(struct source *source, uint32_t segment, const char *target,
@@ -375,7 +395,8 @@ static weir_status table_open(struct source **source, const struct adapter_conte
                               const struct source_traits *traits, weir_error *error)
 {
     static const struct source_ops ops = {.fetch = table_fetch,
-                                          .locate = table_locate,
+                                          .measure_backlog = table_measure_backlog,
+.locate = table_locate,
                                           .find_blocker = table_find_blocker,
                                           .note_furthest = table_note_furthest,
                                           .close = table_close};

@@ -217,8 +217,8 @@ static void note_renewal(struct position_tracker *self, const struct renewal *re
 static void on_heartbeat(void *owner, struct op *op)
 {
     struct position_tracker *self = owner;
-    const struct heartbeat_op *request = (struct heartbeat_op *)op;
-    const struct heartbeat *heartbeat = &request->heartbeat;
+    struct heartbeat_op *request = (struct heartbeat_op *)op;
+    struct heartbeat *heartbeat = &request->heartbeat;
     self->heartbeat_open = false;
     backoff_note_job(self->run, &self->tracker.backoff, &heartbeat->job);
     if (heartbeat->job.outcome != OUTCOME_DONE) {
@@ -232,6 +232,7 @@ static void on_heartbeat(void *owner, struct op *op)
     if (!is_partitioned(self) && !run_stopping(self->run)) {
         balance(self, heartbeat);
     }
+    places_keep(self, heartbeat);
     op_free(op);
 }
 

@@ -183,6 +183,12 @@ static void describe(const struct tracker *tracker, struct buffer *out)
     }
 }
 
+static bool list_places(const struct tracker *tracker, struct backlog_query *query,
+                        struct arena *arena)
+{
+    return places_list(self_of(tracker), query, arena);
+}
+
 static void conclude(struct tracker *tracker)
 {
     struct position_tracker *self = self_of(tracker);
@@ -212,6 +218,7 @@ static void position_tracker_free(struct tracker *tracker)
         free(log);
     }
     marks_free_unstored(self);
+    arena_free(&self->stored.arena);
     free(self);
 }
 
@@ -235,6 +242,7 @@ struct tracker *position_tracker_new(struct tracker_context context, struct posi
         .forget_failures = forget_failures,
         .report = report,
         .describe = describe,
+        .list_places = list_places,
         .conclude = conclude,
         .free = position_tracker_free,
     };

@@ -52,6 +52,12 @@ struct position_tracker {
     uint64_t claim_generations;
     bool unstored; /* a segment was lost during the stop, with finished work past its position */
 
+    struct {
+        struct arena arena;
+        const struct segment_row *rows; /* NULL before the first */
+        size_t count;
+    } stored; /* every segment, as the last heartbeat reported it */
+
     bool heartbeat_open;
     weir_time heartbeat_at;
     uint32_t open_claims;
@@ -144,6 +150,14 @@ void write_note_failure(struct position_tracker *self, struct log_segment *log,
 bool writes_turn(struct position_tracker *self, struct log_segment *log);
 /* Whether a partitioned source has yet to hear of the segment's stored position. */
 bool offset_is_uncommitted(const struct position_tracker *self, const struct log_segment *log);
+
+/* places.c */
+
+/* Takes over the results of a heartbeat. */
+void places_keep(struct position_tracker *self, struct heartbeat *heartbeat);
+/* As tracker_ops.list_places. */
+bool places_list(const struct position_tracker *self, struct backlog_query *query,
+                 struct arena *arena);
 
 /* claims.c */
 

@@ -179,6 +179,26 @@ static weir_status find_columns(struct layout_search *in)
     return status;
 }
 
+/* The first, since `created_at` usually comes before `updated_at`. */
+static weir_status find_time_column(struct layout_search *in)
+{
+    PGresult *found;
+    weir_status status = session_query(
+        in->session, &found, in->error,
+        "SELECT coalesce((SELECT 't.' || quote_ident(attname) FROM pg_attribute"
+        " JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum WHERE attrelid = %" PRId64
+        " AND atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype)"
+        " AND pg_get_expr(adbin, adrelid) ~* '^(now|(current_|local|[a-z]+_)timestamp)([(].?[)])?$'"
+        " AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY attnum LIMIT 1), 'NULL')"
+        " || '::timestamptz'",
+        in->table);
+    if (status == WEIR_OK) {
+        in->layout->inserted_at = keep_cell(in, found, 0);
+    }
+    PQclear(found);
+    return status;
+}
+
 /* All that the reader assumes of the table, as one row. It is judged once, and from then on it must
  * stay the same. The format takes the table's oid and the id column's name.
  *
@@ -323,7 +343,7 @@ weir_status layout_inspect(struct layout *layout, struct postgres_session *sessi
                            const struct table_options *options, weir_error *error)
 {
     static weir_status (*const steps[])(struct layout_search *) = {
-        find_server, find_table, find_columns, find_facts, find_lineage};
+        find_server, find_table, find_columns, find_time_column, find_facts, find_lineage};
     arena_free(&layout->arena);
     *layout = (struct layout){0};
     struct layout_search inspection = {.layout = layout,

@@ -20,6 +20,7 @@ struct layout {
     } body, *selected;
     struct cell *cells; /* the options' */
     const char *id;
+    const char *inserted_at; /* a column whose default is the time, or NULL::timestamptz */
     bool whole_row;
     bool unlogged;
     bool hazards[HAZARD_COUNT];

@@ -195,6 +195,40 @@ static weir_status postgres_measure(struct table_reader *reader, struct bounds *
     return status;
 }
 
+/* With no index, a look at the first rows would read them all. */
+static weir_status postgres_sample(struct table_reader *reader, int64_t after,
+                                   struct row_sample *sample, weir_error *error)
+{
+    struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
+    const struct layout *layout = &postgres->layout;
+    weir_status status = postgres_attach(postgres, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    if (layout->hazards[HAZARD_NO_INDEX]) {
+        return error_set(error, WEIR_UNSUPPORTED, "table %s has no index on its ids",
+                         postgres->session.table);
+    }
+    PGresult *result;
+    status = session_query(
+        &postgres->session, &result, error,
+        "SELECT r.*, (SELECT max(%s) FROM %s t), (SELECT (extract(epoch FROM %s) * 1000)::int8"
+        "  FROM %s t WHERE %s = r.first AND isfinite(%s) LIMIT 1)"
+        " FROM (SELECT count(*), min(id) AS first, max(id) FROM (SELECT %s AS id FROM %s t"
+        "  WHERE %s > %" PRId64 " ORDER BY 1 LIMIT %d) AS ids) AS r",
+        layout->id, layout->table, layout->inserted_at, layout->table, layout->id,
+        layout->inserted_at, layout->id, layout->table, layout->id, after, MAX_COUNTED_ROWS);
+    if (status == WEIR_OK) {
+        *sample = (struct row_sample){.count = result_integer(result, 0, 0),
+                                      .first = result_integer(result, 1, 0),
+                                      .last = result_integer(result, 2, 0),
+                                      .top = result_integer(result, 3, 0),
+                                      .inserted_at = result_integer(result, 4, 0)};
+    }
+    PQclear(result);
+    return status;
+}
+
 static weir_status postgres_find_blocker(struct table_reader *reader, int64_t after,
                                          struct arena *arena, const char **blocker,
                                          weir_error *error)
@@ -225,6 +259,7 @@ weir_status postgres_reader_open(struct table_reader **reader, const struct tabl
 {
     static const struct table_reader_ops ops = {.read = postgres_read,
                                                 .measure = postgres_measure,
+.sample = postgres_sample,
                                                 .find_blocker = postgres_find_blocker,
                                                 .watch = hole_watch,
                                                 .close = postgres_close};

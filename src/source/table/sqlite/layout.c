@@ -126,6 +126,33 @@ static weir_status prepare_rows(struct sqlite_reader *sqlite, sqlite3_stmt **sta
                    buffer_bytes(columns).data, sqlite->reader.options->table.table.typed, id);
 }
 
+/* A row is dated by the first column whose default is the time, as text or as seconds. */
+static weir_status prepare_sample(struct sqlite_reader *sqlite, weir_error *error)
+{
+    const char *table = sqlite->reader.options->table.table.typed;
+    const char *id = sqlite->reader.options->id.typed;
+    sqlite3_stmt *column = NULL;
+    weir_status status =
+        prepare(sqlite, &column, error,
+                "SELECT printf(iif(seconds, 't.\"%%w\"', 'strftime(''%%%%s'', t.\"%%w\")'), name)"
+                " FROM (SELECT *, lower(dflt_value) = 'unixepoch()' AS seconds"
+                "  FROM pragma_table_info(%Q)) WHERE seconds"
+                " OR lower(dflt_value) IN ('current_timestamp', 'datetime(''now'')') ORDER BY cid",
+                table);
+    if (status == WEIR_OK) {
+        bool found = sqlite3_step(column) == SQLITE_ROW;
+        status = prepare(sqlite, &sqlite->sample, error,
+                         "SELECT r.*, (SELECT max(t.\"%w\") FROM \"%w\" AS t),"
+                         " (SELECT %s * 1000 FROM \"%w\" AS t WHERE t.\"%w\" = r.first)"
+                         " FROM (SELECT count(*), min(id) AS first, max(id) FROM (SELECT t.\"%w\""
+                         "  AS id FROM \"%w\" AS t WHERE t.\"%w\" > ?1 ORDER BY 1 LIMIT %d)) AS r",
+                         id, table, found ? (const char *)sqlite3_column_text(column, 0) : "NULL",
+                         table, id, id, table, id, MAX_COUNTED_ROWS);
+    }
+    sqlite3_finalize(column);
+    return status;
+}
+
 weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
 {
     const char *table = sqlite->reader.options->table.table.typed;
@@ -160,7 +187,7 @@ weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
                     sqlite->autoincrement ? "sqlite_sequence" : "(SELECT 0 seq, '' name)", table);
     }
     buffer_free(&columns);
-    return status;
+    return status == WEIR_OK ? prepare_sample(sqlite, error) : status;
 }
 
 weir_status sqlite_watch_schema(struct sqlite_reader *sqlite, weir_error *error)

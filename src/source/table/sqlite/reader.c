@@ -197,6 +197,28 @@ static weir_status sqlite_measure(struct table_reader *reader, struct bounds *bo
     return status;
 }
 
+static weir_status sqlite_sample(struct table_reader *reader, int64_t after,
+                                 struct row_sample *sample, weir_error *error)
+{
+    struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
+    weir_status status = begin(sqlite, error);
+    sqlite3_stmt *row = sqlite->sample;
+    if (status == WEIR_OK) {
+        start_at(row, after);
+        status = sqlite3_step(row) == SQLITE_ROW ? WEIR_OK : sqlite_read_error(sqlite, error);
+    }
+    if (status == WEIR_OK) {
+        *sample = (struct row_sample){.count = sqlite3_column_int64(row, 0),
+                                      .first = sqlite3_column_int64(row, 1),
+                                      .last = sqlite3_column_int64(row, 2),
+                                      .top = sqlite3_column_int64(row, 3),
+                                      .inserted_at = sqlite3_column_int64(row, 4)};
+    }
+    sqlite3_reset(row);
+    sqlite3_reset(sqlite->schema);
+    return status;
+}
+
 static void sqlite_close(struct table_reader *reader)
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
@@ -204,6 +226,7 @@ static void sqlite_close(struct table_reader *reader)
     sqlite3_finalize(sqlite->labels);
     sqlite3_finalize(sqlite->ids);
     sqlite3_finalize(sqlite->bounds);
+    sqlite3_finalize(sqlite->sample);
     sqlite3_finalize(sqlite->schema);
     sqlite3_close(sqlite->connection);
     buffer_free(&sqlite->json);
@@ -215,7 +238,7 @@ weir_status sqlite_reader_open(struct table_reader **reader, const struct table_
                                weir_error *error)
 {
     static const struct table_reader_ops ops = {
-        .read = sqlite_read, .measure = sqlite_measure, .close = sqlite_close};
+        .read = sqlite_read, .measure = sqlite_measure, .sample = sqlite_sample, .close = sqlite_close};
     struct sqlite_reader *sqlite = malloc(sizeof *sqlite);
     if (!sqlite) {
         return error_no_memory(error);

@@ -13,6 +13,7 @@ struct sqlite_reader {
     sqlite3_stmt *labels; /* the same without the body */
     sqlite3_stmt *ids;    /* and without the selected columns */
     sqlite3_stmt *bounds; /* the lowest id, the highest, and the highest that AUTOINCREMENT gave */
+    sqlite3_stmt *sample; /* the members of a row_sample, after id ?1 */
     sqlite3_stmt *schema; /* a number that changes with the schema */
     int64_t inspected;    /* that number, when the other statements were written; or -1 */
     bool whole_row;

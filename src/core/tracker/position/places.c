@@ -1,0 +1,45 @@
+/* Where every segment of the consumer stands, for a measure of its backlog. */
+#include "core/tracker/position/state.h"
+#include "port/backlog.h"
+
+void places_keep(struct position_tracker *self, struct heartbeat *heartbeat)
+{
+    arena_free(&self->stored.arena);
+    self->stored.arena = heartbeat->arena;
+    self->stored.rows = heartbeat->rows;
+    self->stored.count = heartbeat->row_count;
+    heartbeat->arena = (struct arena){0};
+}
+
+static bool has_position(const struct log_segment *log)
+{
+    return log && log->segment.state != SEGMENT_CLAIMING;
+}
+
+bool places_list(const struct position_tracker *self, struct backlog_query *query,
+                 struct arena *arena)
+{
+    size_t max = self->segments.count + self->stored.count;
+    struct segment_place *places = arena_take(arena, (max + 1) * sizeof *places);
+    if (!places) {
+        return false;
+    }
+    size_t count = 0;
+    LIST_EACH (log, &self->segments, struct log_segment, link) {
+        if (has_position(log)) {
+            places[count++] = (struct segment_place){.range = log->segment.range,
+                                                     .done = segment_consumed(log, NULL, 0),
+                                                     .read = log->segment.read.cursor.at};
+        }
+    }
+    for (size_t i = 0; i < self->stored.count; i++) {
+        const struct segment_row *row = &self->stored.rows[i];
+        if (!has_position(segment_find(self, row->range.id))) {
+            places[count++] = (struct segment_place){
+                .range = row->range, .done = row->position, .read = row->position.at};
+        }
+    }
+    query->segments = places;
+    query->segment_count = count;
+    return is_partitioned(self) ? !self->store || self->stored.rows : count > 0;
+}
