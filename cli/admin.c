@@ -34,37 +34,6 @@ enum exit_status command_check(struct consumer_set *consumers, const struct argu
     return result;
 }
 
-static bool print_letter(const char *json, void *user)
-{
-    (void)user;
-    puts(json);
-    return output_error() == 0;
-}
-
-typedef weir_status list_function(const weir_config *config, const char *id, const char *key,
-                                  weir_letter_reader *reader, void *user, weir_error *error);
-
-static enum exit_status list(struct consumer_set *consumers, const struct arguments *arguments,
-                             list_function *call)
-{
-    weir_error error;
-    weir_status status = call(consumers->items[0].config, arguments->flags[FLAG_ID],
-                              arguments->flags[FLAG_OF_KEY], print_letter, NULL, &error);
-    return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
-}
-
-enum exit_status command_dead_list(struct consumer_set *consumers,
-                                   const struct arguments *arguments)
-{
-    return list(consumers, arguments, weir_admin_list_dead);
-}
-
-enum exit_status command_waiting_list(struct consumer_set *consumers,
-                                      const struct arguments *arguments)
-{
-    return list(consumers, arguments, weir_admin_list_waiting);
-}
-
 /* A command that changes the chosen messages, and the words that report it. */
 struct change {
     weir_status (*call)(const weir_config *config, const char *id, const char *key, uint64_t *count,

@@ -14,6 +14,8 @@ enum flag {
     FLAG_SEGMENT,
     FLAG_ID,
     FLAG_OF_KEY,
+    FLAG_SINCE,
+    FLAG_ERROR,
     FLAG_ALL,
     FLAG_COUNT
 };

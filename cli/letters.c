@@ -1,6 +1,7 @@
 #include "letters.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 #include <weir/admin.h>
 
 #include "clock.h"
@@ -8,6 +9,7 @@
 
 #define MAX_LETTERS 20
 #define FRESH_TIME WEIR_SECONDS(2)
+#define REST_FACTOR 20 /* a summary reads every letter */
 #define READ_TIMEOUT WEIR_MILLIS(200)
 
 struct letters {
@@ -48,6 +50,11 @@ static json_object *read_letters(const struct consumer *consumer)
         json_object_put(reading);
         return NULL;
     }
+    char *summary;
+    if (weir_admin_summarize_dead(consumer->config, NULL, &summary, NULL) == WEIR_OK) {
+        record_put(reading, "summary", json_tokener_parse(summary));
+        free(summary);
+    }
     return reading;
 }
 
@@ -60,6 +67,7 @@ static void *keep_reading(void *argument)
             pthread_cond_wait(&letters->changed, &letters->lock);
             continue;
         }
+        weir_time began = clock_now();
         for (size_t i = 0; i < letters->consumers->count && !letters->stopping; i++) {
             pthread_mutex_unlock(&letters->lock);
             json_object *reading = read_letters(&letters->consumers->items[i]);
@@ -68,7 +76,7 @@ static void *keep_reading(void *argument)
             letters->readings[i] = reading;
         }
         letters->wanted = false;
-        letters->fresh_until = clock_now() + FRESH_TIME;
+        letters->fresh_until = clock_now() + MAX(FRESH_TIME, REST_FACTOR * (clock_now() - began));
         pthread_cond_broadcast(&letters->changed);
     }
     pthread_mutex_unlock(&letters->lock);

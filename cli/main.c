@@ -17,6 +17,7 @@
 
 #define ENOUGH_DESCRIPTORS 65536
 #define CHOOSES_LETTERS (1U << FLAG_ID | 1U << FLAG_OF_KEY)
+#define FILTERS_LETTERS (CHOOSES_LETTERS | 1U << FLAG_SINCE | 1U << FLAG_ERROR)
 
 const struct command commands[] = {
     {"run", NULL, "Consume, until the input ends or a signal says stop.", 0, false, command_run},
@@ -36,13 +37,14 @@ const struct command commands[] = {
      0, true, command_set},
     {"unset", "OPTION", "End an override.", 0, true, command_set},
     {"dead list", NULL, "Print the dead letters. Oldest first, a JSON object a line.",
-     CHOOSES_LETTERS, true, command_dead_list},
+     FILTERS_LETTERS, true, command_dead_list},
+{"dead summary", NULL, "Count the dead letters by error and by key.", FILTERS_LETTERS | 1U << FLAG_JSON, true, command_dead_summary},
     {"dead retry", NULL, "Deliver dead letters again, each key's in order.", CHOOSES_LETTERS, true,
      command_dead_retry},
     {"dead drop", NULL, "Delete dead letters for good.", CHOOSES_LETTERS | 1U << FLAG_ALL, true,
      command_dead_drop},
     {"waiting list", NULL, "Print the messages that wait in the store. A JSON object a line.",
-     CHOOSES_LETTERS, true, command_waiting_list},
+     FILTERS_LETTERS, true, command_waiting_list},
     {"waiting retry", NULL, "Make waiting messages due now. A run delivers them.",
      CHOOSES_LETTERS | 1U << FLAG_ALL, true, command_waiting_retry},
     {"waiting drop", NULL, "Delete waiting messages for good.", CHOOSES_LETTERS | 1U << FLAG_ALL,
@@ -63,6 +65,8 @@ const weir_option command_flags[FLAG_COUNT] = {
     [FLAG_SEGMENT] = {"segment", .value = "ID", .help = "Only this segment or Kafka partition."},
     [FLAG_ID] = {"id", .value = "ID", .help = "Only the message with this id."},
     [FLAG_OF_KEY] = {"of-key", .value = "KEY", .help = "Only the messages of this key."},
+    [FLAG_SINCE] = {"since", .value = "DURATION|TIME", .help = "Only those that failed since then, such as `2h` or `2030-01-31T09:00:00Z`."},
+    [FLAG_ERROR] = {"error", .value = "TEXT", .help = "Only those whose error holds this text."},
     [FLAG_ALL] = {"all", .help = "Every one."},
 };
 

@@ -100,6 +100,37 @@ WEIR_API weir_status weir_admin_retry_waiting(const weir_config *config, const c
 WEIR_API weir_status weir_admin_drop_waiting(const weir_config *config, const char *id,
                                              const char *key, uint64_t *dropped, weir_error *error);
 
+/* Narrows the calls below. A member that is NULL matches all, and so does a filter that is. */
+typedef struct {
+    size_t size; /* set it to sizeof */
+    const char *id, *key;
+    const char *since; /* it last failed within this duration, such as "2h", or after this time */
+    const char *error; /* its error holds this text, in any letter case */
+} weir_letter_filter;
+
+/* As weir_admin_list_dead and weir_admin_list_waiting. */
+WEIR_API weir_status weir_admin_find_dead(const weir_config *config,
+                                          const weir_letter_filter *filter,
+                                          weir_letter_reader *reader, void *user,
+                                          weir_error *error);
+WEIR_API weir_status weir_admin_find_waiting(const weir_config *config,
+                                             const weir_letter_filter *filter,
+                                             weir_letter_reader *reader, void *user,
+                                             weir_error *error);
+
+/* Counts dead letters by error and by key. Gives a JSON object, which the caller frees with free():
+ *
+ *   {"count": 3, "parked": 1, "more_errors": 0, "more_keys": 0,
+ *    "errors": [{"count": 2, "error": "HTTP 422", "oldest_age": 90, "newest_age": 4}],
+ *    "keys": [{"count": 2, "parked": 1, "key": "ann", "error": "HTTP 422", ...}]}
+ *
+ * Each list has the 20 largest groups, and ages are in seconds. Errors that differ only in their
+ * ids and numbers are one group, which shows its first. Parked letters are in no group of errors.
+ */
+WEIR_API weir_status weir_admin_summarize_dead(const weir_config *config,
+                                               const weir_letter_filter *filter, char **text,
+                                               weir_error *error);
+
 #ifdef __cplusplus
 }
 #endif

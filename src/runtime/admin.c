@@ -5,8 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "port/message_json.h"
-#include "runtime/json_members.h"
+#include "runtime/letter_text.h"
 
 weir_status admin_begin(struct admin *admin, const weir_config *config, weir_error *error)
 {
@@ -172,39 +171,22 @@ struct listing {
 static bool write_letter(const struct listed_letter *letter, void *user)
 {
     struct listing *listing = user;
-    const weir_message *message = &letter->message;
-    struct buffer *out = &listing->line;
-    buffer_clear(out);
-    buffer_add_text(out, "{\"id\":");
-    json_write_string(out, message->id);
-    json_write_member(out, "key", message->key);
-    if (text_is_utf8(message->body)) {
-        json_write_member(out, "body", message->body);
-    } else {
-        buffer_add_text(out, ",\"body_base64\":");
-        json_write_base64(out, message->body);
-    }
-    buffer_add_text(out, ",\"attributes\":");
-    attributes_write_json(out, &message->attributes, attribute_write_string);
-    json_write_member(out, "error", letter->reason);
-    buffer_format(out, ",\"attempts\":%u", message->attempt);
-    write_time(out, "failed_at", letter->failed_at);
-    if (letter->due_at != 0) {
-        write_time(out, "due_at", letter->due_at);
-    } else if (listing->waiting) {
-        buffer_add_text(out, ",\"due_at\":null");
-    }
-    buffer_add_char(out, '}');
-    return !out->failed && listing->reader(out->data, listing->user);
+    buffer_clear(&listing->line);
+    letter_write_json(&listing->line, letter, listing->waiting);
+    return !listing->line.failed && listing->reader(listing->line.data, listing->user);
 }
 
-static weir_status list(const weir_config *config, struct letter_choice choice,
-                        weir_letter_reader *reader, void *user, weir_error *error)
+static weir_status list(const weir_config *config, const weir_letter_filter *filter,
+                        struct listing listing, weir_error *error)
 {
+    struct letter_choice choice;
+    weir_status status = letter_filter_parse(filter, &choice, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
     struct admin admin;
-    struct listing listing = {.reader = reader, .user = user, .waiting = choice.waiting};
-    weir_status status =
-        attach(&admin, config, choice.waiting ? "waiting messages" : "dead letters", error);
+    choice.waiting = listing.waiting;
+    status = attach(&admin, config, choice.waiting ? "waiting messages" : "dead letters", error);
     if (status == WEIR_OK) {
         status = store_list_letters(admin.context.store, &choice, write_letter, &listing, error);
     }
@@ -215,10 +197,44 @@ static weir_status list(const weir_config *config, struct letter_choice choice,
     return admin_end(&admin, status);
 }
 
+weir_status weir_admin_find_dead(const weir_config *config, const weir_letter_filter *filter,
+                                 weir_letter_reader *reader, void *user, weir_error *error)
+{
+    return list(config, filter, (struct listing){.reader = reader, .user = user}, error);
+}
+
 weir_status weir_admin_list_dead(const weir_config *config, const char *id, const char *key,
                                  weir_letter_reader *reader, void *user, weir_error *error)
 {
-    return list(config, (struct letter_choice){.id = id, .key = key}, reader, user, error);
+    weir_letter_filter filter = {.size = sizeof filter, .id = id, .key = key};
+    return weir_admin_find_dead(config, &filter, reader, user, error);
+}
+
+weir_status weir_admin_summarize_dead(const weir_config *config, const weir_letter_filter *filter,
+                                      char **text, weir_error *error)
+{
+    struct letter_choice choice;
+    weir_status status = letter_filter_parse(filter, &choice, error);
+    if (status != WEIR_OK) {
+        return status;
+    }
+    struct admin admin;
+    struct letter_tally tally = {0};
+    struct buffer out = {0};
+    status = attach(&admin, config, "dead letters", error);
+    if (status == WEIR_OK) {
+        status = store_tally_letters(admin.context.store, &choice, &tally, error);
+    }
+    if (status == WEIR_OK) {
+        tally_write_json(&out, &tally);
+    }
+    if (out.failed) {
+        buffer_free(&out);
+        status = error_no_memory(error);
+    }
+    *text = out.data;
+    letter_tally_free(&tally);
+    return admin_end(&admin, status);
 }
 
 weir_status weir_admin_drop_dead(const weir_config *config, const char *id, const char *key,
@@ -232,11 +248,17 @@ weir_status weir_admin_drop_dead(const weir_config *config, const char *id, cons
     return admin_end(&admin, status);
 }
 
+weir_status weir_admin_find_waiting(const weir_config *config, const weir_letter_filter *filter,
+                                    weir_letter_reader *reader, void *user, weir_error *error)
+{
+    return list(config, filter, (struct listing){.reader = reader, .user = user, .waiting = true}, error);
+}
+
 weir_status weir_admin_list_waiting(const weir_config *config, const char *id, const char *key,
                                     weir_letter_reader *reader, void *user, weir_error *error)
 {
-    struct letter_choice choice = {.waiting = true, .id = id, .key = key};
-    return list(config, choice, reader, user, error);
+    weir_letter_filter filter = {.size = sizeof filter, .id = id, .key = key};
+    return weir_admin_find_waiting(config, &filter, reader, user, error);
 }
 
 static weir_status change_waiting(const weir_config *config, enum waiting_change change,

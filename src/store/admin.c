@@ -210,6 +210,10 @@ weir_status store_list_letters(struct store *base, const struct letter_choice *c
         for (size_t i = 0; more && i < selection.reply.count; i++) {
             const struct value *row = reply_row(&selection.reply, i);
             struct listed_letter letter = listed_from(&selection, i);
+            selection.query.after = row[COLUMN_NUMBER].integer;
+            if (!letter_is_chosen(choice, letter.reason, letter.failed_at)) {
+                continue;
+            }
             struct arena *arena = &store->writer.database.arena;
             status = attributes_decode(&letter.message, row[COLUMN_ATTRIBUTES].bytes, arena,
                                        &parser, error);
@@ -217,7 +221,6 @@ weir_status store_list_letters(struct store *base, const struct letter_choice *c
                 status = attributes_conceal(&letter.message, arena, &parser, error);
             }
             more = status == WEIR_OK && visit(&letter, user);
-            selection.query.after = row[COLUMN_NUMBER].integer;
         }
     }
     json_parser_free(&parser);

@@ -34,11 +34,20 @@ weir_status store_summarize(struct store *store, bool count_letters, struct stor
 weir_status store_list_consumers(struct store *store, bool (*visit)(const char *name, void *user),
                                  void *user, weir_error *error);
 
-/* Chooses dead letters, or waiting messages. A NULL id or key matches all. */
+/* Chooses dead letters, or waiting messages. A NULL or 0 matches all. */
 struct letter_choice {
     bool waiting;
     const char *id, *key;
+    const char *error; /* a part of it, in any letter case */
+    int64_t since;     /* the earliest time of failure, in milliseconds since 1970 */
 };
+
+/* By `error` and `since`. The error must be followed by a NUL. */
+static inline bool letter_is_chosen(const struct letter_choice *choice, weir_bytes error,
+                                    int64_t failed_at)
+{
+    return failed_at >= choice->since && (!choice->error || strcasestr(error.data, choice->error));
+}
 
 /* Times are in milliseconds since 1970. */
 struct listed_letter {

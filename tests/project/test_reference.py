@@ -38,7 +38,7 @@ def test_the_man_page_renders_without_a_warning(sandbox):
     ("weir s", ["status", "set", "split"]),
     ("weir set k", ["key-rate"]),
     ("weir waiting d", ["drop"]),
-    ("weir dead ", ["list", "retry", "drop"]),
+    ("weir dead ", ["list", "summary", "retry", "drop"]),
     ("weir run --max-message-", ["--max-message-size"]),
     ("weir run --order ", ["none", "key", "all"]),
     ("weir run --overflow = d", ["defer"]),
