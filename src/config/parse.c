@@ -66,6 +66,23 @@ static weir_status parse_choice(const struct option *option, weir_bytes *text, i
     return WEIR_OK;
 }
 
+static weir_status parse_choices(const struct option *option, weir_bytes text, int *choices,
+                                 weir_error *error)
+{
+    *choices = 0;
+    while (text.data) {
+        weir_bytes word;
+        weir_bytes given = bytes_trim(bytes_cut(&text, ','));
+        int index = find_word(option->about.value, given, &word);
+        if (index < 0) {
+            return error_set(error, WEIR_INVALID, "\"%.*s\" must be one of %s, or several with commas",
+                             BYTES_ARG(given), option->about.value);
+        }
+        *choices |= 1 << index;
+    }
+    return WEIR_OK;
+}
+
 /* The value of up to 18 digits, or -1. */
 static int64_t whole_number(weir_bytes text)
 {
@@ -227,6 +244,8 @@ static weir_status parse_field(const struct option *option, weir_bytes *text, st
         return parse_switch(text, &field->on, error);
     case TYPE_CHOICE:
         return parse_choice(option, text, &field->choice, error);
+    case TYPE_CHOICES:
+        return parse_choices(option, *text, &field->choice, error);
     case TYPE_COUNT:
         return parse_count(option, *text, &field->count, error);
     case TYPE_DURATION:

@@ -54,6 +54,10 @@ static const struct option before_sources[] = {
 };
 
 static const struct option before_sinks[] = {
+    {{"unwrap", READING, "sns|eventbridge", NULL,
+      "Take each message and its attributes out of that envelope, before any selector runs. "
+      "`sns,eventbridge` opens both. Any other body passes as it is."},
+     TYPE_CHOICES, FIELD(unwrap)},
     {{"filter", READING, "SELECTOR=VALUE,...", NULL,
       "Deliver only the messages that have one of these values. A log passes over the others; a "
       "queue needs `unmatched`."},

@@ -117,6 +117,7 @@ static struct fetcher_config source_fetcher(struct engine *engine, const struct 
                        .host_is_limit_key = host_is_limit_key(settings),
                        .columns_in_body = engine->source->traits.columns_in_body,
                        .needs_json = engine->source->traits.json},
+        .unwrap = settings->unwrap,
         .batch = settings->batch,
         .max_in_flight = settings->max_in_flight,
         .max_bytes = settings->max_bytes,

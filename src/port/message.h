@@ -39,6 +39,7 @@ struct weir_message {
     weir_bytes body;
     bool tombstone;               /* the body is null at the source, and empty here */
     bool is_row;                  /* the body is a JSON object of a row's columns */
+    uint8_t unwrapped;            /* the envelopes that it has lost, as the bits of `unwrap` */
     struct attributes attributes; /* the sender's; or the columns that options select */
     struct attributes columns;    /* those that templates name; no sink passes them on */
     struct attributes system;     /* the broker's, under its own names, for envelopes */

@@ -15,6 +15,7 @@ enum option_type {
     TYPE_STATUSES, /* text, which a file may give as a list */
     TYPE_SWITCH,
     TYPE_CHOICE,
+    TYPE_CHOICES, /* any of them, joined by commas; a bit for each */
     TYPE_COUNT,
     TYPE_DURATION,
     TYPE_SIZE,

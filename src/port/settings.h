@@ -63,6 +63,7 @@ struct settings {
 
     /* Reading. */
     enum start start;
+    unsigned unwrap; /* a bit for each of its words */
     struct filter filter;
     enum unmatched unmatched;
     uint64_t max_message_size;

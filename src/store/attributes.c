@@ -3,9 +3,8 @@
  *   {"sent_at": 0, "attributes": [[NAME, BASE64, TYPE, IS_BINARY], ...], "system": [...]}
  *
  * It also has "tombstone": true for a null body, "replay": true for a replay, "row": true for a row
- * as JSON, an "ordinal" if that is not 0, and the "columns" that templates name, if there are any.
-
- * "secrets" lists the selectors of what a listing must star. */
+ * as JSON, "ordinal" and "unwrapped" if they are not 0, and the "columns" that templates name, if
+ * there are any. "secrets" lists the selectors of what a listing must star. */
 #include "base/error.h"
 #include "base/text.h"
 #include "port/conceal.h"
@@ -58,6 +57,9 @@ void attributes_encode(struct buffer *out, const weir_message *message,
     if (message->ordinal > 0) {
         buffer_format(out, ",\"ordinal\":%u", message->ordinal);
     }
+    if (message->unwrapped) {
+        buffer_format(out, ",\"unwrapped\":%u", message->unwrapped);
+    }
     if (message->tombstone) {
         buffer_add_text(out, ",\"tombstone\":true");
     }
@@ -101,6 +103,7 @@ weir_status attributes_decode(weir_message *message, weir_bytes text, struct are
     message->tombstone = json_is_true(json_member(root, "tombstone"));
     message->replay = json_is_true(json_member(root, "replay"));
     message->is_row = json_is_true(json_member(root, "row"));
+    message->unwrapped = (uint8_t)json_integer(json_member(root, "unwrapped"), 0);
     message->ordinal = (uint32_t)json_integer(json_member(root, "ordinal"), 0);
     if (status == WEIR_OK) {
         status = decode_list(&message->attributes, json_member(root, "attributes"), arena);

@@ -24,6 +24,7 @@ struct fetcher_config {
     struct admission_config admission;
     struct classifier_config classifier;
 
+    unsigned unwrap;
     uint32_t batch;
     uint32_t max_in_flight; /* may be AUTOMATIC */
     uint64_t max_bytes;

@@ -1,7 +1,9 @@
 /* Makes entries of what a fetch brought, and hands them to their tracker and the scheduler. */
 #include "core/fetcher/state.h"
+#include "core/fetcher/unwrap.h"
 
 #define MAX_ROUND_TRIP 0.5 /* seconds */
+#define ENVELOPES_SOUGHT 10 /* among the first messages of a page */
 
 /* What the messages of one page share while they are taken in. */
 struct ingest {
@@ -146,7 +148,18 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
     return route(self, ingest, entry, class.matches);
 }
 
-static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers)
+/* Of the message as the source has it, so before it is unwrapped. */
+static struct anchor anchor_of(const struct fetcher *self, const struct page *page)
+{
+    const weir_message *last = page->fetch.batch.last;
+    if (!last || self->config.policy->leased) {
+        return (struct anchor){0};
+    }
+    return (struct anchor){.at = last->position.at,
+                           .digest = anchor_digest(last, self->traits->shape)};
+}
+
+static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers, struct anchor anchor)
 {
     const struct fetch *fetch = &page->fetch;
     const weir_message *last = fetch->batch.last;
@@ -156,11 +169,6 @@ static void move_cursors(struct fetcher *self, const struct page *page, struct s
     }
     bool empty = !last && reach->at == fetch->after.at;
     weir_time poll_at = 0;
-    struct anchor anchor = {0};
-    if (last && readers && !self->config.policy->leased) {
-        anchor = (struct anchor){.at = last->position.at,
-                                 .digest = anchor_digest(last, self->traits->shape)};
-    }
     if (!empty) {
         run_note_activity(self->run);
     } else if (page->wakeups == self->wakeups) {
@@ -218,11 +226,54 @@ static void update_means(struct fetcher *self, const struct ingest *ingest)
     }
 }
 
+/* One that the classifier will reject stays whole, for its dead letter. */
+static bool is_readable(const struct fetcher *self, const weir_message *message)
+{
+    return !message->defect && message->body.size <= self->config.classifier.max_message_size;
+}
+
+/* False without memory. */
+static bool unwrap_messages(struct fetcher *self, struct message_batch *batch)
+{
+    for (weir_message *message = batch->first; message; message = message->next) {
+        if (is_readable(self, message) && !message_unwrap(message, self->config.unwrap,
+                                                          &self->classifier.parser, &batch->arena)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Selectors and receivers are usually written for what is inside. */
+static void look_for_envelope(struct fetcher *self, const struct message_batch *batch)
+{
+    const weir_message *message = batch->first;
+    for (int i = 0; message && i < ENVELOPES_SOUGHT; i++, message = message->next) {
+        unsigned found =
+            is_readable(self, message) ? message_envelope(message, &self->classifier.parser) : 0;
+        if (found & ~self->config.unwrap) {
+            static const char *const values[] = {"", "sns", "eventbridge", "sns,eventbridge"};
+            log_info(self->run->logger,
+                     "messages come in an %s envelope: `--unwrap %s` delivers what is inside",
+                     found == WRAPPED_BY_SNS ? "SNS" : "EventBridge",
+                     values[found | self->config.unwrap]);
+            self->envelope_noticed = true;
+            return;
+        }
+    }
+}
+
 /* False without memory. */
 static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
 {
     struct page *page = ingest->page;
     struct message_batch *batch = &page->fetch.batch;
+    if (self->config.unwrap && !unwrap_messages(self, batch)) {
+        return false;
+    }
+    if (!self->envelope_noticed && !self->inflight->from_store) {
+        look_for_envelope(self, batch);
+    }
     size_t each = sizeof(struct entry) + page->segment->tracker->entry_size;
     if (!arena_expect(&batch->arena, batch->count * each)) {
         return false;
@@ -245,8 +296,9 @@ static bool ingest_messages(struct fetcher *self, struct ingest *ingest)
 uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *readers,
                      uint32_t permits)
 {
+    struct anchor anchor = anchor_of(self, page);
     if (page->fetch.batch.count == 0 || (!readers && !self->config.policy->leased)) {
-        move_cursors(self, page, readers);
+        move_cursors(self, page, readers, anchor);
         return permits;
     }
     struct ingest ingest = {
@@ -255,7 +307,7 @@ uint32_t ingest_page(struct fetcher *self, struct page *page, struct segment *re
     classifier_clear(&self->classifier);
     page_weigh(page);
     if (whole) {
-        move_cursors(self, page, readers);
+        move_cursors(self, page, readers, anchor);
         check_for_keys(self, &page->fetch.batch);
         update_means(self, &ingest);
     } else {

@@ -25,6 +25,7 @@ struct fetcher {
     bool was_full; /* the last fetch that succeeded */
     bool suspended, awaiting_reader;
     bool keys_checked;
+    bool envelope_noticed;
 
     /* For a queue. */
     weir_time rest_until; /* after empty answers that came at once; a stream's next poll */
