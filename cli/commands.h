@@ -10,8 +10,8 @@ typedef enum exit_status command_function(struct consumer_set *consumers,
 /* run.c */
 command_function command_run, command_dead_retry;
 /* admin.c */
-command_function command_check, command_dead_drop,
-    command_waiting_retry, command_waiting_drop, command_reset, command_split, command_merge;
+command_function command_check, command_dead_drop, command_waiting_retry, command_waiting_drop,
+    command_reset, command_split, command_merge;
 /* lists.c */
 command_function command_dead_list, command_dead_summary, command_waiting_list;
 /* inspect.c */

@@ -61,7 +61,8 @@ void figures_put_totals(json_object *record, const weir_stats *stats)
 
 void figures_put_backlog(json_object *record, const weir_stats *stats)
 {
-    record_put(record, "backlog", stats->backlog < 0 ? NULL : json_object_new_int64(stats->backlog));
+    record_put(record, "backlog",
+               stats->backlog < 0 ? NULL : json_object_new_int64(stats->backlog));
     if (stats->oldest_age >= 0) {
         record_put_number(record, "oldest_age", in_seconds(stats->oldest_age));
     } else {

@@ -18,7 +18,8 @@ void letters_stop(struct letters *letters);
 /* Starts a reading if the last is stale, and waits a moment for it. */
 void letters_refresh(struct letters *letters);
 /* What was last read for that consumer, which the caller owns: {"oldest": [...], "more": false,
- * "summary": {...}}, the last from weir_admin_summarize_dead. NULL if it has no store, or that has not answered yet. */
+ * "summary": {...}}, the last from weir_admin_summarize_dead. NULL if it has no store, or that has
+ * not answered yet. */
 json_object *letters_of(struct letters *letters, size_t index);
 
 #endif

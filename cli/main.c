@@ -38,7 +38,8 @@ const struct command commands[] = {
     {"unset", "OPTION", "End an override.", 0, true, command_set},
     {"dead list", NULL, "Print the dead letters. Oldest first, a JSON object a line.",
      FILTERS_LETTERS, true, command_dead_list},
-{"dead summary", NULL, "Count the dead letters by error and by key.", FILTERS_LETTERS | 1U << FLAG_JSON, true, command_dead_summary},
+    {"dead summary", NULL, "Count the dead letters by error and by key.",
+     FILTERS_LETTERS | 1U << FLAG_JSON, true, command_dead_summary},
     {"dead retry", NULL, "Deliver dead letters again, each key's in order.", CHOOSES_LETTERS, true,
      command_dead_retry},
     {"dead drop", NULL, "Delete dead letters for good.", CHOOSES_LETTERS | 1U << FLAG_ALL, true,
@@ -65,7 +66,9 @@ const weir_option command_flags[FLAG_COUNT] = {
     [FLAG_SEGMENT] = {"segment", .value = "ID", .help = "Only this segment or Kafka partition."},
     [FLAG_ID] = {"id", .value = "ID", .help = "Only the message with this id."},
     [FLAG_OF_KEY] = {"of-key", .value = "KEY", .help = "Only the messages of this key."},
-    [FLAG_SINCE] = {"since", .value = "DURATION|TIME", .help = "Only those that failed since then, such as `2h` or `2030-01-31T09:00:00Z`."},
+    [FLAG_SINCE] =
+        {"since", .value = "DURATION|TIME",
+         .help = "Only those that failed since then, such as `2h` or `2030-01-31T09:00:00Z`."},
     [FLAG_ERROR] = {"error", .value = "TEXT", .help = "Only those whose error holds this text."},
     [FLAG_ALL] = {"all", .help = "Every one."},
 };

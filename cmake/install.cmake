@@ -22,6 +22,7 @@ install(FILES ${PROJECT_BINARY_DIR}/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/
 if(TARGET weir)
     install(TARGETS weir)
     install(FILES cli/share/weir.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+    install(FILES cli/share/alerts.yml DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)
     install(FILES cli/share/weir.bash RENAME weir
             DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
     # The prefix may be chosen as late as this.

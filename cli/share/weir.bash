@@ -66,7 +66,7 @@ _weir() {
         'dead list') words+=' --id --of-key' ;;
         'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;
-        'waiting list') words+=' --id --of-key' ;;
+        'waiting list') words+=' --id --of-key --since --error' ;;
         'waiting retry') words+=' --id --of-key --all' ;;
         'waiting drop') words+=' --id --of-key --all' ;;
         'reset') words+=' --to --segment' ;;

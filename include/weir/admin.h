@@ -17,8 +17,10 @@ extern "C" {
  *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "waiting": 0, "blocker": null,
  *    "pauses": [{"key": null, "since": "2026-01-01T09:30:00Z"}],
  *    "overrides": [{"option": "rate", "value": "5/s", "since": "2026-01-01T09:31:00Z"}],
+ *    "backlog": 30, "oldest_age": 4.5,
  *    "segments": [{"id": 0, "mask": 1, "position": 120, "lag": 30, "owner": "4711@host"}]}
  *
+ * `backlog` is as in weir_stats, and so is `oldest_age`, in seconds; each is null if unknown.
  * `lag` is how far the log's end lies past the position, and `blocker` describes an open
  * transaction that hides a table's next rows. These, `owner` and `store` may be null. A queue has
  * no segments, nor has a consumer that never ran. */

@@ -34,6 +34,9 @@ WEIR_API weir_bytes weir_message_attribute(const weir_message *message, const ch
 /* Lists the attributes, from index 0. False past the last. */
 WEIR_API bool weir_message_attribute_at(const weir_message *message, size_t index, weir_bytes *name,
                                         weir_bytes *value);
+/* The trace context that it came with, by its HTTP header's name: "traceparent", "tracestate" or
+ * "X-Amzn-Trace-Id". The data is NULL if it has none that is valid. */
+WEIR_API weir_bytes weir_message_trace(const weir_message *message, const char *name);
 /* 1 on the first try. A broker's earlier deliveries count. */
 WEIR_API uint32_t weir_message_attempt(const weir_message *message);
 /* True if it was consumed before a reset moved the position back. */

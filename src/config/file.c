@@ -107,7 +107,9 @@ static weir_status set_value(struct loader *loader, weir_config *config, const c
     if (status == WEIR_OK && !found) {
         return option_unknown(loader->place.data, option, loader->error);
     }
-    bool listed = found && (found->type == TYPE_STATUSES || found->type == TYPE_CHOICES || found->type == TYPE_BACKOFF) &&
+    bool listed = found &&
+                  (found->type == TYPE_STATUSES || found->type == TYPE_CHOICES ||
+                   found->type == TYPE_BACKOFF) &&
                   pair->value->type == YAML_SEQUENCE_NODE;
     yaml_node_t *item = listed ? document_item(loader->document, pair->value, 0) : pair->value;
     for (size_t i = 1; status == WEIR_OK && item; i++) {

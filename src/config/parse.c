@@ -75,8 +75,9 @@ static weir_status parse_choices(const struct option *option, weir_bytes text, i
         weir_bytes given = bytes_trim(bytes_cut(&text, ','));
         int index = find_word(option->about.value, given, &word);
         if (index < 0) {
-            return error_set(error, WEIR_INVALID, "\"%.*s\" must be one of %s, or several with commas",
-                             BYTES_ARG(given), option->about.value);
+            return error_set(error, WEIR_INVALID,
+                             "\"%.*s\" must be one of %s, or several with commas", BYTES_ARG(given),
+                             option->about.value);
         }
         *choices |= 1 << index;
     }

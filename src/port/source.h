@@ -15,21 +15,21 @@ enum source_shape {
 
 struct source_traits {
     enum source_shape shape;
-    const char *name;          /* derived from the address, without secrets */
-    const char *system;        /* OpenTelemetry's `messaging.system` */
-    const char *default_store; /* NULL for none */
-    uint32_t batch;            /* the default for `batch` */
-    uint32_t fetch_size;       /* the most that one fetch can bring */
-    uint32_t fetches;          /* how many open fetches it takes to keep up with a quick sink */
-    weir_duration poll_period; /* the default for `poll-period` */
+    const char *name;             /* derived from the address, without secrets */
+    const char *system;           /* OpenTelemetry's `messaging.system` */
+    const char *default_store;    /* NULL for none */
+    uint32_t batch;               /* the default for `batch` */
+    uint32_t fetch_size;          /* the most that one fetch can bring */
+    uint32_t fetches;             /* how many open fetches it takes to keep up with a quick sink */
+    weir_duration poll_period;    /* the default for `poll-period` */
     weir_duration backlog_period; /* how often `measure_backlog` may be called; 0 for very often */
-    bool has_times; /* its messages have a `sent_at` */
-    bool ends;                 /* the input has an end */
-    bool unrepeatable;         /* it cannot be read again: standard input */
-    bool plain_text;           /* its bodies are known to be lines of text */
-    bool json;                 /* a body that is not JSON is a reject */
-    bool columns_in_body;      /* its messages may be rows, whose body alone has the columns */
-    bool ordered;              /* `order` defaults to key */
+    bool has_times;               /* its messages have a `sent_at` */
+    bool ends;                    /* the input has an end */
+    bool unrepeatable;            /* it cannot be read again: standard input */
+    bool plain_text;              /* its bodies are known to be lines of text */
+    bool json;                    /* a body that is not JSON is a reject */
+    bool columns_in_body;         /* its messages may be rows, whose body alone has the columns */
+    bool ordered;                 /* `order` defaults to key */
     size_t max_marks_size; /* a partitioned log: the done marks that an offset commit can hold */
 
     /* A queue's. Opening may correct these, and `ordered`. */

@@ -251,7 +251,8 @@ weir_status weir_admin_drop_dead(const weir_config *config, const char *id, cons
 weir_status weir_admin_find_waiting(const weir_config *config, const weir_letter_filter *filter,
                                     weir_letter_reader *reader, void *user, weir_error *error)
 {
-    return list(config, filter, (struct listing){.reader = reader, .user = user, .waiting = true}, error);
+    return list(config, filter, (struct listing){.reader = reader, .user = user, .waiting = true},
+                error);
 }
 
 weir_status weir_admin_list_waiting(const weir_config *config, const char *id, const char *key,

@@ -8,6 +8,7 @@
 #include "client/timestamp.h"
 #include "io/clock.h"
 #include "port/message_json.h"
+#include "runtime/json_members.h"
 
 #define LISTED_GROUPS 20
 
@@ -39,23 +40,14 @@ weir_status letter_filter_parse(const weir_letter_filter *filter, struct letter_
 {
     weir_letter_filter known = {0};
     if (filter && filter->size < offsetof(weir_letter_filter, error) + sizeof known.error) {
-        return error_set(error, WEIR_INVALID, "a weir_letter_filter needs its size: set it to sizeof");
+        return error_set(error, WEIR_INVALID,
+                         "a weir_letter_filter needs its size: set it to sizeof");
     }
     if (filter) {
         memcpy(&known, filter, MIN(filter->size, sizeof known));
     }
     *choice = (struct letter_choice){.id = known.id, .key = known.key, .error = known.error};
     return known.since ? parse_since(known.since, &choice->since, error) : WEIR_OK;
-}
-
-static void write_time(struct buffer *out, const char *name, int64_t millis)
-{
-    char when[32] = "";
-    struct tm parts;
-    if (gmtime_r(&(time_t){millis / 1000}, &parts)) {
-        strftime(when, sizeof when, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    }
-    buffer_format(out, ",\"%s\":\"%s\"", name, when);
 }
 
 void letter_write_json(struct buffer *out, const struct listed_letter *letter, bool waiting)

@@ -38,7 +38,7 @@ struct runner {
 
     pthread_mutex_t mutex; /* for the rest, and for whatever the owner shares between threads */
     weir_stats stats;
-    weir_time stats_at; /* NEVER unless the engine is running */
+    weir_time stats_at;        /* NEVER unless the engine is running */
     weir_time stats_wanted_at; /* when the engine is next told of a reader */
 };
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "config/config.h"
 #include "runtime/admin.h"
+#include "runtime/backlog.h"
 #include "runtime/json_members.h"
 
 /* The store's facts are worth having even when the source is down. */
@@ -99,7 +100,8 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
         return admin_end(&admin, status);
     }
     weir_error failure;
-    if (admin.plan.source && summary.segment_count > 0 && !admin.plan.source_traits.unrepeatable &&
+    admin.context.observing = true;
+    if (admin.plan.source && !admin.plan.source_traits.unrepeatable &&
         admin_open_source(&admin, &failure) != WEIR_OK) {
         warn_of_source(&admin, &failure);
     }
@@ -108,6 +110,9 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     write_text_or_null(&out, ",\"store\":", summary.label);
     buffer_format(&out, ",\"dead_letters\":%llu", (unsigned long long)summary.letters);
     buffer_format(&out, ",\"waiting\":%llu", (unsigned long long)summary.waiting);
+    if (backlog_write_json(&out, &admin.context, &summary, &failure) != WEIR_OK) {
+        warn_of_source(&admin, &failure);
+    }
     write_text_or_null(
         &out, ",\"blocker\":", summary.segment_count ? find_blocker(&admin, &summary) : NULL);
     write_controls(&out, &admin);

@@ -57,7 +57,8 @@ static void add_marks(struct sql_store *store, struct database *database,
                       struct segment_summary *segment)
 {
     const struct done_section *section = marks_highest(store, database, segment->range.id);
-    if (!section || section->high <= segment->marked || section->range.mask != segment->range.mask) {
+    if (!section || section->high <= segment->marked ||
+        section->range.mask != segment->range.mask) {
         return;
     }
     segment->marked = section->high;
@@ -91,7 +92,10 @@ static bool summarize(struct database *database, void *argument)
     for (size_t i = 0; summary->segments && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
         summary->segments[summary->segment_count++] =
-            (struct segment_summary){.range = segment->range, .position = segment->position, .owner = segment->owner, .marked = segment->position.at};
+            (struct segment_summary){.range = segment->range,
+                                     .position = segment->position,
+                                     .owner = segment->owner,
+                                     .marked = segment->position.at};
         if (summarizing->count_letters) {
             add_marks(store, database, &summary->segments[i]);
         }

@@ -18,8 +18,8 @@ struct store_summary {
         struct segment_range range;
         struct position position;
         const char *owner; /* or NULL */
-        /* How far its done marks reach, and about how many up to there are unfinished. They are read
-         * only if the letters are counted. */
+        /* How far its done marks reach, and about how many up to there are unfinished. They are
+         * read only if the letters are counted. */
         int64_t marked;
         uint64_t unfinished;
     } * segments;

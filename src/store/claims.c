@@ -124,7 +124,8 @@ static bool report_segments(const struct heartbeat_task *heartbeat_task,
     for (size_t i = 0; heartbeat->rows && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
         struct segment_row *row = &heartbeat->rows[i];
-        *row = (struct segment_row){.range = segment->range, .position = segment->position, .wanted = segment->wanted};
+        *row = (struct segment_row){
+            .range = segment->range, .position = segment->position, .wanted = segment->wanted};
         if (!segment->owner) {
             continue;
         }

@@ -91,7 +91,7 @@ static const struct store_ops ops = {.heartbeat = heartbeat,
                                      .claim = claim,
                                      .write = send_write,
                                      .look_up = look_up,
-.count = count,
+                                     .count = count,
                                      .open_sink = deliveries_open,
                                      .open_waiting = waiting_open,
                                      .close = close_store};

@@ -29,13 +29,13 @@ static bool read_page(struct database *database, void *argument)
     if (schema_find(self->store, database)) {
         database_use_indexes(database);
         self->page = database_ask(
-            database, SQL("SELECT number, key, error, failed_at, state FROM weir_letters"
-                          " WHERE consumer = ?1 AND number > ?2 AND state <> 'waiting'"
-                          " AND (?3 IS NULL OR id = ?3) AND (?4 IS NULL OR key = ?4)"
-                          " ORDER BY number LIMIT ?5",
-                          self->store->consumer, as_integer(self->after),
-                          as_bytes_or_null(self->choice->id), as_bytes_or_null(self->choice->key),
-                          as_integer(ROWS_IN_A_PAGE)));
+            database,
+            SQL("SELECT number, key, error, failed_at, state FROM weir_letters"
+                " WHERE consumer = ?1 AND number > ?2 AND state <> 'waiting'"
+                " AND (?3 IS NULL OR id = ?3) AND (?4 IS NULL OR key = ?4)"
+                " ORDER BY number LIMIT ?5",
+                self->store->consumer, as_integer(self->after), as_bytes_or_null(self->choice->id),
+                as_bytes_or_null(self->choice->key), as_integer(ROWS_IN_A_PAGE)));
     }
     return false;
 }

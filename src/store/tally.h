@@ -6,11 +6,11 @@
 #include "store/admin.h"
 
 struct letter_group {
-    struct map_entry entry;     /* its key is the letters' key, or what their errors share */
-    struct letter_group *next;  /* in the order they were found */
-    weir_bytes error;           /* of the first that failed itself; empty if all are parked */
-    uint64_t count, parked;     /* the first includes the second */
-    int64_t oldest, newest;     /* milliseconds since 1970 */
+    struct map_entry entry;    /* its key is the letters' key, or what their errors share */
+    struct letter_group *next; /* in the order they were found */
+    weir_bytes error;          /* of the first that failed itself; empty if all are parked */
+    uint64_t count, parked;    /* the first includes the second */
+    int64_t oldest, newest;    /* milliseconds since 1970 */
 };
 
 /* Past a bound on memory, letters that would start another group are in none. */

@@ -59,7 +59,7 @@ def test_the_metrics_pass_promtool_and_are_those_of_the_manual(sandbox, troubled
     assert re.search(r'^messaging_client_consumed_messages_total\{.*="file".*\} 3$', text, re.M)
     assert re.search(r'^messaging_process_duration_seconds_bucket\{.*le="\+Inf"\} 2$', text, re.M)
     documented = re.findall(r"`((?:weir|messaging)_\w+)`(?=[^\n]* \| )",
-                            (ROOT / "docs/operations.md").read_text())
+                            (ROOT / "docs/monitoring.md").read_text().partition("## The b")[0])
     assert set(re.findall(r"^# TYPE (\w+)", text, re.M)) == set(documented)
 
 

@@ -441,6 +441,8 @@ class ScriptedSqs:
                 "QueueArn": queue.arn,
                 "VisibilityTimeout": str(queue.visibility),
                 "MessageRetentionPeriod": "345600",
+                "ApproximateNumberOfMessages": str(len(queue) - len(queue.hidden())),
+                "ApproximateNumberOfMessagesNotVisible": str(len(queue.hidden())),
             }
             if queue.max_receives:
                 known["RedrivePolicy"] = json.dumps({"deadLetterTargetArn": f"{queue.arn}-dead",

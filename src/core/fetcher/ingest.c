@@ -2,7 +2,7 @@
 #include "core/fetcher/state.h"
 #include "core/fetcher/unwrap.h"
 
-#define MAX_ROUND_TRIP 0.5 /* seconds */
+#define MAX_ROUND_TRIP 0.5  /* seconds */
 #define ENVELOPES_SOUGHT 10 /* among the first messages of a page */
 
 /* What the messages of one page share while they are taken in. */
@@ -159,7 +159,8 @@ static struct anchor anchor_of(const struct fetcher *self, const struct page *pa
                            .digest = anchor_digest(last, self->traits->shape)};
 }
 
-static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers, struct anchor anchor)
+static void move_cursors(struct fetcher *self, const struct page *page, struct segment *readers,
+                         struct anchor anchor)
 {
     const struct fetch *fetch = &page->fetch;
     const weir_message *last = fetch->batch.last;
@@ -236,8 +237,9 @@ static bool is_readable(const struct fetcher *self, const weir_message *message)
 static bool unwrap_messages(struct fetcher *self, struct message_batch *batch)
 {
     for (weir_message *message = batch->first; message; message = message->next) {
-        if (is_readable(self, message) && !message_unwrap(message, self->config.unwrap,
-                                                          &self->classifier.parser, &batch->arena)) {
+        if (is_readable(self, message) &&
+            !message_unwrap(message, self->config.unwrap, &self->classifier.parser,
+                            &batch->arena)) {
             return false;
         }
     }

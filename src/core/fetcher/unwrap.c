@@ -9,9 +9,8 @@
 
 /* The members that become attributes. Each list ends with NULL. */
 static const char *const sns_facts[] = {"MessageId", "TopicArn", "Subject", "Timestamp", NULL};
-static const char *const eventbridge_facts[] = {"id",     "detail-type", "source",      "account",
-                                                "time",   "region",      "resources",   "replay-name",
-                                                NULL};
+static const char *const eventbridge_facts[] = {
+    "id", "detail-type", "source", "account", "time", "region", "resources", "replay-name", NULL};
 
 struct unwrapping {
     struct arena *arena;
@@ -74,7 +73,8 @@ static void gather_attributes(struct unwrapping *self, const weir_message *messa
     const char *name;
     json *value;
     size_t listed = 0;
-    for (void *at = NULL; listed < MAX_PUBLISHED && json_next_member(published, &at, &name, &value);) {
+    for (void *at = NULL;
+         listed < MAX_PUBLISHED && json_next_member(published, &at, &name, &value);) {
         listed++;
     }
     size_t room = listed + message->attributes.count + COUNT_OF(eventbridge_facts);

@@ -1,4 +1,5 @@
-/* A topic's backlog: how far each partition's end lies beyond the consumer, whichever member has it.
+/* A topic's backlog: how far each partition's end lies beyond the consumer, whichever member has
+ * it.
  *
  * A partition that is being read is dated by the records in hand. One that stands still has its
  * next record fetched once, by a client of its own, since the reader may be elsewhere. */

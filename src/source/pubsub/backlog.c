@@ -1,11 +1,11 @@
 /* The backlog, from Cloud Monitoring: Pub/Sub itself does not tell it. Google samples it once a
  * minute, and shows it a minute or two later. */
+#include "port/backlog.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "client/url.h"
 #include "io/clock.h"
 #include "io/system.h"
-#include "port/backlog.h"
 #include "source/pubsub/pubsub.h"
 
 #define ENDPOINT_VARIABLE "CLOUDSDK_API_ENDPOINT_OVERRIDES_MONITORING"

@@ -174,7 +174,7 @@ static weir_status open_source(struct source **source, const struct adapter_cont
                                           .cancel = pubsub_cancel,
                                           .settle = pubsub_settle,
                                           .measure_backlog = pubsub_measure_backlog,
-.close = close_source};
+                                          .close = close_source};
     struct subscription *subscription = malloc(sizeof *subscription);
     if (!subscription) {
         return error_no_memory(error);

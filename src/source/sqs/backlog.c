@@ -1,7 +1,7 @@
 /* The backlog, from the queue's own counts. SQS tells the oldest message's age only to CloudWatch.
  */
-#include "base/error.h"
 #include "port/backlog.h"
+#include "base/error.h"
 #include "source/sqs/queue.h"
 
 #define VISIBLE "ApproximateNumberOfMessages"

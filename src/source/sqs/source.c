@@ -82,8 +82,11 @@ static void close_queue(struct source *source)
     free(queue);
 }
 
-static const struct source_ops ops = {
-    .fetch = sqs_fetch, .cancel = sqs_cancel, .settle = sqs_settle, .measure_backlog = sqs_measure_backlog, .close = close_queue};
+static const struct source_ops ops = {.fetch = sqs_fetch,
+                                      .cancel = sqs_cancel,
+                                      .settle = sqs_settle,
+                                      .measure_backlog = sqs_measure_backlog,
+                                      .close = close_queue};
 
 static weir_status open_queue(struct source **source, const struct adapter_context *context,
                               const struct source_traits *traits, weir_error *error)

@@ -48,7 +48,8 @@ struct bounds {
 struct row_sample {
     int64_t count, first, last; /* of those that were counted */
     int64_t top;                /* the table's highest id, if any was counted */
-    int64_t inserted_at; /* of the first, by a column whose default is the time; or 0. Milliseconds */
+    int64_t
+        inserted_at; /* of the first, by a column whose default is the time; or 0. Milliseconds */
 };
 
 enum watch_result { WATCH_INTERRUPTED, WATCH_READABLE, WATCH_DISCONNECTED };

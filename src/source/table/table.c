@@ -396,7 +396,7 @@ static weir_status table_open(struct source **source, const struct adapter_conte
 {
     static const struct source_ops ops = {.fetch = table_fetch,
                                           .measure_backlog = table_measure_backlog,
-.locate = table_locate,
+                                          .locate = table_locate,
                                           .find_blocker = table_find_blocker,
                                           .note_furthest = table_note_furthest,
                                           .close = table_close};

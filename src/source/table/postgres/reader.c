@@ -259,7 +259,7 @@ weir_status postgres_reader_open(struct table_reader **reader, const struct tabl
 {
     static const struct table_reader_ops ops = {.read = postgres_read,
                                                 .measure = postgres_measure,
-.sample = postgres_sample,
+                                                .sample = postgres_sample,
                                                 .find_blocker = postgres_find_blocker,
                                                 .watch = hole_watch,
                                                 .close = postgres_close};

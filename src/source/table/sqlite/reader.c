@@ -237,8 +237,10 @@ static void sqlite_close(struct table_reader *reader)
 weir_status sqlite_reader_open(struct table_reader **reader, const struct table_options *options,
                                weir_error *error)
 {
-    static const struct table_reader_ops ops = {
-        .read = sqlite_read, .measure = sqlite_measure, .sample = sqlite_sample, .close = sqlite_close};
+    static const struct table_reader_ops ops = {.read = sqlite_read,
+                                                .measure = sqlite_measure,
+                                                .sample = sqlite_sample,
+                                                .close = sqlite_close};
     struct sqlite_reader *sqlite = malloc(sizeof *sqlite);
     if (!sqlite) {
         return error_no_memory(error);
