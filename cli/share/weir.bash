@@ -16,6 +16,7 @@ _weir() {
     2:set:* | 2:unset:*) words='rate key-rate concurrency max-in-flight' ;;
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='auto jsonl lines csv json' ;;
+    *:--unwrap:*) words='sns eventbridge' ;;
     *:--unmatched:*) words='ack return' ;;
     *:--concurrency:*) words='auto' ;;
     *:--max-in-flight:*) words='auto' ;;

@@ -46,7 +46,8 @@ static bool selects_nothing(const struct plan *plan, struct selector selector)
     enum source_shape shape = plan->source_traits.shape;
     return selector.kind == SELECT_COLUMN
                ? shape != SHAPE_HASHED && !plan->source_traits.columns_in_body
-               : selector.kind == SELECT_ATTRIBUTE && shape == SHAPE_SINGLE;
+               : selector.kind == SELECT_ATTRIBUTE && shape == SHAPE_SINGLE &&
+                     !plan->settings.unwrap;
 }
 
 static weir_status check_source(const struct plan *plan, weir_error *error)

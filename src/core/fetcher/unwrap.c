@@ -126,6 +126,7 @@ static bool open_envelope(weir_message *message, unsigned envelope, json *root, 
         return false;
     }
     message->body = body;
+    message->is_row = false;
     message->attributes = self.attributes;
     message->unwrapped |= (uint8_t)envelope;
     drop_digests(&message->system);

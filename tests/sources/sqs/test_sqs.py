@@ -95,10 +95,15 @@ def test_the_guides_policy_is_enough_and_each_action_is_asked_for(sandbox, moto)
 def test_the_guides_examples_work(sandbox, sqs, receiver):
     queue = sqs.queue("orders")
     queue.send('{"order": 1}')
-    replace = {"localhost:8080": receiver.address, "source: sqs:": "poll-time: 1s\nsource: sqs:"}
-    weir = run_examples(sandbox, "docs/guides/sqs.md", replace=replace)[-1]
+    dead = sqs.queue("orders-dead")
+    dead.send("mended", "still bad")
+    receiver.answer = lambda request: 422 if request.body == b"still bad" else 200
+    replace = {"localhost:8080": receiver.address, "source: sqs:": "poll-time: 1s\nsource: sqs:",
+               "--until-idle 30s": "--until-idle 1s"}
+    weir = run_examples(sandbox, "docs/guides/sqs.md", replace=replace)[1]
     weir.wait_until(lambda: queue.deleted, "the order to be deleted")
-    assert receiver.accepted() == ['{"order": 1}']
+    assert sorted(receiver.accepted()) == ["mended", '{"order": 1}']
+    assert (dead.deleted, dead.hidden()) == (["mended"], ["still bad"])
 
 
 @pytest.mark.parametrize("verb", ["check", "run"])
