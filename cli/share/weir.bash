@@ -11,7 +11,7 @@ _weir() {
     fi
     case $position:$command:$previous:$word in
     1:*) words='run check status pause resume set unset dead waiting reset split merge --help --version' ;;
-    2:dead:*) words='list retry drop' ;;
+    2:dead:*) words='list summary retry drop' ;;
     2:waiting:*) words='list retry drop' ;;
     2:set:* | 2:unset:*) words='rate key-rate concurrency max-in-flight' ;;
     *:--start:*) words='beginning end' ;;
@@ -64,7 +64,8 @@ _weir() {
         'status') words+=' --json' ;;
         'pause') words+=' --of-key' ;;
         'resume') words+=' --of-key' ;;
-        'dead list') words+=' --id --of-key' ;;
+        'dead list') words+=' --id --of-key --since --error' ;;
+        'dead summary') words+=' --json --id --of-key --since --error' ;;
         'dead retry') words+=' --id --of-key' ;;
         'dead drop') words+=' --id --of-key --all' ;;
         'waiting list') words+=' --id --of-key --since --error' ;;
