@@ -47,7 +47,9 @@ static bool wants_progress(const struct consumer_set *consumers)
     for (size_t i = 0; i < consumers->count; i++) {
         const char *sink = consumer_value(&consumers->items[i], "sink", 0);
         const char *source = consumer_value(&consumers->items[i], "source", 0);
-        bool prints = !sink || strcasecmp(sink, "stdout") == 0;
+        const char *results = consumer_value(&consumers->items[i], "results", 0);
+        bool prints = !sink || strcasecmp(sink, "stdout") == 0 || same_text(results, "-") ||
+                      (results && strcasecmp(results, "stdout") == 0);
         if ((prints && (isatty(STDOUT_FILENO) || is_a_pipe(STDOUT_FILENO))) ||
             (same_text(source, "-") && isatty(STDIN_FILENO))) {
             return false;

@@ -35,7 +35,7 @@ ARROWS: dict[str, set[str]] = {
 
 # The components of the core, in steps from the lowest. Each may use only those of lower steps. The
 # files that lie in src/core itself are the engine, which may use them all.
-COMPONENTS = [{"run"}, {"inflight"}, {"scheduler"}, {"tracker"}, {"deadletter"},
+COMPONENTS = [{"run"}, {"inflight"}, {"scheduler"}, {"tracker"}, {"deadletter"}, {"results"},
               {"dispatcher", "fetcher", "waiting"}]
 STEP = {name: step for step, names in enumerate(COMPONENTS) for name in names}
 

@@ -64,6 +64,9 @@ void json_write_string(struct buffer *out, weir_bytes text);
 void json_write_escaped(struct buffer *out, weir_bytes text);
 /* Appends the bytes in base64, quoted. */
 void json_write_base64(struct buffer *out, weir_bytes bytes);
+/* Appends the text without its blanks, and otherwise as it is spelled. False, with nothing
+ * appended, unless it is one value by RFC 8259, nested no deeper than JSON_MAX_DEPTH. */
+bool json_write_compact(struct buffer *out, weir_bytes text);
 /* Appends a further member to an open object: ,"name":"text". The name must need no escape. */
 void json_write_member(struct buffer *out, const char *name, weir_bytes text);
 

@@ -35,6 +35,11 @@ static const struct option before_sources[] = {
      TYPE_TEXT, FIELD(body), .by_source = true, .identifies = true},
     {{"body-file", ROUTE, "PATH", NULL, "A file that holds `body`."},
      TYPE_TEXT, FIELD(body_file)},
+    {{"results", ROUTE, "PATH|stdout|sql:STATEMENTS", NULL,
+      "Where to save each reply, or what each command or worker gives back: as JSON Lines, or by "
+      "statements with `:result` in the store. With a store, a file or SQL gets exactly one for "
+      "each message."},
+     TYPE_TEXT, FIELD(results), .identifies = true},
     {{"store", ROUTE, "ADDRESS", "a table's own database, sqlite:weir.db for a file, else none",
       "Where positions and dead letters are kept: `sqlite:PATH`, `postgres://...` or `none`. The "
       "sink `stdout` is a preview that stores nothing, unless `name` or `store` is given."},

@@ -39,6 +39,11 @@ static bool keeps_marks(const struct engine *engine, const struct engine_parts *
     return parts->store ? parts->store->keeps_waits : source->max_marks_size > 0;
 }
 
+static bool store_saves_results(const struct engine_parts *parts)
+{
+    return parts->store && parts->store->saves_results;
+}
+
 static struct tracker *make_tracker(struct engine *engine, const struct engine_parts *parts,
                                     struct tracker_context context)
 {
@@ -65,6 +70,7 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .run = &engine->run,
         .scheduler = engine->scheduler,
         .deadletter = engine->deadletter,
+        .results = engine->results,
         .sink = parts->sink,
         .rate_limit = parts->rate_limit,
         .key_rate_limit = parts->key_rate_limit,
@@ -158,12 +164,34 @@ static struct tracker_context context_of(struct engine *engine, const struct eng
 {
     struct source *source = inflight->from_store ? parts->waiting : parts->source;
     assert(source);
+    /* A log's progress is written with the results that the store saves. */
+    bool prompt =
+        parts->result_output || (store_saves_results(parts) && source->traits.shape == SHAPE_QUEUE);
     return (struct tracker_context){.run = &engine->run,
                                     .inflight = inflight,
                                     .scheduler = engine->scheduler,
                                     .source = source,
                                     .store = parts->store,
-                                    .store_backoff = &engine->store_backoff};
+                                    .store_backoff = &engine->store_backoff,
+                                    .prompt = prompt};
+}
+
+/* False without memory. */
+static bool add_results(struct engine *engine, const struct engine_parts *parts)
+{
+    if (!parts->result_output && !store_saves_results(parts)) {
+        return true;
+    }
+    assert(!engine->in_order && !engine->transactional);
+    engine->results =
+        results_new((struct results_config){.run = &engine->run,
+                                            .scheduler = engine->scheduler,
+                                            .deadletter = engine->deadletter,
+                                            .output = parts->result_output,
+                                            .store = parts->store,
+                                            .store_backoff = &engine->store_backoff,
+                                            .max_bytes = engine->settings->max_bytes});
+    return engine->results != NULL;
 }
 
 /* False without memory. */
@@ -203,12 +231,16 @@ bool engine_assemble(struct engine *engine, const struct engine_parts *parts)
                                           .has_limit_key = has_limit_key(parts),
                                           .key_concurrency = settings->key_concurrency,
                                           .prefers_oldest = !is_queue(engine)};
-    struct deadletter_config storing = {.policy = settings->dead_letter,
-                                        .keeps_order = settings->order != ORDER_NONE,
-                                        .marks_seen = is_queue(engine) && engine->transactional,
-                                        .spills = engine->spills};
+    struct deadletter_config storing = {
+        .policy = settings->dead_letter,
+        .keeps_order = settings->order != ORDER_NONE,
+        .marks_seen = is_queue(engine) && (engine->transactional || store_saves_results(parts)),
+        .spills = engine->spills};
     engine->scheduler = scheduler_new(&engine->run, inflight, scheduling);
     engine->deadletter = deadletter_new(context_of(engine, parts, inflight), storing);
+    if (!add_results(engine, parts)) {
+        return false;
+    }
     engine->dispatcher = make_dispatcher(engine, parts);
     if (!engine->scheduler || !engine->deadletter || !engine->dispatcher ||
         !add_reader(engine, parts, source_fetcher(engine, parts))) {

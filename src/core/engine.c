@@ -32,6 +32,7 @@ void engine_free(struct engine *engine)
         return;
     }
     dispatcher_free(engine->dispatcher);
+    results_free(engine->results);
     deadletter_free(engine->deadletter);
     EACH_READER (reader, engine) {
         fetcher_free(reader->fetcher);
@@ -74,8 +75,20 @@ static void take_finished_jobs(struct engine *engine)
     }
 }
 
+static void watch_results(struct engine *engine)
+{
+    bool behind = false;
+    EACH_READER (reader, engine) {
+        behind = behind || results_are_behind(engine->results, &reader->inflight);
+    }
+    dispatcher_wait_for_results(engine->dispatcher, behind);
+}
+
 static void start_deliveries(struct engine *engine)
 {
+    if (engine->results) {
+        watch_results(engine);
+    }
     do {
         deadletter_turn(engine->deadletter);
         dispatcher_turn(engine->dispatcher);
@@ -106,6 +119,9 @@ static void write_progress(struct engine *engine)
 {
     EACH_READER (reader, engine) {
         LIST_EACH (segment, &reader->inflight.segments, struct segment, link) {
+            if (engine->results) {
+                results_segment_turn(engine->results, segment);
+            }
             deadletter_segment_turn(engine->deadletter, segment);
             reader->tracker->ops->segment_turn(reader->tracker, segment);
         }
@@ -232,7 +248,7 @@ const char *engine_check(const struct engine *engine)
             return wrong;
         }
         LIST_EACH (segment, &reader->inflight.segments, struct segment, link) {
-            active += segment->dead_letters.pending.count;
+            active += segment->dead_letters.pending.count + segment->results.unsaved.count;
         }
         active -= reader->inflight.at_stage[STAGE_ACTIVE];
     }

@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "flow/gate.h"
 #include "port/rate_limit.h"
+#include "port/results.h"
 #include "port/sink.h"
 
 /* All of it must outlive the engine's last turn; the gates, the engine itself. */
@@ -18,8 +19,9 @@ struct engine_parts {
     const struct settings *settings;
     struct source *source;
     struct sink *sink;
-    struct store *store;    /* may be NULL */
-    struct source *waiting; /* the store's; NULL if messages cannot wait there */
+    struct store *store;                 /* may be NULL */
+    struct source *waiting;              /* the store's; NULL if messages cannot wait there */
+    struct result_output *result_output; /* for results that the store does not save */
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;
     struct position start;     /* of a log with no store */

@@ -56,6 +56,10 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
         *detail = dispatcher_refusal(engine->dispatcher);
         return engine->transactional ? WEIR_HOLD_STORE : WEIR_HOLD_RECEIVER;
     }
+    if (capacity->hold == WEIR_HOLD_STORE) {
+        *detail = "results are being saved";
+        return WEIR_HOLD_STORE;
+    }
     if (capacity->hold == WEIR_HOLD_RATE || capacity->hold == WEIR_HOLD_DEMAND) {
         return capacity->hold;
     }

@@ -27,6 +27,7 @@ struct engine {
     struct run run;
     struct scheduler *scheduler;
     struct deadletter *deadletter;
+    struct results *results; /* NULL unless they are saved */
     struct dispatcher *dispatcher;
     /* The source's reader, and if messages can wait in the store, one for those. */
     struct source_reader readers[2];

@@ -69,6 +69,8 @@ struct settings {
     uint64_t max_message_size;
 
     /* Results. */
+    const char *results;
+    const char *results_path; /* NULL unless that names a file; set by the runtime */
     bool wants_results; /* by `results`, or by a cost that is read from them; set by the runtime */
 
     /* Admission. */

@@ -134,6 +134,19 @@ struct stored_message {
     uint32_t parked; /* waiting messages that this dead letter has turned into parked ones */
 };
 
+/* The results of delivered messages, to be saved in the transaction that records them as done. For
+ * a log's message that is the progress. A queue's is marked as seen, and a stored one is deleted.
+ * One that was done already is marked `repeat`, and its result is not saved. */
+struct result_batch {
+    weir_message **messages;
+    size_t count;
+    bool were_waiting;
+
+    /* Results. With either, it is OUTCOME_DONE, and the job's error says more. */
+    weir_message *refused; /* by the user's statements, so nothing was written */
+    bool stranded;         /* they are safe in the store, but their file cannot be written */
+};
+
 /* One transaction with no handler in it. A commit with an unknown result is OUTCOME_FENCED. If a
  * message gets RESULT_NOTHING_AHEAD or RESULT_FULL, nothing is written, and it is OUTCOME_DONE. */
 struct store_write {
@@ -141,8 +154,9 @@ struct store_write {
     struct progress progress;
     struct stored_message *messages;
     size_t count;
-    /* A queue into SQL. Messages that were seen are skipped, and a waiting copy of one is deleted.
-     * Dead and parked ones are marked as seen, and waiting ones are not. */
+    struct result_batch results; /* only if the store saves results */
+    /* A queue into SQL, or with results. Messages that were seen are skipped, and a waiting copy of
+     * one is deleted. Dead and parked ones are marked as seen, and waiting ones are not. */
     bool seen;
     bool waiting_only; /* `dead-letter drop`: dead letters are not ahead of anything */
     bool release;      /* give up the claim as well, even if the rest fails */
@@ -179,6 +193,7 @@ struct store {
     const struct store_ops *ops;
     bool claims_expire; /* after `claim-timeout` without a renewal; else with their process */
     bool keeps_waits;   /* it has the tables for done marks and waiting messages */
+    bool saves_results;
 };
 
 struct store_ops {

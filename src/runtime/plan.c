@@ -6,6 +6,7 @@
 #include "config/adapters.h"
 #include "config/config.h"
 #include "io/system.h"
+#include "runtime/results.h"
 #include "store/store.h"
 
 #define DEFAULT_ATTEMPTS 5
@@ -192,6 +193,7 @@ static void adapt_to_dry_run(struct plan *plan)
     if (settings->until_idle == WEIR_FOREVER && !plan->source_traits.ends) {
         settings->until_idle = DRY_RUN_IDLE;
     }
+    settings->results = NULL;
 }
 
 static bool is_named_by_its_store(const struct plan *plan)
@@ -234,6 +236,7 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
     if (is_named_by_its_store(plan)) {
         return plan_without_source(plan, error);
     }
+    results_plan(&plan->settings);
     status = choose_source(plan, error);
     if (status == WEIR_OK) {
         status = choose_sink(plan, error);

@@ -5,6 +5,7 @@
 #include "config/adapters.h"
 #include "config/config.h"
 #include "runtime/plan.h"
+#include "runtime/results.h"
 
 struct rule {
     const char *option;
@@ -231,6 +232,9 @@ weir_status plan_check(struct plan *plan, weir_error *error)
     }
     if (status == WEIR_OK) {
         status = check_store(plan, error);
+    }
+    if (status == WEIR_OK) {
+        status = results_check(plan, error);
     }
     return status == WEIR_OK ? check_flow(plan, error) : status;
 }

@@ -9,6 +9,7 @@
 #include "runtime/checkpoint.h"
 #include "runtime/descriptors.h"
 #include "runtime/dry_run.h"
+#include "runtime/results.h"
 #include "store/store.h"
 
 #define USUAL_AUTO_CONCURRENCY 1000 /* only to weigh its claim to descriptors against others' */
@@ -135,6 +136,9 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
     if (status == WEIR_OK) {
         status = open_source_and_store(runner, id, key, error);
     }
+    if (status == WEIR_OK) {
+        status = results_open(&runner->result_output, &runner->context, error);
+    }
     if (status != WEIR_OK) {
         return status;
     }
@@ -252,6 +256,7 @@ weir_status runner_start(struct runner *runner,
                                  .rate_limit = runner->rate_limit,
                                  .key_rate_limit = runner->key_rate_limit,
                                  .waiting = runner->waiting,
+                                 .result_output = runner->result_output,
                                  .wall_offset = WEIR_MILLIS(clock_wall_millis()) - clock_now(),
                                  .seed = (uint64_t)clock_now() ^ (uint64_t)getpid() << 32,
                                  .user = runner,
@@ -372,6 +377,7 @@ void runner_disconnect(struct runner *runner)
     if (runner->sink) {
         runner->sink->ops->close(runner->sink);
     }
+    result_output_close(runner->result_output);
     if (context->source) {
         context->source->ops->close(context->source);
     }
@@ -384,6 +390,7 @@ void runner_disconnect(struct runner *runner)
     control_watch_close(runner->control_watch);
     runner->control_watch = NULL;
     runner->sink = NULL;
+    runner->result_output = NULL;
     runner->waiting = NULL;
     context->source = NULL;
     context->store = NULL;

@@ -19,6 +19,7 @@ struct runner {
     struct adapter_context context;
     struct sink *sink;
     struct source *waiting; /* the store's waiting messages; may be NULL */
+    struct result_output *result_output;
     weir_limiter *limiter;
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;

@@ -24,9 +24,9 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     struct arena arena = {0};
     struct sql_script script;
     weir_error cause;
-    weir_status status =
-        sql_script_parse(&script, &arena, statements_of(settings),
-                         postgres ? FLAVOUR_POSTGRES : FLAVOUR_SQLITE, true, &cause);
+    weir_status status = sql_script_parse(&script, &arena, statements_of(settings),
+                                          postgres ? FLAVOUR_POSTGRES : FLAVOUR_SQLITE,
+                                          SQL_MESSAGE_PARAMETERS, &cause);
     arena_free(&arena);
     if (status != WEIR_OK) {
         return error_set(error, status, "sink: %s", cause.message);

@@ -1,8 +1,5 @@
-/* The stdout sink: each body and a line feed. Standard output is shared with other processes, so
- * it stays in blocking mode, and a thread that can be told to give up does the writing. */
+/* The stdout sink: each body and a line feed. */
 #include <errno.h>
-#include <limits.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,61 +7,26 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "client/worker_job.h"
+#include "io/output.h"
 #include "port/sink.h"
-
-#define POLL_MILLIS 50 /* between looks at whether to give up */
 
 struct output {
     struct sink sink;
     struct workers *workers;
-    bool is_file;
+    struct output_fd out;
 
     /* The worker's own. */
+    const struct delivery *delivery;
     struct buffer text;
     size_t torn;      /* how much of a line was written when its delivery was cancelled */
     uint64_t torn_id; /* a hash of that message's id */
 };
 
-/* A writable pipe takes PIPE_BUF bytes without blocking, and keeps them together. */
-static size_t next_piece(const struct output *output, const char *text, size_t left)
+static bool gives_up(const void *user)
 {
-    if (output->is_file || left <= PIPE_BUF) {
-        return left;
-    }
-    const char *feed = memrchr(text, '\n', PIPE_BUF);
-    return feed ? (size_t)(feed - text) + 1 : PIPE_BUF;
-}
-
-/* Writes the text from *written on. Returns 0 or an errno. */
-static int write_text(const struct output *output, const struct delivery *delivery, size_t *written)
-{
-    while (*written < output->text.size) {
-        if (weir_message_cancelled(delivery->messages[0]) || workers_closing(output->workers)) {
-            return ECANCELED;
-        }
-        struct pollfd writable = {.fd = STDOUT_FILENO, .events = POLLOUT};
-        if (!output->is_file && poll(&writable, 1, POLL_MILLIS) <= 0) {
-            continue;
-        }
-        const char *text = output->text.data + *written;
-        ssize_t size =
-            write(STDOUT_FILENO, text, next_piece(output, text, output->text.size - *written));
-        if (size < 0 && errno != EAGAIN && errno != EINTR) {
-            return errno;
-        }
-        *written += (size_t)MAX(size, 0);
-    }
-    return 0;
-}
-
-/* Half a line at the end of a full file would spoil the first line that is appended later. */
-static bool take_back(size_t size)
-{
-    struct stat file;
-    off_t end = lseek(STDOUT_FILENO, 0, SEEK_CUR);
-    return fstat(STDOUT_FILENO, &file) == 0 && file.st_size == end &&
-           ftruncate(STDOUT_FILENO, end - (off_t)size) == 0 &&
-           lseek(STDOUT_FILENO, -(off_t)size, SEEK_CUR) >= 0;
+    const struct output *output = user;
+    return weir_message_cancelled(output->delivery->messages[0]) ||
+           workers_closing(output->workers);
 }
 
 /* Acknowledges the lines that lie wholly within `written`, and returns how many they are. */
@@ -85,6 +47,7 @@ static enum outcome write_lines(void *owner, struct job *job)
 {
     struct output *output = owner;
     struct delivery *delivery = CONTAINER_OF(job, struct delivery, job);
+    output->delivery = delivery;
     buffer_clear(&output->text);
     buffer_add_char(&output->text, '\n');
     for (uint32_t i = 0; i < delivery->count; i++) {
@@ -94,14 +57,16 @@ static enum outcome write_lines(void *owner, struct job *job)
     bool other_is_torn =
         output->torn > 0 && output->torn_id != bytes_hash(delivery->messages[0]->id, 0);
     size_t written = other_is_torn ? 0 : 1 + output->torn;
-    int code = output->text.failed ? ENOMEM : write_text(output, delivery, &written);
+    int code = output->text.failed
+                   ? ENOMEM
+                   : output_fd_write(&output->out, buffer_bytes(&output->text), &written);
     uint32_t count = written > 0 ? acknowledge(output, delivery, written - 1) : 0;
     if (code == ECANCELED || code == ENOMEM) {
         delivery->messages[count]->verdict = WEIR_BUSY;
         weir_message_set_reason(delivery->messages[count],
                                 code == ENOMEM ? "out of memory" : "nothing reads standard output");
     } else if (code != 0) {
-        if (output->is_file && output->torn > 0 && take_back(output->torn)) {
+        if (output->torn > 0 && output_fd_take_back(&output->out, output->torn)) {
             output->torn = 0;
         }
         error_system(&delivery->job.error, code, "cannot write to standard output");
@@ -153,7 +118,11 @@ static weir_status stdout_open(struct sink **sink, const struct adapter_context 
     if (!output) {
         return error_no_memory(error);
     }
-    *output = (struct output){.sink = {&ops, *traits}, .is_file = S_ISREG(file.st_mode)};
+    *output = (struct output){.sink = {&ops, *traits},
+                              .out = {.fd = STDOUT_FILENO,
+                                      .is_file = S_ISREG(file.st_mode),
+                                      .gives_up = gives_up,
+                                      .user = output}};
     weir_status status = workers_new(&output->workers, context->loop, 1, error);
     if (status != WEIR_OK) {
         free(output);

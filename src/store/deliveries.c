@@ -37,64 +37,12 @@ struct sink_connection {
     enum outcome outcome;
 };
 
-/* Leaves out of the batch the messages that have had their effect. */
-static void drop_repeats(struct sql_store *store, struct database *database, weir_batch *batch)
-{
-    struct reply *replies = database_take(database, batch->count, sizeof *replies);
-    weir_message **fresh = database_take(database, batch->count, sizeof(weir_message *));
-    for (size_t i = 0; !database->fault && i < batch->count; i++) {
-        const weir_message *message = batch->messages[i];
-        if (store->retrying) {
-            letters_delete(store, database, message->receipt, &replies[i]);
-        } else {
-            seen_mark(store, database, message->id, &replies[i]);
-        }
-    }
-    size_t count = 0;
-    for (size_t i = 0; database_wait(database) && i < batch->count; i++) {
-        batch->messages[i]->repeat = replies[i].changed == 0;
-        if (!batch->messages[i]->repeat) {
-            fresh[count++] = batch->messages[i];
-        }
-    }
-    batch->messages = fresh;
-    batch->count = count;
-}
-
-static void send_statements(const struct sql_script *script, struct database *database,
-                            weir_message *message)
-{
-    const weir_bytes null = {0};
-    const weir_bytes parts[PARAMETER_COUNT] = {
-        [PARAMETER_ID] = weir_message_id(message),
-        [PARAMETER_KEY] = weir_message_key(message),
-        [PARAMETER_BODY] = weir_message_body(message),
-        [PARAMETER_KEY_BYTES] = message->key.size > 0 ? message->key : null,
-        [PARAMETER_BODY_BYTES] = message->tombstone ? null : weir_message_body(message),
-    };
-    for (size_t i = 0; i < script->count; i++) {
-        const struct sql_statement *statement = &script->statements[i];
-        struct value values[PARAMETER_COUNT];
-        for (enum sql_parameter k = 0; k < PARAMETER_COUNT; k++) {
-            values[k] = (struct value){.kind = sql_parameter_is_bytes(k) ? VALUE_BYTES : VALUE_TEXT,
-                                       .bytes = statement->uses[k] ? parts[k] : null};
-        }
-        database_send(database,
-                      &(struct request){.sql = statement->text,
-                                        .values = values,
-                                        .value_count = PARAMETER_COUNT,
-                                        .foreign = true,
-                                        .subject = message},
-                      NULL);
-    }
-}
-
 static weir_verdict have_effect(const struct sql_sink *sink, struct database *database,
                                 weir_batch *batch)
 {
     if (!sink->effect.handler) {
         for (size_t i = 0; i < batch->count && !database->fault; i++) {
-            send_statements(&sink->script, database, batch->messages[i]);
+            statements_send(&sink->script, database, batch->messages[i]);
         }
         return WEIR_ACK;
     }
@@ -121,7 +69,7 @@ static bool deliver_batch(struct database *database, void *argument)
         return false;
     }
     if (store->retrying || store->context.source->traits.shape == SHAPE_QUEUE) {
-        drop_repeats(store, database, &batch);
+        seen_drop_repeats(store, database, &batch);
     }
     connection->verdict = have_effect(connection->sink, database, &batch);
     if (connection->verdict != WEIR_ACK) {
@@ -260,38 +208,19 @@ static void close_sink(struct sink *base)
     free(sink);
 }
 
-static bool verify_script(struct database *database, void *argument)
-{
-    const struct sql_sink *sink = argument;
-    if (sink->store->context.probing) { /* the store has taken back what it made */
-        schema_run_setup(sink->store, database);
-    }
-    for (size_t i = 0; i < sink->script.count && !database->fault; i++) {
-        database->dialect->verify(database, sink->script.statements[i].text);
-        if (database->fault == SQL_REFUSED) {
-            error_format(&database->error, database->error.status,
-                         "sink: statement %zu cannot run in %s: %s", i + 1, sink->store->label,
-                         database->error.message);
-        }
-    }
-    return false;
-}
-
 static weir_status prepare_script(struct sql_sink *sink, weir_error *error)
 {
-    struct sql_store *store = sink->store;
-    weir_error cause;
-    if (sql_script_parse(&sink->script, &sink->arena, sink->effect.statements,
-                         store->dialect->flavour, true, &cause) != WEIR_OK) {
-        return error_set(error, cause.status, "sink: %s", cause.message);
-    }
     struct sink_connection *connection = add_connection(sink);
     if (!connection) {
         return error_no_memory(error);
     }
-    enum intent intent = store->context.probing ? INTENT_WRITE : INTENT_READ;
-    bool verified = database_transact(&connection->database, intent, verify_script, sink);
-    return verified ? WEIR_OK : store_error(store, &connection->database, error);
+    weir_error cause;
+    if (sql_script_parse(&sink->script, &sink->arena, sink->effect.statements,
+                         sink->store->dialect->flavour, SQL_MESSAGE_PARAMETERS,
+                         &cause) != WEIR_OK) {
+        return error_set(error, cause.status, "sink: %s", cause.message);
+    }
+    return statements_verify(sink->store, &connection->database, &sink->script, "sink", error);
 }
 
 weir_status deliveries_open(struct store *base, const struct effect *effect,
@@ -303,10 +232,8 @@ weir_status deliveries_open(struct store *base, const struct effect *effect,
     if (!sink) {
         return error_no_memory(error);
     }
-    store->marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE;
-    bool prunes = store->marks_seen && store->context.settings->seen_retention > 0;
     *sink = (struct sql_sink){
-        .sink = {&ops, *traits}, .store = store, .effect = *effect, .prune_at = prunes ? 0 : NEVER};
+        .sink = {&ops, *traits}, .store = store, .effect = *effect, .prune_at = seen_start(store)};
     sink->sink.traits.max_concurrency = store->dialect->shared ? MAX_CONNECTIONS : 1;
     weir_status status =
         workers_new(&sink->workers, store->context.loop, sink->sink.traits.max_concurrency, error);

@@ -1,7 +1,7 @@
 #include "store/lock_layout.h"
 
-/* A consumer's region holds a byte for its retry and one for its waiting messages, then its slots,
- * then a byte for each segment. */
+/* A consumer's region holds a byte each for its retry, its waiting messages and its results, then
+ * its slots, then a byte for each segment. */
 #define REGION_BITS 24
 #define SLOT_SIZE ((lock_place)1 << 15)
 #define FIRST_SEGMENT (SLOT_SIZE * (MAX_MEMBERS + 1))
@@ -20,6 +20,11 @@ lock_place lock_of_retry(int64_t consumer)
 lock_place lock_of_waiting(int64_t consumer)
 {
     return region_of(consumer) + 2;
+}
+
+lock_place lock_of_results(int64_t consumer)
+{
+    return region_of(consumer) + 4;
 }
 
 lock_place lock_of_segment(int64_t consumer, uint32_t segment)

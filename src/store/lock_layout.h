@@ -10,6 +10,7 @@
 lock_place lock_of_retry(int64_t consumer);
 /* Shared by the processes that may lease waiting messages. */
 lock_place lock_of_waiting(int64_t consumer);
+lock_place lock_of_results(int64_t consumer);
 lock_place lock_of_segment(int64_t consumer, uint32_t segment);
 
 /* A member's lock is in one of MAX_MEMBERS slots, and its length tells its `max-segments`. */

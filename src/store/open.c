@@ -180,7 +180,7 @@ static weir_status get_ready(struct sql_store *store, const char *path, weir_err
 {
     const char *setup = store->context.settings->setup;
     weir_status status = sql_script_parse(&store->setup, &store->arena, setup ? setup : "",
-                                          store->dialect->flavour, false, error);
+                                          store->dialect->flavour, SQL_NO_PARAMETERS, error);
     if (status == WEIR_OK && path) {
         status = open_lock_file(store, path, error);
     }

@@ -23,7 +23,7 @@ struct sql_store {
     enum file_mode file_mode;
     struct sql_script setup;
     bool retrying;   /* its messages are its own dead letters */
-    bool marks_seen; /* its sink writes a queue's messages to the store */
+    bool marks_seen; /* a queue's messages or their results are written to the store */
     /* A crash or a failover of the database ends this process's claims. It is set if rows that were
      * read, or effects, may be lost with it: the work then goes on from what the database has. */
     bool recovery_fences;
@@ -39,6 +39,7 @@ struct sql_store {
     } heartbeat, /* heartbeats and claims */
         writer;  /* writes, look-ups and waiting messages */
 
+    struct saved_results *results; /* NULL unless it saves them; the writer's */
     struct source waiting;
     weir_time recount_at; /* the soonest that a full store adds up its parked bytes again */
 };
@@ -249,9 +250,34 @@ weir_status attributes_conceal(weir_message *message, struct arena *arena,
 void seen_mark(struct sql_store *store, struct database *database, weir_bytes id,
                struct reply *reply);
 void seen_unmark(struct sql_store *store, struct database *database, weir_bytes id);
+/* For what is to happen once for each message. Returns when to call seen_prune, if ever. */
+weir_time seen_start(struct sql_store *store);
+/* Records a queue's messages as done: marks them as seen, or deletes the letters that are being
+ * retried. Those that were done already become repeats, and are left out of the batch. */
+void seen_drop_repeats(struct sql_store *store, struct database *database, weir_batch *batch);
 /* Forgets some ids that are past `seen-retention`, in a transaction of its own. Returns when to
  * call it again. */
 weir_time seen_prune(struct sql_store *store, struct database *database);
+
+/* statements.c */
+
+/* Fails if a statement could not run. `option` is where the user wrote them. */
+weir_status statements_verify(struct sql_store *store, struct database *database,
+                              const struct sql_script *script, const char *option,
+                              weir_error *error);
+void statements_send(const struct sql_script *script, struct database *database,
+                     weir_message *message);
+
+/* results.c: the writer's thread calls the first three for each write, in this order. */
+
+void results_before_write(struct sql_store *store);
+/* Records the messages as done, unless the write's progress does, and saves their results. */
+void results_save(struct sql_store *store, struct database *database, struct result_batch *batch);
+/* Returns the write's outcome, which was `outcome` so far. */
+enum outcome results_after_write(struct sql_store *store, struct store_write *write,
+                                 enum outcome outcome);
+/* Once the writer's thread has ended. */
+void results_close(struct sql_store *store);
 
 /* deliveries.c */
 

@@ -50,7 +50,8 @@ static void add_message(struct letter_source *self, struct message_batch *batch,
     if (!message) {
         return;
     }
-    message->replay = false;
+    /* Its result must not pass for the message's first. */
+    message->replay = message->replay && self->store->context.settings->results;
     message->receipt = arena_copy(&batch->arena, row[COLUMN_ID].bytes);
     bool unusable = bytes_is(row[COLUMN_STATE].bytes, "unusable");
     if (unusable) {

@@ -23,6 +23,35 @@ void seen_unmark(struct sql_store *store, struct database *database, weir_bytes 
         NULL);
 }
 
+weir_time seen_start(struct sql_store *store)
+{
+    store->marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE;
+    return store->marks_seen && store->context.settings->seen_retention > 0 ? 0 : NEVER;
+}
+
+void seen_drop_repeats(struct sql_store *store, struct database *database, weir_batch *batch)
+{
+    struct reply *replies = database_take(database, batch->count, sizeof *replies);
+    weir_message **fresh = database_take(database, batch->count, sizeof(weir_message *));
+    for (size_t i = 0; !database->fault && i < batch->count; i++) {
+        const weir_message *message = batch->messages[i];
+        if (store->retrying) {
+            letters_delete(store, database, message->receipt, &replies[i]);
+        } else {
+            seen_mark(store, database, message->id, &replies[i]);
+        }
+    }
+    size_t count = 0;
+    for (size_t i = 0; database_wait(database) && i < batch->count; i++) {
+        batch->messages[i]->repeat = replies[i].changed == 0;
+        if (!batch->messages[i]->repeat) {
+            fresh[count++] = batch->messages[i];
+        }
+    }
+    batch->messages = fresh;
+    batch->count = count;
+}
+
 struct pruning {
     struct sql_store *store;
     struct reply pruned;

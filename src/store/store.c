@@ -29,8 +29,9 @@ weir_status store_check(const struct settings *settings, weir_error *error)
     }
     struct arena arena = {0};
     struct sql_script script;
-    weir_status status = sql_script_parse(&script, &arena, settings->setup ? settings->setup : "",
-                                          path ? FLAVOUR_SQLITE : FLAVOUR_POSTGRES, false, &cause);
+    weir_status status =
+        sql_script_parse(&script, &arena, settings->setup ? settings->setup : "",
+                         path ? FLAVOUR_SQLITE : FLAVOUR_POSTGRES, SQL_NO_PARAMETERS, &cause);
     arena_free(&arena);
     return status == WEIR_OK ? WEIR_OK : error_set(error, status, "setup: %s", cause.message);
 }
@@ -70,6 +71,9 @@ void store_free(struct sql_store *store)
     atomic_store(&store->closed, true);
     workers_free(store->heartbeat.workers);
     workers_free(store->writer.workers);
+    if (store->results) {
+        results_close(store);
+    }
     if (store->heartbeat.database.connection) {
         store->heartbeat.database.cancelled = NULL;
         store->heartbeat.database.reply_timeout = WEIR_SECONDS(1);

@@ -14,6 +14,11 @@ weir_status store_check(const struct settings *settings, weir_error *error);
 weir_status store_open(struct store **store, const struct adapter_context *context,
                        weir_error *error);
 
+/* Blocks. From now on the store saves results: by these statements, or for NULL in the file
+ * `results_path`, to which it first adds what an earlier run left unwritten. For a retry, call it
+ * after store_open_letters. */
+weir_status store_open_results(struct store *store, const char *statements, weir_error *error);
+
 /* Blocks. Counts the waiting messages; none, if the store cannot keep any. */
 weir_status store_count_waiting(struct store *store, uint64_t *count, weir_error *error);
 

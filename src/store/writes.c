@@ -1,5 +1,5 @@
-/* A store_write: one transaction for a position, and the messages that become dead letters or wait.
- */
+/* A store_write: one transaction for a position, the messages that become dead letters or wait, and
+ * the results of those that were delivered. */
 #include "io/clock.h"
 #include "store/waiting/waiting.h"
 
@@ -14,7 +14,7 @@ struct writing {
 
 static bool changes_anything(const struct store_write *write)
 {
-    return write->count > 0 || progress_changes(&write->progress);
+    return write->count > 0 || write->results.count > 0 || progress_changes(&write->progress);
 }
 
 static bool apply_write(struct database *database, void *argument)
@@ -30,6 +30,9 @@ static bool apply_write(struct database *database, void *argument)
     }
     if (self->fenced) {
         return false;
+    }
+    if (self->write->results.count > 0) {
+        results_save(self->store, database, &self->write->results);
     }
     return self->write->count == 0 || placement_store(self->store, database, self->write);
 }
@@ -81,6 +84,9 @@ enum outcome writes_run(void *owner, struct job *job)
     struct store_write *write = CONTAINER_OF(job, struct store_write, job);
     struct writing self = {.store = store, .write = write};
     enum intent intent = changes_anything(write) ? INTENT_WRITE : INTENT_READ;
+    if (store->results) {
+        results_before_write(store);
+    }
     if (database_transact(database, intent, apply_write, &self) && !self.fenced &&
         lacks_room(write) && look_for_room(store, database)) {
         database_transact(database, intent, apply_write, &self);
@@ -90,8 +96,14 @@ enum outcome writes_run(void *owner, struct job *job)
         outcome = OUTCOME_DONE;
         self.fenced = false; /* a failed statement is no fence */
     }
+    if (outcome == OUTCOME_DONE && self.fenced) {
+        outcome = segments_fenced(&job->error);
+    }
+    if (write->results.count > 0) {
+        outcome = results_after_write(store, write, outcome);
+    }
     if (write->release) {
         claims_release(store, database, write->progress.segment);
     }
-    return outcome == OUTCOME_DONE && self.fenced ? segments_fenced(&job->error) : outcome;
+    return outcome;
 }

@@ -8,15 +8,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void check(struct arena *arena, const char *text, enum sql_flavour flavour)
 {
     struct sql_script script;
-    sql_script_parse(&script, arena, text, flavour, true, NULL);
-    if (sql_script_parse(&script, arena, text, flavour, false, NULL) != WEIR_OK) {
+    sql_script_parse(&script, arena, text, flavour, SQL_RESULT_PARAMETERS, NULL);
+    if (sql_script_parse(&script, arena, text, flavour, SQL_NO_PARAMETERS, NULL) != WEIR_OK) {
         return;
     }
     for (size_t i = 0; i < script.count; i++) {
         /* The blank keeps a byte order mark from being taken for the text's own. */
         const char *alone = arena_format(arena, " %s", script.statements[i].text).data;
         struct sql_script again;
-        if (sql_script_parse(&again, arena, alone, flavour, false, NULL) != WEIR_OK ||
+        if (sql_script_parse(&again, arena, alone, flavour, SQL_NO_PARAMETERS, NULL) != WEIR_OK ||
             again.count != 1 || strcmp(again.statements[0].text, alone + 1) != 0) {
             abort();
         }

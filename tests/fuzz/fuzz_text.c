@@ -18,10 +18,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     weir_bytes bytes = {(const char *)data, size};
     struct json_parser parser = {0};
     json *root;
-    if (json_parse_strictly(&parser, bytes, &root, NULL) == WEIR_OK) {
+    bool is_json = json_parse_strictly(&parser, bytes, &root, NULL) == WEIR_OK;
+    if (is_json) {
         require(text_is_utf8(bytes));
         json_text(json_at_pointer(root, "/a/0"));
     }
+
+    struct buffer compact = {0};
+    if (json_write_compact(&compact, bytes)) {
+        require(!strpbrk(compact.data, "\r\n"));
+        require(is_json || size > JSON_MAX_DEPTH);
+        require(!is_json ||
+                json_parse_strictly(&parser, buffer_bytes(&compact), &root, NULL) == WEIR_OK);
+    } else {
+        require(!is_json && compact.size == 0);
+    }
+    buffer_free(&compact);
 
     struct buffer quoted = {0};
     json_write_string(&quoted, bytes);

@@ -3,7 +3,7 @@
  *   sink_driver handler|batch OPTION VALUE...
  *
  * It answers busy while the file `down` exists, and waits while `hold` does; either way it makes
- * the file `met`. Otherwise it prints each body. */
+ * the file `met`. Otherwise it prints each body, which is also its result. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -36,7 +36,9 @@ static weir_verdict handle(weir_message *message, void *user)
     if (!is_up()) {
         return WEIR_BUSY;
     }
-    puts(weir_message_body(message).data);
+    weir_bytes body = weir_message_body(message);
+    weir_message_set_result(message, body.data, body.size);
+    puts(body.data);
     return WEIR_ACK;
 }
 

@@ -86,6 +86,8 @@ static weir_status settle(weir_message *message, const char *word, const char *d
     if (*delay) {
         weir_message_set_delay(message, WEIR_MILLIS(strtol(delay, NULL, 10)));
     }
+    weir_bytes id = weir_message_id(message);
+    weir_message_set_result(message, id.data, id.size);
     if (verdict != WEIR_ACK) {
         weir_message_set_reason(message, "the reader said so");
     }

@@ -236,13 +236,13 @@ static void write_arrives(struct process *process, void *job)
         return;
     }
     bool known =
-        !stored_fits(process, write) ||
+        !saved_fit(process, write) || !stored_fits(process, write) ||
         (database_commit(process, &write->progress, stored_write, write) && !faults(world));
     struct row *row = database_row(world, write->progress.segment);
     if (write->release && row && row->epoch == write->progress.epoch) {
         row->owner = NULL;
     }
-    error_format(&write->job.error, WEIR_IO, "fenced, or the commit's result is unknown");
+    error_format(&write->job.error, WEIR_IO, "refused, fenced, or the commit's result is unknown");
     answer(process, &write->job, known ? OUTCOME_DONE : OUTCOME_FENCED);
 }
 

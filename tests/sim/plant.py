@@ -63,6 +63,12 @@ FAULTS = [
      "return MIN(probe_pause(breaker->refusals), max);", "return WEIR_MILLIS(20);"),
     ("spend a neighbour's receive count", "src/core/tracker/lease/redrive.c",
      "self->segment.receives_singly = true;", ""),
+    ("save results apart from their messages' progress", "src/core/results/results.c",
+     "write->results.messages, write->results.count,", "write->results.messages, 0,"),
+    ("save a queue's results without marking them as seen", "src/core/deadletter/deadletter.c",
+     "write->seen = deadletter->config.marks_seen;", ""),
+    ("take a fenced write of results for a good one", "src/core/results/results.c",
+     "write->job.outcome == OUTCOME_DONE && !write", "write->job.outcome != OUTCOME_AGAIN && !write"),
 ]
 
 

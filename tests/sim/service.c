@@ -124,6 +124,7 @@ static void take_next(struct process *process, void *job)
     check_order(process, item_of(process->world, message));
     struct reply reply = begin(process, message);
     give_verdict(message, reply);
+    saved_give_result(process->world, message);
     delivery->job.state = message;
     delivery->took += process->sink.traits.grouping == GROUP_CHUNK ? reply.takes : 0;
     later(process, reply.takes, take_next, delivery);

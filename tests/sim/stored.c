@@ -42,7 +42,7 @@ bool stored_has_ahead(struct world *world, const struct item *item, bool waiting
     return at >= 0;
 }
 
-static void set_waiting(struct world *world, struct item *item, bool waiting)
+void stored_set_waiting(struct world *world, struct item *item, bool waiting)
 {
     world->waiting += (int)waiting - (int)item->waiting;
     world->max_waiting = MAX(world->max_waiting, world->waiting);
@@ -90,8 +90,9 @@ static void set_wait(struct world *world, struct item *item, const struct wait_s
 static void make_dead(struct process *process, struct item *item, bool seen)
 {
     check(process->world, !process->sink.traits.transactional || item->successes == 0);
+    check(process->world, process->world->results != SAVE_IN_STORE || item->results == 0);
     add(process->world, item);
-    set_waiting(process->world, item, false);
+    stored_set_waiting(process->world, item, false);
     item->dead = true;
     item->seen = seen;
 }
@@ -124,9 +125,10 @@ static void store_one(struct process *process, const struct store_write *write,
     }
     if (stored->as == STORED_DELIVERED) {
         check(world, is_finished(process, item));
-        set_waiting(world, item, false);
+        stored_set_waiting(world, item, false);
+        item->dead = item->dead && item->results == 0; /* a copy that was parked meanwhile */
     } else if (write->seen && item->seen && stored->as != STORED_RUNNING) {
-        set_waiting(world, item, false);
+        stored_set_waiting(world, item, false);
     } else if (stored->as == STORED_DEAD) {
         store_dead(process, stored, item, write->seen);
     } else if (item->dead || item->leased_until > world->now) {
@@ -139,7 +141,7 @@ static void store_one(struct process *process, const struct store_write *write,
         make_dead(process, item, write->seen);
     } else {
         add(world, item);
-        set_waiting(world, item, true);
+        stored_set_waiting(world, item, true);
         set_wait(world, item, &stored->wait);
         item->ordered = stored->ordered;
         item->running_copy = stored->as == STORED_RUNNING;
@@ -149,6 +151,7 @@ static void store_one(struct process *process, const struct store_write *write,
 void stored_write(struct process *process, void *job)
 {
     struct store_write *write = job;
+    saved_write(process, write);
     for (size_t i = 0; i < write->count; i++) {
         struct stored_message *stored = &write->messages[i];
         const struct item *item = item_of(process->world, stored->message);
@@ -343,7 +346,7 @@ static enum outcome settle_one(struct process *process, enum settlement_kind kin
                    strtoul(settled->message->receipt.data, NULL, 10) == item->leases;
     if (kind == SETTLE_ACK) {
         check(world, is_finished(process, item));
-        set_waiting(world, item, false);
+        stored_set_waiting(world, item, false);
     } else if (kind == SETTLE_RENEW && current) {
         item->leased_until = world->now + settled->duration;
     } else if (kind == SETTLE_RENEW) {

@@ -85,6 +85,12 @@ static struct world *invent(uint64_t seed, struct plot *plot)
     description.faults = (unsigned)random_below(&random, 8);
     description.old_store = random_below(&random, 8) == 0;
     description.shares_gates = random_below(&random, 6) == 0;
+    if (!description.sink.keeps_order && !description.sink.transactional) {
+        bool store_can = description.has_store && !description.old_store;
+        uint64_t roll = random_below(&random, 6);
+        description.results = roll < 3 && store_can ? SAVE_IN_STORE : SAVE_NOTHING;
+        description.results = roll == 3 ? SAVE_TO_OUTPUT : description.results;
+    }
     struct world *world = world_new(description);
 
     plot->poison = world->has_store ? (unsigned)pick(world, 3) : 0;
@@ -196,6 +202,10 @@ static void heal_and_finish(struct world *world, struct plot *plot)
     for (int i = 0; world->shape == SHAPE_QUEUE && i < world->count; i++) {
         check(world, world->items[i].deleted);
     }
+    for (int i = 0; world->results == SAVE_IN_STORE && i < world->count; i++) {
+        const struct item *item = &world->items[i];
+        check(world, item->successes == 0 || item->results + item->dead == 1);
+    }
     check(world, world->waiting == 0);
     for (size_t i = 0; i < world->row_count; i++) {
         check(world, world->rows[i].position == world->count);
@@ -216,9 +226,9 @@ static void every_world_stays_safe_and_finishes_once_it_heals(void **state)
     for (uint64_t seed = first_seed; seed < first_seed + seed_count; seed++) {
         struct plot plot = {0};
         struct world *world = invent(seed, &plot);
-        buffer_format(&world->log, "shape %d, sink %d, store %d, stream %d: %s\n", world->shape,
-                      world->sink.grouping + 10 * world->sink.transactional, world->has_store,
-                      world->stream, plot.options.data);
+        buffer_format(&world->log, "shape %d, sink %d, store %d, stream %d, results %d: %s\n",
+                      world->shape, world->sink.grouping + 10 * world->sink.transactional,
+                      world->has_store, world->stream, world->results, plot.options.data);
         int change = 0;
         for (int act = 0; act < 60; act++) {
             publish_some(world, &plot);

@@ -125,7 +125,8 @@ bool is_finished(const struct process *process, const struct item *item)
         settings->dead_letter == DEAD_LETTER_DROP ||
         (settings->dead_letter == DEAD_LETTER_NONE && process->world->shape == SHAPE_SINGLE);
     bool filtered = settings->filter.values.count > 0 && strstr(item->body, "skip");
-    return item->successes > 0 || item->dead || item->redriven || filtered ||
+    unsigned done = process->world->results ? item->results : item->successes;
+    return done > 0 || item->dead || item->redriven || filtered ||
            (may_drop && (item->starts > 0 || item->defect));
 }
 
@@ -287,6 +288,7 @@ static void configure(struct process *process, const char *options)
     bool queue = world->shape == SHAPE_QUEUE;
     *settings = *config_settings(process->config);
     settings->name = "simulated";
+    settings->wants_results |= world->results != SAVE_NOTHING;
     settings->logger = (struct logger){write_log, process, WEIR_LOG_INFO};
     settings->batch = settings->batch ? settings->batch : queue ? 10 : 100;
     settings->poll_period = settings->poll_period ? settings->poll_period : WEIR_MILLIS(250);
@@ -336,6 +338,7 @@ struct process *start(struct world *world, const char *options)
     (world->shape == SHAPE_QUEUE ? broker_attach : journal_attach)(process);
     database_attach(process);
     stored_attach(process);
+    saved_attach(process);
     service_attach(process);
     assert_int_equal(limiter_open(&process->limiter, &process->settings, NULL), WEIR_OK);
     assert_int_equal(rate_limit_open(&process->rate_limit, process->limiter, NULL, NULL), WEIR_OK);
@@ -347,6 +350,7 @@ struct process *start(struct world *world, const char *options)
         .sink = &process->sink,
         .store = world->has_store ? &process->store : NULL,
         .waiting = can_wait_in_store(process) ? &process->waiting : NULL,
+        .result_output = world->results == SAVE_TO_OUTPUT ? &process->result_output : NULL,
         .rate_limit = process->rate_limit,
         .key_rate_limit = process->key_rate_limit,
         .seed = random_next(&world->random),

@@ -34,7 +34,7 @@ struct item {
     const char *defect;
     weir_time published;
 
-    unsigned starts, successes, receives;
+    unsigned starts, successes, receives, results;
     weir_time first_start, finished;
     bool dead, seen, replayed;
 
@@ -77,6 +77,7 @@ struct process {
     struct source source, waiting;
     struct sink sink;
     struct store store;
+    struct result_output result_output;
     weir_limiter *limiter;
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;
@@ -111,6 +112,8 @@ struct row {
     bool wanted;
 };
 
+enum saving { SAVE_NOTHING, SAVE_IN_STORE, SAVE_TO_OUTPUT };
+
 struct world {
     /* The test sets these before it starts a process. Zero gives a plain default. */
     enum source_shape shape;
@@ -125,6 +128,9 @@ struct world {
     bool has_store;
     bool old_store; /* it has no tables for done marks and waiting messages */
     bool stream;
+    enum saving results;
+    size_t result_size;
+    int bad_results; /* the store refuses the result of each item whose number this divides */
     bool shares_gates;
     struct sink_traits sink;
     bool one_verdict; /* a batch succeeds or fails as a whole, though it is no transaction */
@@ -238,7 +244,8 @@ weir_duration latency(struct world *world);
 struct item *item_of(struct world *world, const weir_message *message);
 weir_message *wrap(struct message_batch *batch, const struct item *item);
 uint64_t hash_of(const struct item *item);
-/* It has succeeded, is a dead letter, or was passed over as the options say. */
+/* It has succeeded and any result is saved, it is a dead letter, or was passed over as the options
+ * say. */
 bool is_finished(const struct process *process, const struct item *item);
 /* It is finished, or waits in the store. */
 bool is_safe(const struct process *process, const struct item *item);
@@ -259,7 +266,7 @@ void trace_bytes(struct process *process, const void *data, size_t size);
 void trace_call(struct process *process, const char *call, int64_t first, int64_t second);
 void trace_message(struct process *process, const weir_message *message, int64_t detail);
 
-/* fetches.c, broker.c, journal.c, database.c, stored.c and service.c: the models */
+/* fetches.c, broker.c, journal.c, database.c, stored.c, saved.c and service.c: the models */
 
 void fetch_began(struct process *process, struct fetch *fetch, step *arrives);
 void fetch_ended(struct process *process, struct fetch *fetch, enum outcome outcome);
@@ -293,9 +300,16 @@ void stored_attach(struct process *process);
 /* Sets the results that would refuse the write, and returns whether there are none. */
 bool stored_fits(struct process *process, struct store_write *write);
 void stored_write(struct process *process, void *job);
+void stored_set_waiting(struct world *world, struct item *item, bool waiting);
 bool stored_has_ahead(struct world *world, const struct item *item, bool waiting_only);
 /* Checks that the marks call nothing finished that is not safe, and keeps them. */
 void database_keep_marks(struct process *process, struct row *row, weir_bytes marks);
+
+void saved_attach(struct process *process);
+void saved_give_result(const struct world *world, weir_message *message);
+/* Sets the result that would refuse the write, and returns whether there is none. */
+bool saved_fit(struct process *process, struct store_write *write);
+void saved_write(struct process *process, struct store_write *write);
 
 void service_attach(struct process *process);
 

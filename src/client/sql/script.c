@@ -13,6 +13,7 @@ struct token {
 struct sql_scanner {
     const char *next;
     bool postgres;
+    enum sql_parameters parameters;
     int brackets; /* in which PostgreSQL's colon may be an array's slice */
 };
 
@@ -187,22 +188,23 @@ static bool ends_statement(struct nesting *nesting, weir_bytes token)
 }
 
 /* PARAMETER_COUNT if it names none. */
-static enum sql_parameter find_parameter(weir_bytes name)
+static enum sql_parameter find_parameter(const struct sql_scanner *scanner, weir_bytes name)
 {
-    static const char *const names[PARAMETER_COUNT] = {":id", ":key", ":body", ":key_bytes",
-                                                       ":body_bytes"};
+    static const char *const names[PARAMETER_COUNT] = {":id",        ":key",        ":body",
+                                                       ":key_bytes", ":body_bytes", ":result"};
     enum sql_parameter parameter = 0;
     while (parameter < PARAMETER_COUNT && !bytes_is_word(name, names[parameter])) {
         parameter++;
     }
-    return parameter;
+    bool exists = parameter != PARAMETER_RESULT || scanner->parameters == SQL_RESULT_PARAMETERS;
+    return exists ? parameter : PARAMETER_COUNT;
 }
 
 /* Whether `name`, which follows the text `before` in square brackets, is the end of an array's
  * slice. Bytes cannot be a subscript, so data[1:key_bytes] names a column. */
-static bool ends_slice(weir_bytes before, weir_bytes name)
+static bool ends_slice(const struct sql_scanner *scanner, weir_bytes before, weir_bytes name)
 {
-    enum sql_parameter parameter = find_parameter(name);
+    enum sql_parameter parameter = find_parameter(scanner, name);
     if (!sql_parameter_is_bytes(parameter)) {
         return parameter == PARAMETER_COUNT && *name.data == ':';
     }
@@ -218,15 +220,16 @@ static weir_status add_parameter(const struct sql_scanner *scanner, weir_bytes n
     if (out->failed) {
         return error_no_memory(error);
     }
-    if (scanner->brackets > 0 && ends_slice(buffer_bytes(out), name)) {
+    if (scanner->brackets > 0 && ends_slice(scanner, buffer_bytes(out), name)) {
         buffer_add(out, name);
         return WEIR_OK;
     }
-    enum sql_parameter parameter = find_parameter(name);
+    enum sql_parameter parameter = find_parameter(scanner, name);
     if (parameter == PARAMETER_COUNT) {
-        return error_set(error, WEIR_INVALID,
-                         "%.*s is not a parameter: use :id, :key, :body, :key_bytes or :body_bytes",
-                         BYTES_ARG(name));
+        return error_set(
+            error, WEIR_INVALID,
+            "%.*s is not a parameter: use %s:id, :key, :body, :key_bytes or :body_bytes",
+            BYTES_ARG(name), scanner->parameters == SQL_RESULT_PARAMETERS ? ":result, " : "");
     }
     statement->uses[parameter] = true;
     buffer_format(out, " %c%d", scanner->postgres ? '$' : '?', (int)parameter + 1);
@@ -234,7 +237,7 @@ static weir_status add_parameter(const struct sql_scanner *scanner, weir_bytes n
 }
 
 /* Leaves `out` empty if there are only blanks before the next semicolon. */
-static weir_status take_statement(struct sql_scanner *scanner, bool parameters, struct buffer *out,
+static weir_status take_statement(struct sql_scanner *scanner, struct buffer *out,
                                   struct sql_statement *statement, weir_error *error)
 {
     struct token token = scan(scanner);
@@ -256,7 +259,7 @@ static weir_status take_statement(struct sql_scanner *scanner, bool parameters, 
         if (token.kind != TOKEN_BLANK && ends_statement(&nesting, token.text)) {
             break;
         }
-        if (token.kind != TOKEN_PARAMETER || !parameters) {
+        if (token.kind != TOKEN_PARAMETER || scanner->parameters == SQL_NO_PARAMETERS) {
             buffer_add(out, token.text);
             continue;
         }
@@ -269,7 +272,8 @@ static weir_status take_statement(struct sql_scanner *scanner, bool parameters, 
 }
 
 weir_status sql_script_parse(struct sql_script *script, struct arena *arena, const char *text,
-                             enum sql_flavour flavour, bool parameters, weir_error *error)
+                             enum sql_flavour flavour, enum sql_parameters parameters,
+                             weir_error *error)
 {
     size_t max = 1;
     for (const char *at = text; *at; at++) {
@@ -279,13 +283,14 @@ weir_status sql_script_parse(struct sql_script *script, struct arena *arena, con
     }
     *script = (struct sql_script){arena_take(arena, max * sizeof *script->statements), 0};
     struct sql_scanner scanner = {.next = text_without_bom(bytes_of(text)).data,
-                                  .postgres = flavour == FLAVOUR_POSTGRES};
+                                  .postgres = flavour == FLAVOUR_POSTGRES,
+                                  .parameters = parameters};
     struct buffer out = {0};
     weir_status status = script->statements ? WEIR_OK : error_no_memory(error);
     while (status == WEIR_OK && *scanner.next) {
         struct sql_statement statement = {0};
         buffer_clear(&out);
-        status = take_statement(&scanner, parameters, &out, &statement, error);
+        status = take_statement(&scanner, &out, &statement, error);
         if (status == WEIR_OK && out.size > 0) {
             statement.text = arena_copy(arena, buffer_bytes(&out)).data;
             script->statements[script->count++] = statement;

@@ -14,8 +14,12 @@ enum sql_parameter {
     PARAMETER_BODY,
     PARAMETER_KEY_BYTES,
     PARAMETER_BODY_BYTES,
+    PARAMETER_RESULT,
     PARAMETER_COUNT
 };
+
+/* Which of those a script may use. With none, its statements are left as they are. */
+enum sql_parameters { SQL_NO_PARAMETERS, SQL_MESSAGE_PARAMETERS, SQL_RESULT_PARAMETERS };
 
 /* The others are text. */
 static inline bool sql_parameter_is_bytes(enum sql_parameter parameter)
@@ -33,8 +37,9 @@ struct sql_script {
     size_t count;
 };
 
-/* The script lives in the arena. Without `parameters` the statements are left as they are. */
+/* The script lives in the arena. */
 weir_status sql_script_parse(struct sql_script *script, struct arena *arena, const char *text,
-                             enum sql_flavour flavour, bool parameters, weir_error *error);
+                             enum sql_flavour flavour, enum sql_parameters parameters,
+                             weir_error *error);
 
 #endif

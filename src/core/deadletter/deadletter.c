@@ -50,6 +50,37 @@ void deadletter_delete_copy(struct deadletter *deadletter, struct entry *entry)
     store_later(deadletter, entry, ROUTE_DELETE_COPY);
 }
 
+bool deadletter_delete_copies(const struct deadletter *deadletter, struct store_write *write,
+                              struct arena *arena)
+{
+    const struct result_batch *batch = &write->results;
+    write->seen = deadletter->config.marks_seen;
+    write->waiting_only = deadletter->config.policy != DEAD_LETTER_STORE;
+    for (size_t i = 0; i < batch->count; i++) {
+        const weir_message *message = batch->messages[i];
+        if (!message->entry->has_copy) {
+            continue;
+        }
+        if (!write->messages) {
+            write->messages = arena_take(arena, (batch->count - i) * sizeof *write->messages);
+        }
+        if (!write->messages) {
+            return false;
+        }
+        write->messages[write->count++] =
+            (struct stored_message){.message = message,
+                                    .as = STORED_DELIVERED,
+                                    .ordered = is_ordered(deadletter, message->entry)};
+    }
+    return true;
+}
+
+void deadletter_note_copy_deleted(struct deadletter *deadletter)
+{
+    deadletter->waiting_writes++;
+    run_count_waiting(deadletter->run, -1);
+}
+
 void deadletter_give_up(struct deadletter *deadletter, struct entry *entry)
 {
     struct segment *segment = entry->segment;

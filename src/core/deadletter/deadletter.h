@@ -31,6 +31,11 @@ void deadletter_give_up(struct deadletter *deadletter, struct entry *entry);
 void deadletter_spill(struct deadletter *deadletter, struct entry *entry);
 /* Completes an entry that has been delivered, once its copy is deleted from the store. */
 void deadletter_delete_copy(struct deadletter *deadletter, struct entry *entry);
+/* For a write of results: adds the deletion of their messages' copies. False without memory. */
+bool deadletter_delete_copies(const struct deadletter *deadletter, struct store_write *write,
+                              struct arena *arena);
+/* Such a deletion has been committed. */
+void deadletter_note_copy_deleted(struct deadletter *deadletter);
 
 /* Makes a new entry wait for deadletter_look_up, if its key may have messages in the store. */
 void deadletter_admit(struct deadletter *deadletter, struct entry *entry);

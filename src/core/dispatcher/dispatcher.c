@@ -54,6 +54,11 @@ void dispatcher_add_demand(struct dispatcher *dispatcher, uint64_t count)
     dispatcher->demand += MIN(count, WEIR_UNLIMITED - dispatcher->demand);
 }
 
+void dispatcher_wait_for_results(struct dispatcher *dispatcher, bool waits)
+{
+    dispatcher->waits_for_results = waits;
+}
+
 static uint32_t count_slots(const struct dispatcher *self)
 {
     if (self->config.on_demand) {
@@ -86,6 +91,10 @@ static bool may_start(struct dispatcher *self)
     }
     if (count_running(self) >= count_slots(self)) {
         self->hold = WEIR_HOLD_CONCURRENCY;
+        return false;
+    }
+    if (self->waits_for_results) {
+        self->hold = WEIR_HOLD_STORE;
         return false;
     }
     weir_time retry_at = NEVER;

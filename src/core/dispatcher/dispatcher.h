@@ -6,7 +6,7 @@
 #ifndef WEIR_CORE_DISPATCHER_DISPATCHER_H
 #define WEIR_CORE_DISPATCHER_DISPATCHER_H
 
-#include "core/deadletter/deadletter.h"
+#include "core/results/results.h"
 #include "core/run/capacity.h"
 #include "port/rate_limit.h"
 
@@ -14,6 +14,7 @@ struct dispatcher_config {
     struct run *run;
     struct scheduler *scheduler;
     struct deadletter *deadletter;
+    struct results *results; /* NULL unless they are saved */
     struct sink *sink;
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;
@@ -49,6 +50,8 @@ void dispatcher_add_demand(struct dispatcher *dispatcher, uint64_t count);
 void dispatcher_note_pause(struct dispatcher *dispatcher, weir_time at);
 /* As engine_end_wait. */
 void dispatcher_end_wait(struct dispatcher *dispatcher, weir_bytes key, weir_time now);
+/* While it is set, nothing starts. */
+void dispatcher_wait_for_results(struct dispatcher *dispatcher, bool waits);
 
 /* Times deliveries out. */
 void dispatcher_watch(struct dispatcher *dispatcher);

@@ -33,6 +33,7 @@ struct dispatcher {
     struct run *run;
     uint32_t max_messages; /* in a delivery */
     uint64_t demand;
+    bool waits_for_results;
 
     struct list running, cancelled, abandoned, spare;
     struct list chunks; /* running deliveries that have messages to take back */

@@ -7,14 +7,18 @@ void verdict_ack(struct dispatcher *self, const struct active_delivery *active, 
 {
     struct run *run = self->run;
     health_note_success(self, active, entry);
-    if (entry->message->result.data) {
-        message_clear_result(entry->message);
-    }
     if (active->delivery.trial) {
         tracker_requeue(entry, false);
         return;
     }
     adaptive_rate_accepted(&self->adaptive_rate, 1);
+    if (self->config.results) {
+        results_add(self->config.results, entry);
+        return;
+    }
+    if (entry->message->result.data) {
+        message_clear_result(entry->message);
+    }
     if (entry->message->repeat) {
         run->stats.skipped++;
     } else {

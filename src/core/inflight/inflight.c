@@ -8,7 +8,7 @@ static void page_free(struct inflight *inflight, struct page *page)
 {
     for (weir_message *message = page->fetch.batch.first; message; message = message->next) {
         free(message->reason);
-        if (message->result.data) { /* of a delivery that was abandoned */
+        if (message->result.data) { /* the run has ended without saving it */
             message_clear_result(message);
         }
     }
@@ -51,7 +51,7 @@ void page_add(struct inflight *inflight, struct page *page)
 
 void page_weigh(struct page *page)
 {
-    size_t size = sizeof *page + page->fetch.batch.arena.size;
+    size_t size = sizeof *page + page->fetch.batch.arena.size + page->result_bytes;
     page->inflight->bytes += size - page->size;
     page->size = size;
 }

@@ -22,8 +22,9 @@ struct page {
     struct segment *segment; /* the one that it was fetched for */
     struct inflight *inflight;
     weir_time started, arrived;
-    size_t size;   /* as counted against `max-bytes` */
-    size_t weight; /* as counted against each segment that has an entry in it */
+    size_t size;         /* as counted against `max-bytes` */
+    size_t result_bytes; /* the part of that which unsaved results take */
+    size_t weight;       /* as counted against each segment that has an entry in it */
     uint32_t references;
     uint32_t wakeups; /* the fetcher's count when it started */
 };
@@ -31,7 +32,7 @@ struct page {
 enum __attribute__((packed)) stage {
     STAGE_NEW,
     STAGE_QUEUED,  /* in the scheduler */
-    STAGE_ACTIVE,  /* in a delivery, or on its way to being a dead letter; its key waits for it */
+    STAGE_ACTIVE,  /* in a delivery, or it or its result is being stored; its key waits for it */
     STAGE_ACKING,  /* a queue's, until the broker confirms */
     STAGE_NACKING, /* likewise */
     STAGE_DROPPED, /* a log's, which will be read again: the position stays before it */
@@ -73,7 +74,7 @@ struct entry {
     struct link in_segment;
 
     /* These belong to whoever has the entry at its stage: the scheduler while it is queued or in a
-     * delivery, the dead-letter writer while it is being stored, and the tracker after that. */
+     * delivery, a writer while it or its result is being stored, and the tracker after that. */
     struct link link;
     struct heap_node timer;
 
@@ -165,6 +166,15 @@ struct segment {
         bool may_exist;               /* dead letters or waiting messages */
         weir_time backlog_full_until; /* the store has no room for a key's messages */
     } dead_letters;
+
+    /* The result writer's. */
+    struct {
+        struct list unsaved; /* active entries that have been delivered */
+        weir_time since;     /* none of them was delivered before this */
+        bool urgent;         /* a key waits for one of them */
+        bool writing;
+        bool yields; /* they had the last write, so the dead letters have the next */
+    } results;
 };
 
 /* There is one for the source, and one for the messages that come back from the store. A zeroed one
@@ -198,7 +208,7 @@ static inline uint32_t inflight_settling(const struct inflight *inflight)
 
 /* Takes over a finished fetch. The caller has the one reference. */
 void page_add(struct inflight *inflight, struct page *page);
-/* Counts the page's memory again, after its arena has grown. */
+/* Counts the page's memory again, after its arena or its results have changed. */
 void page_weigh(struct page *page);
 void page_unref(struct page *page);
 

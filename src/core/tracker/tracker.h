@@ -18,6 +18,7 @@ struct tracker_context {
     struct source *source;
     struct store *store;                 /* may be NULL */
     struct backoff_state *store_backoff; /* of writes and look-ups */
+    bool prompt; /* repeating a delivery is costly, so what is finished is recorded within 100 ms */
 };
 
 /* The first member of each kind. Others only read it. */

@@ -64,6 +64,44 @@ static bool apply_settlement(struct database *database, void *argument)
     return true;
 }
 
+void waiting_drop_repeats(struct sql_store *store, struct database *database, weir_batch *batch)
+{
+    struct reply *found = database_take(database, batch->count, sizeof *found);
+    weir_message **fresh = database_take(database, batch->count, sizeof(weir_message *));
+    size_t count = batch->count;
+    struct backlog backlog;
+    batch->count = 0;
+    if (!backlog_begin(&backlog, store, database, 0) || !repair_adopt(&backlog)) {
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct wait_receipt receipt = receipt_of(batch->messages[i]);
+        backlog_queue(&backlog, receipt.key_hash);
+        database_send(database,
+                      SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 AND number = ?2"
+                          " AND state = 'waiting'",
+                          store->consumer, as_integer(receipt.number)),
+                      &found[i]);
+    }
+    if (!backlog_load(&backlog)) {
+        return;
+    }
+    struct hash_set taken = {0}; /* one that lost its lease may have been fetched again */
+    for (size_t i = 0; i < count; i++) {
+        weir_message *message = batch->messages[i];
+        struct wait_receipt receipt = receipt_of(message);
+        message->repeat = found[i].count == 0 || hash_set_find(&taken, receipt.number);
+        if (!message->repeat) {
+            hash_set_get(&taken, database, receipt.number, sizeof(struct hash_item));
+            backlog_delete(&backlog, hash_set_find(&backlog.queues, receipt.key_hash),
+                           receipt.number);
+            fresh[batch->count++] = message;
+        }
+    }
+    batch->messages = fresh;
+    backlog_end(&backlog);
+}
+
 static enum outcome run_settlement(void *owner, struct job *job)
 {
     struct sql_store *store = owner;

@@ -142,5 +142,8 @@ weir_status waiting_catch_up(struct sql_store *store, weir_error *error);
 /* source.c */
 
 weir_status waiting_open(struct store *store, struct source **source, weir_error *error);
+/* Deletes waiting messages that have been delivered, as part of the caller's transaction. Those
+ * that were no longer waiting become repeats, and are left out of the batch. */
+void waiting_drop_repeats(struct sql_store *store, struct database *database, weir_batch *batch);
 
 #endif

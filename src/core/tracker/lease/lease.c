@@ -39,7 +39,7 @@ static void complete(struct tracker *tracker, struct entry *entry)
         self->traits->quick_acks || (self->traits->ordered && scheduler_is_alone_in_queue(entry));
     redrive_note_progress(self, entry, true);
     begin_settling(tracker, entry, STAGE_ACKING);
-    lease_settle(self, entry, urgent);
+    lease_settle(self, entry, urgent || tracker->context.prompt);
 }
 
 static void nack(struct tracker *tracker, struct entry *entry, weir_duration delay)

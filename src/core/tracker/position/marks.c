@@ -152,7 +152,7 @@ bool marks_are_due(struct position_tracker *self, struct log_segment *log)
         return true;
     }
     log->marks.watched = log->marks.high;
-    log->marks.due = self->run->now + MARKS_DELAY;
+    log->marks.due = self->run->now + marks_delay(self);
     run_due(self->run, log->marks.due);
     return false;
 }

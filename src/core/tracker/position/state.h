@@ -8,6 +8,7 @@
 /* Done marks are written if the position has not passed a finished message in this time. One that
  * finishes just after a look waits for two. */
 #define MARKS_DELAY WEIR_MILLIS(250)
+#define PROMPT_MARKS_DELAY WEIR_MILLIS(25)
 #define ATTEMPT_MARKS_DELAY WEIR_MILLIS(50)
 
 struct log_segment {
@@ -76,6 +77,11 @@ static inline weir_duration heartbeat_interval(const struct position_tracker *se
     return self->config.claim_timeout / 3;
 }
 
+static inline weir_duration marks_delay(const struct position_tracker *self)
+{
+    return self->tracker.context.prompt ? PROMPT_MARKS_DELAY : MARKS_DELAY;
+}
+
 /* The source assigns the segments, and is told their positions. */
 static inline bool is_partitioned(const struct position_tracker *self)
 {
@@ -120,7 +126,7 @@ static inline void marks_note(struct position_tracker *self, struct log_segment 
         log->marks.due = MIN(log->marks.due, self->run->now + ATTEMPT_MARKS_DELAY);
         log->marks.watched = log->marks.high;
     } else if (log->marks.due == NEVER) {
-        log->marks.due = self->run->now + MARKS_DELAY;
+        log->marks.due = self->run->now + marks_delay(self);
         log->marks.watched = log->marks.high;
     }
 }

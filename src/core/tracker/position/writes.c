@@ -10,6 +10,7 @@
 #define WRITE_GAP WEIR_MILLIS(20)
 /* Between offset commits: where the source keeps the position, and where it only mirrors it. */
 #define COMMIT_GAP WEIR_MILLIS(200)
+#define PROMPT_COMMIT_GAP WEIR_MILLIS(40)
 #define MIRROR_GAP WEIR_SECONDS(1)
 
 struct position_op {
@@ -213,7 +214,10 @@ static void commit_offset_if_due(struct position_tracker *self, struct log_segme
     if (log->offset_commit.open || !offset_is_uncommitted(self, log)) {
         return;
     }
-    weir_duration gap = self->store ? MIRROR_GAP : COMMIT_GAP;
+    weir_duration gap = self->tracker.context.prompt ? PROMPT_COMMIT_GAP : COMMIT_GAP;
+    if (self->store) {
+        gap = MIRROR_GAP;
+    }
     bool last = log->segment.state == SEGMENT_RELEASED && !log->offset_commit.failed;
     if (!last && !run_due(self->run, log->offset_commit.sent + gap)) {
         return;
