@@ -21,7 +21,6 @@ _weir() {
     *:--concurrency:*) words='auto' ;;
     *:--max-in-flight:*) words='auto' ;;
     *:--mode:*) words='auto always-poll-max-messages fixed-high-throughput' ;;
-    *:--cost:*) words='bytes' ;;
     *:--limit-outage:*) words='pause share full' ;;
     *:--key-concurrency:*) words='unlimited' ;;
     *:--overflow:*) words='wait defer' ;;

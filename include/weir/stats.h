@@ -79,6 +79,16 @@ typedef struct {
     weir_duration oldest_age; /* of the oldest of those that this process knows of */
     int64_t dead_letters;     /* in the store */
     double saturation; /* from 0 to 1: how much of the time another process would have helped */
+
+    /* The limit that last held a delivery back. Each of the two times is on the scale of `elapsed`,
+     * and has passed unless something waits for it. */
+    char limit[128];     /* as written, after "key-rate " if it is a key's; empty if none has */
+    char limit_unit[32]; /* what it counts: "messages", "requests", "bytes", "total_tokens"... */
+    double limit_count;  /* in force, for each `limit_period` */
+    weir_duration limit_period;
+    uint64_t limit_used;     /* what this run has been charged under it */
+    weir_duration limit_due; /* when it will let the next go; WEIR_FOREVER at a rate of 0 */
+    weir_duration limit_paused_until; /* the end of a Retry-After, which may be the fleet's */
 } weir_stats;
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */

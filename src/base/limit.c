@@ -1,166 +1,195 @@
-#include "base/limit.h"
-
-#include <math.h>
+/* A set of limits: its life, and the names of its members. */
+#include <stdlib.h>
 
 #include "base/error.h"
-#include "base/text.h"
-#include "base/units.h"
+#include "base/limit_text.h"
 
-static bool is_letter(char c)
+/* Whether only their order can tell the two apart. */
+static bool are_alike(const struct limit *a, const struct limit *b)
 {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-}
-
-/* Takes letters off the front of `text`, and the blanks after them. */
-static weir_bytes word_take(weir_bytes *text)
-{
-    weir_bytes word = {text->data, 0};
-    while (word.size < text->size && is_letter(text->data[word.size])) {
-        word.size++;
-    }
-    *text = bytes_trim((weir_bytes){text->data + word.size, text->size - word.size});
-    return word;
-}
-
-/* All of `text`, as a number of credits or a size. */
-static bool read_amount(weir_bytes text, double *amount, bool *bytes)
-{
-    text = bytes_trim(text);
-    if (!number_take(&text, amount)) {
+    if (a->rate.quota != b->rate.quota || strcmp(a->name, b->name) != 0) {
         return false;
     }
-    if (text.size == 0) {
-        return true;
-    }
-    *bytes = true;
-    *amount *= (double)size_unit(text);
-    return size_unit(text) > 0;
+    return !a->rate.quota || (a->rate.period == b->rate.period && a->sized == b->sized);
 }
 
-/* Makes a count such as 0.25 whole, by lengthening the period. */
-static bool make_fraction(double count, double nanoseconds, struct rate *rate)
+static bool comes_before(const struct limit *a, const struct limit *b)
 {
-    if (count >= (double)RATE_MAX || nanoseconds >= (double)RATE_MAX) {
-        return false;
+    if (a->sized != b->sized) {
+        return b->sized;
     }
-    weir_duration period = llround(nanoseconds);
-    while (fabs(count - round(count)) > count * 1e-12 && period < RATE_MAX / 10) {
-        count *= 10;
-        period *= 10;
-    }
-    rate->count = (uint64_t)(count + count * 1e-12 * (count < 1e11));
-    rate->period = period;
-    return rate->count > 0 || count == 0;
+    return a->rate.period != b->rate.period ? a->rate.period < b->rate.period : a < b;
 }
 
-static weir_status invalid(weir_bytes text, const char *complaint, weir_error *error)
+/* Such as ",quota NANOSECONDS,cost /tokens" or ",2". Stores keep these, and no tag has a comma. */
+static const char *name_of(struct arena *arena, const struct tag_limits *limits,
+                           const struct limit *limit)
 {
-    return error_set(error, WEIR_INVALID, "\"%.*s\" %s", BYTES_ARG(text), complaint);
-}
-
-static weir_status read_rate(weir_bytes text, struct rate *rate, bool *bytes, weir_error *error)
-{
-    *rate = (struct rate){0};
-    if (bytes_is_word(text, "unlimited")) {
-        return WEIR_OK;
-    }
-    weir_bytes rest = text;
-    double count;
-    if (!read_amount(bytes_cut(&rest, '/'), &count, bytes)) {
-        return invalid(text, "needs a count and a period, such as 50/s, 3000/min or 5MiB/s", error);
-    }
-    if (!rest.data) {
-        return error_set(error, WEIR_INVALID, "\"%.*s\" needs a period, such as %.*s/s",
-                         BYTES_ARG(text), BYTES_ARG(text));
-    }
-    rest = bytes_trim(rest);
-    double units = 1;
-    number_take(&rest, &units);
-    double period = units * (double)duration_unit(word_take(&rest));
-    if (period < 1) {
-        return invalid(text, "needs a period after the \"/\", such as s, 10s, min or h", error);
-    }
-    if (!make_fraction(count, period, rate)) {
-        return invalid(text, "is too large or too small for a rate", error);
-    }
-    if (rest.size == 0) {
-        return WEIR_OK;
-    }
-    if (!bytes_is_word(word_take(&rest), "burst") || !read_amount(rest, &rate->burst, bytes)) {
-        return invalid(text, "can only end in a burst, such as 50/s burst 10", error);
-    }
-    if (rate->burst < 1 || rate->burst >= (double)RATE_MAX) {
-        return invalid(text, "needs a burst of at least 1, and below 2^62", error);
-    }
-    return WEIR_OK;
-}
-
-static weir_status check_tag(const struct limit *limit, weir_bytes tag, weir_bytes text,
-                             weir_error *error)
-{
-    if (tag.size == 0) {
-        return invalid(text, "needs a tag before each rate, such as read=100/s, write=5/s", error);
-    }
-    if (tag.size > LIMIT_MAX_TAG_SIZE || !text_is_utf8(tag)) {
-        return error_set(error, WEIR_INVALID, "the tag \"%.*s\" must be UTF-8 of at most %d bytes",
-                         BYTES_ARG(tag), LIMIT_MAX_TAG_SIZE);
-    }
-    for (size_t i = 0; i < limit->count; i++) {
-        if (bytes_equal(limit->parts[i].tag, tag)) {
-            return error_set(error, WEIR_INVALID, "the tag \"%.*s\" has two rates; give it one",
-                             BYTES_ARG(tag));
+    int number = 1;
+    for (const struct limit *other = limits->items; other < limits->items + limits->count;
+         other++) {
+        if (are_alike(other, limit) && comes_before(other, limit)) {
+            number++;
         }
     }
-    if (limit->count == LIMIT_MAX_TAGS) {
-        return error_set(error, WEIR_INVALID, "a limit can have at most %d tags", LIMIT_MAX_TAGS);
+    const char *name = "";
+    if (limit->rate.quota) {
+        name = arena_format(arena, ",quota %lld%s", (long long)limit->rate.period,
+                            limit->sized ? " bytes" : "")
+                   .data;
     }
-    return WEIR_OK;
+    if (name && limit->has_own_cost) {
+        name = arena_format(arena, "%s,cost %s", name, limit->name).data;
+    }
+    return name && number > 1 ? arena_format(arena, "%s,%d", name, number).data : name;
 }
 
-static weir_status add_part(struct limit *limit, weir_bytes text, weir_bytes whole,
-                            weir_error *error)
+/* False without memory. */
+static bool name_limits(struct arena *arena, struct tag_limits *limits)
 {
-    struct limit_part part = {0};
-    weir_status status = WEIR_OK;
-    if (limit->facts.tagged) {
-        weir_bytes tag = bytes_trim(bytes_cut(&text, '='));
-        part.tag = text.data ? tag : (weir_bytes){0};
-        status = check_tag(limit, part.tag, whole, error);
+    const char *names[LIMIT_MAX_JOINED];
+    for (size_t i = 0; i < limits->count; i++) {
+        names[i] = name_of(arena, limits, &limits->items[i]);
+        if (!names[i]) {
+            return false;
+        }
     }
-    if (status == WEIR_OK) {
-        status = read_rate(bytes_trim(text), &part.rate, &limit->facts.bytes, error);
+    for (size_t i = 0; i < limits->count; i++) {
+        limits->items[i].name = names[i];
     }
-    if (status == WEIR_OK) {
-        limit->facts.unlimited &= rate_is_unlimited(part.rate);
-        limit->parts[limit->count++] = part;
-    }
-    return status;
+    return true;
 }
 
-weir_status limit_parse(const char *text, struct limit *limit, weir_error *error)
+/* Where no limits are joined, one count with a size's unit makes every tag count bytes. */
+static bool all_count_bytes(const struct limit_set *set)
 {
+    bool sized = false;
+    for (const struct tag_limits *tag = set->tags; tag < set->tags + set->tag_count; tag++) {
+        if (tag->count > 1 || tag->items->has_own_cost || tag->items->rate.quota) {
+            return false;
+        }
+        sized = sized || tag->items->sized;
+    }
+    return sized;
+}
+
+/* False without memory. */
+static bool complete(struct limit_set *set)
+{
+    bool bytes = all_count_bytes(set);
+    set->unlimited = true;
+    for (struct tag_limits *tag = set->tags; tag < set->tags + set->tag_count; tag++) {
+        for (struct limit *limit = tag->items; limit < tag->items + tag->count; limit++) {
+            if (!limit->has_own_cost && (limit->sized || bytes)) {
+                limit->cost.kind = COST_BYTES;
+            }
+            set->unlimited = set->unlimited && rate_is_unlimited(limit->rate);
+            set->has_quota = set->has_quota || limit->rate.quota;
+        }
+        if (!name_limits(&set->arena, tag)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+weir_status limit_set_parse(const char *text, struct limit_set **set, weir_error *error)
+{
+    *set = NULL;
     if (!text) {
         return error_set(error, WEIR_INVALID, "a limit is needed, such as 50/s or unlimited");
     }
-    weir_bytes whole = bytes_trim(bytes_of(text));
-    limit->count = 0;
-    limit->facts = (struct limit_facts){.tagged = strchr(text, '=') != NULL, .unlimited = true};
-    if (!limit->facts.tagged) {
-        return add_part(limit, whole, whole, error);
+    struct limit_set *made = calloc(1, sizeof *made);
+    if (!made) {
+        return error_no_memory(error);
     }
-    weir_status status = WEIR_OK;
-    for (weir_bytes rest = whole; status == WEIR_OK && rest.size > 0;) {
-        status = add_part(limit, bytes_cut(&rest, ','), whole, error);
+    made->references = 1;
+    made->text = arena_copy(&made->arena, bytes_of(text)).data;
+    weir_status status = made->text ? limit_text_read(made, error) : error_no_memory(error);
+    if (status == WEIR_OK && !complete(made)) {
+        status = error_no_memory(error);
     }
+    if (status != WEIR_OK) {
+        limit_set_unref(made);
+        return status;
+    }
+    *set = made;
+    return WEIR_OK;
+}
+
+/* Gives the set the tags of `like`, whose names it borrows. False if it has others. */
+static bool arrange(struct limit_set *set, const struct limit_set *like)
+{
+    struct tag_limits arranged[LIMIT_MAX_TAGS];
+    bool lifted = set->unlimited && !set->tagged;
+    if (!lifted && (set->tagged != like->tagged || set->tag_count != like->tag_count)) {
+        return false;
+    }
+    for (size_t i = 0; i < like->tag_count; i++) {
+        size_t own = 0;
+        while (set->tagged && strcmp(set->tags[own].tag, like->tags[i].tag) != 0) {
+            if (++own == set->tag_count) {
+                return false;
+            }
+        }
+        arranged[i] = set->tags[own];
+        arranged[i].tag = like->tags[i].tag;
+    }
+    set->tag_count = like->tag_count;
+    memcpy(set->tags, arranged, set->tag_count * sizeof *arranged);
+    return true;
+}
+
+weir_status limit_set_parse_like(const char *text, const struct limit_set *like,
+                                 struct limit_set **set, weir_error *error)
+{
+    weir_status status = limit_set_parse(text, set, error);
+    if (status != WEIR_OK || arrange(*set, like)) {
+        return status;
+    }
+    limit_set_unref(*set);
+    *set = NULL;
+    return error_set(error, WEIR_INVALID,
+                     "\"%.*s\" has other tags than the limit in use: rates can change while "
+                     "running, but tags cannot",
+                     BYTES_ARG(bytes_of(text)));
+}
+
+weir_status limit_check(const char *text, weir_error *error)
+{
+    struct limit_set *set;
+    weir_status status = limit_set_parse(text, &set, error);
+    limit_set_unref(set);
     return status;
 }
 
-weir_status limit_check(const char *text, struct limit_facts *facts, weir_error *error)
+struct limit_set *limit_set_ref(struct limit_set *set)
 {
-    struct limit limit;
-    weir_status status = limit_parse(text, &limit, error);
-    if (status == WEIR_OK && facts) {
-        *facts = limit.facts;
+    atomic_fetch_add(&set->references, 1);
+    return set;
+}
+
+void limit_set_unref(struct limit_set *set)
+{
+    if (set && atomic_fetch_sub(&set->references, 1) == 1) {
+        arena_free(&set->arena);
+        free(set);
     }
-    return status;
+}
+
+size_t limit_find(const struct tag_limits *limits, const char *name)
+{
+    size_t index = 0;
+    while (index < limits->count && strcmp(limits->items[index].name, name) != 0) {
+        index++;
+    }
+    return index;
+}
+
+bool limit_quotas_count_alike(const char *name, const char *other)
+{
+    static const char digits[] = "0123456789";
+    name = after_prefix(name, ",quota ");
+    other = after_prefix(other, ",quota ");
+    return name && other && strcmp(name + strspn(name, digits), other + strspn(other, digits)) == 0;
 }

@@ -184,24 +184,6 @@ static weir_status parse_backoff(const struct option *option, weir_bytes text,
     return WEIR_OK;
 }
 
-static weir_status parse_cost(const struct option *option, weir_bytes text, struct arena *arena,
-                              struct cost *cost, weir_error *error)
-{
-    int64_t number = whole_number(text);
-    *cost = (struct cost){.fixed = 1, .bytes = bytes_is_word(text, "bytes")};
-    if (number >= option->min && number <= option->max) {
-        cost->fixed = (uint64_t)number;
-    } else if (text.data[0] == '/' || strchr(text.data, ':')) {
-        return selector_parse(arena, text, &cost->selector, error);
-    } else if (!cost->bytes) {
-        return error_set(error, WEIR_INVALID,
-                         "\"%.*s\" must be a whole number from %lld to %lld, or bytes, or a "
-                         "selector such as /weight",
-                         BYTES_ARG(text), (long long)option->min, (long long)option->max);
-    }
-    return WEIR_OK;
-}
-
 static weir_status check_address(const struct option *option, weir_bytes text, weir_error *error)
 {
     const char *colon = strrchr(text.data, ':');
@@ -256,7 +238,7 @@ static weir_status parse_field(const struct option *option, weir_bytes *text, st
     case TYPE_SELECTOR:
         return selector_parse(arena, *text, &field->selector, error);
     case TYPE_COST:
-        return parse_cost(option, *text, arena, &field->cost, error);
+        return cost_parse(arena, *text, &field->cost, error);
     case TYPE_FILTER:
         return filter_parse(arena, *text, &field->filter, error);
     case TYPE_BACKOFF:
@@ -267,7 +249,7 @@ static weir_status parse_field(const struct option *option, weir_bytes *text, st
         return check_header(*text, error);
     case TYPE_LIMIT:
         field->text = is_its_word(option, *text) ? NULL : text->data;
-        return field->text ? limit_check(text->data, NULL, error) : WEIR_OK;
+        return field->text ? limit_check(text->data, error) : WEIR_OK;
     default:
         field->text = text->data;
         return WEIR_OK;

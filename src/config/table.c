@@ -101,13 +101,16 @@ static const struct option before_sinks[] = {
 
     {{"rate", RATES, "LIMIT", "unlimited",
       "The most credits that may start, retries included: `50/s`, `3000/min`, `1/10s`, `5MiB/s`, "
-      "`50/s burst 10`, or by tag, `read=100/s burst 20, write=5/s`. `0/s` pauses."},
+      "`50/s burst 10`, `100/10s quota`, or by tag, `read=100/s, write=5/s`. Join several with "
+      "`and`, each with its own cost: `500/min and 200000/min cost result:/usage/total_tokens`. "
+      "`0/s` pauses."},
      TYPE_LIMIT, FIELD(rate), .word = "unlimited", .live = true},
     {{"tag", RATES, "SELECTOR", NULL, "Which tag of `rate` a message draws on."},
      TYPE_SELECTOR, FIELD(tag)},
-    {{"cost", RATES, "N|bytes|SELECTOR", "1",
-      "How many credits a message takes: a number, the size of its body, or what it states."},
-     TYPE_COST, FIELD(cost), .min = 1, .max = 1000000000},
+    {{"cost", RATES, "COST", "1",
+      "How many credits a message takes, under a limit with no cost of its own: a number, `bytes`, "
+      "`request` for one a delivery, a selector, or `result:` and a JSON Pointer."},
+     TYPE_COST, FIELD(cost)},
     {{"tasks", RATES, "N", "1",
       "Divides `rate` among that many processes, without coordination. With a limit store it "
       "counts only for `limit-outage share`."},
@@ -136,7 +139,7 @@ static const struct option before_sinks[] = {
       "The most deliveries of one limit key at once, in this process."},
      TYPE_COUNT, FIELD(key_concurrency), .min = 1, .max = MAX_CONCURRENCY, .word = "unlimited"},
     {{"key-rate", KEYS, "LIMIT", "unlimited",
-      "A limit for each limit key. A throttled key is parked, and delays no other."},
+      "Limits for each limit key, written as for `rate` but without tags. A throttled key is parked, and delays no other."},
      TYPE_LIMIT, FIELD(key_rate), .word = "unlimited", .live = true},
     {{"overflow", KEYS, "wait|defer", "wait",
       "When parking is full, a queue stops fetching, or hands the key's excess back with a delay, "

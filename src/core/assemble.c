@@ -74,6 +74,7 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .sink = parts->sink,
         .rate_limit = parts->rate_limit,
         .key_rate_limit = parts->key_rate_limit,
+        .cost = settings->cost_is_default ? NULL : &settings->cost,
         .concurrency = settings->concurrency,
         .batch = settings->batch,
         .attempts = settings->attempts,
@@ -86,7 +87,6 @@ static struct dispatcher *make_dispatcher(struct engine *engine, const struct en
         .timeout = settings->timeout,
         .max_result_size = settings->wants_results ? (uint32_t)settings->max_message_size : 0,
         .on_demand = engine->streaming,
-        .shared_limit = settings->limit_store != NULL,
         .in_order = engine->in_order,
         .transactional = engine->transactional,
         .can_roll_back = engine->in_order && engine->transactional && !settings->batch_handler,
@@ -217,6 +217,8 @@ bool engine_assemble(struct engine *engine, const struct engine_parts *parts)
     const struct settings *settings = engine->settings;
     const struct sink_traits *sink = &parts->sink->traits;
     struct inflight *inflight = &engine->readers[FROM_SOURCE].inflight;
+    engine->rate_limit = parts->rate_limit;
+    engine->key_rate_limit = parts->key_rate_limit;
     engine->streaming = parts->tell_reader != NULL;
     engine->transactional = sink->transactional && parts->store;
     engine->in_order = !is_queue(engine) && (sink->keeps_order || sink->transactional);

@@ -76,7 +76,7 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
 /* The lower of the rate that is set and the one that was learned; negative if there is neither. */
 static double rate_limit(struct engine *engine)
 {
-    double set = dispatcher_rate(engine->dispatcher);
+    double set = engine->rate_limit->rate;
     double learned = engine->capacity.learned_rate * fetcher_mean_cost(source_of(engine)->fetcher);
     return learned >= 0 && (set < 0 || learned < set) ? learned : set;
 }
@@ -87,6 +87,10 @@ void report_turn(struct engine *engine)
     const struct backoff_state *failure = oldest_failure(engine);
     const char *detail = "";
     stats->hold = hold_now(engine, failure, &detail);
+    report_limit(engine);
+    if (stats->hold == WEIR_HOLD_RATE) {
+        detail = stats->limit;
+    }
     if (strncmp(stats->hold_detail, detail, sizeof stats->hold_detail - 1) != 0) {
         text_printable(stats->hold_detail, sizeof stats->hold_detail, bytes_of(detail));
     }

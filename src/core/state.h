@@ -18,6 +18,9 @@ struct source_reader {
 
 struct engine {
     const struct settings *settings;
+    const struct rate_limit *rate_limit;
+    const struct key_rate_limit *key_rate_limit;
+    const struct limit *named_limit; /* in the statistics; only to compare with */
     struct source *source;
     bool streaming;
     bool in_order;      /* a log whose segments have one delivery at a time */
@@ -96,5 +99,6 @@ void stop_conclude(struct engine *engine);
 /* report.c */
 
 void report_turn(struct engine *engine);
+void report_limit(struct engine *engine);
 
 #endif

@@ -9,7 +9,7 @@
 struct gcra gcra_of(struct rate rate, uint32_t tasks)
 {
     assert(tasks > 0);
-    if (rate_is_unlimited(rate)) {
+    if (rate_is_unlimited(rate) || (rate.quota && rate.count > 0)) {
         return (struct gcra){.count = 1};
     }
     wide period = (wide)rate.period * tasks;
@@ -46,7 +46,8 @@ struct rate rate_near(double per_second, double burst)
         count *= 10;
         period *= 10;
     }
-    return (struct rate){(uint64_t)llround(count), period, fmin(fmax(burst, 1), max)};
+    return (struct rate){
+        .count = (uint64_t)llround(count), .period = period, .burst = fmin(fmax(burst, 1), max)};
 }
 
 weir_time bucket_due(const struct bucket *bucket, const struct gcra *gcra, wide units)
@@ -66,6 +67,18 @@ uint64_t bucket_credits(const struct bucket *bucket, const struct gcra *gcra, we
     }
     wide credits = gcra->period > 0 ? bucket->level / gcra->period : UINT64_MAX;
     return (uint64_t)MIN(credits, UINT64_MAX);
+}
+
+void bucket_settle(struct bucket *bucket, const struct gcra *gcra, int64_t more)
+{
+    bucket->level -= (wide)more * gcra->period;
+}
+
+void bucket_lower(struct bucket *bucket, const struct gcra *gcra, double credits)
+{
+    if (credits < bucket_level(bucket, gcra)) {
+        bucket->level = (wide)(fmax(credits, -(double)RATE_MAX) * (double)gcra->period);
+    }
 }
 
 void bucket_convert(struct bucket *bucket, const struct gcra *from, const struct gcra *to,

@@ -20,7 +20,8 @@ struct bucket {
     weir_time at; /* when that holds. In a pause, its end */
 };
 
-/* One of `tasks` equal shares of the rate and the burst, which stays at least one credit. */
+/* One of `tasks` equal shares of the rate and the burst, which stays at least one credit. A
+ * quota is no limit here, unless it pauses. */
 struct gcra gcra_of(struct rate rate, uint32_t tasks);
 /* Credits a second; negative without a limit. */
 double gcra_rate(const struct gcra *gcra);
@@ -62,6 +63,16 @@ static inline bool bucket_holds(const struct bucket *bucket, const struct gcra *
 weir_time bucket_due(const struct bucket *bucket, const struct gcra *gcra, wide units);
 /* Whole credits that can be taken now. */
 uint64_t bucket_credits(const struct bucket *bucket, const struct gcra *gcra, weir_time now);
+/* In credits. The rate must be a limit. */
+static inline double bucket_level(const struct bucket *bucket, const struct gcra *gcra)
+{
+    return (double)bucket->level / (double)gcra->period;
+}
+
+/* Takes that many more credits, even into debt, or gives them back. */
+void bucket_settle(struct bucket *bucket, const struct gcra *gcra, int64_t more);
+/* Leaves it with at most that many. */
+void bucket_lower(struct bucket *bucket, const struct gcra *gcra, double credits);
 /* Keeps its credits, up to what bucket_fill would. From no limit it comes with one. */
 void bucket_convert(struct bucket *bucket, const struct gcra *from, const struct gcra *to,
                     uint64_t gather);

@@ -108,24 +108,23 @@ bool key_buckets_allow(struct key_buckets *keys, uint64_t hash, uint64_t cost, w
     return false;
 }
 
-void key_buckets_take(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now)
+struct bucket key_buckets_get(const struct key_buckets *keys, uint64_t hash, weir_time now)
 {
-    const struct key_slot *slot = find(keys, hash);
-    struct bucket bucket = bucket_in(keys, slot, now);
-    bucket.level -= gcra_units(&keys->gcra, cost);
-    if (slot || make_room(keys, now)) {
+    return bucket_in(keys, find(keys, hash), now);
+}
+
+void key_buckets_put(struct key_buckets *keys, uint64_t hash, struct bucket bucket, weir_time now)
+{
+    if (find(keys, hash) || make_room(keys, now)) {
         keep(keys, hash, bucket);
     }
 }
 
-void key_buckets_pause(struct key_buckets *keys, uint64_t hash, weir_time now, weir_time until)
+void key_buckets_take(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now)
 {
-    const struct key_slot *slot = find(keys, hash);
-    struct bucket bucket = bucket_in(keys, slot, now);
-    bucket.at = MAX(bucket.at, until);
-    if (slot || make_room(keys, now)) {
-        keep(keys, hash, bucket);
-    }
+    struct bucket bucket = key_buckets_get(keys, hash, now);
+    bucket.level -= gcra_units(&keys->gcra, cost);
+    key_buckets_put(keys, hash, bucket, now);
 }
 
 void key_buckets_change(struct key_buckets *keys, struct gcra gcra, weir_time now)

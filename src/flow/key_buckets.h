@@ -24,8 +24,9 @@ struct key_buckets {
 bool key_buckets_allow(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now,
                        weir_time *retry_at);
 void key_buckets_take(struct key_buckets *keys, uint64_t hash, uint64_t cost, weir_time now);
-/* Does nothing for a new key that there is no room for. */
-void key_buckets_pause(struct key_buckets *keys, uint64_t hash, weir_time now, weir_time until);
+/* The key's bucket, filled up to now; and the call that replaces it, if there is room. */
+struct bucket key_buckets_get(const struct key_buckets *keys, uint64_t hash, weir_time now);
+void key_buckets_put(struct key_buckets *keys, uint64_t hash, struct bucket bucket, weir_time now);
 void key_buckets_change(struct key_buckets *keys, struct gcra gcra, weir_time now);
 void key_buckets_free(struct key_buckets *keys);
 

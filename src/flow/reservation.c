@@ -20,6 +20,23 @@ static weir_time expiry(const struct reservation *reservation)
                       SPANS_TO_EXPIRE * reservation->span + nanoseconds(reservation->interval));
 }
 
+static void repay(struct reservation *reservation)
+{
+    uint64_t credits = MIN(reservation->owed, reservation->available);
+    reservation->owed -= credits;
+    reservation->available -= credits;
+}
+
+void reservation_settle(struct reservation *reservation, int64_t more)
+{
+    if (more > 0) {
+        reservation->owed += (uint64_t)more;
+    } else {
+        reservation->available += (uint64_t)-more;
+    }
+    repay(reservation);
+}
+
 void reservation_accrue(struct reservation *reservation, uint64_t keep, weir_time now)
 {
     double unearned = 0;
@@ -29,6 +46,7 @@ void reservation_accrue(struct reservation *reservation, uint64_t keep, weir_tim
     if (unearned < (double)reservation->accruing) {
         reservation->available += reservation->accruing - (uint64_t)unearned;
         reservation->accruing = (uint64_t)unearned;
+        repay(reservation);
     }
     if (now > expiry(reservation)) {
         reservation->available = MIN(reservation->available, keep);
@@ -37,6 +55,7 @@ void reservation_accrue(struct reservation *reservation, uint64_t keep, weir_tim
 
 weir_time reservation_due(const struct reservation *reservation, uint64_t cost, weir_time now)
 {
+    cost += reservation->owed;
     if (reservation->available >= cost) {
         return MAX(now, reservation->not_before);
     }
@@ -67,7 +86,8 @@ static void size_request(struct reservation *reservation, const struct gcra *gcr
 
     /* A large cost is gathered in pieces, so that other processes are served in between. */
     double max_piece = fmin(fmax(max_block, gcra_burst(gcra)), MAX_REQUEST);
-    double piece = fmin((double)(cost - reservation->available), max_piece);
+    double piece =
+        fmin((double)(cost - reservation->available), max_piece + (double)reservation->owed);
     reservation->requested = MAX(reservation->block, (uint64_t)piece);
 }
 
@@ -78,6 +98,7 @@ bool reservation_request(struct reservation *reservation, const struct gcra *gcr
         reservation->accruing = 0; /* at the old rate they may be hours away */
         reservation->accrued_at = now;
     }
+    cost += reservation->owed;
     bool expects_more = reservation->requested > 0 || reservation->accruing > 0;
     bool paused = now < reservation->not_before || gcra->count == 0;
     if (reservation->available >= cost || expects_more || paused) {

@@ -12,6 +12,7 @@ struct reservation {
     uint64_t available;   /* earned */
     uint64_t accruing;    /* paid for, and being earned one each `interval` */
     uint64_t requested;   /* being asked of the store */
+    uint64_t owed;        /* used beyond an estimate, and yet to be paid for */
     double interval;      /* nanoseconds */
     weir_time not_before; /* the end of a shared pause */
     weir_time accrued_at; /* when all are earned */
@@ -44,6 +45,8 @@ weir_time reservation_due(const struct reservation *reservation, uint64_t cost, 
 bool reservation_request(struct reservation *reservation, const struct gcra *gcra, uint64_t cost,
                          weir_time now);
 void reservation_receive(struct reservation *reservation, struct grant grant, weir_time now);
+/* Charges that many more credits, or gives them back. */
+void reservation_settle(struct reservation *reservation, int64_t more);
 /* Whether it holds nothing and expects nothing. */
 bool reservation_is_idle(const struct reservation *reservation, weir_time now);
 

@@ -1,5 +1,6 @@
 #include "port/select.h"
 
+#include "base/cost.h"
 #include "base/error.h"
 
 static const struct attribute *find(const struct attributes *attributes, const char *name)
@@ -83,6 +84,21 @@ struct selected_value message_select(const weir_message *message, json *body,
     default:
         return json_value(NULL, false);
     }
+}
+
+bool message_read_cost(weir_message *message, struct selector selector, weir_bytes text,
+                       uint64_t *credits)
+{
+    if (!text.data) {
+        message_set_reason(message, "it has no cost at %s", selector.name);
+        return false;
+    }
+    if (!cost_read(text, credits)) {
+        message_set_reason(message, "its cost \"%.*s\" is not a number of credits",
+                           BYTES_ARG(text));
+        return false;
+    }
+    return true;
 }
 
 void view_set(struct message_view *view, const weir_message *message)

@@ -21,6 +21,10 @@ bool message_selects_from_body(const weir_message *message, struct selector sele
 struct selected_value message_select(const weir_message *message, json *body,
                                      struct selector selector);
 
+/* Reads the cost that the selector found. If there is none, it sets the message's reason. */
+bool message_read_cost(weir_message *message, struct selector selector, weir_bytes text,
+                       uint64_t *credits);
+
 /* A message whose body is parsed when that is first needed. A zeroed one is ready. */
 struct message_view {
     const weir_message *message;

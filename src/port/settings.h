@@ -7,6 +7,7 @@
 #include <weir/limiter.h>
 #include <weir/message.h>
 
+#include "base/limit.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/selector.h"
@@ -37,10 +38,11 @@ struct texts {
     size_t count;
 };
 
-struct cost {
-    struct selector selector; /* where the message states it... */
-    bool bytes;               /* ...or the body's size... */
-    uint64_t fixed;           /* ...or this, by default 1 */
+/* A part of a message from which some limit reads its cost. */
+struct stated_cost {
+    const struct stated_cost *next;
+    const char *option;
+    struct selector selector;
 };
 
 struct filter {
@@ -91,6 +93,10 @@ struct settings {
     uint32_t tasks;
     const char *limit_store, *limit_name;
     enum limit_outage limit_outage;
+    /* Set by the runtime. */
+    bool cost_is_default;
+    bool follows_limits; /* it never sets those of its fleet */
+    const struct stated_cost *stated_costs;
 
     /* Keys. */
     struct selector key, limit_key;

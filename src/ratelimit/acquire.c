@@ -7,7 +7,6 @@
 
 /* How long past its time-out a call waits for a limit store to answer. */
 #define STORE_GRACE WEIR_SECONDS(1)
-#define FAST_PATH_MIN_RATE 1e5
 #define FAST_PATH_SPAN (WEIR_MILLIS(1) / 10)
 
 /* One call for credits. It joins the queues of all its tags in one step, so any two calls stand in
@@ -18,8 +17,9 @@ struct acquisition {
     pthread_cond_t woken;
     size_t count;
     struct need {
-        struct tag_limit *tag;
+        struct tag_queue *tag;
         weir_credit *credit;
+        uint64_t wanted;
         struct waiter waiter;
     } needs[LIMIT_MAX_TAGS];
 };
@@ -72,45 +72,103 @@ static weir_status prepare(struct acquisition *request, weir_limiter *limiter, w
         }
         seen |= bit;
         if (credits[i].wanted > 0) {
-            request->needs[request->count++] = (struct need){
-                .tag = &limiter->tags[index],
-                .credit = &credits[i],
-                .waiter = {.wake = wake, .context = &request->woken},
-            };
+            struct need *need = &request->needs[request->count++];
+            need->tag = &limiter->tags[index];
+            need->credit = &credits[i];
+            need->wanted = credits[i].wanted;
+            need->waiter.link = (struct link){0};
+            need->waiter.wake = wake;
+            need->waiter.context = &request->woken;
         }
     }
     return WEIR_OK;
 }
 
-static bool is_met(const struct need *need, weir_time now)
+static void set_costs(struct need *need, uint64_t credits)
 {
-    return token_bucket_serves(&need->tag->tokens, &need->waiter) &&
-           token_bucket_holds(&need->tag->tokens, need->credit->wanted, now);
+    for (size_t i = 0; i < need->tag->count; i++) {
+        uint64_t fixed = need->tag->budgets[i]->fixed;
+        need->waiter.costs[i] = fixed > 0 ? fixed : credits;
+    }
 }
 
+/* The limits may have been replaced since it last looked. */
 static bool all_met(struct acquisition *request)
 {
     bool met = true;
-    for (size_t i = 0; i < request->count; i++) {
-        token_bucket_fill(&request->needs[i].tag->tokens, request->now);
-        met = met && is_met(&request->needs[i], request->now);
+    for (struct need *need = request->needs; need < request->needs + request->count; need++) {
+        set_costs(need, need->wanted);
+        tag_fill(need->tag, request->now);
+        met = met && tag_grants(need->tag, &need->waiter, request->now);
     }
     return met;
 }
 
-/* Each tag gives what it has, unless another waiter is ahead there. */
-static void take(struct acquisition *request)
+static void take_all(struct acquisition *request)
 {
-    for (size_t i = 0; i < request->count; i++) {
-        struct need *need = &request->needs[i];
-        struct token_bucket *tokens = &need->tag->tokens;
-        if (is_met(need, request->now)) {
-            need->credit->granted = need->credit->wanted;
-        } else if (token_bucket_serves(tokens, &need->waiter)) {
-            need->credit->granted = token_bucket_credits(tokens, request->now);
-        }
-        token_bucket_take(tokens, need->credit->granted);
+    for (struct need *need = request->needs; need < request->needs + request->count; need++) {
+        need->credit->granted = need->wanted;
+        tag_take(need->tag, need->waiter.costs, request->now);
     }
+}
+
+/* As much of what it wants as every limit has, by one of the two counts of a budget. */
+static uint64_t on_hand(const struct need *need, weir_time now,
+                        uint64_t (*count)(const struct budget *, weir_time))
+{
+    uint64_t credits = tag_serves(need->tag, &need->waiter) ? need->wanted : 0;
+    for (size_t i = 0; i < need->tag->count; i++) {
+        const struct budget *budget = need->tag->budgets[i];
+        uint64_t has = count(budget, now);
+        if (budget->fixed == 0) {
+            credits = MIN(credits, has);
+        } else if (has < budget->fixed) {
+            credits = 0;
+        }
+    }
+    return credits;
+}
+
+/* Each tag gives what it has, unless another waiter is ahead there. */
+static void take_some(struct acquisition *request)
+{
+    for (struct need *need = request->needs; need < request->needs + request->count; need++) {
+        need->credit->granted = on_hand(need, request->now, budget_credits);
+        if (need->credit->granted > 0) {
+            set_costs(need, need->credit->granted);
+            tag_take(need->tag, need->waiter.costs, request->now);
+        }
+    }
+}
+
+/* A store is not asked for credits that this process could not use. So at its time-out a call
+ * lowers what it wants to what it could. Returns whether that may bring it any. */
+static bool want_less(struct acquisition *request)
+{
+    bool lowered = false;
+    for (struct need *need = request->needs; need < request->needs + request->count; need++) {
+        uint64_t credits = on_hand(need, request->now, budget_own_credits);
+        const struct budget *first = need->tag->budgets[0];
+        bool has_asked = need->tag->count == 1 && first->remote.kind == REMOTE_SHARED_RATE;
+        if (!has_asked && credits < need->wanted &&
+            credits > on_hand(need, request->now, budget_credits)) {
+            need->wanted = credits;
+            lowered = true;
+        }
+    }
+    return lowered;
+}
+
+static bool awaits_answer(const struct tag_queue *tag)
+{
+    for (size_t i = 0; i < tag->count; i++) {
+        const struct budget *budget = tag->budgets[i];
+        if (budget->policy.paid && remote_is_asking(&budget->remote) &&
+            !budget_is_cut_off(budget)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 /* Returns when to look again. */
@@ -118,21 +176,29 @@ static weir_time queue(struct acquisition *request, bool *awaits_store)
 {
     weir_time soonest = NEVER;
     *awaits_store = false;
-    for (size_t i = 0; i < request->count; i++) {
-        struct need *need = &request->needs[i];
-        bool met = is_met(need, request->now);
-        weir_time due = limiter_queue(request->limiter, need->tag, &need->waiter,
-                                      need->credit->wanted, request->now);
-        if (!met) {
-            soonest = MIN(soonest, due);
-        }
-        const struct reservation *reservation = need->tag->tokens.reservation;
-        bool requested = reservation && reservation->requested > 0;
-        if (requested && !limiter_is_cut_off(request->limiter, need->tag)) {
-            *awaits_store = true;
-        }
+    limiter_declare(request->limiter);
+    for (struct need *need = request->needs; need < request->needs + request->count; need++) {
+        weir_time due = tag_wait(need->tag, &need->waiter, request->now);
+        soonest = MIN(soonest, due);
+        *awaits_store = *awaits_store || awaits_answer(need->tag);
     }
     return soonest;
+}
+
+/* Whether no quota is too small for it. With `bursts`, nor is any burst. */
+static bool fits(const struct acquisition *request, bool bursts)
+{
+    for (const struct need *need = request->needs; need < request->needs + request->count; need++) {
+        for (size_t i = 0; i < need->tag->count; i++) {
+            const struct budget *budget = need->tag->budgets[i];
+            uint64_t cost = budget->fixed > 0 ? budget->fixed : need->wanted;
+            if (cost > budget->max_cost ||
+                (bursts && gcra_units(&budget->gcra, cost) > budget->gcra.burst)) {
+                return false;
+            }
+        }
+    }
+    return true;
 }
 
 /* Whether all is met. It returns still in the queues, with what has gathered there. */
@@ -140,6 +206,9 @@ static bool await(struct acquisition *request, weir_time deadline)
 {
     weir_limiter *limiter = request->limiter;
     while (!limiter->closed && !all_met(request)) {
+        if (deadline == NEVER && !fits(request, false)) {
+            return false;
+        }
         bool awaits_store;
         weir_time due = queue(request, &awaits_store);
         weir_time end = awaits_store ? time_after(deadline, STORE_GRACE) : deadline;
@@ -163,7 +232,7 @@ static void begin(struct acquisition *request, weir_time now)
 static weir_status finish(struct acquisition *request, bool met, weir_error *error)
 {
     for (size_t i = 0; i < request->count; i++) {
-        token_bucket_leave(&request->needs[i].tag->tokens, &request->needs[i].waiter);
+        tag_leave(request->needs[i].tag, &request->needs[i].waiter);
     }
     bool closed = request->limiter->closed;
     limiter_unlock(request->limiter);
@@ -184,11 +253,23 @@ weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_credit *cred
         return status;
     }
     begin(&request, clock_now());
-    bool met = await(&request, time_after(request.now, MAX(timeout, 0)));
-    if (!limiter->closed) {
-        take(&request);
+    weir_time deadline = time_after(request.now, MAX(timeout, 0));
+    bool met = await(&request, deadline);
+    bool endless = !met && !limiter->closed && deadline == NEVER;
+    if (met) {
+        take_all(&request);
+    } else if (!endless) {
+        if (!limiter->closed && want_less(&request)) {
+            await(&request, deadline);
+        }
+        if (!limiter->closed) {
+            take_some(&request);
+        }
     }
-    return finish(&request, met, error);
+    status = finish(&request, met, error);
+    return endless
+               ? error_set(error, WEIR_INVALID, "that is more than the quota ever allows at once")
+               : status;
 }
 
 void limiter_close_fast_path(weir_limiter *limiter)
@@ -199,16 +280,15 @@ void limiter_close_fast_path(weir_limiter *limiter)
     weir_time now = clock_now();
     weir_time until = fast_path->until;
     limiter->latest = MAX(limiter->latest, MIN(now, until));
-    token_bucket_fill(&limiter->tags[0].tokens, limiter->latest);
-    token_bucket_take(&limiter->tags[0].tokens, fast_path->offered - left);
+    budget_fill(limiter->only, 0, limiter->latest);
+    budget_take(limiter->only, fast_path->offered - left, limiter->latest);
     fast_path->offered = 0;
 }
 
 static void open_fast_path(weir_limiter *limiter, weir_time now)
 {
-    double rate = limiter->rate;
-    if (!limiter->sync && (rate < 0 || rate >= FAST_PATH_MIN_RATE)) {
-        limiter->fast_path.offered = token_bucket_credits(&limiter->tags[0].tokens, now);
+    if (limiter->is_fast) {
+        limiter->fast_path.offered = budget_credits(limiter->only, now);
         limiter->fast_path.until = now + FAST_PATH_SPAN;
         limiter->fast_path.left = limiter->fast_path.offered;
     }
@@ -225,20 +305,22 @@ static bool take_from_fast_path(struct fast_path *fast_path, uint64_t wanted, we
     return false;
 }
 
-/* The usual case, in few instructions: no tags, no queue, and enough credits. */
+/* The usual case, in few instructions: one limit, no queue, and enough credits. */
 static bool take_at_once(weir_limiter *limiter, uint64_t wanted)
 {
     weir_time now = clock_now();
     if (take_from_fast_path(&limiter->fast_path, wanted, now)) {
         return true;
     }
-    struct token_bucket *tokens = &limiter->tags[0].tokens;
     now = limiter_lock(limiter, now);
-    token_bucket_fill(tokens, now);
-    bool met = !limiter->names[0] && token_bucket_serves(tokens, NULL) &&
-               token_bucket_holds(tokens, wanted, now);
+    struct budget *budget = limiter->only;
+    bool met = budget && !limiter->tags->waiters.first;
     if (met) {
-        token_bucket_take(tokens, wanted);
+        budget_fill(budget, 0, now);
+        met = budget_holds(budget, wanted, now);
+    }
+    if (met) {
+        budget_take(budget, wanted, now);
         open_fast_path(limiter, now);
     }
     limiter_unlock(limiter);
@@ -258,32 +340,18 @@ weir_status weir_limiter_acquire(weir_limiter *limiter, uint64_t wanted, weir_du
     return status;
 }
 
-static bool fits_bursts(const struct acquisition *request)
-{
-    for (size_t i = 0; i < request->count; i++) {
-        const struct gcra *gcra = &request->needs[i].tag->tokens.gcra;
-        if (gcra_units(gcra, request->needs[i].credit->wanted) > gcra->burst) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* How long until this request, which is in its queues, and all ahead of it can have been served. */
 static weir_duration expected_wait(const struct acquisition *request)
 {
     weir_time latest = request->now;
-    for (size_t i = 0; i < request->count; i++) {
-        const struct need *need = &request->needs[i];
-        const struct token_bucket *tokens = &need->tag->tokens;
-        uint64_t total = 0;
-        for (struct link *link = (struct link *)&need->waiter.link; link; link = link->previous) {
-            uint64_t cost = CONTAINER_OF(link, struct waiter, link)->cost;
-            total += MIN(cost, UINT64_MAX - total);
-        }
-        weir_time due = token_bucket_due(tokens, total, request->now);
-        if (due == NEVER && tokens->reservation) {
+    for (const struct need *need = request->needs; need < request->needs + request->count; need++) {
+        weir_time due;
+        const struct budget *budget =
+            need->tag->budgets[tag_binding(need->tag, &need->waiter, request->now, &due)];
+        if (budget->policy.paid && due == NEVER) { /* another process may end the pause */
             due = request->now + STORE_GRACE;
+        } else if (budget->policy.paid && remote_is_asking(&budget->remote)) {
+            due = MAX(due, request->now + STORE_GRACE);
         }
         latest = MAX(latest, due);
     }
@@ -298,12 +366,12 @@ weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit *credits,
     weir_status status = prepare(&request, limiter, credits, count, error);
     if (status == WEIR_OK) {
         begin(&request, clock_now());
-        bool fits = fits_bursts(&request);
-        bool met = fits && await(&request, request.now);
+        bool can_pass = fits(&request, true);
+        bool met = can_pass && await(&request, request.now);
         if (met) {
-            take(&request);
+            take_all(&request);
             wait = 0;
-        } else if (fits && !limiter->closed) {
+        } else if (can_pass && !limiter->closed) {
             wait = expected_wait(&request);
         }
         status = finish(&request, met, error);

@@ -1,179 +1,186 @@
-/* A limit for each key.
- *
- * Every key has a bucket here. Under a limit store its credits must also be paid for there, through
- * a remote_key that lasts only while the key is in use. The store knows a key by its SHA-256. */
-#include <openssl/sha.h>
+/* The limits of `key-rate`: a key gets the credits of all of them at once, or of none. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/map.h"
-#include "base/text.h"
-#include "flow/key_buckets.h"
 #include "io/clock.h"
 #include "io/loop.h"
+#include "ratelimit/key_limit.h"
 #include "ratelimit/limit_sync.h"
 #include "ratelimit/limiter.h"
 
 #define MAX_REFUSAL WEIR_SECONDS(1)
-#define MIN_POLL WEIR_MILLIS(1)
-#define ABANDONED_AFTER WEIR_SECONDS(60)
-#define DIGEST_BYTES ((size_t)16)
-
-struct remote_key {
-    struct remote_bucket remote;
-    struct map_entry entry; /* its key is the hash */
-    struct link link;
-    uint64_t wanted; /* by a caller who was refused and has not taken since */
-    weir_time asked_at, requested_at;
-    char bucket[sizeof KEY_BUCKET_PREFIX + 2 * DIGEST_BYTES];
-};
 
 struct key_limiter {
     struct key_rate_limit rate_limit;
     struct loop *loop;
     uint64_t seed; /* unknown to whoever chooses the keys */
     uint32_t tasks;
-    struct limit_sync *sync; /* NULL unless the limit is shared */
+    struct limit_sharing sharing;
+    struct arena arena;
     struct limit_sync_client client;
-    atomic_bool limited, changed;
-
-    /* The loop's own. */
-    struct key_buckets buckets;
-    struct gcra undivided;
-    bool uses_store;
+    atomic_bool changed;
+    pthread_mutex_t changing; /* taken before the lock */
 
     /* Under the lock. */
     pthread_mutex_t lock;
-    struct rate rate;
-    struct map remotes;
-    struct list all_remotes;
+    struct limit_sync *sync;    /* NULL until a limit is stored */
+    struct limit_set *wanted;   /* as last set */
+    struct limit_set *in_force; /* as of the last refresh */
+    struct list all;            /* a key_limit for each name that there has been */
+    bool is_starting;
+    size_t count;
+    struct key_limit *limits[LIMIT_MAX_JOINED];
 };
 
-static struct key_limiter *keys_of(struct key_rate_limit *rate_limit)
+static struct key_limiter *lock_keys(struct key_rate_limit *rate_limit)
 {
-    return CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
+    struct key_limiter *keys = CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
+    pthread_mutex_lock(&keys->lock);
+    return keys;
+}
+
+static struct hashed_key hashed(const struct key_limiter *keys, weir_bytes key)
+{
+    return (struct hashed_key){key, bytes_hash(key, keys->seed)};
+}
+
+static struct key_limit *find_limit(const struct key_limiter *keys, const char *name)
+{
+    LIST_EACH (limit, &keys->all, struct key_limit, link) {
+        if (strcmp(limit->name, name) == 0) {
+            return limit;
+        }
+    }
+    return NULL;
+}
+
+static void put_into_effect(struct key_limiter *keys, struct key_limit *limit, struct rate rate,
+                            weir_time now)
+{
+    struct limit_policy policy =
+        limit_policy_of(&keys->sharing, rate, limit_sync_is_down(keys->sync));
+    limit->kind = remote_kind_of(&keys->sharing, rate);
+    limit->sync = keys->sync;
+    key_limit_change(limit, rate, policy, keys->tasks, now);
+    if (keys->is_starting && keys->sharing.store && limit->kind == REMOTE_LEVEL && rate.count > 0) {
+        limit->restores_until = time_after(now, rate_fill_time(rate));
+    } else if (!policy.stored) {
+        limit->restores_until = 0;
+    }
 }
 
 /* Takes up what another thread has changed. */
-static void catch_up(struct key_limiter *keys, weir_time now)
+static bool refresh(struct key_rate_limit *rate_limit, weir_time now)
 {
-    if (!keys->changed) {
-        return;
+    struct key_limiter *keys = CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
+    if (!atomic_load_explicit(&keys->changed, memory_order_relaxed)) {
+        return false;
     }
     pthread_mutex_lock(&keys->lock);
     keys->changed = false;
-    struct rate rate = keys->rate;
-    enum limit_source source = keys->sync ? limit_sync_source(keys->sync) : LIMIT_WHOLE_RATE;
-    pthread_mutex_unlock(&keys->lock);
-    keys->undivided = gcra_of(rate, 1);
-    keys->uses_store = source == LIMIT_FROM_STORE && !rate_is_unlimited(rate);
-    uint32_t shares = source == LIMIT_OWN_SHARE ? keys->tasks : 1;
-    key_buckets_change(&keys->buckets, gcra_of(rate, shares), now);
-}
-
-static weir_bytes bytes_of_hash(const uint64_t *hash)
-{
-    return (weir_bytes){(const char *)hash, sizeof *hash};
-}
-
-static struct remote_key *find_remote_key(struct key_limiter *keys, uint64_t hash)
-{
-    struct map_entry *entry = map_find(&keys->remotes, bytes_of_hash(&hash), hash);
-    return entry ? CONTAINER_OF(entry, struct remote_key, entry) : NULL;
-}
-
-/* NULL without memory. */
-static struct remote_key *remote_key_for(struct key_limiter *keys, weir_bytes key, uint64_t hash)
-{
-    struct remote_key *found = find_remote_key(keys, hash);
-    if (found) {
-        return found;
-    }
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    struct remote_key *made = calloc(1, sizeof *made);
-    if (made) {
-        made->entry = (struct map_entry){.key = bytes_of_hash(&made->entry.hash), .hash = hash};
-    }
-    if (!made || !SHA256((const unsigned char *)key.data, key.size, digest) ||
-        !map_add(&keys->remotes, &made->entry)) {
-        free(made);
-        return NULL;
-    }
-    text_hex(stpcpy(made->bucket, KEY_BUCKET_PREFIX), digest, DIGEST_BYTES);
-    made->remote.bucket = made->bucket;
-    list_append(&keys->all_remotes, &made->link);
-    return made;
-}
-
-/* When the key will have that many credits reserved; `now` if it has. */
-static weir_time reserved_at(struct key_limiter *keys, struct remote_key *key, uint64_t cost,
-                             weir_time now)
-{
-    struct reservation *reservation = &key->remote.reservation;
-    key->wanted = cost;
-    key->asked_at = now;
-    reservation_accrue(reservation, cost, now);
-    if (reservation_request(reservation, &keys->undivided, cost, now)) {
-        key->requested_at = now;
-        limit_sync_declare(keys->sync, &key->remote, &keys->undivided);
-    }
-    weir_time due = reservation_due(reservation, cost, now);
-    /* The engine wakes keys by time alone, so it looks for the answer, less often as it waits. */
-    return due == NEVER ? now + MAX((now - key->requested_at) / 2, MIN_POLL) : due;
-}
-
-static bool limited(struct key_rate_limit *rate_limit)
-{
-    return keys_of(rate_limit)->limited;
-}
-
-/* When the key will have paid the store for that cost. NEVER without memory. */
-static weir_time paid_at(struct key_limiter *keys, weir_bytes key, uint64_t hash, uint64_t cost,
-                         weir_time now)
-{
-    pthread_mutex_lock(&keys->lock);
-    struct remote_key *shared = remote_key_for(keys, key, hash);
-    weir_time due = shared ? reserved_at(keys, shared, cost, now) : NEVER;
-    pthread_mutex_unlock(&keys->lock);
-    return due;
-}
-
-static bool allows(struct key_rate_limit *rate_limit, weir_bytes key, uint64_t cost, weir_time now,
-                   weir_time *retry_at)
-{
-    struct key_limiter *keys = keys_of(rate_limit);
-    catch_up(keys, now);
-    if (cost == 0) {
-        return true;
-    }
-    uint64_t hash = bytes_hash(key, keys->seed);
-    weir_time due = NEVER;
-    if (key_buckets_allow(&keys->buckets, hash, cost, now, &due)) {
-        due = keys->uses_store ? paid_at(keys, key, hash, cost, now) : now;
-        if (due <= now) {
-            return true;
+    const struct tag_limits *wanted = keys->wanted->tags;
+    for (size_t i = 0; i < keys->count; i++) {
+        struct key_limit *limit = keys->limits[i];
+        if (!limit->rate.quota && limit_find(wanted, limit->name) == wanted->count) {
+            put_into_effect(keys, limit, (struct rate){0}, now);
         }
     }
-    due = MIN(due, now + MAX_REFUSAL);
-    *retry_at = MIN(*retry_at, due);
-    return false;
+    for (keys->count = 0; keys->count < wanted->count; keys->count++) {
+        const struct limit *limit = &wanted->items[keys->count];
+        keys->limits[keys->count] = find_limit(keys, limit->name);
+        put_into_effect(keys, keys->limits[keys->count], limit->rate, now);
+    }
+    bool replaced = keys->in_force != keys->wanted;
+    if (replaced) {
+        limit_set_unref(keys->in_force);
+        rate_limit->limits = keys->in_force = limit_set_ref(keys->wanted);
+        rate_limit->binding = (struct binding_limit){0};
+    }
+    keys->is_starting = false;
+    pthread_mutex_unlock(&keys->lock);
+    return replaced;
 }
 
-static void take(struct key_rate_limit *rate_limit, weir_bytes key, uint64_t cost, weir_time now)
+/* When the key can have all the costs, by one of the two questions that a limit answers. */
+static weir_time
+ask_all(struct key_limiter *keys, struct hashed_key key, const uint64_t *costs,
+        weir_time (*ask)(struct key_limit *, struct hashed_key, uint64_t, weir_time), weir_time now)
 {
-    struct key_limiter *keys = keys_of(rate_limit);
-    uint64_t hash = bytes_hash(key, keys->seed);
-    key_buckets_take(&keys->buckets, hash, cost, now);
-    if (!keys->uses_store || cost == 0) {
-        return;
+    weir_time latest = now;
+    for (size_t i = 0; i < keys->count; i++) {
+        struct key_limit *limit = keys->limits[i];
+        weir_time due = ask(limit, key, costs[i], now);
+        if (due > latest) {
+            latest = due;
+            keys->rate_limit.binding =
+                (struct binding_limit){.limit = &keys->in_force->tags->items[i],
+                                       .rate = limit->rate,
+                                       .used = limit->used,
+                                       .due = due};
+        }
     }
-    pthread_mutex_lock(&keys->lock);
-    struct remote_key *shared = find_remote_key(keys, hash);
-    if (shared) {
-        struct reservation *reservation = &shared->remote.reservation;
-        reservation->available -= MIN(reservation->available, cost);
-        shared->wanted = 0;
+    return latest;
+}
+
+static bool allows(struct key_rate_limit *rate_limit, weir_bytes bytes, const struct charge *charge,
+                   weir_time now, weir_time *retry_at)
+{
+    struct key_limiter *keys = lock_keys(rate_limit);
+    struct hashed_key key = hashed(keys, bytes);
+    weir_time due = ask_all(keys, key, charge->costs, key_limit_own_due, now);
+    if (due == now && keys->sync) {
+        due = ask_all(keys, key, charge->costs, key_limit_request, now);
+    }
+    pthread_mutex_unlock(&keys->lock);
+    if (due > now) {
+        *retry_at = MIN(*retry_at, MIN(due, now + MAX_REFUSAL));
+    }
+    return due == now;
+}
+
+static void take(struct key_rate_limit *rate_limit, weir_bytes bytes, const struct charge *charge,
+                 weir_time now)
+{
+    struct key_limiter *keys = lock_keys(rate_limit);
+    struct hashed_key key = hashed(keys, bytes);
+    for (size_t i = 0; i < keys->count; i++) {
+        key_limit_take(keys->limits[i], key, charge->costs[i], now);
+        if (rate_limit->binding.limit == &keys->in_force->tags->items[i]) {
+            rate_limit->binding.used = keys->limits[i]->used;
+        }
+    }
+    pthread_mutex_unlock(&keys->lock);
+}
+
+static void settle(struct key_rate_limit *rate_limit, weir_bytes key, struct correction correction,
+                   weir_time now)
+{
+    struct key_limiter *keys = lock_keys(rate_limit);
+    struct key_limit *limit = find_limit(keys, correction.name);
+    if (limit) {
+        key_limit_settle(limit, hashed(keys, key), correction, now);
+    }
+    pthread_mutex_unlock(&keys->lock);
+}
+
+static void bounds(struct key_rate_limit *rate_limit, weir_bytes key, weir_time now,
+                   struct cost_bound *bounds)
+{
+    struct key_limiter *keys = lock_keys(rate_limit);
+    for (size_t i = 0; i < keys->count; i++) {
+        bounds[i] = key_limit_bound(keys->limits[i], hashed(keys, key), now);
+    }
+    pthread_mutex_unlock(&keys->lock);
+}
+
+static void set_pause(struct key_rate_limit *rate_limit, weir_bytes key, weir_time now,
+                      weir_time until)
+{
+    struct key_limiter *keys = lock_keys(rate_limit);
+    for (size_t i = 0; i < keys->count; i++) {
+        key_limit_pause(keys->limits[i], hashed(keys, key), keys->sharing.is_limit_store, now,
+                        until);
     }
     pthread_mutex_unlock(&keys->lock);
 }
@@ -181,19 +188,12 @@ static void take(struct key_rate_limit *rate_limit, weir_bytes key, uint64_t cos
 static void pause_key(struct key_rate_limit *rate_limit, weir_bytes key, weir_time now,
                       weir_time until)
 {
-    struct key_limiter *keys = keys_of(rate_limit);
-    catch_up(keys, now);
-    uint64_t hash = bytes_hash(key, keys->seed);
-    key_buckets_pause(&keys->buckets, hash, now, until);
-    if (!keys->uses_store) {
-        return;
-    }
-    pthread_mutex_lock(&keys->lock);
-    struct remote_key *shared = remote_key_for(keys, key, hash);
-    if (shared && limit_sync_pause(keys->sync, &shared->remote, until)) {
-        limit_sync_declare(keys->sync, &shared->remote, &keys->undivided);
-    }
-    pthread_mutex_unlock(&keys->lock);
+    set_pause(rate_limit, key, now, MAX(until, 1));
+}
+
+static void resume(struct key_rate_limit *rate_limit, weir_bytes key, weir_time now)
+{
+    set_pause(rate_limit, key, now, 0);
 }
 
 static void note_change(struct key_limiter *keys)
@@ -210,68 +210,131 @@ static void on_outage(struct limit_sync_client *client, weir_time now)
     note_change(CONTAINER_OF(client, struct key_limiter, client));
 }
 
-static void forget_idle_keys(struct limit_sync_client *client, weir_time now)
+static void on_tick(struct limit_sync_client *client, bool closing, weir_time now)
 {
     struct key_limiter *keys = CONTAINER_OF(client, struct key_limiter, client);
-    LIST_EACH (key, &keys->all_remotes, struct remote_key, link) {
-        uint64_t keep = now - key->asked_at < ABANDONED_AFTER ? key->wanted : 0;
-        reservation_accrue(&key->remote.reservation, keep, now);
-        if (keep == 0 && reservation_is_idle(&key->remote.reservation, now) &&
-            !remote_bucket_is_busy(&key->remote)) {
-            map_remove(&keys->remotes, &key->entry);
-            list_remove(&key->link);
-            free(key);
-        }
+    LIST_EACH (limit, &keys->all, struct key_limit, link) {
+        key_states_tick(&limit->states, keys->sync, closing, now);
     }
+}
+
+/* Under the lock, so that the next refresh cannot fail. False without memory. */
+static bool prepare(struct key_limiter *keys, const struct tag_limits *wanted)
+{
+    for (size_t i = 0; i < wanted->count; i++) {
+        if (find_limit(keys, wanted->items[i].name)) {
+            continue;
+        }
+        struct key_limit *limit = key_limit_new(wanted->items[i].name);
+        if (!limit) {
+            return false;
+        }
+        for (size_t old = 0; old < keys->count; old++) {
+            struct key_limit *other = keys->limits[old];
+            if (limit_quotas_count_alike(other->name, limit->name) &&
+                (!limit->predecessor || other->rate.period > limit->predecessor->rate.period)) {
+                limit->predecessor = other;
+            }
+        }
+        list_append(&keys->all, &limit->link);
+    }
+    return true;
+}
+
+/* Takes its own reference. Only the start probes the store. */
+static weir_status change(struct key_limiter *keys, struct limit_set *limits, bool probes,
+                          weir_error *error)
+{
+    struct limit_sync *sync = keys->sync;
+    weir_status status = WEIR_OK;
+    if (!sync && limit_sharing_is_needed(&keys->sharing, limits)) {
+        status = limit_sync_open(&sync, &keys->sharing, &keys->client,
+                                 probes ? limit_sharing_probes(&keys->sharing, limits) : 0, error);
+    }
+    pthread_mutex_lock(&keys->lock);
+    keys->sync = sync;
+    if (status == WEIR_OK && !prepare(keys, limits->tags)) {
+        status = error_no_memory(error);
+    }
+    if (status == WEIR_OK) {
+        limit_set_ref(limits);
+        limit_set_unref(keys->wanted);
+        keys->wanted = limits;
+        note_change(keys);
+    }
+    pthread_mutex_unlock(&keys->lock);
+    return status;
+}
+
+static weir_status set_text(struct key_limiter *keys, const char *text, bool probes,
+                            weir_error *error)
+{
+    struct limit_set *limits;
+    weir_status status = limit_set_parse(text ? text : "unlimited", &limits, error);
+    if (status == WEIR_OK && limits->tagged) {
+        status =
+            error_set(error, WEIR_INVALID, "a limit for each key has no tags; write it as 5/s");
+    }
+    if (status == WEIR_OK) {
+        pthread_mutex_lock(&keys->changing);
+        status = change(keys, limits, probes, error);
+        pthread_mutex_unlock(&keys->changing);
+    }
+    limit_set_unref(limits);
+    return status;
 }
 
 weir_status key_rate_limit_set(struct key_rate_limit *rate_limit, const char *limit,
                                weir_error *error)
 {
-    struct limit parsed;
-    weir_status status = limit_parse(limit ? limit : "unlimited", &parsed, error);
-    if (status != WEIR_OK) {
-        return status;
+    return set_text(CONTAINER_OF(rate_limit, struct key_limiter, rate_limit), limit, false, error);
+}
+
+weir_status key_rate_limit_use_store(struct key_rate_limit *rate_limit,
+                                     const struct settings *settings, weir_error *error)
+{
+    struct key_limiter *keys = CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
+    struct limit_sharing sharing = limit_sharing_of(settings, true);
+    if (keys->sharing.store) {
+        return WEIR_OK;
     }
-    if (parsed.facts.tagged) {
-        return error_set(error, WEIR_INVALID, "a limit for each key has no tags; write it as 5/s");
-    }
-    struct key_limiter *keys = keys_of(rate_limit);
-    pthread_mutex_lock(&keys->lock);
-    keys->rate = parsed.parts[0].rate;
-    note_change(keys);
-    keys->limited = !parsed.facts.unlimited;
-    pthread_mutex_unlock(&keys->lock);
-    return WEIR_OK;
+    return limit_sharing_copy(&keys->sharing, &sharing, &keys->arena)
+               ? change(keys, keys->wanted, true, error)
+               : error_no_memory(error);
 }
 
 weir_status key_rate_limit_open(struct key_rate_limit **rate_limit, const struct settings *settings,
                                 struct loop *loop, weir_error *error)
 {
-    static const struct key_rate_limit_ops ops = {
-        .limited = limited, .allows = allows, .take = take, .pause = pause_key};
+    static const struct key_rate_limit_ops ops = {.refresh = refresh,
+                                                  .allows = allows,
+                                                  .take = take,
+                                                  .settle = settle,
+                                                  .bounds = bounds,
+                                                  .pause = pause_key,
+                                                  .resume = resume};
     *rate_limit = NULL;
     struct key_limiter *keys = malloc(sizeof *keys);
     if (!keys) {
         return error_no_memory(error);
     }
     *keys = (struct key_limiter){
-        .rate_limit = {&ops},
+        .rate_limit = {.ops = &ops},
         .loop = loop,
         .seed = loop ? (uint64_t)clock_now() ^ (uintptr_t)keys : 0,
         .tasks = MAX(settings->tasks, 1),
         .client = {.lock = &keys->lock,
                    .has_keys = true,
                    .outage_changed = on_outage,
-                   .tick = forget_idle_keys},
-        .buckets = {.gcra = gcra_of((struct rate){0}, 1)},
+                   .tick = on_tick},
+        .changing = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .is_starting = true,
     };
-    pthread_mutex_init(&keys->lock, NULL);
-    weir_status status = key_rate_limit_set(&keys->rate_limit, settings->key_rate, error);
-    if (status == WEIR_OK) {
-        struct limit_sharing sharing = limit_sharing_of(settings);
-        status = limit_sync_open(&keys->sync, &sharing, &keys->client, error);
-    }
+    struct limit_sharing sharing = limit_sharing_of(settings, false);
+    weir_status status = limit_sharing_copy(&keys->sharing, &sharing, &keys->arena)
+                             ? set_text(keys, settings->key_rate, true, error)
+                             : error_no_memory(error);
     if (status != WEIR_OK) {
         key_rate_limit_close(&keys->rate_limit);
         return status;
@@ -285,13 +348,15 @@ void key_rate_limit_close(struct key_rate_limit *rate_limit)
     if (!rate_limit) {
         return;
     }
-    struct key_limiter *keys = keys_of(rate_limit);
+    struct key_limiter *keys = CONTAINER_OF(rate_limit, struct key_limiter, rate_limit);
     limit_sync_close(keys->sync);
-    LIST_EACH (key, &keys->all_remotes, struct remote_key, link) {
-        free(key);
+    LIST_EACH (limit, &keys->all, struct key_limit, link) {
+        key_limit_free(limit);
     }
-    map_free(&keys->remotes);
-    key_buckets_free(&keys->buckets);
+    limit_set_unref(keys->wanted);
+    limit_set_unref(keys->in_force);
+    arena_free(&keys->arena);
+    pthread_mutex_destroy(&keys->changing);
     pthread_mutex_destroy(&keys->lock);
     free(keys);
 }

@@ -2,78 +2,61 @@
 
 #include <assert.h>
 #include <locale.h>
-#include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "io/thread.h"
+#include "ratelimit/round_trip.h"
 
 #define MAX_NAME 500
 #define TICK WEIR_SECONDS(1)
 #define SWEEP_PERIOD WEIR_SECONDS(3)
-#define NO_CEILING 1e30
 
 static const struct backoff reconnection = {.first = WEIR_MILLIS(50), .max = WEIR_SECONDS(1)};
 
 struct limit_sync {
     /* Fixed once it is open. */
     struct limit_sync_client *client;
-    const struct limit_store_kind *kind;
+    struct limit_sharing sharing;
+    struct arena arena;
     struct limit_store_name store;
-    char *address, *name;
-    struct logger logger;
-    enum limit_outage outage;
+    unsigned probes;
     locale_t locale;
     pthread_t thread;
 
     /* The thread's own. */
-    void *connection;
-    uint32_t connections;
+    struct store_connection connection;
+    struct round_trip trip;
     bool has_reserved;
     uint32_t failures; /* in a row */
     uint64_t random;
-    weir_time retry_at, tick_at, sweep_at;
+    weir_time retry_at, sweep_at;
     weir_error error;
-    const char *changed_bucket; /* a tag's bucket whose new rate is yet to be logged */
-    double new_rate;
+    char new_rate[200]; /* that another process has set, until it is logged */
 
     /* Under the client's lock. */
     pthread_cond_t woken, progressed;
     struct list posted;
+    weir_time tick_at;
+    weir_error cause; /* of being down */
     bool opened, busy, down, closing;
 };
 
-struct round_trip {
-    weir_duration took;
-    size_t count;
-    struct remote_bucket *remotes[LIMIT_STORE_MAX_BATCH];
-    struct reserve_call calls[LIMIT_STORE_MAX_BATCH];
-};
-
-struct limit_sharing limit_sharing_of(const struct settings *settings)
-{
-    return (struct limit_sharing){
-        .store = settings->limit_store,
-        .name = settings->limit_name ? settings->limit_name : settings->name,
-        .outage = settings->limit_outage,
-        .logger = settings->logger,
-    };
-}
-
-enum limit_source limit_sync_source(const struct limit_sync *sync)
-{
-    if (!sync->down || sync->outage == LIMIT_OUTAGE_PAUSE) {
-        return LIMIT_FROM_STORE;
-    }
-    return sync->outage == LIMIT_OUTAGE_SHARE ? LIMIT_OWN_SHARE : LIMIT_WHOLE_RATE;
-}
-
 bool limit_sync_is_down(const struct limit_sync *sync)
 {
-    return sync->down;
+    return sync && sync->down;
 }
 
-void limit_sync_post(struct limit_sync *sync, struct remote_bucket *remote)
+weir_status limit_sync_error(const struct limit_sync *sync, weir_error *error)
+{
+    return error_set(error, sync->cause.status, "%s: %s",
+                     sync->sharing.is_limit_store ? "limit store" : "a quota in the store",
+                     sync->cause.message);
+}
+
+void limit_sync_post(struct limit_sync *sync, struct remote *remote)
 {
     assert(remote->bucket);
     if (!remote->link.list) {
@@ -82,122 +65,11 @@ void limit_sync_post(struct limit_sync *sync, struct remote_bucket *remote)
     }
 }
 
-void limit_sync_declare(struct limit_sync *sync, struct remote_bucket *remote,
-                        const struct gcra *gcra)
-{
-    remote->params = (struct bucket_params){.rate = gcra_rate(gcra), .burst = gcra_burst(gcra)};
-    remote->declared = true;
-    limit_sync_post(sync, remote);
-}
-
-bool limit_sync_pause(struct limit_sync *sync, struct remote_bucket *remote, weir_time until)
-{
-    if (until <= remote->paused_until) {
-        return false;
-    }
-    remote->paused_until = until;
-    limit_sync_post(sync, remote);
-    return true;
-}
-
 void limit_sync_flush(struct limit_sync *sync)
 {
-    while ((sync->posted.first || sync->busy) && !sync->down) {
+    while ((sync->posted.first || sync->busy || clock_now() >= sync->tick_at) && !sync->down) {
+        pthread_cond_signal(&sync->woken);
         thread_wait(&sync->progressed, sync->client->lock, NEVER);
-    }
-}
-
-static void disconnect(struct limit_sync *sync)
-{
-    if (sync->connection) {
-        sync->kind->close(sync->connection);
-        sync->connection = NULL;
-    }
-    sync->connections++;
-}
-
-static bool is_sound(const struct reserve_call *call)
-{
-    const struct bucket_params *params = &call->answer.params;
-    return isfinite(params->rate + params->burst + call->answer.level) && params->rate >= 0;
-}
-
-/* Connects if need be. After a failure `error` has the cause, and the caller disconnects. */
-static weir_status call_store(struct limit_sync *sync, struct round_trip *trip)
-{
-    weir_error *error = &sync->error;
-    if (!sync->connection) {
-        weir_status status = sync->kind->connect(&sync->connection, sync->address, error);
-        if (status != WEIR_OK) {
-            return status;
-        }
-    }
-    weir_time sent = clock_now();
-    weir_status status =
-        sync->kind->reserve(sync->connection, sync->name, trip->calls, trip->count, error);
-    trip->took = clock_now() - sent;
-    for (size_t i = 0; status == WEIR_OK && i < trip->count; i++) {
-        if (!is_sound(&trip->calls[i])) {
-            return error_set(error, WEIR_INVALID, "the stored limit %s is damaged; delete it",
-                             sync->name);
-        }
-    }
-    return status;
-}
-
-static struct reserve_call call_for(const struct limit_sync *sync, struct remote_bucket *remote,
-                                    weir_time now)
-{
-    struct reserve_call call = {.bucket = remote->bucket,
-                                .params = remote->params,
-                                .credits = remote->reservation.requested,
-                                .ceiling = NO_CEILING};
-    if (remote->connection != 0 && remote->connection != sync->connections) {
-        call.ceiling =
-            remote->level + to_seconds(MAX(now - remote->level_at, 0)) * remote->params.rate;
-    }
-    if (remote->paused_until > now) {
-        call.pause = MIN(remote->paused_until - now, RATE_MAX) / 1000;
-    }
-    assert(!remote->in_flight);
-    remote->declared = false;
-    remote->in_flight = true;
-    return call;
-}
-
-static void apply_answer(struct limit_sync *sync, struct remote_bucket *remote,
-                         const struct reserve_call *call, weir_duration round_trip, weir_time now)
-{
-    const struct bucket_params *params = &call->answer.params;
-    bool outdated = call->params.stamp != 0 && call->params.stamp != params->stamp;
-    bool new_params = outdated && !remote->declared;
-    weir_duration pause = MIN(MAX(call->answer.pause, 0), RATE_MAX / 1000) * 1000;
-    if (new_params && params->rate != remote->params.rate) {
-        sync->changed_bucket = remote->bucket;
-        sync->new_rate = params->rate;
-    }
-    if (!remote->declared) {
-        remote->params = *params;
-    }
-    remote->level = call->answer.level;
-    remote->level_at = now + pause;
-    remote->connection = sync->connections;
-    if (pause > 0) {
-        remote->reservation.not_before = now + pause;
-    }
-    if (call->credits > 0 && (outdated || params->rate == 0)) {
-        remote->reservation.requested = 0;
-    } else if (call->credits > 0) {
-        struct grant grant = {
-            .level = call->answer.level,
-            .rate = params->rate,
-            .pause = pause,
-            .round_trip = round_trip,
-        };
-        reservation_receive(&remote->reservation, grant, now);
-    }
-    if (sync->client->answered) {
-        sync->client->answered(sync->client, remote, new_params, now);
     }
 }
 
@@ -208,31 +80,69 @@ static void report(const struct limit_sync *sync, bool down)
         [LIMIT_OUTAGE_SHARE] = "this process keeps to its share of the rate",
         [LIMIT_OUTAGE_FULL] = "this process uses the whole rate",
     };
-    if (down) {
-        log_warning(&sync->logger, "limit store %s: %s; until it is back, %s (limit-outage)",
-                    sync->store.text, sync->error.message, meanwhile[sync->outage]);
+    const struct limit_sharing *sharing = &sync->sharing;
+    const char *what = sharing->is_limit_store ? "limit store" : "the store of the limits";
+    if (!down) {
+        log_info(&sharing->logger, "%s %s is back", what, sync->store.text);
+    } else if (sharing->is_limit_store || sync->trip.quota_count > 0) {
+        log_warning(&sharing->logger, "%s %s: %s; until it is back, %s (limit-outage)", what,
+                    sync->store.text, sync->error.message, meanwhile[sharing->outage]);
     } else {
-        log_info(&sync->logger, "limit store %s is back", sync->store.text);
+        log_warning(&sharing->logger,
+                    "%s %s: %s; until it is back, a restart begins with a full burst", what,
+                    sync->store.text, sync->error.message);
     }
+}
+
+static void note_new_rate(struct limit_sync *sync, const struct remote *remote)
+{
+    weir_bytes names = bytes_of(remote->bucket);
+    weir_bytes tag = bytes_cut(&names, ',');
+    bytes_cut(&tag, ':');
+    const char *cost = strstr(remote->bucket, ",cost ");
+    bool quota = remote->kind == REMOTE_QUOTA;
+    snprintf(sync->new_rate, sizeof sync->new_rate, "%.*s%s%g/%s%s%s%s", BYTES_ARG(tag),
+             tag.data ? "=" : "", quota ? (double)remote->rate.count : remote->params.rate,
+             quota ? duration_text(remote->rate.period).text : "s", quota ? " quota" : "",
+             cost ? " " : "", cost ? cost + 1 : "");
+}
+
+static void apply_answers(struct limit_sync *sync, bool made, weir_time now)
+{
+    for (size_t i = 0; i < sync->trip.count; i++) {
+        struct remote *remote = sync->trip.remotes[i];
+        enum trip_result result = round_trip_apply(&sync->trip, i, made, &sync->connection, now);
+        if (result == TRIP_NEW_RATE) {
+            note_new_rate(sync, remote);
+        }
+        if (result == TRIP_AGAIN) {
+            limit_sync_post(sync, remote);
+        } else if (sync->client->answered) {
+            sync->client->answered(sync->client, remote, result == TRIP_NEW_RATE, now);
+        }
+    }
+    round_trip_clear(&sync->trip);
 }
 
 static void send_posted(struct limit_sync *sync, weir_time now)
 {
-    struct round_trip trip = {0};
-    for (; sync->posted.first && trip.count < LIMIT_STORE_MAX_BATCH; trip.count++) {
-        trip.remotes[trip.count] = LIST_SHIFT(&sync->posted, struct remote_bucket, link);
-        trip.calls[trip.count] = call_for(sync, trip.remotes[trip.count], now);
+    while (sync->posted.first && sync->trip.count < LIMIT_STORE_MAX_BATCH) {
+        struct remote *remote = LIST_SHIFT(&sync->posted, struct remote, link);
+        if (sync->closing) {
+            quota_block_flush(&remote->block, true, now);
+        }
+        round_trip_add(&sync->trip, &sync->connection, remote, now);
     }
     sync->busy = true;
     sync->has_reserved = true;
     bool was_down = sync->down;
     pthread_mutex_unlock(sync->client->lock);
 
-    bool ok = call_store(sync, &trip) == WEIR_OK;
-    if (ok) {
+    bool made = round_trip_make(&sync->trip, &sync->connection, &sync->error) == WEIR_OK;
+    if (made) {
         sync->failures = 0;
     } else {
-        disconnect(sync);
+        store_connection_end(&sync->connection);
         sync->failures++;
     }
     /* One failure may be no more than a connection that has gone stale. */
@@ -246,16 +156,10 @@ static void send_posted(struct limit_sync *sync, weir_time now)
     sync->busy = false;
     sync->down = down;
     if (down != was_down) {
+        sync->cause = sync->error;
         sync->client->outage_changed(sync->client, now);
     }
-    for (size_t i = 0; i < trip.count; i++) {
-        trip.remotes[i]->in_flight = false;
-        if (ok) {
-            apply_answer(sync, trip.remotes[i], &trip.calls[i], trip.took, now);
-        } else {
-            limit_sync_post(sync, trip.remotes[i]);
-        }
-    }
+    apply_answers(sync, made, now);
     sync->retry_at =
         down ? now + backoff_delay(reconnection, sync->failures - 1, &sync->random) : 0;
     pthread_cond_broadcast(&sync->progressed);
@@ -263,14 +167,16 @@ static void send_posted(struct limit_sync *sync, weir_time now)
 
 static void tick(struct limit_sync *sync, weir_time now)
 {
+    struct store_connection *connection = &sync->connection;
     sync->tick_at = now + TICK;
-    sync->client->tick(sync->client, now);
-    if (sync->client->has_keys && sync->has_reserved && sync->kind->sweep && sync->connection &&
-        now >= sync->sweep_at) {
+    sync->client->tick(sync->client, false, now);
+    pthread_cond_broadcast(&sync->progressed);
+    if (sync->client->has_keys && sync->has_reserved && connection->kind->sweep &&
+        connection->handle && now >= sync->sweep_at) {
         sync->sweep_at = now + SWEEP_PERIOD;
         pthread_mutex_unlock(sync->client->lock);
-        if (sync->kind->sweep(sync->connection, &sync->error) != WEIR_OK) {
-            disconnect(sync);
+        if (connection->kind->sweep(connection->handle, &sync->error) != WEIR_OK) {
+            store_connection_end(connection);
         }
         pthread_mutex_lock(sync->client->lock);
     }
@@ -278,20 +184,18 @@ static void tick(struct limit_sync *sync, weir_time now)
 
 static void log_new_rate(struct limit_sync *sync)
 {
-    const char *tag = strchr(sync->changed_bucket, ':');
-    sync->changed_bucket = NULL;
     pthread_mutex_unlock(sync->client->lock);
-    log_info(&sync->logger, "another process has set the limit to %s%s%g/s", tag ? tag + 1 : "",
-             tag ? "=" : "", sync->new_rate);
+    log_info(&sync->sharing.logger, "another process has set the limit to %s", sync->new_rate);
+    sync->new_rate[0] = '\0';
     pthread_mutex_lock(sync->client->lock);
 }
 
 static void serve(struct limit_sync *sync)
 {
-    while (!sync->closing || (sync->posted.first && sync->connection)) {
+    while (!sync->closing || (sync->posted.first && sync->failures == 0)) {
         weir_time now = clock_now();
         weir_time next_send = sync->posted.first ? sync->retry_at : NEVER;
-        if (sync->changed_bucket) {
+        if (sync->new_rate[0]) {
             log_new_rate(sync);
         } else if (now >= sync->tick_at && !sync->closing) {
             tick(sync, now);
@@ -303,26 +207,43 @@ static void serve(struct limit_sync *sync)
     }
 }
 
+/* Asking for nothing finds a missing permission now, and leaves only what is soon forgotten. */
+static bool probe(struct limit_sync *sync)
+{
+    struct remote rate = {
+        .bucket = KEY_BUCKET_PREFIX, .kind = REMOTE_SHARED_RATE, .params = {.rate = 1, .burst = 1}};
+    struct remote quota = {.bucket = KEY_BUCKET_PREFIX ",quota",
+                           .kind = REMOTE_QUOTA,
+                           .rate = {.count = 1, .period = 1, .quota = true}};
+    if (sync->probes & PROBE_RATES) {
+        round_trip_add(&sync->trip, &sync->connection, &rate, 0);
+    }
+    if (sync->probes & PROBE_QUOTAS) {
+        round_trip_add(&sync->trip, &sync->connection, &quota, 0);
+    }
+    bool made = sync->trip.count == 0 ||
+                round_trip_make(&sync->trip, &sync->connection, &sync->error) == WEIR_OK;
+    round_trip_clear(&sync->trip);
+    return made;
+}
+
 static void *run(void *argument)
 {
     struct limit_sync *sync = argument;
     uselocale(sync->locale);
-    /* Reserving nothing finds a missing permission now, and leaves a bucket that is forgotten. */
-    struct round_trip probe = {.count = 1};
-    probe.calls[0] = (struct reserve_call){
-        .bucket = KEY_BUCKET_PREFIX, .params = {.rate = 1, .burst = 1}, .ceiling = NO_CEILING};
-    bool ok = call_store(sync, &probe) == WEIR_OK;
-    sync->tick_at = clock_now() + TICK;
+    bool ok = probe(sync);
 
     pthread_mutex_lock(sync->client->lock);
     sync->opened = true;
     sync->down = !ok;
+    sync->cause = sync->error;
+    sync->tick_at = clock_now() + TICK;
     pthread_cond_broadcast(&sync->progressed);
     if (ok) {
         serve(sync);
     }
     pthread_mutex_unlock(sync->client->lock);
-    disconnect(sync);
+    store_connection_end(&sync->connection);
     uselocale(LC_GLOBAL_LOCALE);
     return NULL;
 }
@@ -334,21 +255,24 @@ static void limit_sync_free(struct limit_sync *sync)
     if (sync->locale) {
         freelocale(sync->locale);
     }
-    free(sync->address);
-    free(sync->name);
+    arena_free(&sync->arena);
     free(sync);
 }
 
 void limit_sync_close(struct limit_sync *sync)
 {
-    if (sync) {
-        pthread_mutex_lock(sync->client->lock);
-        sync->closing = true;
-        pthread_cond_signal(&sync->woken);
-        pthread_mutex_unlock(sync->client->lock);
-        pthread_join(sync->thread, NULL);
-        limit_sync_free(sync);
+    if (!sync) {
+        return;
     }
+    pthread_mutex_lock(sync->client->lock);
+    sync->closing = true;
+    sync->client->tick(sync->client, true, clock_now());
+    pthread_cond_signal(&sync->woken);
+    pthread_mutex_unlock(sync->client->lock);
+    pthread_join(sync->thread, NULL);
+    while (list_shift(&sync->posted)) {
+    }
+    limit_sync_free(sync);
 }
 
 static weir_status await_opening(struct limit_sync *sync, weir_error *error)
@@ -357,53 +281,52 @@ static weir_status await_opening(struct limit_sync *sync, weir_error *error)
     while (!sync->opened) {
         thread_wait(&sync->progressed, sync->client->lock, NEVER);
     }
-    bool down = sync->down;
+    weir_status status = sync->down ? limit_sync_error(sync, error) : WEIR_OK;
     pthread_mutex_unlock(sync->client->lock);
-    return down ? error_set(error, sync->error.status, "limit store: %s", sync->error.message)
-                : WEIR_OK;
+    return status;
+}
+
+static weir_status start(struct limit_sync *sync, const struct limit_sharing *sharing,
+                         weir_error *error)
+{
+    if (!sync->locale || !limit_sharing_copy(&sync->sharing, sharing, &sync->arena)) {
+        return error_no_memory(error);
+    }
+    sync->connection = (struct store_connection){
+        .address = sync->sharing.store, .name = sync->sharing.name, .number = 1};
+    weir_status status =
+        limit_store_find(sync->sharing.store, &sync->connection.kind, &sync->store, error);
+    return status == WEIR_OK ? thread_start(&sync->thread, run, sync, error) : status;
 }
 
 weir_status limit_sync_open(struct limit_sync **sync, const struct limit_sharing *sharing,
-                            struct limit_sync_client *client, weir_error *error)
+                            struct limit_sync_client *client, unsigned probes, weir_error *error)
 {
     *sync = NULL;
-    if (!sharing->store) {
-        return WEIR_OK;
-    }
     const char *name = sharing->name;
-    if (!name || !*name || strlen(name) > MAX_NAME) {
+    if (!name || !*name || (sharing->is_limit_store && strlen(name) > MAX_NAME)) {
         return error_set(error, WEIR_INVALID, "a shared limit needs a name of 1 to %d bytes",
                          MAX_NAME);
     }
-    struct limit_sync *made = malloc(sizeof *made);
+    struct limit_sync *made = calloc(1, sizeof *made);
     if (!made) {
         return error_no_memory(error);
     }
-    *made = (struct limit_sync){
-        .client = client,
-        .address = strdup(sharing->store),
-        .name = strdup(name),
-        .logger = sharing->logger,
-        .outage = sharing->outage,
-        .locale = newlocale(LC_ALL_MASK, "C", NULL),
-        .connections = 1,
-        .random = (uint64_t)clock_now(),
-    };
+    made->client = client;
+    made->probes = probes;
+    made->locale = newlocale(LC_ALL_MASK, "C", NULL);
+    made->random = (uint64_t)clock_now();
     pthread_cond_init(&made->woken, NULL);
     pthread_cond_init(&made->progressed, NULL);
-    weir_status status = made->address && made->name && made->locale
-                             ? limit_store_find(made->address, &made->kind, &made->store, error)
-                             : error_no_memory(error);
-    if (status == WEIR_OK) {
-        status = thread_start(&made->thread, run, made, error);
-    }
+    weir_status status = start(made, sharing, error);
     if (status != WEIR_OK) {
         limit_sync_free(made);
         return status;
     }
     status = await_opening(made, error);
     if (status != WEIR_OK) {
-        limit_sync_close(made);
+        pthread_join(made->thread, NULL);
+        limit_sync_free(made);
         return status;
     }
     *sync = made;

@@ -1,4 +1,4 @@
-/* A limiter's life, and changes of its limit. */
+/* A limiter's life, and changes of its limits. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,25 +7,55 @@
 #include "io/loop.h"
 #include "ratelimit/limiter_state.h"
 
-/* Puts into effect whatever has changed: the rates, `tasks`, an outage or closing. */
-static void apply(weir_limiter *limiter, weir_time now)
+#define FAST_PATH_MIN_RATE 1e5
+
+static bool is_slower(struct rate rate, struct rate other)
 {
-    enum limit_source source = limiter->sync ? limit_sync_source(limiter->sync) : LIMIT_OWN_SHARE;
-    uint32_t shares = source == LIMIT_OWN_SHARE ? limiter->tasks : 1;
-    double total = -1;
-    for (size_t i = 0; i < limiter->tag_count; i++) {
-        struct tag_limit *tag = &limiter->tags[i];
-        struct rate rate = limiter->closed ? (struct rate){.period = 1} : tag->rate;
-        token_bucket_fill(&tag->tokens, now);
-        token_bucket_change(&tag->tokens, gcra_of(rate, shares));
-        bool uses_store = source == LIMIT_FROM_STORE && limiter_shares(limiter, tag);
-        tag->tokens.reservation = uses_store ? &tag->remote.reservation : NULL;
-        double part = gcra_rate(&tag->tokens.gcra);
-        if (part >= 0) {
-            total = MAX(total, 0) + part;
-        }
+    return (wide)rate.count * other.period < (wide)other.count * rate.period;
+}
+
+/* Another process may have set it. One that only follows still keeps to its own, if that is less.
+ */
+static struct rate rate_in_force(const weir_limiter *limiter, const struct budget *budget)
+{
+    struct rate own = budget->written;
+    if (limiter->closed) {
+        return (struct rate){.period = 1};
     }
-    limiter->rate = total;
+    if (!limit_policy_of(&limiter->sharing, own, false).stored) {
+        return own;
+    }
+    return limiter->sharing.follows && is_slower(own, budget->remote.rate) ? own
+                                                                           : budget->remote.rate;
+}
+
+static void apply_to_tag(weir_limiter *limiter, struct tag_queue *tag, weir_time now)
+{
+    const struct waiter *head = tag_head(tag);
+    bool down = limit_sync_is_down(limiter->sync);
+    tag_fill(tag, now);
+    for (size_t i = 0; i < tag->count; i++) {
+        struct budget *budget = tag->budgets[i];
+        budget->sync = limiter->sync;
+        budget_change(budget, rate_in_force(limiter, budget),
+                      limit_policy_of(&limiter->sharing, budget->written, down), limiter->tasks,
+                      head ? head->costs[i] : 0);
+        budget->bucket.at = MAX(MAX(limiter->paused_until, budget->remote.paused_until), now);
+    }
+    tag_wake(tag);
+}
+
+void limiter_apply(weir_limiter *limiter, weir_time now)
+{
+    for (size_t i = 0; i < limiter->tag_count; i++) {
+        apply_to_tag(limiter, &limiter->tags[i], now);
+    }
+    struct budget *first = limiter->tags->budgets[0];
+    double rate = gcra_rate(&first->gcra);
+    bool alone = !limiter->names[0] && limiter->tags->count == 1 && first->fixed == 0;
+    limiter->only = alone ? first : NULL;
+    limiter->is_fast = alone && first->is_plain && (rate < 0 || rate >= FAST_PATH_MIN_RATE);
+    limiter->changes++;
     LIST_EACH (watcher, &limiter->watchers, struct watcher, link) {
         if (watcher->loop) {
             loop_wake(watcher->loop);
@@ -33,156 +63,248 @@ static void apply(weir_limiter *limiter, weir_time now)
     }
 }
 
+/* Gives the remotes the rates that were written here, or only those that `tasks` divides. */
+static void set_remotes(weir_limiter *limiter, bool only_divided)
+{
+    for (struct tag_queue *tag = limiter->tags; tag < limiter->tags + limiter->tag_count; tag++) {
+        for (size_t i = 0; i < tag->count; i++) {
+            struct budget *budget = tag->budgets[i];
+            if (limit_policy_of(&limiter->sharing, budget->written, false).stored &&
+                (!only_divided || budget->remote.kind == REMOTE_LEVEL)) {
+                remote_set(&budget->remote, budget->written, limiter->tasks,
+                           limiter->sharing.follows);
+            }
+        }
+    }
+}
+
 void limiter_declare(weir_limiter *limiter)
 {
-    for (size_t i = 0; !limiter->declared && i < limiter->tag_count; i++) {
-        struct tag_limit *tag = &limiter->tags[i];
-        if (limiter_shares(limiter, tag)) {
-            struct gcra undivided = gcra_of(tag->rate, 1);
-            limit_sync_declare(limiter->sync, &tag->remote, &undivided);
+    for (size_t tag = 0; !limiter->declared && tag < limiter->tag_count; tag++) {
+        for (size_t i = 0; i < limiter->tags[tag].count; i++) {
+            struct budget *budget = limiter->tags[tag].budgets[i];
+            if (budget->policy.stored && budget->remote.kind != REMOTE_LEVEL) {
+                limit_sync_post(limiter->sync, &budget->remote);
+            }
         }
     }
     limiter->declared = true;
-}
-
-weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct waiter *waiter,
-                        uint64_t cost, weir_time now)
-{
-    struct token_bucket *tokens = &tag->tokens;
-    token_bucket_join(tokens, waiter, cost);
-    if (!token_bucket_serves(tokens, waiter)) {
-        return NEVER;
-    }
-    if (tokens->reservation && tokens->bucket.at > now) {
-        return tokens->bucket.at;
-    }
-    if (tokens->reservation && reservation_request(tokens->reservation, &tokens->gcra, cost, now)) {
-        limiter_declare(limiter);
-        limit_sync_post(limiter->sync, &tag->remote);
-    }
-    return token_bucket_due(tokens, cost, now);
 }
 
 /* Also keeps *now from going back, as limiter_lock does. */
 static weir_limiter *limiter_of(struct limit_sync_client *client, weir_time *now)
 {
     weir_limiter *limiter = CONTAINER_OF(client, weir_limiter, client);
+    if (limiter->fast_path.offered > 0) {
+        limiter_close_fast_path(limiter);
+    }
     limiter->latest = MAX(limiter->latest, *now);
     *now = limiter->latest;
     return limiter;
 }
 
-static void on_answer(struct limit_sync_client *client, struct remote_bucket *remote,
-                      bool new_params, weir_time now)
+static void on_answer(struct limit_sync_client *client, struct remote *remote, bool new_rate,
+                      weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
-    struct tag_limit *tag = CONTAINER_OF(remote, struct tag_limit, remote);
-    if (!limiter_shares(limiter, tag)) {
-        return;
+    struct budget *budget = CONTAINER_OF(remote, struct budget, remote);
+    struct tag_queue *tag = CONTAINER_OF(budget->link.list, struct tag_queue, all);
+    tag_fill(tag, now);
+    remote_restore(remote, &budget->bucket, &budget->gcra);
+    if (new_rate || remote->paused_until > now || budget->bucket.at > now) {
+        limiter_apply(limiter, now);
     }
-    if (new_params) {
-        tag->rate = rate_near(remote->params.rate, remote->params.burst);
-        apply(limiter, now);
-    }
-    token_bucket_fill(&tag->tokens, now);
-    token_bucket_pause(&tag->tokens, remote->reservation.not_before);
-    token_bucket_wake(&tag->tokens);
+    tag_wake(tag);
 }
 
 static void on_outage(struct limit_sync_client *client, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
-    apply(limiter, now);
+    limiter_apply(limiter, now);
 }
 
-/* A process that is paused, or waits long for credits that it has paid for, sends no request. So it
- * asks anyway, to hear of a new rate or a pause. */
-static void on_tick(struct limit_sync_client *client, weir_time now)
+/* A process that is paused, waits long, or pays nothing sends no request. So it asks anyway, to
+ * hear of a new rate, of a pause or its end, or that a quota has room again. */
+static bool should_listen(const struct budget *budget, weir_time now)
+{
+    const struct remote *remote = &budget->remote;
+    if (!budget->policy.stored || rate_is_unlimited(budget->written) ||
+        remote->kind == REMOTE_LEVEL) {
+        return false;
+    }
+    if (remote->kind == REMOTE_QUOTA &&
+        (remote->block.due > now || budget_own_credits(budget, now) == 0)) {
+        return !remote->block.asking;
+    }
+    bool waiting = remote->reservation.accruing > 0 && remote->reservation.accrued_at > now;
+    return waiting || remote->rate.count == 0 || remote->paused_until > now ||
+           budget->gave_for_free;
+}
+
+static void on_tick(struct limit_sync_client *client, bool closing, weir_time now)
 {
     weir_limiter *limiter = limiter_of(client, &now);
     for (size_t i = 0; limiter->declared && i < limiter->tag_count; i++) {
-        struct tag_limit *tag = &limiter->tags[i];
-        const struct reservation *reservation = &tag->remote.reservation;
-        bool waiting = reservation->accruing > 0 && reservation->accrued_at > now;
-        if (limiter_shares(limiter, tag) && (tag->rate.count == 0 || waiting)) {
-            limit_sync_post(limiter->sync, &tag->remote);
+        tag_fill(&limiter->tags[i], now);
+        LIST_EACH (budget, &limiter->tags[i].all, struct budget, link) {
+            remote_flush(limiter->sync, &budget->remote, closing, now);
+            if (!closing && should_listen(budget, now)) {
+                limit_sync_post(limiter->sync, &budget->remote);
+            }
+            budget->gave_for_free = false;
         }
     }
 }
 
-static bool add_tags(weir_limiter *limiter, const struct limit *limit, uint32_t tasks)
+/* Under the lock. Takes over the reference, unless it fails for want of memory. */
+static bool replace_limits(weir_limiter *limiter, struct limit_set *limits, weir_time now)
 {
-    limiter->tags = calloc(limit->count, sizeof *limiter->tags);
-    limiter->names = arena_take_zeroed(&limiter->arena, limit->count * sizeof *limiter->names);
-    if (!limiter->tags || !limiter->names) {
-        return false;
-    }
-    for (size_t i = 0; i < limit->count; i++) {
-        struct tag_limit *tag = &limiter->tags[i];
-        weir_bytes name = limit->parts[i].tag;
-        tag->rate = limit->parts[i].rate;
-        tag->tokens.gcra = gcra_of(tag->rate, tasks);
-        tag->tokens.bucket = bucket_full(&tag->tokens.gcra);
-        tag->remote.bucket = "rate";
-        if (name.data) {
-            tag->remote.bucket = arena_format(&limiter->arena, "tag:%.*s", BYTES_ARG(name)).data;
-            if (!tag->remote.bucket) {
-                return false;
-            }
-            limiter->names[i] = tag->remote.bucket + strlen("tag:");
+    for (size_t i = 0; i < limiter->tag_count; i++) {
+        if (!tag_prepare(&limiter->tags[i], &limits->tags[i], &limiter->sharing)) {
+            return false;
         }
     }
-    limiter->tag_count = limit->count;
+    for (size_t i = 0; i < limiter->tag_count; i++) {
+        tag_fill(&limiter->tags[i], now);
+        tag_replace(&limiter->tags[i], &limits->tags[i], now);
+    }
+    limit_set_unref(limiter->limits);
+    limiter->limits = limits;
+    set_remotes(limiter, false);
+    limiter_apply(limiter, now);
     return true;
+}
+
+/* Without the lock: starts the thread that talks to the store, unless it runs already. */
+static weir_status open_sync(weir_limiter *limiter, const struct limit_sharing *sharing,
+                             unsigned probes, weir_error *error)
+{
+    struct limit_sync *sync = NULL;
+    pthread_mutex_lock(&limiter->opening);
+    weir_status status =
+        limiter->sync ? WEIR_OK : limit_sync_open(&sync, sharing, &limiter->client, probes, error);
+    if (sync) {
+        pthread_mutex_lock(&limiter->lock);
+        limiter->sync = sync;
+        pthread_mutex_unlock(&limiter->lock);
+    }
+    pthread_mutex_unlock(&limiter->opening);
+    return status;
+}
+
+static weir_status begin(weir_limiter *limiter, const struct limit_sharing *sharing,
+                         weir_error *error)
+{
+    struct limit_set *limits = limiter->first_limits;
+    limiter->tags = calloc(limits->tag_count, sizeof *limiter->tags);
+    if (!limiter->tags || !limit_sharing_copy(&limiter->sharing, sharing, &limiter->arena)) {
+        return error_no_memory(error);
+    }
+    for (; limiter->tag_count < limits->tag_count; limiter->tag_count++) {
+        limiter->names[limiter->tag_count] = limits->tags[limiter->tag_count].tag;
+    }
+    if (sharing->store) {
+        weir_status status =
+            open_sync(limiter, sharing, limit_sharing_probes(sharing, limits), error);
+        if (status != WEIR_OK) {
+            return status;
+        }
+    }
+    bool made = replace_limits(limiter, limit_set_ref(limits), limiter_lock(limiter, INT64_MIN));
+    for (size_t tag = 0; made && tag < limiter->tag_count; tag++) {
+        LIST_EACH (budget, &limiter->tags[tag].all, struct budget, link) {
+            budget->bucket = bucket_full(&budget->gcra);
+        }
+    }
+    limiter_unlock(limiter);
+    if (!made) {
+        limit_set_unref(limits);
+        return error_no_memory(error);
+    }
+    return WEIR_OK;
 }
 
 static weir_status limiter_new(weir_limiter **limiter, const char *text, uint32_t tasks,
                                const struct limit_sharing *sharing, weir_error *error)
 {
     *limiter = NULL;
-    struct limit limit;
-    weir_status status = limit_parse(text, &limit, error);
-    if (status != WEIR_OK) {
-        return status;
-    }
     weir_limiter *made = malloc(sizeof *made);
     if (!made) {
         return error_no_memory(error);
     }
     *made = (weir_limiter){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .opening = PTHREAD_MUTEX_INITIALIZER,
         .latest = INT64_MIN,
         .references = 1,
         .tasks = tasks,
-        .text = strdup(text),
         .client = {.lock = &made->lock,
                    .answered = on_answer,
                    .outage_changed = on_outage,
                    .tick = on_tick},
     };
-    pthread_mutex_init(&made->lock, NULL);
-    struct limit_sync *sync = NULL;
-    if (!made->text || !add_tags(made, &limit, sharing->store ? 1 : tasks)) {
-        status = error_no_memory(error);
-    } else {
-        status = limit_sync_open(&sync, sharing, &made->client, error);
+    weir_status status = limit_set_parse(text, &made->first_limits, error);
+    if (status == WEIR_OK) {
+        status = begin(made, sharing, error);
     }
     if (status != WEIR_OK) {
         weir_limiter_unref(made);
         return status;
     }
-    weir_time now = limiter_lock(made, INT64_MIN);
-    made->sync = sync;
-    apply(made, now);
-    limiter_unlock(made);
     *limiter = made;
     return WEIR_OK;
 }
 
 weir_status limiter_open(weir_limiter **limiter, const struct settings *settings, weir_error *error)
 {
-    struct limit_sharing sharing = limit_sharing_of(settings);
+    struct limit_sharing sharing = limit_sharing_of(settings, false);
     const char *text = settings->rate ? settings->rate : "unlimited";
     return limiter_new(limiter, text, MAX(settings->tasks, 1), &sharing, error);
+}
+
+/* The last process may have spent a burst that is not worth storing just before it ended. */
+static void empty_unstored_buckets(weir_limiter *limiter)
+{
+    for (size_t tag = 0; tag < limiter->tag_count; tag++) {
+        LIST_EACH (budget, &limiter->tags[tag].all, struct budget, link) {
+            if (!budget->policy.stored && budget->gcra.count > 0) {
+                budget->bucket.level = MIN(budget->bucket.level, 0);
+            }
+        }
+    }
+}
+
+weir_status limiter_use_store(weir_limiter *limiter, const struct settings *settings, bool is_own,
+                              weir_error *error)
+{
+    struct limit_sharing sharing = limit_sharing_of(settings, true);
+    if (!is_own) {
+        sharing.logger = (struct logger){0};
+    }
+    pthread_mutex_lock(&limiter->lock);
+    bool wanted = sharing.store && !sharing.is_limit_store && !limiter->sharing.store;
+    bool needed = wanted && limit_sharing_is_needed(&sharing, limiter->limits);
+    unsigned probes = limit_sharing_probes(&sharing, limiter->limits);
+    pthread_mutex_unlock(&limiter->lock);
+    weir_status status = needed ? open_sync(limiter, &sharing, probes, error) : WEIR_OK;
+    if (!wanted || status != WEIR_OK) {
+        return status;
+    }
+    weir_time now = limiter_lock(limiter, clock_now());
+    /* A limit that another thread has set meanwhile may need the sync, too. */
+    if (!limiter->sharing.store &&
+        (limiter->sync || !limit_sharing_is_needed(&sharing, limiter->limits))) {
+        if (limit_sharing_copy(&limiter->sharing, &sharing, &limiter->arena)) {
+            limiter->declared = false;
+            set_remotes(limiter, false);
+            limiter_apply(limiter, now);
+            empty_unstored_buckets(limiter);
+        } else {
+            status = error_no_memory(error);
+        }
+    }
+    limiter_unlock(limiter);
+    return status;
 }
 
 weir_status weir_limiter_new(weir_limiter **limiter, const char *limit, weir_error *error)
@@ -197,7 +319,7 @@ weir_status weir_limiter_new_shared(weir_limiter **limiter, const char *limit, c
     if (!limit || !store) {
         return error_set(error, WEIR_INVALID, "a shared limiter needs a limit and a store");
     }
-    struct limit_sharing sharing = {.store = store, .name = name};
+    struct limit_sharing sharing = {.store = store, .name = name, .is_limit_store = true};
     weir_status status = limiter_new(limiter, limit, 1, &sharing, error);
     if (status == WEIR_OK) {
         limiter_lock(*limiter, clock_now());
@@ -220,10 +342,15 @@ void weir_limiter_unref(weir_limiter *limiter)
         return;
     }
     limit_sync_close(limiter->sync);
+    for (size_t i = 0; i < limiter->tag_count; i++) {
+        tag_free(&limiter->tags[i]);
+    }
     pthread_mutex_destroy(&limiter->lock);
+    pthread_mutex_destroy(&limiter->opening);
+    limit_set_unref(limiter->limits);
+    limit_set_unref(limiter->first_limits);
     arena_free(&limiter->arena);
     free(limiter->tags);
-    free(limiter->text);
     free(limiter);
 }
 
@@ -234,7 +361,8 @@ weir_status weir_limiter_init(weir_limiter *limiter, uint32_t tasks, weir_error 
     }
     weir_time now = limiter_lock(limiter, clock_now());
     limiter->tasks = tasks;
-    apply(limiter, now);
+    set_remotes(limiter, true);
+    limiter_apply(limiter, now);
     limiter_unlock(limiter);
     return WEIR_OK;
 }
@@ -244,60 +372,36 @@ const char *weir_limiter_tag(const weir_limiter *limiter, size_t index)
     return index < limiter->tag_count ? limiter->names[index] : NULL;
 }
 
-/* The rate that `limit` gives each of the limiter's tags. */
-static bool match_tags(const weir_limiter *limiter, const struct limit *limit, struct rate *rates)
-{
-    bool lifted = limit->facts.unlimited && !limit->facts.tagged;
-    for (size_t i = 0; i < limiter->tag_count; i++) {
-        size_t part = 0;
-        while (!lifted && part < limit->count &&
-               !bytes_is(limit->parts[part].tag, limiter->names[i])) {
-            part++;
-        }
-        if (part == limit->count) {
-            return false;
-        }
-        rates[i] = limit->parts[part].rate;
-    }
-    return lifted || limit->count == limiter->tag_count;
-}
-
 weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error)
 {
-    weir_time now = clock_now();
-    struct limit parsed;
-    struct rate rates[LIMIT_MAX_TAGS] = {0};
-    weir_status status = limit_parse(limit, &parsed, error);
+    struct limit_set *limits;
+    weir_status status = limit_set_parse_like(limit, limiter->first_limits, &limits, error);
     if (status != WEIR_OK) {
         return status;
     }
-    if (!match_tags(limiter, &parsed, rates)) {
-        return error_set(error, WEIR_INVALID,
-                         "\"%.*s\" has other tags than the limit in use: rates can change while "
-                         "running, but tags cannot",
-                         BYTES_ARG(bytes_of(limit)));
+    weir_time now = limiter_lock(limiter, clock_now());
+    if (!limiter->sync && limit_sharing_is_needed(&limiter->sharing, limits)) {
+        limiter_unlock(limiter); /* `sharing` changes no more once it has a store */
+        status = open_sync(limiter, &limiter->sharing, PROBE_NOTHING, error);
+        now = limiter_lock(limiter, clock_now());
     }
-    char *text = strdup(limit);
-    if (!text) {
-        return error_no_memory(error);
+    if (status == WEIR_OK && !replace_limits(limiter, limits, now)) {
+        status = error_no_memory(error);
     }
-    now = limiter_lock(limiter, now);
-    free(limiter->text);
-    limiter->text = text;
-    for (size_t i = 0; i < limiter->tag_count; i++) {
-        limiter->tags[i].rate = rates[i];
+    if (status == WEIR_OK) {
+        limiter->declared = false;
+        limiter_declare(limiter);
+    } else {
+        limit_set_unref(limits);
     }
-    apply(limiter, now);
-    limiter->declared = false;
-    limiter_declare(limiter);
     limiter_unlock(limiter);
-    return WEIR_OK;
+    return status;
 }
 
 size_t weir_limiter_text(weir_limiter *limiter, char *text, size_t capacity)
 {
     pthread_mutex_lock(&limiter->lock);
-    size_t length = (size_t)snprintf(text, capacity, "%s", limiter->text);
+    size_t length = (size_t)snprintf(text, capacity, "%s", limiter->limits->text);
     pthread_mutex_unlock(&limiter->lock);
     return length;
 }
@@ -306,6 +410,6 @@ void weir_limiter_close(weir_limiter *limiter)
 {
     weir_time now = limiter_lock(limiter, clock_now());
     limiter->closed = true;
-    apply(limiter, now); /* wakes each queue's head, who wakes the next on leaving */
+    limiter_apply(limiter, now); /* wakes each queue's head, who wakes the next on leaving */
     limiter_unlock(limiter);
 }

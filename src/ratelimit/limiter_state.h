@@ -1,19 +1,13 @@
 /* The inside of a limiter, for the files that make it up: limiter.c holds its life and its limit,
- * acquire.c the calls that wait, and pace.c those of a consumer. */
+ * acquire.c the calls that wait, and rate_limit.c those of a consumer. */
 #ifndef WEIR_RATELIMIT_LIMITER_STATE_H
 #define WEIR_RATELIMIT_LIMITER_STATE_H
 
 #include <stdatomic.h>
 
-#include "flow/token_bucket.h"
 #include "ratelimit/limit_sync.h"
 #include "ratelimit/limiter.h"
-
-struct tag_limit {
-    struct token_bucket tokens;
-    struct rate rate; /* undivided; under a shared limit, as the store has it */
-    struct remote_bucket remote;
-};
+#include "ratelimit/tag_queue.h"
 
 /* A consumer, whose loop is woken when the limit changes. */
 struct watcher {
@@ -36,19 +30,25 @@ struct weir_limiter {
     pthread_mutex_t lock;
     weir_time latest;
     bool closed;
-    struct tag_limit *tags;
+    struct budget *only; /* if there are no tags, and one limit that takes what is wanted */
+    bool is_fast;        /* that is a rate for the fast path */
+    struct tag_queue *tags;
     size_t tag_count;
-    const char **names;  /* of the tags */
-    _Atomic double rate; /* of the tags that have a limit; negative if none has */
+    const char *names[LIMIT_MAX_TAGS]; /* of the tags */
+    struct limit_set *limits;
+    struct limit_set *first_limits; /* which hold those names */
+    atomic_uint changes;            /* counts up with each that a consumer must hear of */
     atomic_size_t references;
     uint32_t tasks;
-    char *text;
+    weir_time paused_until; /* by a consumer here */
     struct list watchers;
     struct arena arena;
 
-    struct limit_sync *sync; /* NULL unless it is shared */
+    pthread_mutex_t opening; /* held while the sync is opened, and taken before the lock */
+    struct limit_sharing sharing;
+    struct limit_sync *sync; /* NULL until a limit is stored */
     struct limit_sync_client client;
-    bool declared; /* the store has been told the limit */
+    bool declared; /* the store has been told the limits */
 };
 
 void limiter_close_fast_path(weir_limiter *limiter);
@@ -72,22 +72,9 @@ static inline void limiter_unlock(weir_limiter *limiter)
 
 /* The rest are called under the lock. */
 
-static inline bool limiter_shares(const weir_limiter *limiter, const struct tag_limit *tag)
-{
-    return limiter->sync && !rate_is_unlimited(tag->rate);
-}
-
-/* Whether the tag needs credits from a store that is down. */
-static inline bool limiter_is_cut_off(const weir_limiter *limiter, const struct tag_limit *tag)
-{
-    return tag->tokens.reservation && limit_sync_is_down(limiter->sync);
-}
-
-/* For a waiter that lacks credits of a filled tag: keeps its place in the queue, asks the store if
- * need be, and says when to look again. NEVER if the waiter will be woken instead. */
-weir_time limiter_queue(weir_limiter *limiter, struct tag_limit *tag, struct waiter *waiter,
-                        uint64_t cost, weir_time now);
-/* Tells the store the limit, if there is a store and that has not been done. */
+/* Tells the store the limits, if it shares them and that has not been done. */
 void limiter_declare(weir_limiter *limiter);
+/* Puts into effect whatever has changed: the limits, `tasks`, a pause, an outage or closing. */
+void limiter_apply(weir_limiter *limiter, weir_time now);
 
 #endif

@@ -87,12 +87,9 @@ static weir_status apply(struct runner *runner, const char *name, const struct p
     const struct settings *settings = &wanted->settings;
     bool rate = strcmp(name, "rate") == 0;
     if (rate || strcmp(name, "key-rate") == 0) {
-        struct limit_facts facts = {.unlimited = true};
-        if (value && limit_check(value, &facts, NULL) == WEIR_OK && !facts.unlimited &&
-            facts.bytes != runner->plan.settings.cost.bytes &&
-            !config_is_set(wanted->config, "cost")) {
-            return error_set(error, WEIR_UNSUPPORTED,
-                             "%s: a change between bytes and credits needs a restart", name);
+        weir_status status = plan_check_new_limits(&runner->plan, wanted, error);
+        if (status != WEIR_OK) {
+            return status;
         }
         return rate ? weir_limiter_set(runner->limiter, value ? value : "unlimited", error)
                     : key_rate_limit_set(runner->key_rate_limit, settings->key_rate, error);
@@ -117,7 +114,7 @@ static weir_status change(struct runner *runner, struct live_option *live, char 
     if (status == WEIR_OK && !hidden) {
         status = apply(runner, live->name, &wanted, next, error);
     } else if (status == WEIR_OK && next && is_programs_limiter(runner, live->name)) {
-        status = limit_check(next, NULL, error);
+        status = limit_check(next, error);
     }
     plan_free(&wanted);
     if (status != WEIR_OK) {

@@ -237,7 +237,10 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
         return plan_without_source(plan, error);
     }
     results_plan(&plan->settings);
-    status = choose_source(plan, error);
+    status = plan_read_limits(plan, error);
+    if (status == WEIR_OK) {
+        status = choose_source(plan, error);
+    }
     if (status == WEIR_OK) {
         status = choose_sink(plan, error);
     }
@@ -273,5 +276,8 @@ void plan_free(struct plan *plan)
 {
     weir_config_free(plan->config);
     arena_free(&plan->arena);
+    limit_set_unref(plan->rate);
+    limit_set_unref(plan->key_rate);
+    plan->rate = plan->key_rate = NULL;
     plan->config = NULL;
 }

@@ -21,6 +21,8 @@ struct plan {
     weir_config *config; /* a copy, into which the settings point */
     struct arena arena;
     struct settings settings;
+    struct limit_set *rate, *key_rate;
+    const char *result_cost_option;   /* that reads a cost from the result; or NULL */
     const struct source_kind *source; /* NULL to administer a consumer by its store and name */
     struct source_traits source_traits;
     const struct sink_kind *sink; /* NULL for a stream, and to administer without one */
@@ -38,5 +40,13 @@ weir_status plan_check(struct plan *plan, weir_error *error);
 void plan_complete(struct plan *plan, const struct source_traits *opened);
 
 void plan_free(struct plan *plan);
+
+/* plan_limits.c */
+
+/* The first step of plan_make. */
+weir_status plan_read_limits(struct plan *plan, weir_error *error);
+/* Whether a run can change to the limits of another plan. */
+weir_status plan_check_new_limits(const struct plan *running, const struct plan *wanted,
+                                  weir_error *error);
 
 #endif

@@ -1,7 +1,6 @@
 /* Whether the options fit together. One that would do nothing is an error, not a silent surprise.
  */
 #include "base/error.h"
-#include "base/limit.h"
 #include "config/adapters.h"
 #include "config/config.h"
 #include "runtime/plan.h"
@@ -76,9 +75,14 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
         {"key", selects_nothing(plan, settings->key), no_such_part},
         {"limit-key", selects_nothing(plan, settings->limit_key), no_such_part},
         {"tag", selects_nothing(plan, settings->tag), no_such_part},
-        {"cost", selects_nothing(plan, settings->cost.selector), no_such_part},
         {"filter", selects_nothing(plan, settings->filter.selector), no_such_part},
     };
+    for (const struct stated_cost *cost = settings->stated_costs; cost; cost = cost->next) {
+        if (selects_nothing(plan, cost->selector)) {
+            return error_set(error, WEIR_INVALID, "%s: %s",
+                             config_place(plan->config, cost->option), no_such_part);
+        }
+    }
     for (size_t i = 0; i < source_kind_count; i++) {
         const struct source_kind *kind = source_kinds[i];
         if (kind != plan->source && refuse_all(plan, kind->options, error) != WEIR_OK) {
@@ -154,41 +158,9 @@ static weir_status check_store(const struct plan *plan, weir_error *error)
     return apply(plan, rules, COUNT_OF(rules), error);
 }
 
-static struct limit_facts facts_of(const char *limit)
+static weir_status check_flow(const struct plan *plan, weir_error *error)
 {
-    struct limit_facts facts = {.unlimited = true};
-    if (limit) {
-        limit_check(limit, &facts, NULL); /* the option table has seen that it parses */
-    }
-    return facts;
-}
-
-/* The rate, or that of the program's limiter. False without memory. */
-static bool read_rate(struct plan *plan, const char **rate)
-{
-    weir_limiter *limiter = plan->settings.limiter;
-    *rate = plan->settings.rate;
-    if (!limiter) {
-        return true;
-    }
-    size_t size = weir_limiter_text(limiter, NULL, 0) + 1;
-    char *text = arena_take(&plan->arena, size);
-    if (text) {
-        weir_limiter_text(limiter, text, size);
-    }
-    *rate = text;
-    return text != NULL;
-}
-
-static weir_status check_flow(struct plan *plan, weir_error *error)
-{
-    struct settings *settings = &plan->settings;
-    const char *limit;
-    if (!read_rate(plan, &limit)) {
-        return error_no_memory(error);
-    }
-    struct limit_facts rate = facts_of(limit);
-    struct limit_facts key_rate = facts_of(settings->key_rate);
+    const struct settings *settings = &plan->settings;
     enum source_shape shape = plan->source_traits.shape;
     bool keyless = !plan->sink_traits.host_varies && settings->key.kind == SELECT_NOTHING &&
                    settings->limit_key.kind == SELECT_NOTHING &&
@@ -201,22 +173,23 @@ static weir_status check_flow(struct plan *plan, weir_error *error)
          "is below batch, so no full batch could be fetched; raise it, or lower batch"},
         {"rate", settings->limiter != NULL, has_limiter},
         {"tasks", settings->limiter && settings->tasks > 1, has_limiter},
-        {"tag", !rate.tagged, "needs a rate with tags, such as read=100/s, write=5/s"},
-        {"key-rate", key_rate.tagged, "takes one limit for every key, without tags"},
-        {"key-rate", keyless && !key_rate.unlimited, "needs a key, such as /tenant"},
+        {"tag", !plan->rate->tagged, "needs a rate with tags, such as read=100/s, write=5/s"},
+        {"key-rate", plan->key_rate->tagged, "takes one limit for every key, without tags"},
+        {"key-rate", keyless && !plan->key_rate->unlimited, "needs a key, such as /tenant"},
         {"key-concurrency", keyless && settings->key_concurrency > 0,
          "needs a key or a limit-key, such as /tenant"},
-        {"key-rate", !rate.unlimited && !key_rate.unlimited && rate.bytes != key_rate.bytes,
-         "must count what rate counts: both bytes, or both credits"},
     };
-    if (rate.tagged && !tag) {
+    if (plan->rate->tagged && !tag) {
         return error_set(
             error, WEIR_INVALID,
             "%s: has tags, so set tag to say which one a message draws on, such as /op",
             config_place(plan->config, "rate"));
     }
-    if (!config_is_set(plan->config, "cost")) {
-        settings->cost.bytes = rate.bytes || key_rate.bytes;
+    if (plan->result_cost_option && plan->sink && !plan->sink_traits.gives_results) {
+        return error_set(error, WEIR_INVALID,
+                         "%s: this sink gives no result to read a cost from; use one that the "
+                         "message states, such as cost /tokens",
+                         config_place(plan->config, plan->result_cost_option));
     }
     return apply(plan, rules, COUNT_OF(rules), error);
 }

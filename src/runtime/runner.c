@@ -72,6 +72,14 @@ static weir_status open_limits(struct runner *runner, weir_error *error)
     return key_rate_limit_open(&runner->key_rate_limit, settings, &runner->loop, error);
 }
 
+static weir_status keep_limits_in_store(struct runner *runner, weir_error *error)
+{
+    const struct settings *settings = &runner->plan.settings;
+    weir_status status = limiter_use_store(runner->limiter, settings, !settings->limiter, error);
+    return status == WEIR_OK ? key_rate_limit_use_store(runner->key_rate_limit, settings, error)
+                             : status;
+}
+
 /* Whether one message may be set aside while later ones of its segment go on. */
 static bool keys_are_independent(const struct runner *runner)
 {
@@ -240,6 +248,9 @@ weir_status runner_start(struct runner *runner,
     struct source *source = runner->context.source;
     weir_status opened =
         settings->dry_run ? dry_run_begin(&runner->context, error) : open_waiting(runner, error);
+    if (opened == WEIR_OK) {
+        opened = keep_limits_in_store(runner, error);
+    }
     if (opened == WEIR_OK && !runner->plan.preview) {
         opened = control_watch_open(&runner->control_watch, &runner->context, error);
     }

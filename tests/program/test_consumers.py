@@ -129,13 +129,15 @@ def test_a_reload_changes_a_named_limit_for_all_who_share_it(sandbox, receiver):
     assert len(receiver.requests) == 40
 
 
-def test_a_reload_does_not_turn_a_shared_limit_of_messages_into_one_of_bytes(sandbox, receiver):
+def test_a_reload_can_turn_a_shared_limit_of_messages_into_one_of_bytes(sandbox, receiver):
     configure(sandbox, two_files(sandbox, receiver, "0/s", count=20))
     weir = Watched(sandbox, "weir.yaml")
-    configure(sandbox, two_files(sandbox, receiver, "0/s", count=20) | {"limits": {"api": "9kB/s"}})
-    said = reload(weir.process)
-    assert "the old settings stand" in said and "needs a restart" in said
-    assert weir.status()["rate_limit"] == 0
+    limits = {"limits": {"api": "100B/h quota"}}
+    configure(sandbox, two_files(sandbox, receiver, "0/s", count=20) | limits)
+    assert "rate is now 100B/h quota" in reload(weir.process)
+    weir.process.wait_until(lambda: sum(len(body) for body in receiver.bodies()) > 50)
+    weir.process.stop()
+    assert sum(len(body) for body in receiver.bodies()) <= 100
 
 
 @pytest.mark.asan

@@ -101,9 +101,9 @@ struct database {
     const struct dialect *dialect;
     const char *address;
     enum file_mode file_mode;
-    /* Its data need not survive a crash, so SQLite does not sync it, or queue its writers. Its
-     * owner must hear of a possible crash, so a connection that has ended is not quietly replaced.
-     */
+    /* Its data need not survive a crash, so SQLite does not sync it, and it queues to write
+     * only in a store's file. Its owner must hear of a possible crash, so a connection that has
+     * ended is not quietly replaced. */
     bool transient;
     weir_duration lock_timeout;  /* the longest wait for a lock */
     weir_duration idle_timeout;  /* in a transaction, before the server takes us for frozen */

@@ -112,10 +112,12 @@ static weir_status open_file(struct sqlite_connection *connection, const struct 
                                  NULL) != SQLITE_OK)) {
         return sqlite_error(error, sqlite, "cannot open %s", database->address);
     }
-    if (create && !database->transient) {
+    int existing = database->transient ? lock_file_open(path, false) : -1;
+    if (create && (!database->transient || existing >= 0)) {
         connection->lock_file =
             lock_file_open(path, true); /* without it, a busy writer may keep others waiting */
     }
+    system_close(&existing);
     return status;
 }
 

@@ -55,6 +55,9 @@ static void on_done(void *owner, struct op *op)
     list_remove(&active->in_chunks);
     breaker_ended(&self->breaker, active->generation);
     health_note_end(self, active);
+    if (self->costs.results.first) {
+        costs_settle(&self->costs, delivery, active->started);
+    }
     if (active->isolated) {
         self->isolated_is_running = false;
     }

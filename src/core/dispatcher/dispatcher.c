@@ -21,7 +21,10 @@ struct dispatcher *dispatcher_new(struct dispatcher_config config)
     self->run = config.run;
     self->max_messages = 1;
     self->chunk_size = 1;
-    self->rate = -1;
+    self->costs = (struct costs){.run = config.run,
+                                 .rate_limit = config.rate_limit,
+                                 .key_rate_limit = config.key_rate_limit,
+                                 .option = config.cost};
     if (sink->grouping == GROUP_CHUNK) {
         self->max_messages = MAX_CHUNK_SIZE;
     } else if (sink->grouping == GROUP_BATCH) {
@@ -39,6 +42,7 @@ void dispatcher_free(struct dispatcher *dispatcher)
     if (dispatcher) { /* its deliveries are operations, which the run frees */
         key_healths_free(&dispatcher->keys);
         key_healths_free(&dispatcher->hosts);
+        costs_free(&dispatcher->costs);
         free(dispatcher->recent_failures);
         free(dispatcher);
     }
@@ -106,30 +110,10 @@ static bool may_start(struct dispatcher *self)
     return adaptive_rate_lets(self);
 }
 
-static bool take_tag_credits(struct dispatcher *self, const struct entry *entry)
-{
-    struct rate_limit *rate_limit = self->config.rate_limit;
-    weir_time retry_at = NEVER;
-    bool granted =
-        rate_limit->ops->take(rate_limit, entry->tag, entry->cost, self->run->now, &retry_at);
-    self->waits_at_limiter[entry->tag] = !granted;
-    if (!granted) {
-        scheduler_block_tag(self->config.scheduler, entry->tag);
-        self->hold = WEIR_HOLD_RATE;
-        run_due(self->run, MAX(retry_at, self->run->now + 1));
-    }
-    return granted;
-}
-
 /* Takes the entry's credits from its key and its tag, or from neither. After a refusal the
  * scheduler no longer offers it. */
-static bool pay(struct dispatcher *self, struct entry *entry)
+static bool pay(struct dispatcher *self, const struct active_delivery *active, struct entry *entry)
 {
-    struct key_rate_limit *key_rate_limit = self->config.key_rate_limit;
-    weir_time now = self->run->now;
-    weir_bytes key = entry->limit_key;
-    bool keyed = self->has_key_rate && key.size > 0;
-    weir_time retry_at = NEVER;
     if (self->run->key_pauses.by_hash.count > 0 && !pause_lets_start(self, entry)) {
         return false;
     }
@@ -140,20 +124,13 @@ static bool pay(struct dispatcher *self, struct entry *entry)
     if (self->keys.by_use.first && !health_lets_start(self, entry)) {
         return false;
     }
-    if (keyed && !key_rate_limit->ops->allows(key_rate_limit, key, entry->cost, now, &retry_at)) {
-        scheduler_throttle(self->config.scheduler, entry, retry_at);
+    if ((self->has_rate || self->has_key_rate) && !credits_take_next(self, active, entry)) {
         return false;
-    }
-    if (self->has_rate && !take_tag_credits(self, entry)) {
-        return false;
-    }
-    if (keyed) {
-        key_rate_limit->ops->take(key_rate_limit, key, entry->cost, now);
     }
     if (self->keys.by_use.first) {
         health_note_start(self, entry);
     }
-    adaptive_rate_started(&self->adaptive_rate, now, 1);
+    adaptive_rate_started(&self->adaptive_rate, self->run->now, 1);
     if (self->config.on_demand && self->demand != WEIR_UNLIMITED) {
         assert(self->demand > 0);
         self->demand--;
@@ -200,7 +177,7 @@ static void fill(struct dispatcher *self, struct active_delivery *active)
         if (active->end > 0 && !(fits(self, active, bytes, entry) && adaptive_rate_lets(self))) {
             return;
         }
-        if (!pay(self, entry)) {
+        if (!pay(self, active, entry)) {
             entry = cursor.one_queue && active->end > 0 ? NULL : scheduler_next(scheduler);
             continue;
         }
@@ -221,7 +198,7 @@ static void probe(struct dispatcher *self, struct active_delivery *active)
         return;
     }
     struct entry *entry = scheduler_pick_random(self->config.scheduler, self->config.can_roll_back);
-    if (entry && pay(self, entry)) {
+    if (entry && pay(self, active, entry)) {
         active->delivery.trial = scheduler_would_overtake(entry);
         delivery_add(self, active, entry);
     }
@@ -278,9 +255,7 @@ static bool is_starved(const struct dispatcher *self)
 void dispatcher_turn(struct dispatcher *dispatcher)
 {
     const struct dispatcher_config *config = &dispatcher->config;
-    dispatcher->rate = config->rate_limit->ops->rate(config->rate_limit);
-    dispatcher->has_rate = dispatcher->rate >= 0 || config->shared_limit;
-    dispatcher->has_key_rate = config->key_rate_limit->ops->limited(config->key_rate_limit);
+    credits_refresh(dispatcher);
     dispatcher->hold = WEIR_HOLD_EMPTY;
     scheduler_set_key_rates(config->scheduler, dispatcher->has_key_rate);
     scheduler_unblock_tags(config->scheduler);
@@ -315,11 +290,6 @@ struct capacity dispatcher_capacity(const struct dispatcher *dispatcher)
         .throughput = dispatcher->throughput,
         .hold = dispatcher->hold,
     };
-}
-
-double dispatcher_rate(const struct dispatcher *dispatcher)
-{
-    return dispatcher->rate;
 }
 
 bool dispatcher_has_stragglers(const struct dispatcher *dispatcher)

@@ -18,6 +18,7 @@ struct dispatcher_config {
     struct sink *sink;
     struct rate_limit *rate_limit;
     struct key_rate_limit *key_rate_limit;
+    const struct cost *cost; /* NULL unless that option is set */
 
     uint32_t concurrency; /* may be AUTOMATIC */
     uint32_t batch;
@@ -31,7 +32,6 @@ struct dispatcher_config {
     weir_duration timeout;
     uint32_t max_result_size; /* 0 unless results are wanted */
     bool on_demand;           /* a stream: its reader's demand takes the place of slots */
-    bool shared_limit;        /* another process may set a rate at any time */
     bool in_order;            /* each segment has one delivery at a time, in order */
     bool transactional;       /* the sink writes in the store's transaction */
     bool can_roll_back; /* a delivery can be tried and undone, so a probe may be out of order */
@@ -64,8 +64,6 @@ uint32_t dispatcher_cancel(struct dispatcher *dispatcher, const struct segment *
 void dispatcher_abandon(struct dispatcher *dispatcher);
 
 struct capacity dispatcher_capacity(const struct dispatcher *dispatcher);
-/* The rate that is set, in credits a second. Negative if there is none. */
-double dispatcher_rate(const struct dispatcher *dispatcher);
 /* Whether the sink has yet to finish a delivery that was abandoned. */
 bool dispatcher_has_stragglers(const struct dispatcher *dispatcher);
 /* The receiver's last refusal. */

@@ -2,6 +2,7 @@
 #ifndef WEIR_CORE_DISPATCHER_STATE_H
 #define WEIR_CORE_DISPATCHER_STATE_H
 
+#include "core/dispatcher/costs.h"
 #include "core/dispatcher/dispatcher.h"
 #include "core/dispatcher/key_health.h"
 #include "core/dispatcher/outage.h"
@@ -65,7 +66,7 @@ struct dispatcher {
     char refusal[160];
 
     /* As of the last turn. */
-    double rate;
+    struct costs costs;
     bool has_rate, has_key_rate;
     weir_hold hold;
     bool starved;
@@ -98,6 +99,27 @@ struct active_delivery *delivery_new(struct dispatcher *self);
 void delivery_add(struct dispatcher *self, struct active_delivery *active, struct entry *entry);
 /* Hands it to the sink; or if it is empty, keeps it for later. */
 void delivery_start(struct dispatcher *self, struct active_delivery *active);
+
+/* credits.c */
+
+/* Begins a turn: takes up any change of the limits. */
+void credits_refresh(struct dispatcher *self);
+/* Pays for a queued entry that is to join the delivery, from every limit or from none. After a
+ * refusal the scheduler no longer offers it. */
+bool credits_take_next(struct dispatcher *self, const struct active_delivery *active,
+                       struct entry *entry);
+
+/* The rest are for a batch that is paid for at once. Its messages have one tag. */
+
+/* Whether a queued entry's key could pay for it now. If not, or if it can never be paid for, the
+ * scheduler no longer offers it. */
+bool credits_admit(struct dispatcher *self, struct entry *entry);
+/* How many of these, from the front, the limits let go together. At least one. */
+uint32_t credits_max_count(struct dispatcher *self, weir_message *const *messages, uint32_t count);
+/* All or nothing. If a key's limit refuses, *throttled is an entry of that key, which is to wait
+ * until *until. Otherwise it is NULL, and a refusal blocks the tag. */
+bool credits_take(struct dispatcher *self, weir_message *const *messages, uint32_t count,
+                  struct entry **throttled, weir_time *until);
 
 /* chunks.c */
 

@@ -1,7 +1,5 @@
 #include "core/fetcher/classifier.h"
 
-#include <math.h>
-
 #include "base/error.h"
 #include "base/units.h"
 #include "port/select.h"
@@ -9,7 +7,8 @@
 static bool selects(const struct classifier_config *config, enum selector_kind kind)
 {
     return config->key.kind == kind || config->limit_key.kind == kind || config->tag.kind == kind ||
-           config->cost.selector.kind == kind || config->filter.selector.kind == kind;
+           (config->cost.kind == COST_STATED && config->cost.selector.kind == kind) ||
+           config->filter.selector.kind == kind;
 }
 
 void classifier_init(struct classifier *classifier, struct classifier_config config)
@@ -72,23 +71,12 @@ static bool read_tag(const struct classifier_config *config, weir_message *messa
 
 static bool read_cost(const struct cost *cost, weir_message *message, json *body, uint64_t *credits)
 {
-    if (cost->selector.kind == SELECT_NOTHING) {
-        *credits = cost->bytes ? message->body.size : cost->fixed;
+    if (cost->kind != COST_STATED) {
+        *credits = cost->kind == COST_BYTES ? message->body.size : cost->fixed;
         return true;
     }
-    weir_bytes text = select_from(message, body, cost->selector);
-    if (!text.data) {
-        message_set_reason(message, "it has no cost at %s", cost->selector.name);
-        return false;
-    }
-    weir_bytes rest = bytes_trim(text);
-    double number;
-    if (number_take(&rest, &number) && rest.size == 0 && number < 0x1p53) {
-        *credits = (uint64_t)ceil(number);
-        return true;
-    }
-    message_set_reason(message, "its cost \"%.*s\" is not a number of credits", BYTES_ARG(text));
-    return false;
+    return message_read_cost(message, cost->selector, select_from(message, body, cost->selector),
+                             credits);
 }
 
 static weir_status read_body(struct classifier *classifier, const weir_message *message,

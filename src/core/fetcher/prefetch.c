@@ -134,14 +134,7 @@ uint32_t room_by_settlements(const struct prefetch_inputs *in)
     return in->on_demand || inflight_settling(in->inflight) <= max ? UNBOUNDED : 0;
 }
 
-uint32_t room_by_rate(const struct prefetch_inputs *in, double credits)
+uint32_t room_by_rate(const struct prefetch_inputs *in, double messages)
 {
-    double messages = UNBOUNDED;
-    if (credits >= 0) {
-        if (credits < MIN(in->means->cost, 1)) {
-            return 0;
-        }
-        messages = credits / MAX(in->means->cost, 1e-3);
-    }
-    return at_least_a_fetch(in, less(whole(messages), ready_backlog(in)));
+    return messages > 0 ? at_least_a_fetch(in, less(whole(messages), ready_backlog(in))) : 0;
 }

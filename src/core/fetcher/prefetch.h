@@ -53,7 +53,7 @@ uint32_t room_by_memory(const struct prefetch_inputs *in);
 uint32_t prefetch_permit_limit(const struct prefetch_inputs *in);
 uint32_t room_by_receiver(const struct prefetch_inputs *in);
 uint32_t room_by_settlements(const struct prefetch_inputs *in);
-/* `credits` can be had within the look-ahead; negative for no limit. */
-uint32_t room_by_rate(const struct prefetch_inputs *in, double credits);
+/* That many `messages` can be paid for within the look-ahead; or a part of one. */
+uint32_t room_by_rate(const struct prefetch_inputs *in, double messages);
 
 #endif

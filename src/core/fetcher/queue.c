@@ -29,15 +29,12 @@ static struct segment *pick_segment(struct fetcher *self)
     return segment;
 }
 
-/* It only looks: credits are taken when a delivery starts. Negative for no limit. */
-static double credits_in_reach(struct fetcher *self, const struct prefetch_inputs *in)
+/* It only looks: credits are taken when a delivery starts. */
+static double messages_in_reach(struct fetcher *self, const struct prefetch_inputs *in)
 {
     struct rate_limit *rate_limit = self->config.rate_limit;
-    if (rate_limit->ops->rate(rate_limit) < 0) {
-        return -1;
-    }
     weir_time until = in->now + (weir_duration)(prefetch_look_ahead(in) * 1e9);
-    return MAX(rate_limit->ops->afford(rate_limit, in->now, until), 0);
+    return rate_limit->limited ? rate_limit->ops->afford(rate_limit, in->now, until) : UNBOUNDED;
 }
 
 static void limit_room(struct fetcher *self, const struct prefetch_inputs *in, struct room *room)
@@ -45,7 +42,7 @@ static void limit_room(struct fetcher *self, const struct prefetch_inputs *in, s
     room_limit(room, room_by_receiver(in), WEIR_HOLD_RECEIVER);
     room_limit(room, room_by_settlements(in), WEIR_HOLD_FETCH);
     if (room->messages > 0) {
-        room_limit(room, room_by_rate(in, credits_in_reach(self, in)), WEIR_HOLD_RATE);
+        room_limit(room, room_by_rate(in, messages_in_reach(self, in)), WEIR_HOLD_RATE);
     }
 }
 

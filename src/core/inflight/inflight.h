@@ -61,7 +61,7 @@ struct entry {
     weir_bytes limit_key;
     uint64_t key_hash, limit_key_hash;
     uint64_t host_hash; /* if its host comes from the message and is not its limit key; else 0 */
-    uint64_t cost;
+    uint64_t cost;      /* by the option `cost` */
     uint32_t tag;
 
     /* The tracker's. */
@@ -95,6 +95,8 @@ struct entry {
     /* The dead-letter writer's: see STORED_RUNNING. */
     bool has_copy;     /* or may have, so the store must hear what becomes of it */
     bool copy_is_sure; /* it is stored, or is ahead of all else in the next write */
+
+    struct cost_lines *cost_lines; /* the dispatcher's, in the page; may be NULL */
 
     /* The dispatcher's, from what an earlier run has left. */
     struct attempts {

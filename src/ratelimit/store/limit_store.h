@@ -6,11 +6,13 @@
  *   2. Params that are newer than the stored ones replace them. A debt grows neither in
  *      credits nor in time.
  *   3. The credits are taken off, even below zero; but none are under params that are out of date.
- *   4. A pause puts off all earning until it ends. */
+ *   4. A pause puts off all earning until it ends.
+ *
+ * It also holds a record for each quota, as text that it does not read, and can `swap` one. */
 #ifndef WEIR_RATELIMIT_STORE_LIMIT_STORE_H
 #define WEIR_RATELIMIT_STORE_LIMIT_STORE_H
 
-#include "base/macros.h"
+#include "base/buffer.h"
 
 #define LIMIT_STORE_TIMEOUT WEIR_SECONDS(2)
 #define LIMIT_STORE_MAX_BATCH 64
@@ -28,11 +30,23 @@ struct reserve_call {
     struct bucket_params params;
     uint64_t credits;
     double ceiling;
-    int64_t pause; /* microseconds from now */
+    int64_t pause; /* microseconds from now; negative to end one */
     struct {
         struct bucket_params params;
         double level;
         int64_t pause;
+    } answer;
+};
+
+struct swap_call {
+    const char *bucket;
+    const char *text; /* replaces the record, if that still has this version. NULL only reads */
+    int64_t version;  /* 0 for no record */
+    int64_t expiry;   /* the store's time from which it may forget the record; 0 for never */
+    struct {
+        bool swapped;
+        int64_t now, version;
+        struct buffer text; /* the caller's, to be appended to unless it was swapped */
     } answer;
 };
 
@@ -50,7 +64,10 @@ struct limit_store_kind {
     /* After a failure any of them may have been made, and the connection is only closed. */
     weir_status (*reserve)(void *connection, const char *name, struct reserve_call *calls,
                            size_t count, weir_error *error);
-    /* Forgets the buckets of keys that are full. NULL if the store does that by itself. */
+    /* Likewise. Times are in microseconds. */
+    weir_status (*swap)(void *connection, const char *name, struct swap_call *const *calls,
+                        size_t count, weir_error *error);
+    /* Forgets the keys that are short of nothing. NULL if the store does that by itself. */
     weir_status (*sweep)(void *connection, weir_error *error);
     void (*close)(void *connection);
 };

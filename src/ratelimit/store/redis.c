@@ -1,4 +1,4 @@
-/* A limit store on Redis: a hash for each bucket, and a script that reserves. */
+/* A limit store on Redis: a hash for each bucket or quota, and a script for each kind of call. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ const struct limit_store_kind redis_limit_store = {.describe = describe};
 #else
 
 /* Numbers go back as text, since Redis would cut them to integers. */
-static const char script[] =
+static const char reserve_script[] =
     "local rate, burst, stamp, credits = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0\n"
     "local ceiling, pause, forgettable = ARGV[5] + 0, ARGV[6] + 0, ARGV[7] == '1'\n"
     "local time = redis.call('TIME')\n"
@@ -43,7 +43,8 @@ static const char script[] =
     "    rate, burst, stamp = old_rate, old_burst, old_stamp\n"
     "  end\n"
     "elseif stamp == 0 then stamp = now end\n"
-    "level, at = math.min(level, burst, ceiling) - credits, math.max(at, now + pause)\n"
+    "level = math.min(level, burst, ceiling) - credits\n"
+    "at = pause < 0 and now or math.max(at, now + pause)\n"
     "local function text(number) return string.format('%.17g', number) end\n"
     "redis.call('HSET', KEYS[1], 'level', text(level), 'level_at', text(at),\n"
     "  'rate', text(rate), 'burst', text(burst), 'stamp', text(stamp))\n"
@@ -53,11 +54,28 @@ static const char script[] =
     "end\n"
     "return {text(rate), text(burst), text(stamp), text(level), text(at - now)}\n";
 
-#define ANSWER_FIELDS 5
+static const char swap_script[] =
+    "local version, expiry, record = ARGV[1] + 0, ARGV[2] + 0, ARGV[3]\n"
+    "local time = redis.call('TIME')\n"
+    "local now = time[1] * 1e6 + time[2]\n"
+    "local old = redis.call('HMGET', KEYS[1], 'version', 'record')\n"
+    "local function text(number) return string.format('%.0f', number) end\n"
+    "if record == '' or (old[1] and old[1] + 0 ~= version) then\n"
+    "  return {'0', text(now), old[1] or '0', old[2] or ''}\n"
+    "end\n"
+    "redis.call('HSET', KEYS[1], 'version', text(math.max(now, version + 1)), 'record', record)\n"
+    "if expiry > 0 then\n"
+    "  redis.call('PEXPIRE', KEYS[1], text(math.max(expiry - now, 0) / 1e3 + 2))\n"
+    "end\n"
+    "return {'1', text(now), '0', ''}\n";
+
+#define RESERVE_FIELDS 5
+#define SWAP_FIELDS 4
+#define SCRIPT_ID_SIZE 41
 
 struct redis_connection {
     redisContext *redis;
-    char script_id[41];
+    char reserve_id[SCRIPT_ID_SIZE], swap_id[SCRIPT_ID_SIZE];
 };
 
 static void close_connection(void *self)
@@ -72,7 +90,8 @@ static weir_status unexpected(weir_error *error)
     return error_set(error, WEIR_IO, "the limit store does not answer as Redis does");
 }
 
-static weir_status load_script(struct redis_connection *connection, weir_error *error)
+static weir_status load_script(struct redis_connection *connection, const char *script, char *id,
+                               weir_error *error)
 {
     redisReply *reply = redisCommand(connection->redis, "SCRIPT LOAD %s", script);
     weir_status status = redis_check(connection->redis, reply, "Redis took no script", error);
@@ -80,7 +99,7 @@ static weir_status load_script(struct redis_connection *connection, weir_error *
         status = unexpected(error);
     }
     if (status == WEIR_OK) {
-        snprintf(connection->script_id, sizeof connection->script_id, "%s", reply->str);
+        snprintf(id, SCRIPT_ID_SIZE, "%s", reply->str);
     }
     freeReplyObject(reply);
     return status;
@@ -94,7 +113,10 @@ static weir_status open_connection(void **self, const char *address, weir_error 
     }
     weir_status status = redis_connect(&connection->redis, address, LIMIT_STORE_TIMEOUT, error);
     if (status == WEIR_OK) {
-        status = load_script(connection, error);
+        status = load_script(connection, reserve_script, connection->reserve_id, error);
+    }
+    if (status == WEIR_OK) {
+        status = load_script(connection, swap_script, connection->swap_id, error);
     }
     if (status != WEIR_OK) {
         close_connection(connection);
@@ -110,28 +132,33 @@ static bool send_call(struct redis_connection *connection, const char *name,
     bool forgettable = strncmp(call->bucket, KEY_BUCKET_PREFIX, strlen(KEY_BUCKET_PREFIX)) == 0;
     return redisAppendCommand(connection->redis,
                               "EVALSHA %s 1 weir:limit:{%s}:%s %.17g %.17g %lld %llu %.17g %lld %d",
-                              connection->script_id, name, call->bucket, call->params.rate,
+                              connection->reserve_id, name, call->bucket, call->params.rate,
                               call->params.burst, (long long)call->params.stamp,
                               (unsigned long long)call->credits, call->ceiling,
                               (long long)call->pause, forgettable) == REDIS_OK;
 }
 
-static bool read_answer(const redisReply *reply, struct reserve_call *call)
+/* Takes the next reply, which must be that many strings. The caller frees it in any case. */
+static weir_status receive(struct redis_connection *connection, size_t fields, redisReply **reply,
+                           weir_error *error)
 {
-    if (reply->type != REDIS_REPLY_ARRAY || reply->elements != ANSWER_FIELDS) {
-        return false;
+    void *received = NULL;
+    redisGetReply(connection->redis, &received);
+    *reply = received;
+    weir_status status =
+        redis_check(connection->redis, *reply, "Redis did not grant credits", error);
+    if (status != WEIR_OK) {
+        return status;
     }
-    for (size_t i = 0; i < ANSWER_FIELDS; i++) {
-        if (reply->element[i]->type != REDIS_REPLY_STRING) {
-            return false;
+    if ((*reply)->type != REDIS_REPLY_ARRAY || (*reply)->elements != fields) {
+        return unexpected(error);
+    }
+    for (size_t i = 0; i < fields; i++) {
+        if ((*reply)->element[i]->type != REDIS_REPLY_STRING) {
+            return unexpected(error);
         }
     }
-    call->answer.params.rate = strtod(reply->element[0]->str, NULL);
-    call->answer.params.burst = strtod(reply->element[1]->str, NULL);
-    call->answer.params.stamp = strtoll(reply->element[2]->str, NULL, 10);
-    call->answer.level = strtod(reply->element[3]->str, NULL);
-    call->answer.pause = strtoll(reply->element[4]->str, NULL, 10);
-    return true;
+    return WEIR_OK;
 }
 
 static weir_status reserve(void *self, const char *name, struct reserve_call *calls, size_t count,
@@ -145,11 +172,41 @@ static weir_status reserve(void *self, const char *name, struct reserve_call *ca
     }
     weir_status status = WEIR_OK;
     for (size_t i = 0; status == WEIR_OK && i < count; i++) {
-        void *reply = NULL;
-        redisGetReply(connection->redis, &reply);
-        status = redis_check(connection->redis, reply, "Redis did not grant credits", error);
-        if (status == WEIR_OK && !read_answer(reply, &calls[i])) {
-            status = unexpected(error);
+        redisReply *reply;
+        status = receive(connection, RESERVE_FIELDS, &reply, error);
+        if (status == WEIR_OK) {
+            calls[i].answer.params.rate = strtod(reply->element[0]->str, NULL);
+            calls[i].answer.params.burst = strtod(reply->element[1]->str, NULL);
+            calls[i].answer.params.stamp = strtoll(reply->element[2]->str, NULL, 10);
+            calls[i].answer.level = strtod(reply->element[3]->str, NULL);
+            calls[i].answer.pause = strtoll(reply->element[4]->str, NULL, 10);
+        }
+        freeReplyObject(reply);
+    }
+    return status;
+}
+
+static weir_status swap(void *self, const char *name, struct swap_call *const *calls, size_t count,
+                        weir_error *error)
+{
+    struct redis_connection *connection = self;
+    for (size_t i = 0; i < count; i++) {
+        const struct swap_call *call = calls[i];
+        if (redisAppendCommand(connection->redis, "EVALSHA %s 1 weir:limit:{%s}:%s %lld %lld %s",
+                               connection->swap_id, name, call->bucket, (long long)call->version,
+                               (long long)call->expiry, call->text ? call->text : "") != REDIS_OK) {
+            return error_no_memory(error);
+        }
+    }
+    weir_status status = WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && i < count; i++) {
+        redisReply *reply;
+        status = receive(connection, SWAP_FIELDS, &reply, error);
+        if (status == WEIR_OK) {
+            calls[i]->answer.swapped = reply->element[0]->str[0] == '1';
+            calls[i]->answer.now = strtoll(reply->element[1]->str, NULL, 10);
+            calls[i]->answer.version = strtoll(reply->element[2]->str, NULL, 10);
+            buffer_add_text(&calls[i]->answer.text, reply->element[3]->str);
         }
         freeReplyObject(reply);
     }
@@ -160,6 +217,7 @@ const struct limit_store_kind redis_limit_store = {
     .describe = describe,
     .connect = open_connection,
     .reserve = reserve,
+    .swap = swap,
     .close = close_connection,
 };
 

@@ -66,10 +66,12 @@ static weir_status select_columns(struct table_options *options, const struct na
         {.option = "key", .selector = settings->key},
         {.option = "limit-key", .selector = settings->limit_key},
         {.option = "tag", .selector = settings->tag},
-        {.option = "cost", .selector = settings->cost.selector},
         {.option = "filter", .selector = settings->filter.selector}};
     size_t room = COUNT_OF(attributes);
     for (const struct named_part *part = named; part; part = part->next) {
+        room++;
+    }
+    for (const struct stated_cost *cost = settings->stated_costs; cost; cost = cost->next) {
         room++;
     }
     options->selected = arena_take_zeroed(arena, room * sizeof *options->selected);
@@ -77,6 +79,11 @@ static weir_status select_columns(struct table_options *options, const struct na
     weir_status status = options->selected && options->cells ? WEIR_OK : error_no_memory(error);
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(attributes); i++) {
         status = select_column(options, arena, &attributes[i], false, error);
+    }
+    for (const struct stated_cost *cost = settings->stated_costs; status == WEIR_OK && cost;
+         cost = cost->next) {
+        struct named_part part = {.option = cost->option, .selector = cost->selector};
+        status = select_column(options, arena, &part, false, error);
     }
     for (const struct named_part *part = named; status == WEIR_OK && part; part = part->next) {
         status = select_column(options, arena, part, true, error);

@@ -136,7 +136,7 @@ static void compound_values_are_taken_apart(void **state)
     assert_int_equal(retry_delay(&settings->backoff, 2, &(uint64_t){0}), WEIR_SECONDS(300));
     assert_int_equal(retry_delay(&settings->backoff, 9, &(uint64_t){0}), WEIR_SECONDS(7200));
     set("cost", "bytes");
-    assert_true(settings->cost.bytes);
+    assert_int_equal(settings->cost.kind, COST_BYTES);
     assert_int_equal(settings->cost.selector.kind, SELECT_NOTHING);
 }
 

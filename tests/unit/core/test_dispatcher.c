@@ -11,15 +11,17 @@ static void note_delivery(struct sink *sink, struct delivery *delivery)
     note_job(&delivery->job);
 }
 
-static double no_rate(struct rate_limit *rate_limit)
+static bool no_change(struct rate_limit *rate_limit, weir_time now)
 {
     (void)rate_limit;
-    return -1;
+    (void)now;
+    return false;
 }
 
-static bool no_key_rate(struct key_rate_limit *rate_limit)
+static bool no_key_change(struct key_rate_limit *rate_limit, weir_time now)
 {
     (void)rate_limit;
+    (void)now;
     return false;
 }
 
@@ -27,8 +29,8 @@ static bool no_key_rate(struct key_rate_limit *rate_limit)
 static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
 {
     static const struct sink_ops sink_ops = {.deliver = note_delivery};
-    static const struct rate_limit_ops rate_limit_ops = {.rate = no_rate};
-    static const struct key_rate_limit_ops key_rate_limit_ops = {.limited = no_key_rate};
+    static const struct rate_limit_ops rate_limit_ops = {.refresh = no_change};
+    static const struct key_rate_limit_ops key_rate_limit_ops = {.refresh = no_key_change};
     static struct rate_limit rate_limit = {.ops = &rate_limit_ops, .tag_count = 1};
     static struct key_rate_limit key_rate_limit = {.ops = &key_rate_limit_ops};
     static struct sink sink = {.ops = &sink_ops};

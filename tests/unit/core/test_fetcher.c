@@ -35,20 +35,20 @@ static void the_rate_leaves_room_for_what_its_credits_can_start(void **state)
 {
     (void)state;
     static const struct {
-        double credits;
+        double messages;
         uint32_t queued, parked, behind, room;
-    } rows[] = {{.credits = 20, .room = 10},
-                {.credits = 20, .queued = 4, .room = 6},
-                {.credits = 20, .queued = 4, .parked = 3, .room = 9},
-                {.credits = 20, .queued = 4, .behind = 3, .room = 9},
-                {.credits = 20, .queued = 30, .room = 0},
-                {.credits = 1, .room = 1},
-                {.credits = 0.5, .room = 0}};
+    } rows[] = {{.messages = 10, .room = 10},
+                {.messages = 10, .queued = 4, .room = 6},
+                {.messages = 10, .queued = 4, .parked = 3, .room = 9},
+                {.messages = 10, .queued = 4, .behind = 3, .room = 9},
+                {.messages = 10, .queued = 30, .room = 0},
+                {.messages = 0.5, .room = 1},
+                {.messages = 0, .room = 0}};
     struct prefetch_inputs in = idle_inputs();
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         counts = (struct scheduler_counts){
             .queued = rows[i].queued, .parked = rows[i].parked, .behind = rows[i].behind};
-        assert_int_equal(room_by_rate(&in, rows[i].credits), rows[i].room);
+        assert_int_equal(room_by_rate(&in, rows[i].messages), rows[i].room);
     }
 }
 
@@ -79,7 +79,7 @@ static struct classification classify_body(const char *body, weir_message *messa
     struct classification result;
     classifier_init(&classifier,
                     (struct classifier_config){.tag = {SELECT_POINTER, "/op"},
-                                               .cost.selector = {SELECT_POINTER, "/cost"},
+                                               .cost = {COST_STATED, 1, {SELECT_POINTER, "/cost"}},
                                                .tags = tags,
                                                .tag_count = COUNT_OF(tags),
                                                .max_message_size = 100});

@@ -79,7 +79,8 @@ static weir_status build_limits(void)
     status = status ? status : rate_limit_open(&rate_limit, limiter, NULL, NULL);
     status = status ? status : weir_limiter_set(limiter, "a=2/s, b=2/s", NULL);
     if (rate_limit) {
-        assert_true(rate_limit->ops->rate(rate_limit) == (status ? 2 : 4));
+        rate_limit->ops->refresh(rate_limit, 0);
+        assert_true(rate_limit->rate == (status ? 2 : 4));
     }
     rate_limit_close(rate_limit);
     weir_limiter_unref(limiter);
@@ -102,8 +103,10 @@ static void a_key_that_cannot_be_remembered_waits(void **state)
         WEIR_OK);
     weir_time retry_at = NEVER;
     allocations_left = 0;
-    assert_false(rate_limit->ops->allows(rate_limit, bytes_of("a"), 1, 0, &retry_at));
-    assert_true(rate_limit->ops->allows(rate_limit, bytes_of("a"), 1, retry_at, &retry_at));
+    struct charge charge = {.costs = {1}, .messages = 1};
+    rate_limit->ops->refresh(rate_limit, 0);
+    assert_false(rate_limit->ops->allows(rate_limit, bytes_of("a"), &charge, 0, &retry_at));
+    assert_true(rate_limit->ops->allows(rate_limit, bytes_of("a"), &charge, retry_at, &retry_at));
     key_rate_limit_close(rate_limit);
 }
 

@@ -3,7 +3,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "flow/token_bucket.h"
+#include "flow/reservation.h"
 
 #include <cmocka.h>
 
@@ -12,9 +12,9 @@
 struct buyer {
     weir_duration gap; /* between its messages; 0 for a backlog, NEVER if it has none */
     uint64_t cost;
-    struct token_bucket tokens;
+    struct bucket bucket;
     struct reservation reservation;
-    struct waiter waiter;
+    uint64_t gathers;
     struct grant grant;
     weir_time next_message, look_at, answer_at;
     double taken, paid, requests;
@@ -29,29 +29,27 @@ struct fleet {
     double level, taken;
 };
 
-static void ignore(void *context)
-{
-    (void)context;
-}
-
 static void step(struct fleet *fleet, struct buyer *buyer, weir_time now)
 {
-    struct token_bucket *tokens = &buyer->tokens;
+    wide units = gcra_units(&fleet->gcra, buyer->cost);
     if (buyer->reservation.requested > 0 && now >= buyer->answer_at) {
         reservation_receive(&buyer->reservation, buyer->grant, now);
         buyer->look_at = now;
     }
     while (now >= buyer->next_message && now >= buyer->look_at) {
-        token_bucket_fill(tokens, now);
-        if (token_bucket_holds(tokens, buyer->cost, now)) {
-            token_bucket_take(tokens, buyer->cost);
-            token_bucket_leave(tokens, &buyer->waiter);
+        bucket_fill(&buyer->bucket, &fleet->gcra, buyer->gathers, now);
+        reservation_accrue(&buyer->reservation, buyer->gathers, now);
+        bool reserved = reservation_credits(&buyer->reservation, now) >= buyer->cost;
+        if (reserved && bucket_holds(&buyer->bucket, &fleet->gcra, units, now)) {
+            buyer->bucket.level -= units;
+            buyer->reservation.available -= buyer->cost;
+            buyer->gathers = 0;
             buyer->taken += (double)buyer->cost;
             fleet->taken += (double)buyer->cost;
             buyer->next_message += buyer->gap;
             continue;
         }
-        token_bucket_join(tokens, &buyer->waiter, buyer->cost);
+        buyer->gathers = buyer->cost;
         if (reservation_request(&buyer->reservation, &fleet->gcra, buyer->cost, now)) {
             fleet->level -= (double)buyer->reservation.requested;
             buyer->paid += (double)buyer->reservation.requested;
@@ -59,7 +57,8 @@ static void step(struct fleet *fleet, struct buyer *buyer, weir_time now)
             buyer->grant = (struct grant){fleet->level, fleet->rate, 0, fleet->round_trip};
             buyer->answer_at = now + fleet->round_trip;
         }
-        buyer->look_at = token_bucket_due(tokens, buyer->cost, now);
+        buyer->look_at = reserved ? bucket_due(&buyer->bucket, &fleet->gcra, units)
+                                  : reservation_due(&buyer->reservation, buyer->cost, now);
         assert_true(buyer->look_at > now);
     }
 }
@@ -72,9 +71,7 @@ static double run(struct fleet *fleet, int seconds)
     double burst = gcra_burst(&fleet->gcra);
     fleet->level = burst;
     for (struct buyer *buyer = fleet->buyers; buyer < fleet->buyers + fleet->count; buyer++) {
-        buyer->tokens = (struct token_bucket){fleet->gcra, bucket_full(&fleet->gcra),
-                                              .reservation = &buyer->reservation};
-        buyer->waiter.wake = ignore;
+        buyer->bucket = bucket_full(&fleet->gcra);
         buyer->cost = MAX(buyer->cost, 1);
         buyer->next_message = time_after(began, buyer->gap);
     }

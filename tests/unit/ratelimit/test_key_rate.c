@@ -30,11 +30,19 @@ static void limit_to(const char *text)
 static weir_duration told_to_wait(const char *key, uint64_t cost)
 {
     weir_time retry_at = NEVER;
-    if (!rate_limit->ops->allows(rate_limit, bytes_of(key), cost, now, &retry_at)) {
+    struct charge charge = {.costs = {cost, cost}, .messages = 1};
+    rate_limit->ops->refresh(rate_limit, now);
+    if (!rate_limit->ops->allows(rate_limit, bytes_of(key), &charge, now, &retry_at)) {
         return retry_at - now;
     }
-    rate_limit->ops->take(rate_limit, bytes_of(key), cost, now);
+    rate_limit->ops->take(rate_limit, bytes_of(key), &charge, now);
     return 0;
+}
+
+static bool is_limited(void)
+{
+    rate_limit->ops->refresh(rate_limit, now);
+    return !rate_limit->limits->unlimited;
 }
 
 static int passes(const char *key)
@@ -84,9 +92,9 @@ static void the_limit_can_be_set_changed_and_lifted_with_no_free_burst(void **st
 {
     (void)state;
     limit_to(NULL);
-    assert_false(rate_limit->ops->limited(rate_limit));
+    assert_false(is_limited());
     assert_int_equal(key_rate_limit_set(rate_limit, "1/h burst 2", NULL), WEIR_OK);
-    assert_true(rate_limit->ops->limited(rate_limit));
+    assert_true(is_limited());
     assert_int_equal(passes("a"), 2);
     assert_int_equal(key_rate_limit_set(rate_limit, "10/s burst 50", NULL), WEIR_OK);
     assert_int_equal(told_to_wait("a", 1), WEIR_MILLIS(100));
@@ -94,7 +102,7 @@ static void the_limit_can_be_set_changed_and_lifted_with_no_free_burst(void **st
     assert_int_equal(told_to_wait("new", 1), WEIR_SECONDS(1));
     assert_int_equal(key_rate_limit_set(rate_limit, "a=1/s", NULL), WEIR_INVALID);
     assert_int_equal(key_rate_limit_set(rate_limit, NULL, NULL), WEIR_OK);
-    assert_false(rate_limit->ops->limited(rate_limit));
+    assert_false(is_limited());
     assert_int_equal(passes("a"), 1000);
 }
 
@@ -112,7 +120,7 @@ static bool take(struct key_buckets *keys, uint64_t hash)
 static void a_million_keys_leave_memory_flat_and_a_throttled_key_throttled(void **state)
 {
     (void)state;
-    struct key_buckets keys = {.gcra = gcra_of((struct rate){5, WEIR_SECONDS(1), 5}, 1)};
+    struct key_buckets keys = {.gcra = gcra_of((struct rate){5, WEIR_SECONDS(1), 5, false}, 1)};
     uint64_t random = 1;
     int throttled_passes = 0;
     for (int i = 0; i < 1000000; i++, now += WEIR_MILLIS(1) / 10) {
@@ -127,7 +135,7 @@ static void a_million_keys_leave_memory_flat_and_a_throttled_key_throttled(void 
 static void when_too_many_keys_are_throttled_a_new_one_waits_and_none_is_forgotten(void **state)
 {
     (void)state;
-    struct key_buckets keys = {.gcra = gcra_of((struct rate){1, WEIR_SECONDS(60), 1}, 1)};
+    struct key_buckets keys = {.gcra = gcra_of((struct rate){1, WEIR_SECONDS(60), 1, false}, 1)};
     for (uint64_t hash = 1; hash <= MAX_KEY_BUCKETS; hash++) {
         assert_true(take(&keys, hash));
     }

@@ -264,7 +264,9 @@ static struct rate_limit *open_rate_limit(void)
 static bool take(struct rate_limit *rate_limit, uint64_t cost)
 {
     weir_time retry_at = NEVER;
-    return rate_limit->ops->take(rate_limit, 0, cost, now, &retry_at);
+    rate_limit->ops->refresh(rate_limit, now);
+    return rate_limit->ops->take(rate_limit, 0, &(struct charge){.costs = {cost}, .messages = 1},
+                                 now, &retry_at);
 }
 
 static void a_large_request_is_served_in_its_turn_while_others_keep_asking(void **state)
@@ -312,7 +314,7 @@ static void a_pause_stops_everyone_and_earns_nothing(void **state)
     limit_to("10/s burst 10");
     struct rate_limit *rate_limit = open_rate_limit();
     assert_true(take(rate_limit, 9));
-    assert_true(rate_limit->ops->afford(rate_limit, now, now + WEIR_SECONDS(2)) == 21);
+    assert_true(rate_limit->ops->afford(rate_limit, now, now + WEIR_SECONDS(2)) == 21.0 / 9);
     rate_limit->ops->pause(rate_limit, now, now + WEIR_SECONDS(5));
     rate_limit->ops->pause(rate_limit, now, now + WEIR_SECONDS(1));
     assert_true(rate_limit->ops->afford(rate_limit, now, now + WEIR_SECONDS(2)) == 0);
@@ -326,9 +328,10 @@ static void one_unlimited_tag_does_not_make_a_consumer_unlimited(void **state)
     (void)state;
     limit_to("read=unlimited, write=5/s, sweep=2/s");
     struct rate_limit *rate_limit = open_rate_limit();
-    assert_true(rate_limit->ops->rate(rate_limit) == 7);
+    assert_true(rate_limit->rate == 7);
     assert_int_equal(weir_limiter_set(limiter, "unlimited", NULL), WEIR_OK);
-    assert_true(rate_limit->ops->rate(rate_limit) < 0);
+    assert_true(rate_limit->ops->refresh(rate_limit, now));
+    assert_true(rate_limit->rate < 0);
     weir_limiter_close(limiter);
     assert_false(take(rate_limit, 1));
     rate_limit_close(rate_limit);

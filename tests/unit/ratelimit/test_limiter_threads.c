@@ -29,7 +29,7 @@ static void *acquire(void *argument)
 static size_t queued(weir_limiter *limiter)
 {
     pthread_mutex_lock(&limiter->lock);
-    size_t count = limiter->tags[0].tokens.waiters.count;
+    size_t count = limiter->tags[0].waiters.count;
     pthread_mutex_unlock(&limiter->lock);
     return count;
 }
