@@ -1,6 +1,9 @@
-"""A file: how well a rate is kept, a projection against a bare C loop, and a gigabyte."""
+"""A file: how well a rate is kept, a projection against a bare C loop, and gigabytes."""
 
 import contextlib
+import csv
+import gzip
+import io
 import itertools
 import json
 import sqlite3
@@ -83,7 +86,31 @@ def scale(bench: Bench) -> None:
                 wall(small), "s", at_most=1.1)
 
 
+def exports(bench: Bench) -> None:
+    """Each is read to its end, and then once more, which only finds its position again."""
+    size = bench.size(1000)
+    rows = [json.loads(line) for line in orders(1000, 'Fine, "really".\n' + "x" * 180).splitlines()]
+    text = io.StringIO()
+    csv.DictWriter(text, list(rows[0])).writerows(rows)
+    header, table = b"id,account,cents,note\r\n", text.getvalue().encode()
+    items = json.dumps(rows, indent=2).encode()[1:-1] + b","
+    for name, start, block, end, text_size in [
+            ("export.csv", header, table, b"", len(table)),
+            ("export.csv.gz", gzip.compress(header), gzip.compress(table), b"", len(table)),
+            ("export.json", b"[", items, b"{}]", len(items))]:
+        path, blocks = bench.sandbox.path / name, size * 10**6 // text_size
+        with path.open("wb") as file:
+            file.writelines([start, *[block] * blocks, end])
+        whole, again = (bench.measure("weir", "run", "--source", path, "--name", name,
+                                      stdout=subprocess.DEVNULL) for _ in range(2))
+        assert f" {blocks * len(rows) + bool(end)} acked" in whole.process.stderr
+        bench.figure(f"{size} MB as {name}: peak memory", max(whole.rss, again.rss), "MiB",
+                     at_most=30, detail=f"{whole.cpu:.1f} s of CPU; {again.cpu:.1f} s to resume")
+        path.unlink()
+
+
 def run(bench: Bench) -> None:
     keep_a_rate(bench)
     project(bench)
     scale(bench)
+    exports(bench)

@@ -20,7 +20,8 @@
 /* clang-format off */
 static const struct option before_sources[] = {
     {{"source", ROUTE, "ADDRESS", NULL,
-      "Where messages come from: `PATH` or `file:PATH`, `-` for standard input, `sqlite:PATH`, "
+      "Where messages come from: a file, a folder or a quoted pattern, as `PATH` or `file:PATH`, "
+      "`-` for standard input, `sqlite:PATH`, "
       "`postgres://...`, `sqs:NAME`, `sqs:QUEUE_URL`, `pubsub:projects/P/subscriptions/S` or "
       "`kafka://BROKERS/TOPIC`."},
      TYPE_TEXT, FIELD(source)},

@@ -150,6 +150,9 @@ struct source {
     /* Set by the store as it opens, before the loop turns: it has a position for some segment, so
      * `start` no longer applies. */
     bool has_positions;
+    /* Set by the store, before any call that needs it; NULL if there is no store. It is not the
+     * source's, and may be gone by the time of `close`. */
+    struct journal *journal;
 };
 
 struct anchor;

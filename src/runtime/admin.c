@@ -37,8 +37,12 @@ weir_status admin_open_source(struct admin *admin, weir_error *error)
         return status;
     }
     admin->context.loop = &admin->loop;
-    return admin->plan.source->open(&admin->context.source, &admin->context,
-                                    &admin->plan.source_traits, error);
+    status = admin->plan.source->open(&admin->context.source, &admin->context,
+                                      &admin->plan.source_traits, error);
+    if (status == WEIR_OK && admin->context.store) {
+        store_lend_journal(admin->context.store, admin->context.source, false);
+    }
+    return status;
 }
 
 weir_status admin_need_store(const struct admin *admin, const char *what, weir_error *error)

@@ -9,6 +9,9 @@
 weir_status store_attach(struct store **store, const struct adapter_context *context, bool create,
                          weir_error *error);
 
+/* Sets source->journal. A store does that by itself for a source that was opened before it. */
+void store_lend_journal(struct store *store, struct source *source, bool writable);
+
 /* Borrowed until the next call on the store. */
 struct store_summary {
     const char *label; /* the address, without secrets */

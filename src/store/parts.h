@@ -7,11 +7,12 @@
 #include "client/sql/database.h"
 #include "client/worker_job.h"
 #include "port/done_marks.h"
+#include "port/journal.h"
 #include "port/sink.h"
 #include "store/lock_layout.h"
 
-/* Only `writer`, `heartbeat`, `slot` and `recount_at` change once it is open, each on its own
- * thread. */
+/* Only `writer`, `heartbeat`, `journal_database`, `slot` and `recount_at` change once it is open,
+ * each on its own thread. */
 struct sql_store {
     struct store store;
     struct adapter_context context;
@@ -40,6 +41,10 @@ struct sql_store {
         writer;  /* writes, look-ups and waiting messages */
 
     struct saved_results *results; /* NULL unless it saves them; the writer's */
+
+    struct journal journal;
+    struct database journal_database; /* used on a thread of the source */
+
     struct source waiting;
     weir_time recount_at; /* the soonest that a full store adds up its parked bytes again */
 };

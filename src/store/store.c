@@ -11,6 +11,7 @@
 #include "client/sql/postgres.h"
 #include "client/sql/sqlite.h"
 #include "io/system.h"
+#include "store/admin.h"
 #include "store/waiting/waiting.h"
 
 weir_status store_check(const struct settings *settings, weir_error *error)
@@ -81,6 +82,7 @@ void store_free(struct sql_store *store)
     }
     database_close(&store->heartbeat.database);
     database_close(&store->writer.database);
+    database_close(&store->journal_database);
     system_close(&store->lock_file);
     arena_free(&store->arena);
     free(store);
@@ -156,6 +158,10 @@ weir_status store_new(struct sql_store **out, const struct adapter_context *cont
     store->dialect = dialect_of(settings->store);
     store->store.claims_expire = store->dialect->shared;
     store->writer.database = store->heartbeat.database = store_database(store);
+    store->journal_database = store_database(store);
+    if (context->source) {
+        store_lend_journal(&store->store, context->source, true);
+    }
     if (store->dialect->shared) {
         /* A claim that is kept waiting, or a dead connection, must not cost the other claims. */
         store->heartbeat.database.lock_timeout = MIN(settings->claim_timeout / 6, WEIR_SECONDS(1));

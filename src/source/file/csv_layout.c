@@ -18,10 +18,11 @@
 struct shape {
     size_t offset;
     uint64_t line;
-    size_t count, extent; /* as in csv_row; both 0 if its quotes are wrong */
-    size_t filled;        /* cells that are not blank */
-    weir_bytes value;     /* the start of its text, if it has a cell that is no likely name */
-    bool after_gap;       /* an empty row is above it */
+    size_t count, extent;   /* as in csv_row; both 0 if its quotes are wrong */
+    size_t filled;          /* cells that are not blank */
+    weir_bytes value;       /* the start of its text, if it has a cell that is no likely name */
+    uint64_t words, values; /* a bit for each of the first cells that has one or the other */
+    bool after_gap;         /* an empty row is above it */
     bool comment, spaced;
 };
 
@@ -42,8 +43,7 @@ static bool consists_of(weir_bytes text, const char *set)
     return true;
 }
 
-/* A number, a date, a mail address or a URL. The cell is not empty. */
-static bool is_value(weir_bytes cell)
+bool csv_is_value(weir_bytes cell)
 {
     if (consists_of(cell, DIGITS ".,:/+-$% TZ")) {
         return !consists_of(cell, ".,:/+-$% TZ");
@@ -78,7 +78,9 @@ static void describe(const struct csv_row *row, struct shape *shape)
         cell = bytes_trim(cell);
         if (cell.size > 0) {
             shape->filled++;
-            values += is_value(cell) ? 1 : 0;
+            bool value = csv_is_value(cell);
+            *(value ? &shape->values : &shape->words) |= i < 64 ? (uint64_t)1 << i : 0;
+            values += value ? 1 : 0;
             years += is_year(cell) ? 1 : 0;
         }
     }
@@ -189,6 +191,21 @@ static bool next_looks_like_header(const struct sample *sample, size_t index)
     return true;
 }
 
+/* Whether the next row has words only where all the others have values, as a row of units has. */
+static bool next_looks_like_units(const struct sample *sample, size_t index)
+{
+    const struct shape *next = &sample->rows[index + 1];
+    if (index + 3 >= sample->count || next->count < 2 || next->values || next->extent > 64) {
+        return false;
+    }
+    for (size_t i = index + 2; i < sample->count; i++) {
+        if (sample->rows[i].count == next->count && (next->words & ~sample->rows[i].values)) {
+            return false;
+        }
+    }
+    return next->count == sample->width;
+}
+
 static void find_doubt(const struct sample *sample, size_t index, struct csv_layout *layout)
 {
     const struct shape *header = &sample->rows[index];
@@ -205,6 +222,9 @@ static void find_doubt(const struct sample *sample, size_t index, struct csv_lay
         snprintf(doubt, room, "it has no name for column %zu", sample->extent);
     } else if (next_looks_like_header(sample, index)) {
         snprintf(doubt, room, "line %" PRIu64 " looks more like one", header[1].line);
+    } else if (next_looks_like_units(sample, index)) {
+        snprintf(doubt, room, "line %" PRIu64 " looks like more of it, such as units",
+                 header[1].line);
     }
 }
 

@@ -20,4 +20,7 @@ struct csv_layout {
 weir_status csv_layout_find(weir_bytes head, bool whole, char delimiter, struct csv_layout *layout,
                             weir_error *error);
 
+/* Whether a cell that is not blank is a number, a date, a mail address or a URL. */
+bool csv_is_value(weir_bytes cell);
+
 #endif

@@ -14,7 +14,7 @@
 /* The header must end within it. */
 #define HEAD_SIZE (256 * KIB)
 
-enum defect { DEFECT_RAGGED = 'R', DEFECT_QUOTE = 'Q', DEFECT_ENCODING = 'E' };
+enum defect { DEFECT_RAGGED = 'R', DEFECT_QUOTE = 'Q', DEFECT_ENCODING = 'E', DEFECT_TOTALS = 'T' };
 
 struct csv_column {
     struct map_entry entry; /* by name */
@@ -162,9 +162,9 @@ static weir_status begin(struct csv_rows *self, const struct csv_options *option
     }
     if (*layout.doubt && !options->trust_header) {
         return error_set(step->fault, WEIR_INVALID,
-                         "seems to have no header on line %" PRIu64 ": %s. Make a header its first "
-                         "line; or set `format` to csv if that line is one, or to lines for plain "
-                         "text",
+                         "has a doubtful header on line %" PRIu64 ": %s. Start the file "
+                         "with one row of names; or set `format` to csv if it is right as it is, "
+                         "or to lines for plain text",
                          layout.line, layout.doubt);
     }
     self->layout = layout;
@@ -205,6 +205,32 @@ static bool is_header(const struct csv_rows *self, const struct csv_row *row)
     return self->column_count > 1 && bytes_equal(row->cells, self->header);
 }
 
+static bool says_total(weir_bytes cell)
+{
+    static const char *const words[] = {"total", "totals", "subtotal", "grand total", "sum"};
+    cell.size -= cell.data[cell.size - 1] == ':' ? 1 : 0;
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (bytes_is_word(cell, words[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* "Total" and then only numbers, in a row that has gaps or has that word in place of a number. */
+static bool is_totals(const struct csv_rows *self, const struct csv_row *row)
+{
+    size_t filled = 0;
+    weir_bytes cells = row->cells;
+    for (weir_bytes cell; csv_next_cell(&cells, &cell);) {
+        cell = bytes_trim(cell);
+        if (cell.size > 0 && !(filled++ == 0 ? says_total(cell) : csv_is_value(cell))) {
+            return false;
+        }
+    }
+    return filled > 1 && (filled < self->column_count || self->numbered);
+}
+
 static weir_status write_row(struct csv_rows *self, const struct csv_options *options,
                              const struct csv_row *row, struct conversion *step)
 {
@@ -221,8 +247,14 @@ static weir_status write_row(struct csv_rows *self, const struct csv_options *op
         write_defect(self, row, utf8 ? DEFECT_QUOTE : DEFECT_ENCODING, step->out);
     } else if (row->extent > 0 && !fits) {
         write_defect(self, row, DEFECT_RAGGED, step->out);
+    } else if (is_totals(self, row)) {
+        write_defect(self, row, DEFECT_TOTALS, step->out);
     } else if (row->extent > 0 && !is_header(self, row)) {
         write_object(self, row, step->out);
+        weir_bytes cells = row->cells;
+        weir_bytes first;
+        self->numbered = csv_next_cell(&cells, &first) && first.size > 0 && first.data[0] >= '0' &&
+                         first.data[0] <= '9';
     }
     pass_lines(self, step, row->lines);
     conversion_take(step, row->text.size);
@@ -284,6 +316,8 @@ bool csv_explain_defect(weir_bytes line, struct arena *arena, const char **defec
                       .data;
     } else if (kind == DEFECT_QUOTE) {
         *defect = "a cell goes on after its closing quote: a quote inside a cell is written twice";
+    } else if (kind == DEFECT_TOTALS) {
+        *defect = "it looks like a row of totals";
     } else {
         *defect = "the row is not UTF-8";
     }

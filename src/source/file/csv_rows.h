@@ -24,6 +24,7 @@ struct csv_rows {
     struct csv_column *columns;
     size_t column_count;
     uint64_t line;     /* where the next row starts */
+    bool numbered;     /* the last row began with a digit */
     int64_t utf8_lead; /* rows that prove the text UTF-8, less those that disprove it */
 };
 

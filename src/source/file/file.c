@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "io/workers.h"
+#include "source/file/folder.h"
 #include "source/file/place.h"
-#include "source/file/reader.h"
 #include "source/file/settings.h"
 
 #define MILLIS_BETWEEN_WATCHES 100
@@ -15,6 +15,8 @@
 
 struct file {
     struct source source;
+    bool several; /* it has a folder, and no reader */
+    struct folder folder;
     struct file_reader reader;
     struct workers *workers;
     struct task task;
@@ -52,7 +54,8 @@ static void on_tick(uv_timer_t *ticker)
 static void read_on_worker(struct task *task)
 {
     struct file *file = CONTAINER_OF(task, struct file, task);
-    file->outcome = reader_fetch(&file->reader, file->fetch);
+    file->outcome = file->several ? folder_fetch(&file->folder, file->fetch)
+                                  : reader_fetch(&file->reader, file->fetch);
 }
 
 static void finish_fetch(struct task *task)
@@ -81,12 +84,18 @@ static weir_status file_locate(struct source *source, uint32_t segment, const ch
 {
     (void)segment;
     struct file *file = CONTAINER_OF(source, struct file, source);
-    return reader_locate(&file->reader, target, current, found, error);
+    return file->several ? folder_locate(&file->folder, target, current, found, error)
+                         : reader_locate(&file->reader, target, current, found, error);
 }
 
 static uint64_t file_measure(const struct position *position)
 {
     return position->detail[PLACE_OFFSET];
+}
+
+static uint64_t folder_measure(const struct position *position)
+{
+    return (uint64_t)position->at;
 }
 
 static void on_closed(uv_handle_t *ticker)
@@ -99,6 +108,7 @@ static void file_close(struct source *source)
     struct file *file = CONTAINER_OF(source, struct file, source);
     file->closing = true;
     workers_free(file->workers);
+    folder_close(&file->folder);
     reader_close(&file->reader);
     uv_close((uv_handle_t *)&file->ticker, on_closed);
 }
@@ -184,22 +194,37 @@ static weir_status file_describe(const struct settings *settings, struct arena *
     return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
 }
 
+static const struct source_ops file_ops = {
+    .fetch = file_fetch, .locate = file_locate, .measure = file_measure, .close = file_close};
+static const struct source_ops folder_ops = {
+    .fetch = file_fetch, .locate = file_locate, .measure = folder_measure, .close = file_close};
+
+static weir_status open_input(struct file *file, const struct adapter_context *context,
+                              weir_error *error)
+{
+    const char *path = path_of(context->settings->source);
+    file->several = path && listing_serves(path);
+    file->source.ops = file->several ? &folder_ops : &file_ops;
+    if (file->several) {
+        return folder_open(&file->folder, context, &file->source, path, &file->closing, error);
+    }
+    bool follow = file_settings(context->settings)->follow;
+    return reader_open(&file->reader, context, path, follow, &file->closing, error);
+}
+
 static weir_status file_open(struct source **source, const struct adapter_context *context,
                              const struct source_traits *traits, weir_error *error)
 {
-    static const struct source_ops ops = {
-        .fetch = file_fetch, .locate = file_locate, .measure = file_measure, .close = file_close};
     struct file *file = malloc(sizeof *file);
     if (!file) {
         return error_no_memory(error);
     }
-    *file = (struct file){.source = {.ops = &ops, .traits = *traits},
+    *file = (struct file){.source = {.traits = *traits},
                           .task = {.run = read_on_worker, .done = finish_fetch},
                           .watch = {.run = watch_on_worker, .done = finish_watch}};
     uv_timer_init(&context->loop->uv, &file->ticker);
     file->ticker.data = file;
-    weir_status status = reader_open(&file->reader, context, path_of(context->settings->source),
-                                     &file->closing, error);
+    weir_status status = open_input(file, context, error);
     if (status == WEIR_OK) {
         status = workers_new(&file->workers, context->loop, 1, error);
     }

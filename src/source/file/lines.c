@@ -73,9 +73,14 @@ void lines_conclude(struct lines *lines)
     }
 }
 
+uint64_t lines_made(const struct lines *lines)
+{
+    return lines->offset + lines->dropped + lines_pending(lines).size;
+}
+
 uint64_t lines_expected_size(const struct lines *lines, uint64_t input_size)
 {
-    uint64_t made = lines->offset + lines->dropped + lines_pending(lines).size;
+    uint64_t made = lines_made(lines);
     double used = decoder_used(&lines->decoder, &lines->input);
     if (decoder_is_plain(&lines->decoder) || used <= 0) {
         return input_size;

@@ -38,6 +38,8 @@ weir_status lines_fill(struct lines *lines, weir_duration wait);
 void lines_convert(struct lines *lines, enum format format);
 /* Says that a drained input will not grow. That may leave more to read. */
 void lines_conclude(struct lines *lines);
+/* The size of all the text that it has read. */
+uint64_t lines_made(const struct lines *lines);
 /* Where the last line will end, to judge by what has been read of an input of that size. */
 uint64_t lines_expected_size(const struct lines *lines, uint64_t input_size);
 

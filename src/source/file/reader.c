@@ -19,8 +19,6 @@
 /* Several writers do not all move to a new file at the same moment. */
 #define ROTATION_GRACE WEIR_MILLIS(500)
 
-/* Within this file WEIR_TIMEOUT means "nothing more for now", and WEIR_CLOSED "nothing, ever". */
-
 /* Whether nothing will be added to what has been read of this generation. */
 static bool is_complete(const struct file_reader *reader)
 {
@@ -188,12 +186,12 @@ static bool add_message(struct file_reader *reader, const struct line *line,
 }
 
 /* It peeks once more when the batch is full, to bring the end with the last message. */
-static weir_status gather(struct file_reader *reader, struct fetch *fetch)
+weir_status reader_gather(struct file_reader *reader, struct fetch *fetch, size_t *bytes)
 {
     struct message_batch *batch = &fetch->batch;
     weir_time deadline = clock_now() + MAX_WAIT;
     size_t max_bytes = MIN(fetch->max_bytes, FULL_BATCH);
-    for (size_t bytes = 0;;) {
+    while (reader->given.at < reader->limit) {
         struct line line;
         weir_status status = peek(reader, batch->count == 0, deadline, &line, &fetch->job.error);
         if (status != WEIR_OK) {
@@ -201,28 +199,22 @@ static weir_status gather(struct file_reader *reader, struct fetch *fetch)
         }
         if (line_is_blank(&line) || was_given(reader, &line)) {
             place_advance(&reader->cursor, &line);
-        } else if (batch->count >= fetch->max_messages || bytes > max_bytes) {
+        } else if (batch->count >= fetch->max_messages || *bytes > max_bytes) {
             return WEIR_OK;
         } else if (add_message(reader, &line, batch)) {
-            bytes += line.text.size;
+            *bytes += line.text.size;
+            reader->messages_given++;
         } else {
             return error_no_memory(&fetch->job.error);
         }
         lines_pass(&reader->lines, &line);
+        reader->lines_passed++;
     }
+    return WEIR_CLOSED;
 }
 
-enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
+enum outcome reader_outcome(struct fetch *fetch, weir_status status)
 {
-    weir_status status = reader_go_to(reader, &fetch->after, &fetch->job.error);
-    if (status == WEIR_OK) {
-        reader_watch(reader);
-        status = gather(reader, fetch);
-    }
-    struct stat file;
-    if (!reader->follow && fstat(reader->lines.input.fd, &file) == 0 && S_ISREG(file.st_mode)) {
-        fetch->size = lines_expected_size(&reader->lines, (uint64_t)file.st_size);
-    }
     fetch->reach = fetch->after;
     fetch->ended = status == WEIR_CLOSED;
     /* Lines that came before a failure are given first: the next fetch meets it again. */
@@ -232,20 +224,45 @@ enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
     return status == WEIR_NO_MEMORY || status == WEIR_IO ? OUTCOME_AGAIN : OUTCOME_FATAL;
 }
 
-/* Reads as far as the first line that the format gives, so that a fault there is met now. */
-static weir_status check_file(struct file_reader *reader, weir_error *error)
+enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
+{
+    weir_status status = reader_go_to(reader, &fetch->after, &fetch->job.error);
+    if (status == WEIR_OK) {
+        reader_watch(reader);
+        status = reader_gather(reader, fetch, &(size_t){0});
+    }
+    struct stat file;
+    if (!reader->follow && fstat(reader->lines.input.fd, &file) == 0 && S_ISREG(file.st_mode)) {
+        fetch->size = lines_expected_size(&reader->lines, (uint64_t)file.st_size);
+    }
+    return reader_outcome(fetch, status);
+}
+
+weir_status reader_prime(struct file_reader *reader, weir_error *error)
 {
     struct lines *lines = &reader->lines;
-    weir_status status = reader_reopen(reader, error);
-    while (status == WEIR_OK && !lines->drained &&
-           (!reader->format_checked || lines_pending(lines).size == 0)) {
+    weir_status status = WEIR_OK;
+    for (bool drained = false; status == WEIR_OK && !drained; drained = lines->drained) {
+        if (reader->format_checked && lines_pending(lines).size > 0) {
+            break;
+        }
         status = fill(reader, 0, error);
         if (status == WEIR_OK && !reader->format_checked) {
             status = check_format(reader, error);
         }
     }
+    return status;
+}
+
+/* A fault at the start of a file is met now. */
+static weir_status check_file(struct file_reader *reader, weir_error *error)
+{
+    weir_status status = reader_reopen(reader, error);
+    if (status == WEIR_OK) {
+        status = reader_prime(reader, error);
+    }
     /* A followed file may not have enough in it yet. To look for a position, the guess must do. */
-    lines->decoder.options.format = reader->sniff.format;
+    reader->lines.decoder.options.format = reader->sniff.format;
     return status == WEIR_TIMEOUT ? WEIR_OK : status;
 }
 
@@ -268,7 +285,8 @@ static void set_up_decoding(struct file_reader *reader)
 }
 
 weir_status reader_open(struct file_reader *reader, const struct adapter_context *context,
-                        const char *path, const atomic_bool *cancelled, weir_error *error)
+                        const char *path, bool follow, const atomic_bool *cancelled,
+                        weir_error *error)
 {
     *reader = (struct file_reader){
         .settings = context->settings,
@@ -276,17 +294,17 @@ weir_status reader_open(struct file_reader *reader, const struct adapter_context
         .path = path,
         .name = path ? path : "standard input",
         .lines.input = {.fd = path ? -1 : STDIN_FILENO, .cancelled = cancelled},
+        .limit = INT64_MAX,
         .undecided_at = NEVER};
     struct stat file;
     if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
         return reader_failed(reader, error);
     }
     if (S_ISDIR(file.st_mode)) {
-        return error_set(error, WEIR_INVALID, "%s is a directory: name one file", reader->name);
+        return error_set(error, WEIR_INVALID, "%s is a directory", reader->name);
     }
     reader->lines.input.piped = !path || !S_ISREG(file.st_mode);
-    reader->follow = file_settings(context->settings)->follow && path &&
-                     (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
+    reader->follow = follow && path && (S_ISREG(file.st_mode) || S_ISFIFO(file.st_mode));
     set_up_decoding(reader);
     if (!reader->lines.input.piped) {
         return check_file(reader, error);

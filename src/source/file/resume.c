@@ -207,6 +207,18 @@ weir_status reader_go_to(struct file_reader *reader, const struct position *afte
     return resume(reader, reader->follow, error);
 }
 
+weir_status reader_find(struct file_reader *reader, const struct position *after, weir_error *error)
+{
+    reader->given = *after;
+    if (after->detail[PLACE_LINE] == 0) {
+        begin(reader, *after);
+        return WEIR_OK;
+    }
+    enum likeness likeness;
+    weir_status status = try_resume(reader, &likeness, error);
+    return status == WEIR_OK && !reader->placed ? WEIR_NOT_FOUND : status;
+}
+
 /* A file that still has a name was rotated. One that has none may have been saved by an editor. */
 weir_status reader_move_on(struct file_reader *reader, weir_error *error)
 {

@@ -19,7 +19,8 @@ static const struct option options[] = {
       "lists the names."},
      TYPE_TEXT, ADAPTER_FIELD(struct file_settings, encoding), .by_source = true},
     {{"follow", READING, NULL, "false",
-      "At the end of a file, wait for more, and follow it through rotation."},
+      "At the end of a file, wait for more, and follow it through rotation. In a folder, wait for "
+      "more files."},
      TYPE_SWITCH, ADAPTER_FIELD(struct file_settings, follow), .harmless = true},
 };
 /* clang-format on */

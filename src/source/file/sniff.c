@@ -12,6 +12,9 @@ static const char is_csv[] = "looks like CSV, not JSON Lines: set `format` to cs
                              "take each row as text";
 static const char is_text[] = "is not JSON Lines: if each line is a message as it stands, set "
                               "`format` to lines; if it is one column under a header, to csv";
+static const char has_preamble[] =
+    "is not JSON from its first line on: take out any comment or other "
+    "text around it, or set `format` to lines";
 static const char has_cr_endings[] = "ends its lines with CR alone: convert it with tr '\\r' '\\n'";
 
 /* What the lines of a head are. Blank ones do not count. */
@@ -212,6 +215,9 @@ static bool choose_format(weir_bytes head, bool whole, struct sniff_hints hints,
     if (format == FORMAT_AUTO && sniff->fault && !hints.rotates &&
         !by_content(head, whole, sniff->fault, &format)) {
         return false;
+    }
+    if (sniff->fault == is_text && hints.named == FORMAT_JSON) {
+        sniff->fault = has_preamble;
     }
     sniff->blind = census->lines < 2 && !census->first_is_json && !hints.rotates;
     if (format != FORMAT_AUTO) {

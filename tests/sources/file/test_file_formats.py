@@ -125,6 +125,7 @@ def test_how_a_table_was_saved_changes_nothing(sandbox, form):
     ("land,2029,2030\nFR,1,2\n", [], [{"land": "FR", "2029": "1", "2030": "2"}]),
     (",id, id ,id_2\n0,1,2,3\n", [], [{"column1": "0", "id": "1", "id_3": "2", "id_2": "3"}]),
     ('size,n\n5" disk,1\n', [], [{"size": '5" disk', "n": "1"}]),
+    ("firm,n\nBP,1\nTotal,2\n", [], [{"firm": "BP", "n": "1"}, {"firm": "Total", "n": "2"}]),
     ("id,name\n", [], []),
     (bz2.compress(b""), [], []),
     ("1\n2\n", [], [1, 2]),
@@ -139,7 +140,8 @@ def test_particular_files(sandbox, content, words, rows):
     (CLEAN.encode("utf-16-le"), "set `encoding` to UTF-16LE"),
     (CLEAN.encode("utf-16")[:-1], "is cut off"),
     ("a;b,c\nd;e,f\n", "say which with `delimiter`"),
-    (BODY, "no header on line 1: it has values"),
+    (BODY, "doubtful header on line 1: it has values"),
+    ("id,mass\n,kg\n1,5\n2,6\n", "line 2 looks like more of it"),
     ("Exported,today\n" + CLEAN, "it has 2 cells, and most rows have 3"),
     ("Orders, March\n\nid,name\n1,Ann\n2,Bo\n", "line 3 looks more like one"),
     (zipped("rows.csv"), "is a zip archive"),
@@ -168,7 +170,7 @@ def test_bad_options_are_usage_errors(sandbox, words, complaint):
 
 @pytest.mark.asan
 def test_bad_rows_are_rejects_named_by_their_lines(sandbox):
-    bad = {5: b"3", 6: b"4,Smith, Ann", 7: b'5,"5" disk"', 8: b"6,\xff", 11: b"Total: 8 rows"}
+    bad = {5: b"3", 6: b"4,Smith, Ann", 7: b'5,"5" disk"', 8: b"6,\xff", 11: b"Total,8"}
     content = b"\n".join(['n,text\n1,"two\nlines"\n2,Zoë'.encode(), *list(bad.values())[:4],
                           b"7," + b"x" * 2000, "8,Noël".encode(), bad[11]])
     weir = read(sandbox, "in.csv", content, *KEPT, "--max-message-size", "1KiB", status=3)

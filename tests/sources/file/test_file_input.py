@@ -94,8 +94,7 @@ def test_an_empty_file_is_done_at_once(sandbox):
 
 def test_what_is_no_file_is_named(sandbox):
     assert f"{INPUT}: No such file" in run(sandbox, status=1).stderr
-    (sandbox.path / INPUT).mkdir()
-    assert f"{INPUT} is a directory" in run(sandbox, status=2).stderr
+    assert "no file matches *.csv" in run(sandbox, "--source", "*.csv", status=1).stderr
 
 
 def test_a_preview_stores_nothing(sandbox):
