@@ -14,6 +14,7 @@ _weir() {
     2:dead:*) words='list summary retry drop' ;;
     2:waiting:*) words='list retry drop' ;;
     2:set:* | 2:unset:*) words='rate key-rate concurrency max-in-flight' ;;
+    *:--results:*) words='stdout' ;;
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='auto jsonl lines csv json' ;;
     *:--unwrap:*) words='sns eventbridge' ;;
@@ -41,23 +42,24 @@ _weir() {
     *:--log-format:*) words='text json' ;;
     *:--to:*) words='start end' ;;
     *:-*)
-        words='--source --sink --body --body-file --store
-            --name --setup --start --format --delimiter
-            --encoding --follow --table --id-column --body-column
-            --notify-channel --verify-md5 --unwrap --filter --unmatched
-            --max-message-size --concurrency --max-in-flight --batch --mode
-            --max-wait --poll-time --poll-period --max-bytes --rate
-            --tag --cost --tasks --limit-store --limit-name
-            --limit-outage --key --limit-key --key-concurrency --key-rate
-            --overflow --order --attempts --backoff --retry-for
-            --outage-after --max-waiting-bytes --timeout --max-outage --dead-letter
-            --segments --max-segments --progress --claim-timeout --seen-retention
-            --envelope --method --header --content-type --webhook-secret
-            --allow-address --ca-file --unix-socket --ack-status --retry-status
-            --reject-status --busy-status --verdict --connect-timeout --oauth2-token-url
-            --oauth2-client-id --oauth2-client-secret --oauth2-scope --oauth2-param --auth
-            --client-cert --client-key --until-idle --max-messages --max-rejects
-            --dry-run --stop-timeout --listen --log-level --log-format'
+        words='--source --sink --body --body-file --results
+            --store --name --setup --start --format
+            --delimiter --encoding --follow --table --id-column
+            --body-column --notify-channel --verify-md5 --unwrap --filter
+            --unmatched --max-message-size --concurrency --max-in-flight --batch
+            --mode --max-wait --poll-time --poll-period --max-bytes
+            --rate --tag --cost --tasks --limit-store
+            --limit-name --limit-outage --key --limit-key --key-concurrency
+            --key-rate --overflow --order --attempts --backoff
+            --retry-for --outage-after --max-waiting-bytes --timeout --max-outage
+            --dead-letter --segments --max-segments --progress --claim-timeout
+            --seen-retention --envelope --method --header --content-type
+            --webhook-secret --allow-address --ca-file --unix-socket --ack-status
+            --retry-status --reject-status --busy-status --verdict --connect-timeout
+            --oauth2-token-url --oauth2-client-id --oauth2-client-secret --oauth2-scope --oauth2-param
+            --auth --client-cert --client-key --until-idle --max-messages
+            --max-rejects --dry-run --stop-timeout --listen --log-level
+            --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

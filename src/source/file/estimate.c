@@ -9,17 +9,21 @@ struct estimate estimate_file(const struct file_reader *reader)
 {
     const struct lines *lines = &reader->lines;
     struct estimate left = {.at = reader->cursor.at};
+    double to_last_message = 0;
     for (weir_bytes rest = lines_pending(lines); rest.size > 0;) {
-        weir_bytes line = bytes_cut(&rest, '\n');
+        bool blank = bytes_trim(bytes_cut(&rest, '\n')).size == 0;
         if (rest.data || !reader->follow) {
             left.lines++;
-            left.messages += bytes_trim(line).size > 0 ? 1 : 0;
+            left.messages += blank ? 0 : 1;
+            to_last_message = blank ? to_last_message : left.lines;
         }
     }
     double seen = left.lines + (double)reader->lines_passed;
     left.density = seen > 0 ? (left.messages + (double)reader->messages_given) / seen : 1;
 
-    uint64_t size = file_facts_of(lines->input.fd).size;
+    struct file_facts file = file_facts_of(lines->input.fd);
+    left.modified_at = file.modified_at;
+    uint64_t size = file.size;
     for (size_t i = 0; i < reader->successors.count; i++) {
         size += file_facts_of(reader->successors.fds[i]).size;
     }
@@ -29,6 +33,8 @@ struct estimate estimate_file(const struct file_reader *reader)
         double more = unread / made * (left.lines + (double)reader->cursor.detail[PLACE_LINE]);
         left.lines += more;
         left.messages += more * left.density;
+    } else {
+        left.lines = to_last_message;
     }
     return left;
 }
@@ -41,5 +47,5 @@ int64_t estimate_messages_after(struct estimate estimate, int64_t at)
     double between = (double)(estimate.at - at);
     double messages = between >= 0 ? estimate.messages + between * estimate.density
                                    : estimate.messages * (1 + between / estimate.lines);
-    return llround(messages);
+    return estimate.messages > 0 ? MAX(llround(messages), 1) : llround(messages);
 }

@@ -6,10 +6,11 @@
 #include "source/file/reader.h"
 
 struct estimate {
-    int64_t at;      /* from where it counts */
-    double lines;    /* after that, as positions count them */
-    double messages; /* in those lines */
-    double density;  /* messages to a line, in general */
+    int64_t at;          /* from where it counts */
+    double lines;        /* after that, as positions count them */
+    double messages;     /* in those lines */
+    int64_t modified_at; /* of the file, in milliseconds since 1970; or 0 */
+    double density;      /* messages to a line, in general */
 };
 
 /* The reader must be placed in a regular file. It includes the files that rotation has added. */

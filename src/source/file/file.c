@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "io/workers.h"
+#include "client/worker_job.h"
+#include "io/clock.h"
+#include "port/backlog.h"
 #include "source/file/folder.h"
 #include "source/file/place.h"
 #include "source/file/settings.h"
@@ -23,6 +25,8 @@ struct file {
     struct fetch *fetch; /* the open one */
     enum outcome outcome;
     atomic_bool closing;
+    bool fetched;             /* ever; the worker's, as is the next */
+    struct arrivals arrivals; /* in a followed file */
 
     /* A followed file goes on being rotated while a slow sink leaves no room for a fetch. */
     uv_timer_t ticker;
@@ -54,6 +58,7 @@ static void on_tick(uv_timer_t *ticker)
 static void read_on_worker(struct task *task)
 {
     struct file *file = CONTAINER_OF(task, struct file, task);
+    file->fetched = true;
     file->outcome = file->several ? folder_fetch(&file->folder, file->fetch)
                                   : reader_fetch(&file->reader, file->fetch);
 }
@@ -76,6 +81,58 @@ static void file_fetch(struct source *source, struct fetch *fetch)
     file->fetch = fetch;
     file->watched = true;
     workers_submit(file->workers, &file->task);
+}
+
+/* Until there has been a fetch, it places the reader as that will. */
+static weir_status estimate_one(struct file *file, const struct position *done,
+                                struct estimate *estimate, weir_error *error)
+{
+    struct file_reader *reader = &file->reader;
+    weir_status status = file->fetched ? WEIR_OK : reader_go_to(reader, done, error);
+    if (status == WEIR_OK && reader->placed) {
+        status = reader_prime(reader, READ_SIZE, error);
+    }
+    if (status != WEIR_OK || !reader->placed) {
+        return status == WEIR_OK ? WEIR_TIMEOUT : status;
+    }
+    *estimate = estimate_file(reader);
+    return WEIR_OK;
+}
+
+/* A followed file's time of change says nothing of its older lines. */
+static int64_t date_arrivals(struct file *file, const struct position *done)
+{
+    const struct lines *lines = &file->reader.lines;
+    uint64_t size = file_facts_of(lines->input.fd).size;
+    double scale = (double)size / (double)MAX(lines_expected_size(lines, size), 1);
+    int64_t offset = (int64_t)((double)done->detail[PLACE_OFFSET] * scale + 0.5);
+    return arrivals_note(&file->arrivals, offset, (int64_t)size, clock_wall_millis());
+}
+
+static enum outcome measure_on_worker(void *owner, struct job *job)
+{
+    struct file *file = owner;
+    struct backlog_query *query = CONTAINER_OF(job, struct backlog_query, job);
+    const struct segment_place *place = query->segments;
+    struct estimate left;
+    weir_status status = file->several
+                             ? folder_estimate(&file->folder, &place->done, &left, &job->error)
+                             : estimate_one(file, &place->done, &left, &job->error);
+    if (status == WEIR_OK) {
+        query->messages = estimate_messages_after(left, place->read);
+        query->oldest_sent_at =
+            file->reader.follow ? date_arrivals(file, &place->done) : left.modified_at;
+    }
+    return status == WEIR_OK || status == WEIR_TIMEOUT ? OUTCOME_DONE : OUTCOME_AGAIN;
+}
+
+static void file_measure_backlog(struct source *source, struct backlog_query *query)
+{
+    struct file *file = CONTAINER_OF(source, struct file, source);
+    if (source->traits.unrepeatable || query->segment_count == 0 ||
+        !workers_run_job(file->workers, &query->job, measure_on_worker, file)) {
+        job_finish(&query->job, OUTCOME_DONE);
+    }
 }
 
 static weir_status file_locate(struct source *source, uint32_t segment, const char *target,
@@ -194,10 +251,16 @@ static weir_status file_describe(const struct settings *settings, struct arena *
     return path ? derive_name(path, arena, &traits->name, error) : WEIR_OK;
 }
 
-static const struct source_ops file_ops = {
-    .fetch = file_fetch, .locate = file_locate, .measure = file_measure, .close = file_close};
-static const struct source_ops folder_ops = {
-    .fetch = file_fetch, .locate = file_locate, .measure = folder_measure, .close = file_close};
+static const struct source_ops file_ops = {.fetch = file_fetch,
+                                           .measure_backlog = file_measure_backlog,
+                                           .locate = file_locate,
+                                           .measure = file_measure,
+                                           .close = file_close};
+static const struct source_ops folder_ops = {.fetch = file_fetch,
+                                             .measure_backlog = file_measure_backlog,
+                                             .locate = file_locate,
+                                             .measure = folder_measure,
+                                             .close = file_close};
 
 static weir_status open_input(struct file *file, const struct adapter_context *context,
                               weir_error *error)

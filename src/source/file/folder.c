@@ -240,7 +240,8 @@ static weir_status load(struct folder *folder, weir_error *error)
     close_file(folder);
     folder->placed = false;
     buffer_clear(&folder->spans.unsaved);
-    return journal ? spans_load(&folder->spans, journal, folder->cancelled, error) : WEIR_OK;
+    bool only_here = !journal || (!journal->add && folder->spans.count > 0);
+    return only_here ? WEIR_OK : spans_load(&folder->spans, journal, folder->cancelled, error);
 }
 
 static weir_status go_to(struct folder *folder, const struct position *after, weir_error *error)
@@ -296,7 +297,7 @@ weir_status folder_estimate(struct folder *folder, const struct position *done,
         status = try_next_file(folder, error);
     }
     if (status == WEIR_OK && folder->reading) {
-        status = reader_prime(&folder->reader, error);
+        status = reader_prime(&folder->reader, READ_SIZE, error);
         folder->placed = folder->reader.placed;
     }
     if (status == WEIR_OK) {

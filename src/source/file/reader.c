@@ -238,12 +238,12 @@ enum outcome reader_fetch(struct file_reader *reader, struct fetch *fetch)
     return reader_outcome(fetch, status);
 }
 
-weir_status reader_prime(struct file_reader *reader, weir_error *error)
+weir_status reader_prime(struct file_reader *reader, size_t size, weir_error *error)
 {
     struct lines *lines = &reader->lines;
     weir_status status = WEIR_OK;
     for (bool drained = false; status == WEIR_OK && !drained; drained = lines->drained) {
-        if (reader->format_checked && lines_pending(lines).size > 0) {
+        if (reader->format_checked && lines_pending(lines).size >= size) {
             break;
         }
         status = fill(reader, 0, error);
@@ -259,7 +259,7 @@ static weir_status check_file(struct file_reader *reader, weir_error *error)
 {
     weir_status status = reader_reopen(reader, error);
     if (status == WEIR_OK) {
-        status = reader_prime(reader, error);
+        status = reader_prime(reader, 1, error);
     }
     /* A followed file may not have enough in it yet. To look for a position, the guess must do. */
     reader->lines.decoder.options.format = reader->sniff.format;

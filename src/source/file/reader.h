@@ -60,8 +60,8 @@ weir_status reader_go_to(struct file_reader *reader, const struct position *afte
 /* Likewise, but WEIR_NOT_FOUND unless the open file has the lines up to there. */
 weir_status reader_find(struct file_reader *reader, const struct position *after,
                         weir_error *error);
-/* Reads until some line is in the buffer, or a regular file has no more. */
-weir_status reader_prime(struct file_reader *reader, weir_error *error);
+/* Reads until so many bytes of lines are in the buffer, or a regular file has no more. */
+weir_status reader_prime(struct file_reader *reader, size_t size, weir_error *error);
 /* Adds messages, and their size to *bytes. WEIR_OK means that the batch is full. */
 weir_status reader_gather(struct file_reader *reader, struct fetch *fetch, size_t *bytes);
 /* Ends a fetch whose last step had that status. */

@@ -131,6 +131,24 @@ def test_the_progress_of_one_file_is_not_taken_for_a_folders(sandbox, folder):
     assert "has been reading a single file" in weir(sandbox, "run", status=1).stderr
 
 
+@pytest.mark.parametrize("source", ["in", "in/a.csv.gz"])
+def test_the_backlog_is_estimated_through_compression(sandbox, folder, source):
+    chance = random.Random(1)
+    for name in "abc":
+        rows = "".join(f'{n},"two\n{chance.getrandbits(64):x}"\n' for n in range(10000, 30000))
+        (folder / f"{name}.csv.gz").write_bytes(gzip.compress(f"n,text\n{rows}".encode(), 1))
+    total = 60000 if source == "in" else 20000
+
+    def backlog():
+        return json.loads(weir(sandbox, "status", "--json", source=source).stdout)["backlog"]
+
+    assert backlog() == pytest.approx(total, rel=0.05)
+    weir(sandbox, "run", "--max-messages", total // 2, source=source)
+    assert backlog() == pytest.approx(total // 2, rel=0.05)
+    weir(sandbox, "run", source=source)
+    assert backlog() == 0
+
+
 def stop_with_unfinished(sandbox, receiver, folder, unfinished):
     """Three files of 1,200 lines, of which all but those are done. They stay in done marks."""
     for i, name in enumerate("bcd"):
