@@ -138,7 +138,8 @@ json *json_child(json *parent, const char *name)
 bool json_replace(json *parent, const char *name, weir_bytes text)
 {
     if (json_is_object(parent) && !text.data) {
-        json_object_object_del(parent, name);
+        json_object_object_del(parent, name); /* which may free `name` */
+        return true;
     }
     if (!json_child(parent, name)) {
         return true;

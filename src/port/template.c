@@ -122,7 +122,8 @@ static weir_status take_placeholder(struct compiler *self)
 {
     weir_bytes inside = between(self, "}}");
     weir_bytes name = inside.data ? bytes_trim(inside) : inside;
-    if (self->word ? !bytes_is(name, self->word) : !selector_is_meant(name)) {
+    bool is_meant = self->word ? bytes_is(name, self->word) : selector_is_meant(name);
+    if (!name.data || !is_meant) {
         return take_lookalike(self, inside);
     }
     struct placeholder *placeholder = &self->template->placeholders[self->template->count++];

@@ -178,6 +178,19 @@ def test_a_queue_deletes_only_what_was_delivered(sandbox, request, receiver, wha
     assert len(queue) == 0
 
 
+def test_a_templated_request_is_sent_whole_or_not_at_all(sandbox, receiver):
+    sandbox.write(INPUT, '{"host": "%s", "secret": "whsec_AAAA", "n": 1}\n' % receiver.address)
+    for program in each_shortage(sandbox, "memory", "http://{{/host}}/{{/n}}", f"source={INPUT}",
+                                 "store=none", "allow-address=127.0.0.1", "header=X-N: {{/n}}",
+                                 'body=["{{/n}}", {{message:body}}]', "webhook-secret={{/secret}}",
+                                 *IMPATIENT):
+        for request in receiver.requests:
+            assert (request.target, request.headers["x-n"], request.json) == (
+                "/1", "1", ["1", {"host": receiver.address, "n": 1}]), program
+            assert request.headers["webhook-signature"].startswith("v1,"), program
+    assert receiver.requests
+
+
 def test_a_full_disk_ends_the_run_and_the_next_completes_the_projection_exactly(sandbox):
     def disk_of(size):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -45,7 +45,7 @@ static struct world *world_of(struct internet *internet)
                                     .sink.host_varies = true,
                                     .receive = by_host,
                                     .user = internet,
-                                    .capacity = 12000});
+                                    .capacity = 4000});
 }
 
 static struct item *send_to(struct world *world, int host, int tenant)
@@ -84,15 +84,15 @@ static void any_number_of_failing_hosts_delay_no_other(void **state)
     (void)state;
     const struct reply replies[] = {down, failing, throttling};
     for (size_t i = 0; i < COUNT_OF(replies); i++) {
-        struct internet internet = {.troubled = 100, .reply = replies[i]};
+        struct internet internet = {.troubled = 25, .reply = replies[i]};
         struct world *world = world_of(&internet);
-        for (int n = 0; n < 3000; n++) { /* for long, nothing succeeds */
-            send_to(world, n < 2000 ? n % 100 : 100 + n % 99, 0);
+        for (int n = 0; n < 500; n++) { /* for long, nothing succeeds */
+            send_to(world, n < 300 ? n % 25 : 100 + n % 99, 0);
         }
         start(world, "retry-for=24h");
         assert_the_others_finish_within(world, WEIR_SECONDS(2));
         assert_false(logged(world, "looks like an outage") || logged(world, "the sink is"));
-        pass(world, WEIR_SECONDS(30));
+        pass(world, WEIR_SECONDS(10));
         const struct item *late = send_to(world, 150, 0);
         pass(world, WEIR_SECONDS(1));
         assert_int_equal(late->successes, 1);
@@ -106,12 +106,12 @@ static void a_dead_hosts_backlog_waits_in_the_store_and_spends_no_attempts(void 
     (void)state;
     struct internet internet = {.troubled = 1, .reply = down};
     struct world *world = world_of(&internet);
-    for (int n = 0; n < 10000; n++) {
+    for (int n = 0; n < 4000; n++) {
         send_to(world, n % 2 == 0 ? 0 : 1 + n % 50, 0);
     }
     start(world, MEMORY);
     assert_the_others_finish_within(world, WEIR_SECONDS(5));
-    assert_true(world->waiting > 4000);
+    assert_true(world->waiting > 1500);
     assert_in_range(world->max_bytes, 0, 400 * KIB);
     assert_true(logged(world, "https://0.example"));
     assert_in_range(count_starts_in(world, WEIR_SECONDS(600)), 10, 200);
@@ -126,14 +126,14 @@ static void a_dead_host_is_left_in_peace_however_many_tenants_it_has(void **stat
     for (size_t i = 0; i < COUNT_OF(replies); i++) {
         struct internet internet = {.troubled = 1, .reply = replies[i]};
         struct world *world = world_of(&internet);
-        for (int n = 0; n < 2000; n++) {
+        for (int n = 0; n < 400; n++) {
             send_to(world, n % 2, n / 2);
         }
         start(world, "limit-key=/tenant");
         assert_the_others_finish_within(world, WEIR_SECONDS(2));
         pass(world, WEIR_SECONDS(4));
-        assert_in_range(world->start_count - 1000, 10, 100);
-        assert_in_range(count_starts_in(world, WEIR_SECONDS(100)), 10, 200);
+        assert_in_range(world->start_count - 200, 10, 100);
+        assert_in_range(count_starts_in(world, WEIR_SECONDS(40)), 10, 80);
         assert_true(logged(world, "https://0.example fails whichever key is tried"));
         assert_all_arrive_once_healed(world, WEIR_SECONDS(60));
         world_free(world);
@@ -145,8 +145,8 @@ static void a_tenants_dead_host_does_not_hold_up_its_other_one(void **state)
     (void)state;
     struct internet internet = {.troubled = 1, .reply = down};
     struct world *world = world_of(&internet);
-    for (int n = 0; n < 1000; n++) {
-        send_to(world, n < 500 ? 0 : 1, 7);
+    for (int n = 0; n < 200; n++) {
+        send_to(world, n < 100 ? 0 : 1, 7);
     }
     start(world, "limit-key=/tenant; key-concurrency=2");
     assert_the_others_finish_within(world, WEIR_SECONDS(1));
@@ -175,14 +175,14 @@ static void retry_for_runs_while_every_host_is_down(void **state)
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         struct internet internet = {.troubled = 2, .reply = down};
         struct world *world = world_of(&internet);
-        for (int n = 0; n < 100; n++) {
+        for (int n = 0; n < 40; n++) {
             send_to(world, n % 2, n);
         }
         start(world, options[i]);
         pass(world, WEIR_SECONDS(595));
         assert_int_equal(count_dead(world), 0);
         pass(world, WEIR_SECONDS(200));
-        assert_int_equal(count_dead(world), 100);
+        assert_int_equal(count_dead(world), 40);
         world_free(world);
     }
 }

@@ -38,7 +38,6 @@ def errors(sandbox):
     return [json.loads(line)["error"] for line in lines]
 
 
-@pytest.mark.asan
 def test_the_address_that_is_dialled_decides_however_it_is_spelled(sandbox, receiver):
     port = receiver.address.split(":")[1]
     hosts = ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]

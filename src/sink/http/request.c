@@ -214,12 +214,10 @@ static weir_status write_request(struct draft *draft)
 
 struct http_call *request_make(struct http_sink *http, struct delivery *delivery)
 {
-    struct draft draft; /* its error is large, and is only written */
-    draft.http = http;
-    draft.delivery = delivery;
-    draft.call = http_call_new(http->client);
-    draft.arena = (struct arena){0};
-    draft.culprit = delivery->messages[0];
+    struct draft draft = {.http = http,
+                          .delivery = delivery,
+                          .call = http_call_new(http->client),
+                          .culprit = delivery->messages[0]};
     view_set(&http->view, delivery->messages[0]);
     weir_status status = draft.call ? write_request(&draft) : WEIR_NO_MEMORY;
     view_set(&http->view, NULL);

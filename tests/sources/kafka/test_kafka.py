@@ -31,6 +31,15 @@ def test_a_preview_prints_each_partition_in_order_and_leaves_the_group_alone(san
     assert topic.committed(f"weir-{topic.name}") == [-1, -1, -1]
 
 
+def test_a_dry_run_leaves_the_group_alone(sandbox, kafka, receiver):
+    topic = kafka.topic(1)
+    topic.produce(numbers(0, 30))
+    kafka.fail_next(protocol.JOIN_GROUP, protocol.GROUP_DENIED)
+    weir = start(sandbox, topic, "--name", "live", "--sink", receiver.url, "--dry-run").wait()
+    assert weir.stdout.count("POST ") == 10
+    assert (topic.committed("live"), receiver.requests) == ([-1], [])
+
+
 @pytest.mark.asan
 @pytest.mark.tsan
 def test_a_message_has_its_key_headers_and_an_id_of_partition_and_offset(sandbox, kafka):
