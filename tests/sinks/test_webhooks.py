@@ -142,6 +142,18 @@ def test_a_rows_secret_is_neither_sent_nor_shown(sandbox, receiver, database):
         assert secret not in "".join(shown)
 
 
+def test_a_csv_rows_secret_is_in_no_request_result_or_letter(sandbox, receiver):
+    secret = secret_of("a")
+    sandbox.write("in.csv", f"n,url,secret\n007,{receiver.url},{secret}\n2,ragged,{secret},row\n")
+    options = ("--source", "in.csv", "--sink", "{{column:url}}/{{column:n}}", *LOOPBACK,
+               "--webhook-secret", "{{column:secret}}", "--results", "out.jsonl")
+    said = sandbox.run("weir", "run", *options, status=3).stderr
+    [request], [result] = receiver.requests, sandbox.lines("out.jsonl")
+    assert (request.target, request.json) == ("/007", {"n": "007", "url": receiver.url})
+    letter = sandbox.run("weir", "dead", "list", *options).stdout
+    assert letter and secret[6:] not in said + result + letter
+
+
 def test_the_guide_with_one_customer_down(sandbox, receiver, database):
     port = free_port()
     replace = {"postgres:///shop": database.url, "http://localhost:8081": receiver.url,
