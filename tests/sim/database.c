@@ -131,8 +131,10 @@ static void heartbeat_arrives(struct process *process, void *job)
     heartbeat->rows = arena_take(&heartbeat->arena, MAX_ROWS * sizeof *heartbeat->rows);
     heartbeat->members = arena_take(&heartbeat->arena, MAX_PROCESSES * sizeof *heartbeat->members);
     for (const struct row *row = world->rows; row < world->rows + world->row_count; row++) {
-        heartbeat->rows[heartbeat->row_count++] = (struct segment_row){
-            row->range, is_anothers(process, row) ? "another" : NULL, row->wanted};
+        heartbeat->rows[heartbeat->row_count++] =
+            (struct segment_row){.range = row->range,
+                                 .owner = is_anothers(process, row) ? "another" : NULL,
+                                 .wanted = row->wanted};
     }
     process->last_heartbeat = world->now;
     for (struct process *each = world->processes; each < world->processes + MAX_PROCESSES; each++) {
