@@ -59,7 +59,9 @@ for_lint() {
 
 for_tests() {
     for_lint
-    from_pypi python 'moto[sqs,iam,sts]==5.1.*' 'flask==3.*' 'flask-cors==6.*'
+    from_pypi python 'moto[sqs,iam,sts,sns,events]==5.1.*' 'flask==3.*' 'flask-cors==6.*' \
+        'opentelemetry-instrumentation-wsgi==0.60b1' 'opentelemetry-sdk==1.*' \
+        'opentelemetry-propagator-aws-xray==1.*'
     "$(dirname "$0")/kafka/fetch.sh"
 }
 

@@ -17,7 +17,6 @@ struct measure_op {
     struct backlog_query query;
     struct arena arena;
     weir_time started;
-    uint64_t unfinished; /* of the messages that this process had then */
 };
 
 struct count_op {
@@ -77,11 +76,9 @@ static void conclude(struct engine *engine, struct measure_op *measure)
 {
     const struct source_traits *source = &engine->source->traits;
     weir_stats *stats = &engine->run.stats;
-    int64_t backlog = measure->query.messages;
+    int64_t backlog = backlog_total(&measure->query);
     if (has_read_all(engine)) {
         backlog = source_of(engine)->inflight.entries;
-    } else if (backlog >= 0 && source->shape != SHAPE_QUEUE) {
-        backlog += (int64_t)measure->unfinished;
     } else if (backlog == 0 && oldest_held(engine) > 0) { /* a broker's count lags */
         const struct inflight *inflight = &source_of(engine)->inflight;
         backlog = inflight->entries - inflight->at_stage[STAGE_ACKING];
@@ -120,7 +117,6 @@ static void measure_backlog(struct engine *engine)
     }
     measure->op.arena = &measure->arena;
     measure->started = engine->run.now;
-    measure->unfinished = source_of(engine)->inflight.entries;
     measure->query.messages = BACKLOG_UNKNOWN;
     engine->backlog.measure_at = NEVER;
     if (tracker->ops->list_places &&

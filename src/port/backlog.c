@@ -2,6 +2,26 @@
 
 #include <assert.h>
 
+void backlog_pass_marks(struct segment_place *place, const struct done_section *section)
+{
+    if (section && section->high > place->read && section->range.mask == place->range.mask) {
+        place->unfinished += done_section_count_unfinished(section, place->read);
+        place->read = section->high;
+    }
+}
+
+int64_t backlog_total(const struct backlog_query *query)
+{
+    if (query->messages < 0) {
+        return BACKLOG_UNKNOWN;
+    }
+    uint64_t total = (uint64_t)query->messages;
+    for (size_t i = 0; i < query->segment_count; i++) {
+        total += query->segments[i].unfinished;
+    }
+    return (int64_t)MIN(total, INT64_MAX);
+}
+
 const struct position *backlog_lowest_done(const struct backlog_query *query)
 {
     assert(query->segment_count > 0);

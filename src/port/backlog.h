@@ -2,9 +2,20 @@
 #ifndef WEIR_PORT_BACKLOG_H
 #define WEIR_PORT_BACKLOG_H
 
-#include "port/store.h"
+#include "port/done_marks.h"
 
 #define BACKLOG_UNKNOWN (-1)
+
+/* Where a segment of a log stands. */
+struct segment_place {
+    struct segment_range range;
+    struct position done; /* all up to here is finished */
+    int64_t read;         /* an `at` that is not before `done` */
+    uint64_t unfinished;  /* between the two; the caller's own */
+};
+
+/* Moves `read` on over what done marks say is finished. The section may be NULL. */
+void backlog_pass_marks(struct segment_place *place, const struct done_section *section);
 
 /* It is about the whole consumer, and not this process's part. It takes no message, and may be
  * asked while nothing is fetched. A source answers what it can without scanning, and an estimate
@@ -12,11 +23,7 @@
 struct backlog_query {
     struct job job;
     /* A log's segments. A partitioned log looks up those that are not listed. */
-    struct segment_place {
-        struct segment_range range;
-        struct position done; /* all up to here is finished */
-        int64_t read;         /* the caller counts up to this `at`, which is not before `done` */
-    } * segments;
+    struct segment_place *segments;
     size_t segment_count;
 
     /* Results. */
@@ -30,6 +37,8 @@ static inline int64_t earliest_known(int64_t a, int64_t b)
     return a > 0 && (b <= 0 || a < b) ? a : MAX(b, 0);
 }
 
+/* The answer, and what is unfinished before each segment's `read`; or BACKLOG_UNKNOWN. */
+int64_t backlog_total(const struct backlog_query *query);
 /* Of the segment that is furthest behind. There must be one. */
 const struct position *backlog_lowest_done(const struct backlog_query *query);
 

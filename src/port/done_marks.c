@@ -237,6 +237,18 @@ void done_marks_narrow(struct buffer *out, const struct done_marks *marks,
     }
 }
 
+uint64_t done_section_count_unfinished(const struct done_section *section, int64_t at)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i < section->count; i++) {
+        const struct mark *mark = &section->marks[i];
+        if (mark->kind != MARK_MEMBER && mark->last > at) {
+            count += (uint64_t)mark->last - (uint64_t)MAX(mark->first, at + 1) + 1;
+        }
+    }
+    return count;
+}
+
 /* A line's id holds a hash of all the lines before it, so its digest vouches for them too. A
  * table's reader compares the digest with the hash of a row's body. */
 uint64_t anchor_digest(const weir_message *message, enum source_shape shape)

@@ -60,6 +60,9 @@ bool done_marks_find(const struct done_marks *marks, const weir_message *message
 /* The section that reaches furthest, or NULL. */
 const struct done_section *done_marks_highest(const struct done_marks *marks);
 
+/* About how many messages after position `at` the section lists as unfinished. */
+uint64_t done_section_count_unfinished(const struct done_section *section, int64_t at);
+
 /* Appends one mark of a section. *previous starts as 0, and marks must come in order. */
 void mark_encode(struct buffer *out, int64_t *previous, const struct mark *mark);
 /* Appends a section, of whose marks it reads only `encoded_marks`. */

@@ -8,9 +8,9 @@
 #define MAX_VALUE_SIZE (4 * KIB)
 
 const struct trace_name trace_names[TRACE_FIELD_COUNT] = {
-    [TRACE_PARENT] = {"traceparent", "TRACEPARENT"},
-    [TRACE_STATE] = {"tracestate", "TRACESTATE"},
-    [TRACE_XRAY] = {"X-Amzn-Trace-Id", "_X_AMZN_TRACE_ID"},
+    [TRACE_PARENT] = {"traceparent", "TRACEPARENT", "traceparent"},
+    [TRACE_STATE] = {"tracestate", "TRACESTATE", "tracestate"},
+    [TRACE_XRAY] = {"X-Amzn-Trace-Id", "_X_AMZN_TRACE_ID", "x_amzn_trace_id"},
 };
 
 static bool is_printable(weir_bytes value)

@@ -10,6 +10,7 @@ enum trace_field { TRACE_PARENT, TRACE_STATE, TRACE_XRAY, TRACE_FIELD_COUNT };
 extern const struct trace_name {
     const char *header;   /* in HTTP, and among a broker's headers or attributes */
     const char *variable; /* in a command's environment */
+    const char *column;   /* in a table */
 } trace_names[TRACE_FIELD_COUNT];
 
 /* SQS carries X-Ray's header as a system attribute of this name. */

@@ -34,7 +34,8 @@ static weir_status list_places(const struct adapter_context *context,
     for (size_t i = 0; i < summary->segment_count; i++) {
         const struct segment_summary *segment = &summary->segments[i];
         places[i] = (struct segment_place){
-            .range = segment->range, .done = segment->position, .read = segment->marked};
+            .range = segment->range, .done = segment->position, .read = segment->position.at};
+        backlog_pass_marks(&places[i], segment->marks);
     }
     enum source_shape shape = source->traits.shape;
     if (summary->segment_count > 0 || shape == SHAPE_QUEUE || shape == SHAPE_PARTITIONED) {
@@ -60,6 +61,7 @@ static weir_status measure(const struct adapter_context *context,
         context->source->ops->measure_backlog(context->source, query);
         loop_await(context->loop, &waiter.finished);
         query->job.inbox = NULL;
+        query->messages = backlog_total(query);
         if (query->job.outcome != OUTCOME_DONE) {
             status = error_copy(error, &query->job.error);
         }
@@ -80,11 +82,8 @@ weir_status backlog_write_json(struct buffer *out, const struct adapter_context 
         buffer_add_text(out, ",\"backlog\":null,\"oldest_age\":null");
         return status;
     }
-    uint64_t backlog = (uint64_t)query.messages;
-    for (size_t i = 0; i < summary->segment_count; i++) {
-        backlog += summary->segments[i].unfinished;
-    }
-    buffer_format(out, ",\"backlog\":%llu,\"oldest_age\":", (unsigned long long)backlog);
+    long long backlog = query.messages;
+    buffer_format(out, ",\"backlog\":%lld,\"oldest_age\":", backlog);
     if (backlog > 0 && query.oldest_sent_at == 0) {
         buffer_add_text(out, "null");
     } else {

@@ -53,24 +53,6 @@ static void count_by_state(struct sql_store *store, struct database *database,
     }
 }
 
-static void add_marks(struct sql_store *store, struct database *database,
-                      struct segment_summary *segment)
-{
-    const struct done_section *section = marks_highest(store, database, segment->range.id);
-    if (!section || section->high <= segment->marked ||
-        section->range.mask != segment->range.mask) {
-        return;
-    }
-    segment->marked = section->high;
-    for (size_t i = 0; i < section->count; i++) {
-        const struct mark *mark = &section->marks[i];
-        if (mark->kind != MARK_MEMBER && mark->last > segment->position.at) {
-            int64_t first = MAX(mark->first, segment->position.at + 1);
-            segment->unfinished += (uint64_t)mark->last - (uint64_t)first + 1;
-        }
-    }
-}
-
 static bool summarize(struct database *database, void *argument)
 {
     const struct summarizing *summarizing = argument;
@@ -91,14 +73,12 @@ static bool summarize(struct database *database, void *argument)
     summary->segments = database_take(database, segments.count, sizeof *summary->segments);
     for (size_t i = 0; summary->segments && i < segments.count; i++) {
         const struct stored_segment *segment = &segments.items[i];
-        summary->segments[summary->segment_count++] =
-            (struct segment_summary){.range = segment->range,
-                                     .position = segment->position,
-                                     .owner = segment->owner,
-                                     .marked = segment->position.at};
-        if (summarizing->count_letters) {
-            add_marks(store, database, &summary->segments[i]);
-        }
+        summary->segments[summary->segment_count++] = (struct segment_summary){
+            .range = segment->range,
+            .position = segment->position,
+            .owner = segment->owner,
+            .marks = summarizing->count_letters ? marks_highest(store, database, segment->range.id)
+                                                : NULL};
     }
     return false;
 }

@@ -3,7 +3,7 @@
 #ifndef WEIR_STORE_ADMIN_H
 #define WEIR_STORE_ADMIN_H
 
-#include "port/store.h"
+#include "port/done_marks.h"
 
 /* Makes nothing unless `create`. The result serves only the calls below, and its `close`. */
 weir_status store_attach(struct store **store, const struct adapter_context *context, bool create,
@@ -20,11 +20,8 @@ struct store_summary {
     struct segment_summary {
         struct segment_range range;
         struct position position;
-        const char *owner; /* or NULL */
-        /* How far its done marks reach, and about how many up to there are unfinished. They are
-         * read only if the letters are counted. */
-        int64_t marked;
-        uint64_t unfinished;
+        const char *owner;                /* or NULL */
+        const struct done_section *marks; /* the furthest, if the letters are counted; or NULL */
     } * segments;
     size_t segment_count;
 };

@@ -1,12 +1,13 @@
 /* The user's statements, which run for each message or each result. */
 #include "base/error.h"
+#include "port/trace.h"
 #include "store/parts.h"
 
 void statements_send(const struct sql_script *script, struct database *database,
                      weir_message *message)
 {
     const weir_bytes null = {0};
-    const weir_bytes parts[PARAMETER_COUNT] = {
+    weir_bytes parts[PARAMETER_COUNT] = {
         [PARAMETER_ID] = weir_message_id(message),
         [PARAMETER_KEY] = weir_message_key(message),
         [PARAMETER_BODY] = weir_message_body(message),
@@ -16,15 +17,21 @@ void statements_send(const struct sql_script *script, struct database *database,
     };
     for (size_t i = 0; i < script->count; i++) {
         const struct sql_statement *statement = &script->statements[i];
+        if (statement->value_count > PARAMETER_TRACE_PARENT) {
+            struct trace_context context = message_trace_context(message);
+            parts[PARAMETER_TRACE_PARENT] = context.values[TRACE_PARENT];
+            parts[PARAMETER_TRACE_STATE] = context.values[TRACE_STATE];
+            parts[PARAMETER_TRACE_XRAY] = context.values[TRACE_XRAY];
+        }
         struct value values[PARAMETER_COUNT];
-        for (enum sql_parameter k = 0; k < PARAMETER_COUNT; k++) {
+        for (enum sql_parameter k = 0; k < statement->value_count; k++) {
             values[k] = (struct value){.kind = sql_parameter_is_bytes(k) ? VALUE_BYTES : VALUE_TEXT,
                                        .bytes = statement->uses[k] ? parts[k] : null};
         }
         database_send(database,
                       &(struct request){.sql = statement->text,
                                         .values = values,
-                                        .value_count = PARAMETER_COUNT,
+                                        .value_count = statement->value_count,
                                         .foreign = true,
                                         .subject = message},
                       NULL);

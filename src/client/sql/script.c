@@ -190,8 +190,9 @@ static bool ends_statement(struct nesting *nesting, weir_bytes token)
 /* PARAMETER_COUNT if it names none. */
 static enum sql_parameter find_parameter(const struct sql_scanner *scanner, weir_bytes name)
 {
-    static const char *const names[PARAMETER_COUNT] = {":id",        ":key",        ":body",
-                                                       ":key_bytes", ":body_bytes", ":result"};
+    static const char *const names[PARAMETER_COUNT] = {
+        ":id",     ":key",         ":body",       ":key_bytes",      ":body_bytes",
+        ":result", ":traceparent", ":tracestate", ":x_amzn_trace_id"};
     enum sql_parameter parameter = 0;
     while (parameter < PARAMETER_COUNT && !bytes_is_word(name, names[parameter])) {
         parameter++;
@@ -228,10 +229,12 @@ static weir_status add_parameter(const struct sql_scanner *scanner, weir_bytes n
     if (parameter == PARAMETER_COUNT) {
         return error_set(
             error, WEIR_INVALID,
-            "%.*s is not a parameter: use %s:id, :key, :body, :key_bytes or :body_bytes",
+            "%.*s is not a parameter: use %s:id, :key, :body, :key_bytes, :body_bytes, "
+            ":traceparent, :tracestate or :x_amzn_trace_id",
             BYTES_ARG(name), scanner->parameters == SQL_RESULT_PARAMETERS ? ":result, " : "");
     }
     statement->uses[parameter] = true;
+    statement->value_count = MAX(statement->value_count, (size_t)parameter + 1);
     buffer_format(out, " %c%d", scanner->postgres ? '$' : '?', (int)parameter + 1);
     return WEIR_OK;
 }

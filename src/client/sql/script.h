@@ -15,6 +15,9 @@ enum sql_parameter {
     PARAMETER_KEY_BYTES,
     PARAMETER_BODY_BYTES,
     PARAMETER_RESULT,
+    PARAMETER_TRACE_PARENT,
+    PARAMETER_TRACE_STATE,
+    PARAMETER_TRACE_XRAY,
     PARAMETER_COUNT
 };
 
@@ -30,6 +33,7 @@ static inline bool sql_parameter_is_bytes(enum sql_parameter parameter)
 struct sql_statement {
     const char *text;
     bool uses[PARAMETER_COUNT];
+    size_t value_count; /* up to the last that it uses */
 };
 
 struct sql_script {

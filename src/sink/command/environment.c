@@ -4,9 +4,10 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "port/trace.h"
 
 #define PREFIX "WEIR_MESSAGE_"
-#define FIXED_VARIABLES 4
+#define FIXED_VARIABLES (4 + TRACE_FIELD_COUNT)
 
 struct environment {
     struct arena *arena;
@@ -68,6 +69,33 @@ static void add(struct environment *environment, const char *kind, weir_bytes na
     environment->bytes += text->size;
 }
 
+static void add_trace_context(struct environment *environment, const struct trace_context *context)
+{
+    for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
+        if (context->values[field].data) {
+            weir_bytes variable =
+                arena_format(environment->arena, "%s=%s", trace_names[field].variable,
+                             context->values[field].data);
+            environment->variables[environment->count++] = (char *)variable.data;
+            environment->text.failed |= !variable.data;
+        }
+    }
+}
+
+/* Weir's own trace state does not belong with the message's parent. */
+static bool is_replaced(const char *variable, const struct trace_context *context)
+{
+    weir_bytes rest = bytes_of(variable);
+    weir_bytes name = bytes_cut(&rest, '=');
+    for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
+        if (context->values[field == TRACE_STATE ? TRACE_PARENT : field].data &&
+            bytes_is(name, trace_names[field].variable)) {
+            return true;
+        }
+    }
+    return strncmp(variable, PREFIX, strlen(PREFIX)) == 0;
+}
+
 char **environment_for(const weir_message *message, struct arena *arena, size_t *omitted)
 {
     size_t inherited = 0;
@@ -93,8 +121,10 @@ char **environment_for(const weir_message *message, struct arena *arena, size_t 
         const struct attribute *attribute = &message->attributes.items[i];
         add(&environment, "ATTR_", attribute->name, attribute->value);
     }
+    struct trace_context context = message_trace_context(message);
+    add_trace_context(&environment, &context);
     for (size_t i = 0; i < inherited; i++) {
-        if (strncmp(environ[i], PREFIX, strlen(PREFIX)) != 0) {
+        if (!is_replaced(environ[i], &context)) {
             environment.variables[environment.count++] = environ[i];
         }
     }

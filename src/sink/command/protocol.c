@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "port/message_json.h"
+#include "port/trace.h"
 
 #define BODY_PIECE (24 * KIB) /* a multiple of 3 */
 #define MAX_ESCAPE_SIZE 6     /* \u0001 */
@@ -40,6 +41,12 @@ static void write_head(struct buffer *out, const weir_message *message)
     buffer_format(out, ",\"attempt\":%u,%s\"attributes\":", (unsigned)message->attempt,
                   message->replay ? "\"replay\":true," : "");
     attributes_write_json(out, &message->attributes, write_attribute);
+    struct trace_context context = message_trace_context(message);
+    for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
+        if (context.values[field].data) {
+            json_write_member(out, trace_names[field].header, context.values[field]);
+        }
+    }
     buffer_add_char(out, ',');
 }
 

@@ -3,6 +3,7 @@
  * body is rendered and what is withheld is left out. */
 #include "base/error.h"
 #include "port/conceal.h"
+#include "port/trace.h"
 #include "sink/http/state.h"
 #include "sink/http/webhook.h"
 
@@ -132,6 +133,16 @@ static weir_status shape(struct draft *draft, const weir_message *message, weir_
     return render_body(draft, copy);
 }
 
+static void add_trace_context(struct request_builder *builder, const weir_message *message)
+{
+    struct trace_context context = message_trace_context(message);
+    for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
+        if (context.values[field].data) {
+            builder_header(builder, trace_names[field].header, context.values[field]);
+        }
+    }
+}
+
 static weir_status wrap(struct draft *draft, const struct delivery *delivery)
 {
     struct http_sink *http = draft->http;
@@ -148,6 +159,9 @@ static weir_status wrap(struct draft *draft, const struct delivery *delivery)
     }
     draft->culprit = NULL;
     builder_begin(&http->builder, draft->call);
+    if (delivery->count == 1) {
+        add_trace_context(&http->builder, delivery->messages[0]);
+    }
     http->form->wrap(&http->builder, delivery);
     const char *refusal = http->builder.refusal;
     if (draft->call->request.headers.size > MAX_HEADER_BYTES) {

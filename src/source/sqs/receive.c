@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "io/clock.h"
+#include "port/trace.h"
 #include "source/sqs/queue.h"
 
 #define MAX_WAIT WEIR_SECONDS(20)
@@ -80,7 +81,8 @@ static void write_request(struct sqs_queue *queue, struct aws_call *call, uint32
 {
     const char *system = queue->context->wanted.of_sqs
                              ? "\"All\""
-                             : "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\"";
+                             : "\"ApproximateReceiveCount\",\"SentTimestamp\",\"MessageGroupId\","
+                               "\"" SQS_TRACE_ATTRIBUTE "\"";
     buffer_format(&call->body,
                   ",\"MaxNumberOfMessages\":%" PRIu32 ",\"WaitTimeSeconds\":%" PRId64
                   ",\"VisibilityTimeout\":%" PRId64 ",\"MessageAttributeNames\":[\"All\"]"

@@ -135,6 +135,22 @@ void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *e
     reader->warned = true;
 }
 
+void reader_select_trace_column(struct table_options *options, enum trace_field field)
+{
+    const struct trace_name *name = &trace_names[field];
+    for (size_t i = 0; i < options->named_count; i++) {
+        const struct selected *named = &options->selected[i];
+        if (named->is_attribute && strcmp(named->attribute, name->header) == 0) {
+            return;
+        }
+    }
+    options->selected[options->selected_count++] =
+        (struct selected){.option = "table",
+                          .attribute = name->header,
+                          .column = {name->column, name->column},
+                          .is_attribute = true};
+}
+
 weir_status reader_no_column(const struct table_options *options, const char *option,
                              const struct name *column, weir_error *error)
 {

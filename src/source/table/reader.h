@@ -4,6 +4,7 @@
 #define WEIR_SOURCE_TABLE_READER_H
 
 #include "port/backlog.h"
+#include "port/trace.h"
 #include "source/table/names.h"
 #include "source/table/settings.h"
 
@@ -28,6 +29,7 @@ struct table_options {
         bool is_attribute, is_in_template;
     } * selected;
     size_t selected_count;
+    size_t named_count; /* of those; the rest hold a trace context, and change with the table */
     struct cell *cells; /* room for those of one row */
     bool holds_store;   /* the store is in the table's database */
 };
@@ -56,7 +58,7 @@ enum watch_result { WATCH_INTERRUPTED, WATCH_READABLE, WATCH_DISCONNECTED };
 
 struct table_reader {
     const struct table_reader_ops *ops;
-    const struct table_options *options;
+    struct table_options *options;
     uint64_t lineage, instance; /* for the positions of the rows that it reads now */
     struct position furthest;   /* that any segment has been given */
     /* The furthest row that done marks pass over, until it has been checked as a position would be.
@@ -82,9 +84,9 @@ struct table_reader_ops {
 };
 
 /* The options outlive the reader. Waits for the server end once *closed is set. */
-weir_status sqlite_reader_open(struct table_reader **reader, const struct table_options *options,
+weir_status sqlite_reader_open(struct table_reader **reader, struct table_options *options,
                                weir_error *error);
-weir_status postgres_reader_open(struct table_reader **reader, const struct table_options *options,
+weir_status postgres_reader_open(struct table_reader **reader, struct table_options *options,
                                  const atomic_bool *closed, weir_error *error);
 
 /* backlog.c: fills in the query's results. */
@@ -117,6 +119,9 @@ uint64_t reader_body_hash(const struct table_reader *reader, const struct row *r
 weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, const char *evidence,
                               weir_error *error);
 void reader_warn_of_reuse(struct table_reader *reader, int64_t at, const char *evidence);
+
+/* Selects a column that the table has been found to have, as that field's attribute. */
+void reader_select_trace_column(struct table_options *options, enum trace_field field);
 
 /* `option` named a column that the table does not have. */
 weir_status reader_no_column(const struct table_options *options, const char *option,

@@ -67,7 +67,7 @@ static weir_status select_columns(struct table_options *options, const struct na
         {.option = "limit-key", .selector = settings->limit_key},
         {.option = "tag", .selector = settings->tag},
         {.option = "filter", .selector = settings->filter.selector}};
-    size_t room = COUNT_OF(attributes);
+    size_t room = COUNT_OF(attributes) + TRACE_FIELD_COUNT;
     for (const struct named_part *part = named; part; part = part->next) {
         room++;
     }
@@ -88,6 +88,7 @@ static weir_status select_columns(struct table_options *options, const struct na
     for (const struct named_part *part = named; status == WEIR_OK && part; part = part->next) {
         status = select_column(options, arena, part, true, error);
     }
+    options->named_count = options->selected_count;
     return status;
 }
 

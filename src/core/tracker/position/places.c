@@ -27,9 +27,12 @@ bool places_list(const struct position_tracker *self, struct backlog_query *quer
     size_t count = 0;
     LIST_EACH (log, &self->segments, struct log_segment, link) {
         if (has_position(log)) {
-            places[count++] = (struct segment_place){.range = log->segment.range,
-                                                     .done = segment_consumed(log, NULL, 0),
-                                                     .read = log->segment.read.cursor.at};
+            const struct segment *segment = &log->segment;
+            places[count] = (struct segment_place){.range = segment->range,
+                                                   .done = segment_consumed(log, NULL, 0),
+                                                   .read = segment->read.cursor.at,
+                                                   .unfinished = segment->unfinished.count};
+            backlog_pass_marks(&places[count++], done_marks_highest(&segment->read.marks));
         }
     }
     for (size_t i = 0; i < self->stored.count; i++) {

@@ -15,7 +15,7 @@
 struct layout_search {
     struct layout *layout;
     struct postgres_session *session;
-    const struct table_options *options;
+    struct table_options *options;
     const char *typed; /* the table, as the user wrote it */
     int64_t table;     /* its oid */
     const char *id;    /* the name of its column, as a string of SQL */
@@ -139,6 +139,24 @@ static weir_status find_value(struct layout_search *in, const char *option, cons
         value->json = column.json;
         value->value = keep(in, arena_format(&in->layout->arena, "t.%s::%s", column.name,
                                              column.binary ? "bytea" : "text"));
+    }
+    return status;
+}
+
+static weir_status find_trace_columns(struct layout_search *in)
+{
+    weir_status status = WEIR_OK;
+    in->options->selected_count = in->options->named_count;
+    for (enum trace_field field = 0; status == WEIR_OK && field < TRACE_FIELD_COUNT; field++) {
+        PGresult *found;
+        status = session_query(in->session, &found, in->error,
+                               "SELECT has_column_privilege(attrelid, attnum, 'SELECT')"
+                               " FROM pg_attribute WHERE attrelid = %" PRId64 " AND attname = '%s'",
+                               in->table, trace_names[field].column);
+        if (status == WEIR_OK && result_is_true(found, 0)) {
+            reader_select_trace_column(in->options, field);
+        }
+        PQclear(found);
     }
     return status;
 }
@@ -340,10 +358,11 @@ static weir_status find_lineage(struct layout_search *in)
 }
 
 weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
-                           const struct table_options *options, weir_error *error)
+                           struct table_options *options, weir_error *error)
 {
     static weir_status (*const steps[])(struct layout_search *) = {
-        find_server, find_table, find_columns, find_time_column, find_facts, find_lineage};
+        find_server,      find_table, find_trace_columns, find_columns,
+        find_time_column, find_facts, find_lineage};
     arena_free(&layout->arena);
     *layout = (struct layout){0};
     struct layout_search inspection = {.layout = layout,

@@ -38,7 +38,7 @@ struct layout {
 /* Replaces the layout, or refuses a table whose holes the fence could not judge. A standby gives
  * WEIR_UNSUPPORTED. */
 weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
-                           const struct table_options *options, weir_error *error);
+                           struct table_options *options, weir_error *error);
 
 /* For a query that found either condition false. Disconnects, and gives WEIR_CLOSED. */
 weir_status layout_outdated(struct postgres_session *session, weir_error *error);

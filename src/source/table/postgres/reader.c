@@ -93,7 +93,7 @@ static void adopt_layout(struct postgres_reader *postgres)
 /* Connects and inspects the table, unless there is a connection. */
 static weir_status postgres_attach(struct postgres_reader *postgres, weir_error *error)
 {
-    const struct table_options *options = postgres->reader.options;
+    struct table_options *options = postgres->reader.options;
     if (postgres->session.connection) {
         return WEIR_OK;
     }
@@ -254,7 +254,7 @@ static void postgres_close(struct table_reader *reader)
     free(postgres);
 }
 
-weir_status postgres_reader_open(struct table_reader **reader, const struct table_options *options,
+weir_status postgres_reader_open(struct table_reader **reader, struct table_options *options,
                                  const atomic_bool *closed, weir_error *error)
 {
     static const struct table_reader_ops ops = {.read = postgres_read,

@@ -81,6 +81,18 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
     return status;
 }
 
+static void find_trace_columns(struct sqlite_reader *sqlite)
+{
+    struct table_options *options = sqlite->reader.options;
+    options->selected_count = options->named_count;
+    for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
+        struct name name = {.typed = trace_names[field].column};
+        if (find_column(sqlite, "table", &name, &(struct sqlite_column){0}, NULL) == WEIR_OK) {
+            reader_select_trace_column(options, field);
+        }
+    }
+}
+
 static weir_status list_selected(struct sqlite_reader *sqlite, struct buffer *list,
                                  weir_error *error)
 {
@@ -166,6 +178,7 @@ weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
         status = prepare_rows(sqlite, &sqlite->ids, &columns, error);
     }
     if (status == WEIR_OK) {
+        find_trace_columns(sqlite);
         status = list_selected(sqlite, &columns, error);
     }
     if (status == WEIR_OK) {

@@ -234,7 +234,7 @@ static void sqlite_close(struct table_reader *reader)
     free(sqlite);
 }
 
-weir_status sqlite_reader_open(struct table_reader **reader, const struct table_options *options,
+weir_status sqlite_reader_open(struct table_reader **reader, struct table_options *options,
                                weir_error *error)
 {
     static const struct table_reader_ops ops = {.read = sqlite_read,
