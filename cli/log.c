@@ -8,10 +8,12 @@
 #include <time.h>
 
 #include "clock.h"
+#include "likeness.h"
 #include "output.h"
 #include "terminal.h"
 
 #define REMEMBERED_LINES 32
+#define LIKE_LINES_TOLD 5
 #define QUIET_TIME WEIR_SECONDS(60)
 
 static const char *const level_names[] = {
@@ -24,9 +26,12 @@ static const char *const level_names[] = {
 struct repeat {
     weir_log_level level; /* 0 while the slot is free */
     const char *consumer;
-    struct line line;
+    struct likeness likeness;
+    struct line line; /* the last that was told */
+    unsigned lines_told;
     weir_time told, seen;
     uint64_t count; /* since it was told */
+    bool differs;   /* one of those from that line */
 };
 
 static weir_log_level min_level = WEIR_LOG_INFO;
@@ -142,31 +147,54 @@ static void tell_count(struct repeat *repeat, weir_time now)
     struct line line = repeat->line;
     json_object *facts = json_object_new_object();
     record_put_count(facts, "repeated", repeat->count);
-    if (!as_json) {
+    if (!as_json && repeat->differs) {
+        line_add(&line, " (and %llu more like it)", (unsigned long long)repeat->count);
+    } else if (!as_json) {
         line_add(&line, " (%llu more time%s)", (unsigned long long)repeat->count,
                  repeat->count == 1 ? "" : "s");
     }
     write_line(repeat->level, repeat->consumer, line.text, facts);
     repeat->count = 0;
+    repeat->differs = false;
     repeat->told = now;
+}
+
+/* If there is none for such lines, it takes the stalest one's place. */
+static struct repeat *find_repeat(weir_log_level level, const char *consumer, const char *text,
+                                  weir_time now)
+{
+    struct likeness likeness = likeness_of(text);
+    struct repeat *stalest = repeats;
+    for (struct repeat *repeat = repeats; repeat < repeats + REMEMBERED_LINES; repeat++) {
+        if (repeat->level == level && repeat->consumer == consumer &&
+            strcmp(repeat->likeness.text, likeness.text) == 0) {
+            return repeat;
+        }
+        stalest = repeat->seen < stalest->seen ? repeat : stalest;
+    }
+    tell_count(stalest, now);
+    *stalest = (struct repeat){level, consumer, likeness, .told = now};
+    return stalest;
 }
 
 static bool count_if_repeated(weir_log_level level, const char *consumer, const char *text)
 {
     weir_time now = clock_now();
-    struct repeat *stalest = repeats;
-    for (struct repeat *repeat = repeats; repeat < repeats + REMEMBERED_LINES; repeat++) {
-        if (repeat->level == level && repeat->consumer == consumer &&
-            strcmp(repeat->line.text, text) == 0) {
-            repeat->count++;
-            repeat->seen = now;
-            return true;
-        }
-        stalest = repeat->seen < stalest->seen ? repeat : stalest;
+    struct repeat *repeat = find_repeat(level, consumer, text, now);
+    bool same = repeat->lines_told > 0 && strcmp(repeat->line.text, text) == 0;
+    bool tells_each = min_level == WEIR_LOG_DEBUG || is_only_record(text);
+    repeat->seen = now;
+    if (same || (repeat->lines_told >= LIKE_LINES_TOLD && !tells_each)) {
+        repeat->count++;
+        repeat->differs = repeat->differs || !same;
+        return true;
     }
-    tell_count(stalest, now);
-    *stalest = (struct repeat){level, consumer, .told = now, .seen = now};
-    line_add(&stalest->line, "%s", text);
+    if (repeat->count > 0) {
+        tell_count(repeat, now);
+    }
+    repeat->lines_told++;
+    repeat->line.size = 0;
+    line_add(&repeat->line, "%s", text);
     return false;
 }
 

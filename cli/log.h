@@ -11,7 +11,8 @@
 void log_configure(const weir_config *config);
 bool log_is_json(void);
 
-/* A weir_logger whose user is the consumer. A warning or an error that repeats is only counted. */
+/* A weir_logger whose user is the consumer. A warning or an error that repeats, or is like several
+ * before it, is only counted. */
 void log_from_library(weir_log_level level, const char *line, void *consumer);
 /* Tells the counts that are a minute old, or all. */
 void log_flush(bool all);

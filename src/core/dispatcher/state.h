@@ -4,6 +4,7 @@
 
 #include "core/dispatcher/costs.h"
 #include "core/dispatcher/dispatcher.h"
+#include "core/dispatcher/first_answers.h"
 #include "core/dispatcher/key_health.h"
 #include "core/dispatcher/outage.h"
 #include "flow/adaptive_concurrency.h"
@@ -46,6 +47,7 @@ struct dispatcher {
     struct throughput throughput;
     uint32_t probes;
 
+    struct first_answers first_answers;
     struct outage outage;
     weir_time trouble_began; /* the start of the first delivery to fail since a success, or NEVER */
     struct key_healths keys, hosts;

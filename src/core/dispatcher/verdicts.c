@@ -36,6 +36,10 @@ static void on_failure(struct dispatcher *self, const struct active_delivery *ac
 {
     weir_verdict verdict = entry->message->verdict;
     message_clear_result(entry->message);
+    if (verdict != 0 && verdict != WEIR_BUSY && self->run->successes == 0 &&
+        !self->config.host_varies) {
+        first_answers_note(&self->first_answers, self->run->logger, entry);
+    }
     if (verdict == 0 || entry->lease_lost) { /* a lost lease tells the handler to give up */
         tracker_requeue(entry, false);
     } else if (verdict == WEIR_BUSY) {
