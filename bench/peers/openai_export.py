@@ -29,6 +29,10 @@ def finished_rows(output: Path) -> set[int]:
     return {json.loads(line)["id"] for line in lines}
 
 
+def open_text(path: Path) -> TextIO:
+    return gzip.open(path, "rt", newline="") if path.suffix == ".gz" else path.open(newline="")
+
+
 class Export:
     def __init__(self, options: argparse.Namespace, output: TextIO) -> None:
         self.output = output
@@ -61,8 +65,7 @@ class Export:
 
 async def main(options: argparse.Namespace) -> int:
     finished = finished_rows(options.output)
-    opener = gzip.open if options.input.suffix == ".gz" else open
-    with opener(options.input, "rt", newline="") as source, options.output.open("a") as output:
+    with open_text(options.input) as source, options.output.open("a") as output:
         rows = ((number, row) for number, row in enumerate(csv.DictReader(source), 1)
                 if number not in finished)
         export = Export(options, output)
