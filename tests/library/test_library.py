@@ -102,6 +102,7 @@ def test_the_demo_is_killed_twice_and_still_counts_right(sandbox):
     assert demo.stdout.count("Killed with") == 2 and "each counted exactly once" in demo.stdout
 
 
-@pytest.mark.parametrize("page", ["files", "sinks", "streams", "api", "guides/file-to-command"])
+@pytest.mark.parametrize("page", ["files", "sinks", "streams", "api", "results",
+                                  "guides/file-to-command"])
 def test_the_examples_of_a_page_work(sandbox, page):
     assert run_examples(sandbox, f"docs/{page}.md", replace={"build/": ""})

@@ -131,6 +131,16 @@ def test_after_a_commit_with_an_unknown_result_a_queue_asks_its_seen_ids(sandbox
     assert proxy.has_cut and database.execute("SELECT * FROM log") == [("cut here",)]
 
 
+def test_after_a_commit_with_an_unknown_result_a_file_gets_its_results_once(sandbox, database):
+    sandbox.write("in.txt", "first\ncut here\nlast\n")
+    with Cutter(database) as proxy:
+        sandbox.run("weir", "run", "--source", "in.txt", "--format", "lines", "--store", proxy.url,
+                    "--order", "all", "--sink", "exec:tee -a paid", "--results", "out.jsonl")
+    assert proxy.has_cut and (sandbox.path / "paid").read_text() == "firstcut herelast"
+    assert [line.split('"')[-2] for line in sandbox.lines("out.jsonl")] == ["first", "cut here",
+                                                                            "last"]
+
+
 def test_a_split_whose_commit_is_not_answered_says_that_it_may_be_done(job):
     job.options += ["--name", "copies"]
     job.drain()
