@@ -33,6 +33,7 @@ all:
 demo:
 	@tools/packages.sh demo
 	@$(MAKE) --no-print-directory all
+	@examples/demo_export.sh $(BUILD)/weir
 	@examples/demo.sh $(BUILD)/weir
 
 test: test-release test-asan test-tsan fuzz

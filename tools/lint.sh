@@ -24,7 +24,7 @@ check() {
     check clang-tidy '*.c' -n 4 -P "$(nproc)" \
         sh -c 'said=$(clang-tidy --quiet -p "$0" "$@" 2>&1) || { echo "$said"; exit 1; }' "$build"
     check flake8 '*.py' flake8
-    check mypy 'bench/*.py tools/*.py tests/harness.py' mypy --no-error-summary
+    check mypy 'bench/*.py examples/*.py tools/*.py tests/harness.py' mypy --no-error-summary
     check shellcheck '*.sh *.bash .ci/run' shellcheck
     check eslint '*.js *.mjs *.cjs' env NODE_PATH="$tools/npm/node_modules" \
         "$tools/npm/node_modules/.bin/eslint" --config tools/eslint.config.cjs

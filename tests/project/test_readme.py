@@ -1,25 +1,34 @@
 """The README's examples, and the links between the pages of the manual."""
 
+import gzip
+import json
 import re
 import shlex
 
 from harness import ROOT
 from manual import examples, run_examples
+from servers.model_api import start_model_api
 
 
-def test_the_first_job_works_as_written_and_a_second_run_adds_nothing(sandbox):
-    run_examples(sandbox, "README.md")
-    job = next(example for example in examples("README.md") if "--setup" in example.text)
-    again = sandbox.run("bash", "-ec", job.text)
-    assert again.stdout == "c1|5050\n"
+def test_the_jobs_work_as_written_and_a_second_run_adds_nothing(sandbox):
+    api = start_model_api(sandbox)
+    sandbox.env["API_KEY"] = "anything"
+    sandbox.write("reviews.csv.gz", gzip.compress(b'text\n"good, ""quick"""\nlate\n'))
+    for _ in range(2):
+        *_, totals = run_examples(sandbox, "README.md", replace={"https://api.example": api})
+        assert totals.stdout == "c1|5050\n"
+        assert sorted((line["input"]["text"], line["result"]["choices"][0]["message"]["content"])
+                      for line in map(json.loads, sandbox.lines("answers.jsonl"))) == [
+            ('good, "quick"', "positive"), ("late", "negative")]
 
 
 def test_the_other_jobs_pass_the_check(sandbox):
     jobs = [line for example in examples("README.md") if "norun" in example.marks
-            for line in example.text.splitlines() if line.startswith("weir run")]
-    assert len(jobs) == 3
+            for line in example.text.replace("\\\n", "").splitlines()
+            if line.startswith("weir run")]
+    assert len(jobs) >= 3
     for job in jobs:
-        sandbox.run("weir", "check", "--offline", *shlex.split(job)[2:])
+        sandbox.run("weir", "check", "--offline", *shlex.split(job)[2:], env={"CRM_SECRET": "s"})
 
 
 def test_every_link_leads_somewhere_and_every_page_is_listed():
