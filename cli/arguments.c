@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "log.h"
 #include "text.h"
 
 #define MAX_WORDS 5 /* set OPTION VALUE FILE, and one too many */
@@ -256,6 +257,39 @@ weir_status arguments_parse(struct arguments *arguments, int argc, char **argv, 
 void arguments_free(struct arguments *arguments)
 {
     free(arguments->assignments);
+}
+
+/* Whether the later value takes the place of the earlier, rather than adding to it. */
+static bool replaces(const struct assignment *later, const struct assignment *earlier)
+{
+    const char *name = later->flag + 2;
+    if (!is_same_name(name, earlier->flag + 2) || same_text(later->value, earlier->value)) {
+        return false;
+    }
+    weir_config *trial = weir_config_new();
+    bool replaced = trial && weir_config_set(trial, name, earlier->value, NULL) == WEIR_OK &&
+                    weir_config_set(trial, name, later->value, NULL) == WEIR_OK &&
+                    !weir_config_get(trial, name, 1);
+    weir_config_free(trial);
+    return replaced;
+}
+
+void arguments_warn_of_repeats(const struct arguments *arguments)
+{
+    const struct assignment *end = arguments->assignments + arguments->assignment_count;
+    for (const struct assignment *given = arguments->assignments; given < end; given++) {
+        const struct assignment *later = given + 1;
+        while (later < end && !replaces(later, given)) {
+            later++;
+        }
+        if (later == end) {
+            continue;
+        }
+        bool is_limit = is_same_name(given->flag, "rate") || is_same_name(given->flag, "key-rate");
+        log_say(WEIR_LOG_WARNING, NULL, "%s: is given twice, and only the last counts%s",
+                given->flag,
+                is_limit ? "; to keep both limits, join them: '50/s and 1000/min'" : "");
+    }
 }
 
 weir_status arguments_apply(const struct arguments *arguments, weir_config *config,

@@ -55,6 +55,9 @@ void arguments_free(struct arguments *arguments);
 /* NULL if there is none. */
 const weir_option *arguments_find_option(const char *name);
 
+/* Of each flag whose value a later one replaces. */
+void arguments_warn_of_repeats(const struct arguments *arguments);
+
 /* Sets what the environment says, and then what the flags say. */
 weir_status arguments_apply(const struct arguments *arguments, weir_config *config,
                             weir_error *error);

@@ -120,6 +120,7 @@ static enum exit_status perform(const struct arguments *arguments)
     weir_error error;
     weir_status status = consumer_set_load(&consumers, arguments, &error);
     log_configure(status == WEIR_OK ? consumers.items[0].config : consumers.given);
+    arguments_warn_of_repeats(arguments);
     enum exit_status result = status == WEIR_OK ? arguments->command->perform(&consumers, arguments)
                                                 : log_wrong_options(NULL, &error);
     log_flush(true);

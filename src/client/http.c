@@ -63,7 +63,8 @@ static int on_connected(void *user, char *peer, char *local, int peer_port, int 
     (void)peer_port;
     (void)local_port;
     struct transfer *transfer = user;
-    return ++transfer->sends > MAX_SENDS ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+    transfer->call.reply.stale = ++transfer->sends > (transfer->call.request.once ? 1 : MAX_SENDS);
+    return transfer->call.reply.stale ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 /* libcurl parses a CA file once for all connections only if it has no CA folder as well. A proxy
@@ -178,7 +179,7 @@ void http_call_discard(struct http_call *call)
     call->reply.status = 0;
     transfer->dialer.allowed = false;
     transfer->dialer.refused[0] = '\0';
-    call->reply.unaccepted = false;
+    call->reply.unaccepted = call->reply.stale = false;
     transfer->sends = 0;
     transfer->overflowed = false;
     list_remove(&transfer->link);

@@ -36,6 +36,7 @@ struct http_request {
     struct buffer headers; /* written by http_add_header */
     weir_bytes body;       /* borrowed */
     bool bodiless; /* not even an empty one; likewise for a HEAD, or a GET whose body is empty */
+    bool once;     /* it is not sent again: see http_send */
     weir_duration timeout; /* for the whole call; 0: none */
 };
 
@@ -54,6 +55,7 @@ enum http_fault {
 struct http_reply {
     enum http_fault fault;
     bool unresolved; /* with HTTP_UNREACHABLE: the host's name has no address */
+    bool stale;      /* with HTTP_BROKEN: it met a kept-alive connection as that closed */
     bool unaccepted; /* with HTTP_UNTRUSTED: the server refused the client's certificate, or none */
     int status;      /* 0 if none came */
     struct buffer body;
@@ -99,7 +101,8 @@ bool http_is_token(unsigned char c);
 bool http_is_credential(weir_bytes name);
 
 /* Calls `done` exactly once, perhaps before it returns. `done` may send and cancel other calls.
- * A request that meets a kept-alive connection as it closes is sent once more. */
+ * A request that meets a kept-alive connection as it closes is sent once more, unless it is `once`.
+ */
 void http_send(struct http_call *call);
 /* For a call that is sent and not done: drops its connection and calls `done` at once. */
 void http_cancel(struct http_call *call);

@@ -121,6 +121,17 @@ void reservation_receive(struct reservation *reservation, struct grant grant, we
     reservation->requested = 0;
 }
 
+void reservation_pause(struct reservation *reservation, weir_time until, weir_time now)
+{
+    if (until > now) {
+        reservation->not_before = until;
+    } else if (reservation->not_before > now) {
+        reservation->accrued_at -=
+            MAX(MIN(reservation->not_before, reservation->accrued_at) - now, 0);
+        reservation->not_before = now;
+    }
+}
+
 bool reservation_is_idle(const struct reservation *reservation, weir_time now)
 {
     return reservation->available == 0 && reservation->accruing == 0 &&

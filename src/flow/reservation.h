@@ -45,6 +45,8 @@ weir_time reservation_due(const struct reservation *reservation, uint64_t cost, 
 bool reservation_request(struct reservation *reservation, const struct gcra *gcra, uint64_t cost,
                          weir_time now);
 void reservation_receive(struct reservation *reservation, struct grant grant, weir_time now);
+/* Sets the end of the shared pause. One that has come ends a longer pause early. */
+void reservation_pause(struct reservation *reservation, weir_time until, weir_time now);
 /* Charges that many more credits, or gives them back. */
 void reservation_settle(struct reservation *reservation, int64_t more);
 /* Whether it holds nothing and expects nothing. */

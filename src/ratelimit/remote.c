@@ -103,19 +103,6 @@ void remote_pause(struct limit_sync *sync, struct remote *remote, weir_time unti
     }
 }
 
-void remote_note_pause(struct remote *remote, weir_time until, weir_time now)
-{
-    struct reservation *reservation = &remote->reservation;
-    if (until <= now && reservation->not_before > now) {
-        reservation->accrued_at -= MIN(reservation->not_before, reservation->accrued_at) - now;
-        reservation->not_before = now;
-    }
-    if (until > now) {
-        reservation->not_before = until;
-    }
-    remote->paused_until = until > now ? until : 0;
-}
-
 void remote_resume(struct limit_sync *sync, struct remote *remote, weir_time now)
 {
     remote->pause_to_send = remote->block.ask_after = 0;

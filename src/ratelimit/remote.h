@@ -86,7 +86,11 @@ void remote_restore(struct remote *remote, struct bucket *bucket, const struct g
 void remote_pause(struct limit_sync *sync, struct remote *remote, weir_time until);
 void remote_resume(struct limit_sync *sync, struct remote *remote, weir_time now);
 /* Takes note of the store's pause, which may have ended sooner than it was to. */
-void remote_note_pause(struct remote *remote, weir_time until, weir_time now);
+static inline void remote_note_pause(struct remote *remote, weir_time until, weir_time now)
+{
+    reservation_pause(&remote->reservation, until, now);
+    remote->paused_until = until > now ? until : 0;
+}
 
 /* Tells the store of a quota's credits that have lain unused, or with `closing` of all. */
 void remote_flush(struct limit_sync *sync, struct remote *remote, bool closing, weir_time now);

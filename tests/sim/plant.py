@@ -39,7 +39,7 @@ FAULTS = [
     ("nack during a renewal", "src/core/tracker/lease/settlements.c",
      "if (!entry->lease->renewing) {", "if (!entry->lease_lost && (entry->lease_lost = true)) {"),
     ("start without paying", "src/core/dispatcher/dispatcher.c",
-     "if (self->has_rate && ", "if (self->has_rate && entry->attempt.failures == 0 && "),
+     "!credits_take_next(", "entry->attempt.failures == 0 && !credits_take_next("),
     ("forget at a stop what is finished beyond the position", "src/core/tracker/position/writes.c",
      "log->segment.state != SEGMENT_LOST && marks_are_stale(self, log)", "false"),
     ("keep done marks only at a stop", "src/core/tracker/position/marks.c",

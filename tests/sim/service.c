@@ -1,5 +1,6 @@
 /* The receiver behind the sink. It answers as the test says, and checks order, concurrency and
  * that an effect in a transaction happens once. Like a C handler, it cannot be interrupted. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -75,6 +76,12 @@ static void give_verdict(weir_message *message, struct reply reply)
     message->down = reply.down;
     message->denied = reply.denied;
     message->disconnected = reply.disconnected;
+    message->stale = reply.stale;
+    if (reply.cost > 0) {
+        char result[40];
+        int size = snprintf(result, sizeof result, "{\"cost\": %u}", reply.cost);
+        weir_message_set_result(message, result, (size_t)size);
+    }
     message->delay = reply.delay ? reply.delay : -1;
     if (reply.verdict != WEIR_ACK) {
         weir_message_set_reason(message, "the receiver said no");

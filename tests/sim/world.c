@@ -288,7 +288,9 @@ static void configure(struct process *process, const char *options)
     bool queue = world->shape == SHAPE_QUEUE;
     *settings = *config_settings(process->config);
     settings->name = "simulated";
-    settings->wants_results |= world->results != SAVE_NOTHING;
+    settings->wants_results |= world->results != SAVE_NOTHING || strstr(options, "result:");
+    settings->store = world->limits_store;
+    settings->follows_limits = world->retries_letters;
     settings->logger = (struct logger){write_log, process, WEIR_LOG_INFO};
     settings->batch = settings->batch ? settings->batch : queue ? 10 : 100;
     settings->poll_period = settings->poll_period ? settings->poll_period : WEIR_MILLIS(250);
@@ -341,9 +343,11 @@ struct process *start(struct world *world, const char *options)
     saved_attach(process);
     service_attach(process);
     assert_int_equal(limiter_open(&process->limiter, &process->settings, NULL), WEIR_OK);
-    assert_int_equal(rate_limit_open(&process->rate_limit, process->limiter, NULL, NULL), WEIR_OK);
+    struct loop *loop = world->wakes_loops ? (struct loop *)process : NULL;
+    assert_int_equal(rate_limit_open(&process->rate_limit, process->limiter, loop, NULL), WEIR_OK);
     assert_int_equal(key_rate_limit_open(&process->key_rate_limit, &process->settings, NULL, NULL),
                      WEIR_OK);
+    assert_int_equal(limiter_use_store(process->limiter, &process->settings, true, NULL), WEIR_OK);
     process->engine = engine_new(&(struct engine_parts){
         .settings = &process->settings,
         .source = &process->source,

@@ -60,7 +60,8 @@ struct reply {
     weir_verdict verdict;
     weir_duration takes;
     weir_duration delay; /* 0 for none */
-    bool down, denied, disconnected;
+    bool down, denied, disconnected, stale;
+    unsigned cost; /* that its result states at /cost; 0 for no result */
 };
 
 struct process {
@@ -126,7 +127,10 @@ struct world {
     uint32_t segments;
     uint32_t max_receives; /* then the broker redrives a message */
     bool has_store;
-    bool old_store; /* it has no tables for done marks and waiting messages */
+    bool old_store;           /* it has no tables for done marks and waiting messages */
+    const char *limits_store; /* a real one, which stands for its own in keeping limits */
+    bool retries_letters;     /* its processes only follow their fleet's limits */
+    bool wakes_loops;         /* the test takes the calls of loop_wake */
     bool stream;
     enum saving results;
     size_t result_size;

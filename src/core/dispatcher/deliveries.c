@@ -110,7 +110,8 @@ void delivery_add(struct dispatcher *self, struct active_delivery *active, struc
     message->attempt = MAX(message->receive_count, 1) + entry->attempt.failures;
     message->max_result_size = self->config.max_result_size;
     message->verdict = 0;
-    message->down = message->denied = message->disconnected = message->repeat = false;
+    message->down = message->denied = message->disconnected = message->stale = false;
+    message->repeat = false;
     message->delay = -1;
     if (message->reason) {
         weir_message_set_reason(message, NULL);

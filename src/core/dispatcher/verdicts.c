@@ -107,7 +107,9 @@ static void correct_verdicts(struct dispatcher *self, struct active_delivery *ac
         if (message->verdict == WEIR_ACK && acks_stand) {
             continue;
         }
-        if (!verdicts_stand || active->interrupted) {
+        struct attempts *attempt = &message->entry->attempt;
+        attempt->resent = message->stale && !attempt->resent;
+        if (!verdicts_stand || active->interrupted || attempt->resent) {
             message->verdict = 0;
         } else if (active->timed_out && message->verdict == WEIR_RETRY) {
             message_set_reason(message, "timed out after %s",

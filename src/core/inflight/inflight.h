@@ -110,6 +110,7 @@ struct entry {
         bool failing;            /* `retry-for` has begun to count */
         bool has_failed;         /* so that it says no more of an outage */
         bool judged_in_key;      /* `blame` counts its key's deliveries, rather than all */
+        bool resent;             /* its last delivery met a stale connection, and was not counted */
         bool isolated;           /* it may have crashed the receiver */
     } attempt;
 };

@@ -75,6 +75,7 @@ enum outcome reply_judge_fault(const struct http_sink *http, const struct http_c
     }
     for (uint32_t i = 0; i < delivery->count; i++) {
         delivery->messages[i]->disconnected = reply->fault == HTTP_BROKEN;
+        delivery->messages[i]->stale = reply->stale;
     }
     return OUTCOME_DONE;
 }

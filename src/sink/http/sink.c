@@ -39,6 +39,7 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     if (http->auth) {
         auth_sign(http->auth, call);
     }
+    call->request.once = true; /* the engine sends it again, and pays for that */
     call->done = reply_finish;
     call->owner = http;
     call->user = delivery;
