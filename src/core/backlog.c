@@ -7,7 +7,7 @@
 #define WATCH_TIME WEIR_SECONDS(300)
 #define MIN_PERIOD WEIR_MILLIS(500)
 #define COUNT_PERIOD WEIR_SECONDS(5)
-/* A source or a store that is slow to answer is asked less often. */
+/* A count reads every dead letter, so a large one is made less often. */
 #define REST_FACTOR 50
 #define MAX_REST WEIR_SECONDS(60)
 #define SATURATION_SPAN WEIR_SECONDS(30)
@@ -16,19 +16,12 @@ struct measure_op {
     struct op op;
     struct backlog_query query;
     struct arena arena;
-    weir_time started;
 };
 
 struct count_op {
     struct op op;
     struct stored_count count;
-    weir_time started;
 };
-
-static weir_time next_time(const struct run *run, weir_time started, weir_duration period)
-{
-    return run->now + MAX(period, MIN((run->now - started) * REST_FACTOR, MAX_REST));
-}
 
 /* Or 0. A log's entries are listed in the order they were written, and a queue's in any. */
 static int64_t oldest_held(struct engine *engine)
@@ -88,7 +81,7 @@ static void conclude(struct engine *engine, struct measure_op *measure)
         stats->oldest_age = age_of(engine, backlog, measure->query.oldest_sent_at);
     }
     engine->backlog.measure_at =
-        next_time(&engine->run, measure->started, MAX(source->backlog_period, MIN_PERIOD));
+        engine->run.now + MAX(source->backlog_period, MIN_PERIOD);
     op_free(&measure->op);
 }
 
@@ -116,7 +109,6 @@ static void measure_backlog(struct engine *engine)
         return;
     }
     measure->op.arena = &measure->arena;
-    measure->started = engine->run.now;
     measure->query.messages = BACKLOG_UNKNOWN;
     engine->backlog.measure_at = NEVER;
     if (tracker->ops->list_places &&
@@ -141,7 +133,8 @@ static void on_counted(void *owner, struct op *op)
         stats->dead_letters = (int64_t)request->count.dead;
         stats->waiting = request->count.waiting;
     }
-    engine->backlog.count_at = next_time(&engine->run, request->started, COUNT_PERIOD);
+    weir_duration rest = MIN(request->count.took * REST_FACTOR, MAX_REST);
+    engine->backlog.count_at = engine->run.now + MAX(COUNT_PERIOD, rest);
     op_free(op);
 }
 
@@ -150,7 +143,6 @@ static void count_stored(struct engine *engine, struct store *store)
     struct count_op *request =
         op_new(&engine->run, sizeof *request, offsetof(struct count_op, count), on_counted, engine);
     if (request) {
-        request->started = engine->run.now;
         engine->backlog.count_at = NEVER;
         store->ops->count(store, &request->count);
     }

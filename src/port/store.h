@@ -176,7 +176,10 @@ struct key_lookup {
 /* Counts the consumer's stored messages. It is in order with the writes. */
 struct stored_count {
     struct job job;
-    uint64_t dead, waiting; /* results */
+
+    /* Results. */
+    uint64_t dead, waiting;
+    weir_duration took; /* without its wait for the connection */
 };
 
 /* What a transactional sink does with each batch: one or the other. */

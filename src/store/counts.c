@@ -1,4 +1,5 @@
 /* How many dead letters and waiting messages a running consumer has. */
+#include "io/clock.h"
 #include "store/parts.h"
 
 struct counting {
@@ -30,9 +31,11 @@ enum outcome counts_run(void *owner, struct job *job)
     struct counting counting = {.store = owner};
     struct stored_count *result = CONTAINER_OF(job, struct stored_count, job);
     struct database *database = &counting.store->writer.database;
+    weir_time began = clock_now();
     if (database_transact(database, INTENT_READ, count, &counting)) {
         result->dead = (uint64_t)reply_integer(&counting.dead);
         result->waiting = (uint64_t)MAX(reply_integer(&counting.waiting), 0);
     }
+    result->took = clock_now() - began;
     return store_outcome(counting.store, database, &job->error);
 }
