@@ -37,7 +37,7 @@ def test_the_help_of_a_command_or_an_option_shows_that_alone(sandbox):
 @pytest.mark.parametrize("arguments, message", [
     ([], "a command is missing: give one of run, check"),
     (["rnu"], "rnu is no command"),
-    (["dead"], "dead list, dead retry, dead drop"),
+    (["dead"], "dead list, dead summary, dead retry, dead drop"),
     (["run"], "source"),
     (["run", "--raet", "5/s"], "--raet: no such option; did you mean --rate?"),
     (["run", "--rate"], "--rate: needs a value"),
