@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs one fuzz target from its seeds: tools/fuzz.sh BUILD NAME [SECONDS]
 # Without SECONDS the run is short and the same each time. An input that fails is left in BUILD.
+# A slow target shortens that run with a line such as: /* runs: 1000 */
 set -euo pipefail
 
 build=$(realpath "$1")
@@ -11,7 +12,8 @@ corpus=$build/corpus/$name
 if [[ -n ${3:-} ]]; then
     length=(-max_total_time="$3")
 else
-    length=(-seed=1 -runs=20000 -max_total_time=10)
+    runs=$(sed -n 's|^/\* runs: \([0-9]*\) \*/$|\1|p' "$seeds/../../fuzz_$name.c")
+    length=(-seed=1 -runs="${runs:-20000}" -max_total_time=10)
     rm -rf "$corpus"
 fi
 mkdir -p "$corpus"

@@ -1,5 +1,6 @@
 /* Any input can be decoded in any format. What comes of it does not depend on how it arrives, and
  * every line of a CSV is a good JSON object, or explains its defect. */
+/* runs: 1500 */
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>

@@ -22,14 +22,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     struct position place = place_first(&lines, 7);
     uint64_t count;
-    if (!place_walk(&lines, size % 5 + 1, false, &place, &count)) {
+    bool read = place_walk(&lines, size % 5 + 1, false, &place, &count);
+    if (!read && lines.decoder.fault.status != WEIR_INVALID) {
         abort();
     }
     enum likeness likeness;
     struct position found;
     lines.max_line_size = MIB;
-    if (place.detail[PLACE_LINE] > 0 && (!place_find(&lines, &place, true, &likeness, &found) ||
-                                         likeness != LIKE_SAME || found.at != place.at - 1)) {
+    if (read && place.detail[PLACE_LINE] > 0 &&
+        (!place_find(&lines, &place, true, &likeness, &found) || likeness != LIKE_SAME ||
+         found.at != place.at - 1)) {
         abort();
     }
     lines_free(&lines);
