@@ -82,8 +82,12 @@ static const struct option before_sinks[] = {
       "The most messages held or asked for. `auto` is the concurrency plus the prefetch. A number "
       "lowers the default `batch`."},
      TYPE_COUNT, FIELD(max_in_flight), .min = 1, .max = 10000000, .word = "auto", .live = true},
-    {{"batch", FLOW, "N", "by source", "The most messages in a fetch, and in a transaction."},
+    {{"batch", FLOW, "N", "by source",
+      "The most messages in a fetch, in a transaction, and in a request that holds several."},
      TYPE_COUNT, FIELD(batch), .min = 1, .max = 1000000, .by_source = true},
+    {{"linger", FLOW, "DURATION", "50ms",
+      "For a sink that sends several messages in a request: the longest wait for a fuller one."},
+     TYPE_DURATION, FIELD(linger), .max = WEIR_SECONDS(3600)},
     {{"mode", FLOW, "auto|always-poll-max-messages|fixed-high-throughput", "auto",
       "How to poll. `auto` keeps one poll open while the source is idle, and several while it is "
       "busy. `always-poll-max-messages` also waits until it can ask for a whole batch. "

@@ -79,6 +79,7 @@ struct settings {
     uint32_t concurrency;
     uint32_t max_in_flight;
     uint32_t batch; /* 0: by source */
+    weir_duration linger;
     weir_mode mode;
     weir_duration max_wait;
     weir_duration poll_time;

@@ -17,6 +17,9 @@ struct sink_traits {
     enum sink_grouping grouping;
     uint32_t max_messages;    /* in a batch, if the sink has a limit of its own */
     size_t max_bytes;         /* of bodies in a batch of more than one, likewise */
+    bool one_request;         /* a batch is one: it is gathered first, and paid for at once */
+    weir_duration linger;     /* with that: the longest that a message waits for a fuller batch */
+    bool one_per_key;         /* with that: a batch holds one message of an ordered key */
     uint32_t max_concurrency; /* likewise */
     uint32_t descriptors;     /* that each running delivery takes */
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
@@ -88,6 +91,9 @@ struct sink_ops {
     /* With `host_varies`: where the message goes, fit to be shown; empty if it can go nowhere.
      * Borrowed until the next call. */
     weir_bytes (*host)(struct sink *sink, const weir_message *message);
+    /* With `one_request`: messages share a batch only if this is the same for them, as it is for
+     * those with one URL or one topic. NULL if any may. */
+    uint64_t (*batch_key)(struct sink *sink, const weir_message *message);
     void (*close)(struct sink *sink);
 };
 

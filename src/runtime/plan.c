@@ -133,7 +133,9 @@ static void choose_defaults(struct plan *plan)
     const struct source_traits *source = &plan->source_traits;
     if (settings->batch == 0) {
         uint32_t max = settings->max_in_flight;
-        settings->batch = max == AUTOMATIC ? source->batch : MIN(source->batch, max);
+        const struct sink_traits *sink = &plan->sink_traits;
+        uint32_t usual = MAX(source->batch, sink->one_request ? sink->max_messages : 0);
+        settings->batch = max == AUTOMATIC ? usual : MIN(usual, max);
     }
     if (settings->dead_letter == DEAD_LETTER_DEFAULT) {
         settings->dead_letter = settings->store ? DEAD_LETTER_STORE : DEAD_LETTER_NONE;

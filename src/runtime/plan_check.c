@@ -129,6 +129,8 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
         {"body", !plan->sink || !plan->sink->compile, "is for an http:// or https:// sink"},
         {"dry-run", settings->dry_run && !plan->sink_traits.can_dry_run,
          "is for an http:// or https:// sink"},
+        {"linger", plan->sink && !plan->sink_traits.one_request,
+         "is for a sink that sends several messages in a request, as with envelope array"},
         {"key", is_secret(plan, settings->key), is_shown},
         {"limit-key", is_secret(plan, settings->limit_key), is_shown},
     };

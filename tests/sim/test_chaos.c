@@ -63,12 +63,15 @@ static void add_one_of(struct world *world, struct plot *plot, const char *choic
 
 static struct world *invent(uint64_t seed, struct plot *plot)
 {
-    static const struct sink_traits sinks[] = {{.grouping = GROUP_SINGLE},
-                                               {.grouping = GROUP_CHUNK},
-                                               {.grouping = GROUP_BATCH},
-                                               {GROUP_BATCH, .keeps_order = true},
-                                               {GROUP_BATCH, .transactional = true},
-                                               {GROUP_BATCH, .transactional = true}};
+    static const struct sink_traits sinks[] = {
+        {.grouping = GROUP_SINGLE},
+        {.grouping = GROUP_CHUNK},
+        {.grouping = GROUP_BATCH},
+        {GROUP_BATCH, .one_request = true},
+        {GROUP_BATCH, .one_request = true, .linger = WEIR_MILLIS(300), .one_per_key = true},
+        {GROUP_BATCH, .keeps_order = true},
+        {GROUP_BATCH, .transactional = true},
+        {GROUP_BATCH, .transactional = true}};
     uint64_t random = seed;
     struct world description = {.seed = seed, .receive = moody, .user = plot, .jitter = true};
     description.shape = (enum source_shape)random_below(&random, 4);

@@ -1,6 +1,7 @@
 """What the HTTP sink reads from a reply: `verdict` rules, the hints of real APIs, and results."""
 
 import gzip
+import json
 
 import pytest
 
@@ -115,6 +116,23 @@ def test_a_stop_loses_nothing_and_the_next_run_goes_on(sandbox, posting):
     posting.receiver.requests.clear()
     posting.run()
     assert sorted(posting.accepted()) == list(range(50, 61)) and posting.listed("dead") == []
+
+
+@pytest.mark.asan
+def test_a_result_is_the_whole_body_or_a_clear_failure(sandbox, posting):
+    zipped = {"Content-Encoding": "gzip"}
+    replies = [Reply(200, {"a": 1}), Reply(200, gzip.compress(b'"' + b"x" * 99_000 + b'"'), zipped),
+               Reply(200, gzip.compress(b"0" * 20_000_000), zipped), Reply(200, b"y" * 100_001),
+               Reply(200, b"plain"), 204]
+    posting.write(len(replies))
+    posting.answer(lambda message: replies[message["n"] - 1])
+    posting.options += ["--results", "out.jsonl", "--max-message-size", "100kB"]
+    assert "max-message-size" in posting.run(status=3).stderr
+    lines = [json.loads(line) for line in sandbox.lines("out.jsonl")]
+    assert {line["input"]["n"]: line["result"] for line in lines} == {
+        1: {"a": 1}, 2: "x" * 99_000, 5: "plain", 6: ""}
+    assert posting.listed("dead") == [3, 4]
+    assert "gzip" in posting.receiver.requests[0].headers["accept-encoding"]
 
 
 def test_the_pages_examples_work(sandbox, receiver):

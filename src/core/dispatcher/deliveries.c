@@ -98,7 +98,7 @@ struct active_delivery *delivery_new(struct dispatcher *self)
     delivery->took = 0;
     atomic_store_explicit(&delivery->taken, 0, memory_order_relaxed);
     active->first = active->end = 0;
-    active->timed_out = active->interrupted = active->isolated = false;
+    active->timed_out = active->interrupted = active->isolated = active->of_one_key = false;
     return active;
 }
 
@@ -225,18 +225,4 @@ void dispatcher_abandon(struct dispatcher *dispatcher)
         }
         list_move(&dispatcher->abandoned, &active->link);
     }
-}
-
-static size_t count_messages(const struct list *deliveries)
-{
-    size_t count = 0;
-    LIST_EACH (active, deliveries, struct active_delivery, link) {
-        count += active->end - active->first;
-    }
-    return count;
-}
-
-size_t dispatcher_count_entries(const struct dispatcher *dispatcher)
-{
-    return count_messages(&dispatcher->running) + count_messages(&dispatcher->cancelled);
 }

@@ -34,12 +34,21 @@ struct dispatcher *dispatcher_new(struct dispatcher_config config)
     breaker_init(&self->breaker, config.backoff->range.max);
     self->outage.threshold = config.outage_after;
     self->stalled_since = self->trouble_began = NEVER;
+    if (sink->one_request) {
+        assert(sink->grouping == GROUP_BATCH && !config.in_order);
+        self->batches = batches_new(config.rate_limit->tag_count);
+        if (!self->batches) {
+            dispatcher_free(self);
+            return NULL;
+        }
+    }
     return self;
 }
 
 void dispatcher_free(struct dispatcher *dispatcher)
 {
     if (dispatcher) { /* its deliveries are operations, which the run frees */
+        batches_free(dispatcher->batches);
         key_healths_free(&dispatcher->keys);
         key_healths_free(&dispatcher->hosts);
         costs_free(&dispatcher->costs);
@@ -63,7 +72,7 @@ void dispatcher_wait_for_results(struct dispatcher *dispatcher, bool waits)
     dispatcher->waits_for_results = waits;
 }
 
-static uint32_t count_slots(const struct dispatcher *self)
+uint32_t count_slots(const struct dispatcher *self)
 {
     if (self->config.on_demand) {
         return UINT32_MAX;
@@ -87,7 +96,7 @@ static bool adaptive_rate_lets(struct dispatcher *self)
     return false;
 }
 
-static bool may_start(struct dispatcher *self)
+bool delivery_may_start(struct dispatcher *self)
 {
     if (self->config.on_demand && self->demand == 0) {
         self->hold = WEIR_HOLD_DEMAND;
@@ -221,6 +230,34 @@ static bool start_one(struct dispatcher *self)
     return true;
 }
 
+void delivery_start_alone(struct dispatcher *self, struct entry *entry)
+{
+    struct active_delivery *active = delivery_new(self);
+    if (!active) {
+        return;
+    }
+    if (pay(self, active, entry)) {
+        delivery_add(self, active, entry);
+    }
+    delivery_start(self, active);
+}
+
+/* A receiver that is failing is probed with single messages, so no batch is gathered for it. */
+static void start_deliveries(struct dispatcher *self)
+{
+    const struct run *run = self->run;
+    if (self->batches && !run_stopping(run) && !run->paused && !is_failing(self)) {
+        batches_turn(self);
+        return;
+    }
+    if (self->batches) {
+        batches_dissolve(self);
+    }
+    while (!run_stopping(run) && !run->paused && scheduler_next(self->config.scheduler) &&
+           delivery_may_start(self) && start_one(self)) {
+    }
+}
+
 /* A place in the limiter's queue that cannot be used would keep other consumers waiting. */
 static void leave_limiter(struct dispatcher *self)
 {
@@ -262,12 +299,7 @@ void dispatcher_turn(struct dispatcher *dispatcher)
     if (!dispatcher->isolated_is_running) {
         scheduler_end_isolation(config->scheduler);
     }
-    while (!run_stopping(dispatcher->run) && !dispatcher->run->paused &&
-           scheduler_next(config->scheduler) && may_start(dispatcher)) {
-        if (!start_one(dispatcher)) {
-            break;
-        }
-    }
+    start_deliveries(dispatcher);
     dispatcher->starved = is_starved(dispatcher);
     leave_limiter(dispatcher);
 }
@@ -318,4 +350,19 @@ weir_time dispatcher_failing_since(const struct dispatcher *dispatcher, bool any
         since = MIN(since, dispatcher->stalled_since);
     }
     return since;
+}
+
+static size_t count_messages(const struct list *deliveries)
+{
+    size_t count = 0;
+    LIST_EACH (active, deliveries, struct active_delivery, link) {
+        count += active->end - active->first;
+    }
+    return count;
+}
+
+size_t dispatcher_count_entries(const struct dispatcher *dispatcher)
+{
+    size_t gathered = dispatcher->batches ? batches_count_entries(dispatcher->batches) : 0;
+    return count_messages(&dispatcher->running) + count_messages(&dispatcher->cancelled) + gathered;
 }

@@ -326,8 +326,9 @@ void failure_busy(struct dispatcher *self, const struct active_delivery *active,
     const weir_message *message = entry->message;
     note_trouble(self, active);
     bool own_verdict = active->delivery.count == 1 || !active->delivery.whole_batch;
-    struct key_health *health =
-        own_verdict || self->config.host_varies ? note_key_trouble(self, active, entry) : NULL;
+    struct key_health *health = own_verdict || active->of_one_key || self->config.host_varies
+                                    ? note_key_trouble(self, active, entry)
+                                    : NULL;
     if (own_verdict && message->down && note_failure(self, entry) && health) {
         count_against_key(self, entry, health);
     }

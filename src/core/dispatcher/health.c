@@ -258,6 +258,13 @@ bool health_lets_start(struct dispatcher *self, struct entry *entry)
            (key_lets_start(self, entry) && host_lets_start(self, entry));
 }
 
+bool health_is_probe(const struct dispatcher *self, const struct entry *entry)
+{
+    const struct key_health *health = health_of(self, entry);
+    return (health && health->pauses > 0 && scheduler_has_group(entry)) ||
+           host_is_in_outage(self, entry);
+}
+
 void health_note_start(struct dispatcher *self, const struct entry *entry)
 {
     host_note_start(self, entry);

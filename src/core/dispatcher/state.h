@@ -27,6 +27,7 @@ struct active_delivery {
     bool timed_out;
     bool interrupted; /* cancelled through no fault of its own */
     bool isolated;    /* its message may have crashed the receiver */
+    bool of_one_key;  /* it is a gathered batch, and all of one limit key */
     weir_message *messages[];
 };
 
@@ -40,6 +41,7 @@ struct dispatcher {
     struct list running, cancelled, abandoned, spare;
     struct list chunks; /* running deliveries that have messages to take back */
     uint32_t chunk_size;
+    struct batches *batches; /* NULL unless the sink sends each as one request */
 
     struct circuit_breaker breaker;
     struct adaptive_rate adaptive_rate;
@@ -93,6 +95,26 @@ static inline bool is_known_to_fail(const struct dispatcher *self, const struct 
     return health->in_trouble && health->successes_before != self->run->successes;
 }
 
+/* dispatcher.c */
+
+uint32_t count_slots(const struct dispatcher *self);
+/* Whether there is a slot, and the receiver may be sent to. If not, it sets the hold. */
+bool delivery_may_start(struct dispatcher *self);
+/* Starts a delivery of this queued entry. After a refusal the scheduler no longer offers it. */
+void delivery_start_alone(struct dispatcher *self, struct entry *entry);
+
+/* batches.c */
+
+/* NULL without memory. */
+struct batches *batches_new(size_t tag_count);
+/* Takes NULL. */
+void batches_free(struct batches *batches);
+/* Gathers queued entries, and starts the batches that are due. */
+void batches_turn(struct dispatcher *self);
+/* Queues again all that has been gathered. */
+void batches_dissolve(struct dispatcher *self);
+size_t batches_count_entries(const struct batches *batches);
+
 /* deliveries.c */
 
 /* An empty delivery. Without memory it fails the run, and returns NULL. */
@@ -144,6 +166,8 @@ bool pause_lets_start(struct dispatcher *self, struct entry *entry);
 
 /* Whether its key lets it start. After a refusal the scheduler no longer offers it. */
 bool health_lets_start(struct dispatcher *self, struct entry *entry);
+/* Whether it would be sent to find out if its key or its host has recovered. */
+bool health_is_probe(const struct dispatcher *self, const struct entry *entry);
 void health_note_start(struct dispatcher *self, const struct entry *entry);
 void health_note_end(struct dispatcher *self, const struct active_delivery *active);
 void health_note_success(struct dispatcher *self, const struct active_delivery *active,

@@ -44,7 +44,8 @@ static bool wants_more(struct fetcher *self, const struct segment *segment, size
     /* Parked entries leave room for others, unless the others must wait for them anyway. */
     size_t unfinished = config->segment_order ? segment->unfinished.count : segment->permits;
     size_t among = self->traits->shape == SHAPE_PARTITIONED ? segments : 1;
-    size_t slots = config->segment_order ? 1 : (self->capacity.slots + among - 1) / among;
+    size_t running = (size_t)self->capacity.slots * self->capacity.batch; /* messages */
+    size_t slots = config->segment_order ? 1 : (running + among - 1) / among;
     if (unfinished <= slots) {
         return true;
     }

@@ -201,6 +201,11 @@ bool scheduler_has_other_groups(const struct scheduler *scheduler)
     return scheduler->groups.count > 2; /* one is the shared group */
 }
 
+bool scheduler_group_may_start(const struct scheduler *scheduler, const struct entry *entry)
+{
+    return group_may_start(scheduler, entry->schedule.group);
+}
+
 weir_time scheduler_group_due(const struct entry *entry)
 {
     return entry->schedule.group->due;

@@ -151,6 +151,8 @@ const struct list *scheduler_running_with(const struct entry *entry);
 bool scheduler_has_group(const struct entry *entry);
 /* Whether there are two or more such groups. */
 bool scheduler_has_other_groups(const struct scheduler *scheduler);
+/* Whether its group is neither held back nor at its `key-concurrency`. */
+bool scheduler_group_may_start(const struct scheduler *scheduler, const struct entry *entry);
 /* Until when its group is known to be held back. That may have passed. */
 weir_time scheduler_group_due(const struct entry *entry);
 /* As last given to scheduler_pause_group, unless it has resumed. */

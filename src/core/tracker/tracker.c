@@ -25,14 +25,19 @@ uint32_t tracker_nack_queued(struct segment *segment, int64_t arrival)
     return count;
 }
 
-bool tracker_requeue(struct entry *entry, bool last)
+bool tracker_lets_start(const struct entry *entry)
 {
     const struct segment *segment = entry->segment;
-    assert(entry->stage == STAGE_ACTIVE);
     bool past_halt =
         segment->halted_at && entry->schedule.arrival > segment->halted_at->schedule.arrival;
-    if (segment->state == SEGMENT_ACTIVE && !past_halt && !entry->lease_lost) {
-        scheduler_requeue(segment->tracker->context.scheduler, entry, last);
+    return segment->state == SEGMENT_ACTIVE && !past_halt && !entry->lease_lost;
+}
+
+bool tracker_requeue(struct entry *entry, bool last)
+{
+    assert(entry->stage == STAGE_ACTIVE);
+    if (tracker_lets_start(entry)) {
+        scheduler_requeue(entry->segment->tracker->context.scheduler, entry, last);
         return true;
     }
     tracker_nack_successors(entry, 0);

@@ -124,6 +124,8 @@ static inline void tracker_drain(struct segment *segment)
 void tracker_nack_successors(struct entry *entry, weir_duration delay);
 /* Nacks the segment's queued entries that arrived after `arrival`, and returns how many. */
 uint32_t tracker_nack_queued(struct segment *segment, int64_t arrival);
+/* Whether this process may still start it. */
+bool tracker_lets_start(const struct entry *entry);
 /* Queues an active entry again, as scheduler_requeue does, and returns true. But if it can no
  * longer start in this process, nacks it and its successors. */
 bool tracker_requeue(struct entry *entry, bool last);

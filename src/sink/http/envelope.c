@@ -1,5 +1,6 @@
 #include "sink/http/envelope.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -70,6 +71,20 @@ void builder_free(struct request_builder *builder)
 {
     buffer_free(&builder->name);
     buffer_free(&builder->value);
+    json_parser_free(&builder->items.parser);
+}
+
+struct batch_id batch_id_of(const struct delivery *delivery)
+{
+    uint64_t halves[] = {0, UINT32_MAX};
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        const weir_message *message = delivery->messages[i];
+        halves[0] = bytes_hash(message->id, halves[0] + message->ordinal);
+        halves[1] = bytes_hash(message->id, halves[1] + message->ordinal);
+    }
+    struct batch_id id;
+    snprintf(id.text, sizeof id.text, "batch_%016" PRIx64 "%016" PRIx64, halves[0], halves[1]);
+    return id;
 }
 
 struct stamp stamp_of(int64_t millis, bool with_millis)

@@ -7,11 +7,19 @@
 #include "port/sink.h"
 #include "sink/http/statuses.h"
 
+/* How bodies go into an `array` or an `ndjson` batch. */
+struct batch_items {
+    weir_bytes before, after; /* the array */
+    enum { BODIES_UNKNOWN, BODIES_JSON, BODIES_TEXT } bodies;
+    struct json_parser parser; /* to find out */
+};
+
 /* Writes one request at a time. */
 struct request_builder {
     const struct settings *settings;
     const char *source_name;
     const char *content_type; /* of a body that goes as it is */
+    struct batch_items items;
     struct http_call *call;
     struct buffer name, value; /* of the header that is being written */
     /* Set by `wrap` if the delivery cannot be sent. That rejects a single message, and makes the
@@ -21,7 +29,8 @@ struct request_builder {
 
 struct envelope_form {
     struct status_lists statuses;
-    bool gone_is_final; /* 410 ends the run */
+    bool gone_is_final;   /* 410 ends the run */
+    uint32_t usual_batch; /* 0 if a request is one message */
     /* Why the message cannot go in this envelope, or NULL. */
     const char *(*refuse)(const weir_message *message);
     /* Sets the call's body, and adds its headers. */
@@ -33,7 +42,7 @@ struct envelope_form {
 };
 
 extern const struct envelope_form raw_envelope, sqsd_envelope, pubsub_envelope,
-    cloudevents_envelope, lambda_envelope;
+    cloudevents_envelope, lambda_envelope, array_envelope, ndjson_envelope;
 
 #define MAX_ATTRIBUTES 1000
 #define BUSY_STATUSES "429,502-504,529"
@@ -54,6 +63,16 @@ void builder_attribute(struct request_builder *builder, const char *prefix,
 /* Sends the call's scratch buffer as a JSON body. */
 void builder_json_body(struct request_builder *builder);
 void builder_free(struct request_builder *builder);
+
+/* Compiles `batch-body` in the arena. */
+weir_status batch_items_init(struct batch_items *items, struct arena *arena,
+                             const struct settings *settings, weir_error *error);
+
+/* The same for the same messages in the same order. */
+struct batch_id {
+    char text[40];
+};
+struct batch_id batch_id_of(const struct delivery *delivery);
 
 /* RFC 3339 in UTC, from milliseconds since 1970. */
 struct stamp {

@@ -202,6 +202,7 @@ static weir_status read_reply(struct http_call *call, struct json_parser *parser
 
 const struct envelope_form lambda_envelope = {
     .statuses = {.ack = "2xx", .reject = "413", .busy = BUSY_STATUSES},
+    .usual_batch = 10,
     .refuse = refuse,
     .wrap = wrap,
     .read = read_reply,

@@ -262,14 +262,15 @@ static uint64_t hash_rendered(struct http_sink *http, const struct template *tem
     return bytes_hash(text, hash);
 }
 
-uint64_t request_batch_key(struct http_sink *http, const weir_message *message)
+uint64_t request_batch_key(struct sink *sink, const weir_message *message)
 {
+    struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
     const struct request_templates *templates = http->templates;
     if (!templates->head_varies) {
         return 0;
     }
     view_set(&http->view, message);
-    uint64_t hash = hash_rendered(http, &templates->url, 0);
+    uint64_t hash = hash_rendered(http, &templates->url, http->batch_seed);
     hash = hash_rendered(http, &templates->method, hash);
     for (size_t i = 0; i < templates->header_count; i++) {
         hash = hash_rendered(http, &templates->headers[i].value, hash);

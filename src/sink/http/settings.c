@@ -5,9 +5,18 @@
 
 /* clang-format off */
 static const struct option options[] = {
-    {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda", "raw",
-      "The form of a request: the body as it is, or as that platform would send it."},
+    {{"envelope", HTTP, "raw|sqsd|pubsub|cloudevents|lambda|array|ndjson", "raw",
+      "The form of a request: the body as it is, as that platform would send it, or up to `batch` "
+      "bodies as a JSON array or one a line."},
      TYPE_CHOICE, ADAPTER_FIELD(struct http_settings, envelope)},
+    {{"batch-body", HTTP, "TEMPLATE", "{{items}}",
+      "The JSON around the array of `envelope array`, such as `{\"inputs\": {{items}}}`."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, batch_body), .by_source = true,
+     .identifies = true},
+    {{"batch-results", HTTP, "POINTER", NULL,
+      "Where the reply to a batch has an array with an entry for each message, which `verdict` "
+      "and `results` then see; `/` for the whole reply."},
+     TYPE_TEXT, ADAPTER_FIELD(struct http_settings, batch_results)},
     {{"method", HTTP, "TEMPLATE", "POST",
       "The method of each request. GET and DELETE send no body unless `body` is given."},
      TYPE_TEXT, ADAPTER_FIELD(struct http_settings, method), .identifies = true},

@@ -10,7 +10,9 @@ enum envelope {
     ENVELOPE_SQSD,
     ENVELOPE_PUBSUB,
     ENVELOPE_CLOUDEVENTS,
-    ENVELOPE_LAMBDA
+    ENVELOPE_LAMBDA,
+    ENVELOPE_ARRAY,
+    ENVELOPE_NDJSON
 };
 
 struct oauth2_settings {
@@ -28,7 +30,7 @@ struct http_settings {
     weir_duration connect_timeout;
 
     struct texts verdicts;
-    const char *batch_results;
+    const char *batch_body, *batch_results;
     struct oauth2_settings oauth2;
     const char *auth, *client_cert, *client_key;
 };
@@ -38,6 +40,13 @@ extern const struct option_set http_option_set;
 static inline const struct http_settings *http_settings(const struct settings *settings)
 {
     return settings->of_sink;
+}
+
+/* Whether a request is a list of bodies. */
+static inline bool http_sends_items(const struct settings *settings)
+{
+    enum envelope envelope = http_settings(settings)->envelope;
+    return envelope == ENVELOPE_ARRAY || envelope == ENVELOPE_NDJSON;
 }
 
 /* Whether Weir gets credentials, and sends them with each request. */

@@ -5,20 +5,21 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "io/clock.h"
 #include "sink/http/state.h"
 
 #define MAX_IDLE_CONNECTIONS 128 /* to hosts that messages name */
 
-/* Lambda's own limits: 10 records unless more are asked for, and an event of 6 MB, which these
- * bodies fit unless they need many escapes. */
-#define USUAL_BATCH 10
+/* Lambda's own limits. Its event may have 6 MB, which these bodies fit unless they need many
+ * escapes. */
 #define MAX_BATCH 10000
 #define MAX_BATCH_BYTES (4 * MIB)
 
 static const struct envelope_form *const forms[] = {
     [ENVELOPE_RAW] = &raw_envelope,       [ENVELOPE_SQSD] = &sqsd_envelope,
     [ENVELOPE_PUBSUB] = &pubsub_envelope, [ENVELOPE_CLOUDEVENTS] = &cloudevents_envelope,
-    [ENVELOPE_LAMBDA] = &lambda_envelope,
+    [ENVELOPE_LAMBDA] = &lambda_envelope, [ENVELOPE_ARRAY] = &array_envelope,
+    [ENVELOPE_NDJSON] = &ndjson_envelope,
 };
 
 static void deliver(struct sink *sink, struct delivery *delivery)
@@ -95,6 +96,14 @@ static weir_status check_options(const struct settings *settings, weir_error *er
                              "remove it");
         }
     }
+    if (own->batch_body && own->envelope != ENVELOPE_ARRAY) {
+        return error_set(error, WEIR_INVALID, "batch-body: is for envelope array");
+    }
+    if (own->batch_results && !(http_sends_items(settings) && own->batch_results[0] == '/')) {
+        return error_set(error, WEIR_INVALID,
+                         "batch-results: is a JSON Pointer such as /data, for envelope array or "
+                         "ndjson");
+    }
     size_t max_size = sizeof((struct sockaddr_un){0}).sun_path - 1;
     if (own->unix_socket && strlen(own->unix_socket) > max_size) {
         return error_set(error, WEIR_INVALID,
@@ -116,6 +125,9 @@ static weir_status read_settings(struct http_sink *http, const struct settings *
     if (status == WEIR_OK) {
         status = auth_check(settings, error);
     }
+    if (status == WEIR_OK) {
+        status = batch_items_init(&http->builder.items, &http->arena, settings, error);
+    }
     return status == WEIR_OK ? check_options(settings, error) : status;
 }
 
@@ -123,14 +135,19 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
                             weir_error *error)
 {
     const struct http_settings *own = http_settings(settings);
-    *traits = (struct sink_traits){.grouping = GROUP_SINGLE,
-                                   .descriptors = 1,
-                                   .gives_results = true,
-                                   .wanted = {.of_sqs = own->envelope != ENVELOPE_RAW,
-                                              .of_pubsub = own->envelope == ENVELOPE_PUBSUB}};
-    if (own->envelope == ENVELOPE_LAMBDA) {
+    *traits = (struct sink_traits){
+        .grouping = GROUP_SINGLE,
+        .descriptors = 1,
+        .gives_results = true,
+        .wanted = {.of_sqs = own->envelope != ENVELOPE_RAW && !http_sends_items(settings),
+                   .of_pubsub = own->envelope == ENVELOPE_PUBSUB}};
+    uint32_t usual_batch = forms[own->envelope]->usual_batch;
+    if (usual_batch > 0) {
         traits->grouping = GROUP_BATCH;
-        traits->max_messages = settings->batch ? MAX_BATCH : USUAL_BATCH;
+        traits->one_request = true;
+        traits->linger = settings->linger;
+        traits->one_per_key = http_sends_items(settings); /* Lambda's reply can keep an order */
+        traits->max_messages = settings->batch ? MAX_BATCH : usual_batch;
         traits->max_bytes = MAX_BATCH_BYTES;
     }
     struct http_sink trial = {0};
@@ -194,8 +211,11 @@ static weir_status start_client(struct http_sink *http, const struct adapter_con
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {
-        .deliver = deliver, .cancel = cancel, .host = request_host, .close = close_sink};
+    static const struct sink_ops ops = {.deliver = deliver,
+                                        .cancel = cancel,
+                                        .host = request_host,
+                                        .batch_key = request_batch_key,
+                                        .close = close_sink};
     const struct settings *settings = context->settings;
     struct http_sink *http = calloc(1, sizeof *http);
     if (!http) {
@@ -213,6 +233,12 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
         .source_name = context->source->traits.name,
         .content_type = type ? type : usual_type,
     };
+    if (settings->body || context->source->traits.json) {
+        http->builder.items.bodies = BODIES_JSON;
+    } else if (context->source->traits.plain_text) {
+        http->builder.items.bodies = BODIES_TEXT;
+    }
+    http->batch_seed = (uint64_t)clock_now() ^ (uintptr_t)http;
     weir_status status = read_settings(http, settings, error);
     if (status == WEIR_OK) {
         status = start_client(http, context, error);

@@ -21,6 +21,7 @@ struct http_sink {
     struct request_builder builder;
     struct message_view view;
     struct buffer rendered;
+    uint64_t batch_seed;  /* so that no message can be made to collide with another's target */
     struct origin origin; /* the last that request_host gave */
 
     /* For replies. */
@@ -38,7 +39,7 @@ struct http_sink {
  * delivery has its verdict already. */
 struct http_call *request_make(struct http_sink *http, struct delivery *delivery);
 /* Messages may share a request only if this is the same for them. */
-uint64_t request_batch_key(struct http_sink *http, const weir_message *message);
+uint64_t request_batch_key(struct sink *sink, const weir_message *message);
 /* The sink's `host`. */
 weir_bytes request_host(struct sink *sink, const weir_message *message);
 

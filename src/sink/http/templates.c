@@ -136,6 +136,10 @@ static weir_status compile_headers(struct compilation *in)
 /* The data is NULL if it comes from the message. */
 static weir_bytes body_type(const struct compilation *in)
 {
+    if (http_sends_items(in->settings)) { /* the request's type is that of the whole batch */
+        bool lines = http_settings(in->settings)->envelope == ENVELOPE_NDJSON;
+        return bytes_of(lines ? "application/x-ndjson" : "application/json");
+    }
     for (size_t i = 0; i < in->templates->header_count; i++) {
         const struct header_template *header = &in->templates->headers[i];
         if (bytes_is_word(bytes_of(header->name), "Content-Type")) {

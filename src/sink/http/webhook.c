@@ -1,6 +1,5 @@
 #include "sink/http/webhook.h"
 
-#include <inttypes.h>
 #include <openssl/hmac.h>
 
 #include "base/error.h"
@@ -89,11 +88,7 @@ static void write_id(struct buffer *out, const struct delivery *delivery)
         }
         return;
     }
-    uint64_t hash = 0;
-    for (uint32_t i = 0; i < delivery->count; i++) {
-        hash = bytes_hash(delivery->messages[i]->id, hash + delivery->messages[i]->ordinal);
-    }
-    buffer_format(out, "batch_%016" PRIx64, hash);
+    buffer_add_text(out, batch_id_of(delivery).text);
 }
 
 weir_status webhook_add_headers(struct request_builder *builder, const struct delivery *delivery,
