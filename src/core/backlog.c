@@ -80,8 +80,7 @@ static void conclude(struct engine *engine, struct measure_op *measure)
         stats->backlog = backlog;
         stats->oldest_age = age_of(engine, backlog, measure->query.oldest_sent_at);
     }
-    engine->backlog.measure_at =
-        engine->run.now + MAX(source->backlog_period, MIN_PERIOD);
+    engine->backlog.measure_at = engine->run.now + MAX(source->backlog_period, MIN_PERIOD);
     op_free(&measure->op);
 }
 

@@ -22,7 +22,8 @@ def test_an_instrumented_receiver_joins_the_producers_trace(sandbox, moto, pstes
             return json.load(reply)
 
     def w3c(prefix=""):
-        return {f"{prefix}traceparent": get("/produce")["traceparent"], f"{prefix}tracestate": STATE}
+        parent = get("/produce")["traceparent"]
+        return {f"{prefix}traceparent": parent, f"{prefix}tracestate": STATE}
 
     queue, subscription, topic = moto.queue(), pstest.subscription(), broker.topic()
     queue.send("w3c", attributes=w3c())
@@ -42,7 +43,7 @@ def test_an_instrumented_receiver_joins_the_producers_trace(sandbox, moto, pstes
 
 
 @pytest.mark.asan
-def test_a_rows_context_outlasts_the_store_and_reaches_each_sink(sandbox, db, receiver):  # noqa: F811
+def test_a_rows_context_is_stored_and_reaches_each_sink(sandbox, db, receiver):  # noqa: F811
     create(db, "body text, traceparent text, tracestate text, x_amzn_trace_id text")
     db.execute("INSERT INTO events (body, traceparent, tracestate, x_amzn_trace_id) VALUES"
                f" ('valid', '{PARENT}', '{STATE}', '{XRAY}'), ('invalid', '00-1', '{STATE}', 'x')")
