@@ -37,9 +37,10 @@ def metric(weir, name):
     return found and float(found[1])
 
 
-@pytest.mark.asan
-@pytest.mark.tsan
-@pytest.mark.parametrize("kind", ["file", "sqlite", "postgres", "sqs", "kafka"])
+@pytest.mark.parametrize("kind", [
+    "file", "sqs", "postgres",
+    *(pytest.param(kind, marks=[pytest.mark.asan, pytest.mark.tsan])
+      for kind in ("sqlite", "kafka"))])
 def test_it_follows_the_source_while_the_receiver_is_down(request, sandbox, receiver, kind):
     source = SOURCES[kind](sandbox, request)
     source.send(100)

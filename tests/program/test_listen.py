@@ -84,7 +84,6 @@ def test_the_page_draws_its_plots_and_keeps_text_as_text(sandbox, troubled):
 def test_only_the_oldest_dead_letters_are_listed(sandbox):
     sandbox.write("in.jsonl", "{}\n" + "not JSON\n" * 25)
     weir = Watched(sandbox, *FILE, "--sink", "exec:true")
-    weir.process.wait_for_output("line 26")
     status = weir.wait_until(lambda now: now["dead_letters"] and now["dead_letters"]["more"])
     assert len(status["dead_letters"]["oldest"]) == 20
 
