@@ -101,8 +101,12 @@ static const char *spell_word(struct buffer *out, const struct dialect *dialect,
 
 void database_spell(struct buffer *out, const struct dialect *dialect, const char *sql)
 {
+    bool in_name = false;
     while (*sql) {
-        if (*sql == '{') {
+        in_name ^= *sql == '"';
+        if (in_name) {
+            buffer_add_char(out, *sql++);
+        } else if (*sql == '{') {
             sql = spell_word(out, dialect, sql);
         } else {
             buffer_add(out, (weir_bytes){*sql == '?' ? &dialect->parameter : sql, 1});
