@@ -49,7 +49,10 @@ static struct tracker *make_tracker(struct engine *engine, const struct engine_p
 {
     const struct settings *settings = engine->settings;
     if (context.source->traits.shape == SHAPE_QUEUE) {
-        return lease_tracker_new(context, &settings->backoff);
+        return lease_tracker_new(context,
+                                 (struct lease_config){.backoff = &settings->backoff,
+                                                       .name = settings->name,
+                                                       .claim_timeout = settings->claim_timeout});
     }
     return position_tracker_new(context, (struct position_config){
                                              .name = settings->name,

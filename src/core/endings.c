@@ -18,6 +18,7 @@ const struct backoff_state *oldest_failure(const struct engine *engine)
     EACH_READER (reader, engine) {
         oldest = older(oldest, &fetcher_status(reader->fetcher)->backoff);
         oldest = older(oldest, &reader->tracker->backoff);
+        oldest = older(oldest, &reader->tracker->claims_backoff);
     }
     return older(oldest, &engine->store_backoff);
 }

@@ -25,10 +25,11 @@ static weir_hold hold_at_source(struct engine *engine, const char **detail)
         *detail = fetcher->blocker;
         return WEIR_HOLD_TRANSACTION;
     }
-    if (fetcher->open_fetches > 0) {
+    bool standing_by = *source_of(engine)->tracker->standing_by_for;
+    if (fetcher->open_fetches > 0 && !standing_by) {
         return fetcher_hold_of_open_fetch(source_of(engine)->fetcher);
     }
-    if (!segment || segment->state != SEGMENT_ACTIVE) {
+    if (!segment || segment->state != SEGMENT_ACTIVE || standing_by) {
         *detail = source_of(engine)->tracker->standing_by_for;
         return engine->source->traits.shape == SHAPE_PARTITIONED ? WEIR_HOLD_FETCH
                                                                  : WEIR_HOLD_STORE;

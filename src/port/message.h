@@ -39,6 +39,7 @@ struct weir_message {
     weir_bytes body;
     bool tombstone;               /* the body is null at the source, and empty here */
     bool is_row;                  /* the body is a JSON object of a row's columns */
+    bool from_store;              /* it was a dead letter or a waiting message */
     uint8_t unwrapped;            /* the envelopes that it has lost, as the bits of `unwrap` */
     struct attributes attributes; /* the sender's; or the columns that options select */
     struct attributes columns;    /* those that templates name; no sink passes them on */
@@ -46,6 +47,7 @@ struct weir_message {
     weir_bytes receipt;           /* a queue's handle for this delivery */
     struct position position;     /* a log's place just after it */
     uint32_t ordinal;             /* how many before it have its id and position, as rows may */
+    uint32_t segment_hash;        /* of a segmented queue: its key's hash, if it has a key */
     int64_t sent_at;              /* milliseconds since 1970, or 0 */
     uint32_t receive_count;       /* this time included, or 0 if the broker does not say */
     weir_duration failing_for;    /* of a waiting message, as in its wait_state */

@@ -27,6 +27,7 @@ struct source_traits {
     bool ends;                    /* the input has an end */
     bool unrepeatable;            /* it cannot be read again: standard input */
     bool plain_text;              /* its bodies are known to be lines of text */
+    bool has_columns;             /* its messages are a table's rows */
     bool json;                    /* a body that is not JSON is a reject */
     bool columns_in_body;         /* its messages may be rows, whose body alone has the columns */
     bool ordered;                 /* `order` defaults to key */
@@ -47,7 +48,16 @@ struct source_traits {
     bool holds;
     bool rejects;   /* it takes `dead-letter broker`, and that is set */
     bool lacks_ids; /* a message that is delivered again has another id */
+    /* With `holds`: it has no broker, so nothing but their claims in the store keeps processes
+     * apart. They share it by segments, as they do a hashed log. It has one fetch open at most. Its
+     * fetches and nacks finish in the order in which they took effect. */
+    bool segmented;
 };
+
+static inline bool has_hashed_segments(const struct source_traits *traits)
+{
+    return traits->shape == SHAPE_HASHED || traits->segmented;
+}
 
 /* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
  * open, its permits are of no use to other segments. Each segment has one fetch open at most; a
@@ -102,7 +112,8 @@ struct settlement_entry {
     /* Why it is nacked, or NULL. Read this and not the message's own, which a handler that was
      * abandoned may still change. */
     const char *reason;
-    bool rejected; /* with traits.rejects: the nack sends it to the broker's dead-letter queue */
+    bool rejected;  /* with traits.rejects: the nack sends it to the broker's dead-letter queue */
+    bool holds_key; /* with traits.segmented: its key's later messages must wait for this nack */
     /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
     enum outcome outcome;
 };
@@ -157,6 +168,8 @@ struct source {
 
 struct anchor;
 struct backlog_query;
+struct database;
+struct segment_range;
 
 struct source_ops {
     void (*fetch)(struct source *source, struct fetch *fetch);
@@ -168,6 +181,14 @@ struct source_ops {
      * it has changed, how many the engine holds or has asked for, apart from those that are parked.
      * It is 0 only during a pause or a stop, and the source then gives back all that it has. */
     void (*set_window)(struct source *source, uint32_t window);
+    /* A segmented queue: from now on, bring only the messages whose `segment_hash` is in one of
+     * these. It starts with none. A fetch that has finished already may hold others. */
+    void (*set_segments)(struct source *source, const struct segment_range *ranges, size_t count);
+    /* A queue that lives in the store's database; else NULL. Called on a thread of the store, to
+     * delete the messages in the transaction that applies them. It reports a failure through the
+     * database, and passes over those that are `from_store`. They are still settled afterwards. */
+    void (*ack_in_transaction)(struct source *source, struct database *database,
+                               weir_message *const *messages, size_t count);
     /* See port/backlog.h. One is open at most. May be NULL. */
     void (*measure_backlog)(struct source *source, struct backlog_query *query);
 

@@ -10,7 +10,8 @@
 /* So many of a key's messages may be stored behind its first, whatever `max-waiting-bytes` is. */
 #define MAX_PARKED_LETTERS 1000
 
-/* A segment of a hashed log owns the keys for which (hash & mask) == id. Other masks are 0. */
+/* A segment of a hashed log or a segmented queue owns the keys for which (hash & mask) == id. Other
+ * masks are 0. */
 struct segment_range {
     uint32_t id, mask;
 };

@@ -145,7 +145,7 @@ static weir_status reshape(const weir_config *config, enum reshaping how, uint32
 {
     struct admin admin;
     weir_status status = attach(&admin, config, "segments", error);
-    if (status == WEIR_OK && admin.plan.source_traits.shape != SHAPE_HASHED) {
+    if (status == WEIR_OK && !has_hashed_segments(&admin.plan.source_traits)) {
         status = error_set(error, WEIR_INVALID,
                            "source: only a table's segments split and merge; name the table");
     }

@@ -88,8 +88,10 @@ weir_status dry_run_begin(const struct adapter_context *context, weir_error *err
     if (queue->traits.shape != SHAPE_QUEUE) {
         return WEIR_OK;
     }
-    log_warning(context->logger, "dry-run: each message goes back to the queue having spent a "
-                                 "receive, which counts toward the queue's dead-letter policy");
+    if (!queue->traits.segmented) {
+        log_warning(context->logger, "dry-run: each message goes back to the queue having spent a "
+                                     "receive, which counts toward the queue's dead-letter policy");
+    }
     struct protection *self = malloc(sizeof *self);
     if (!self) {
         return error_no_memory(error);

@@ -11,6 +11,7 @@
 
 #define DEFAULT_ATTEMPTS 5
 #define DEFAULT_WAITING_BYTES (1024 * MIB)
+#define SEGMENTS_OF_A_QUEUE 16 /* they have no position, so many cost no more than one */
 #define DRY_RUN_MESSAGES 10
 #define DRY_RUN_IDLE WEIR_SECONDS(2)
 #define OUTAGE_OF_FINITE_INPUT WEIR_SECONDS(300)
@@ -137,12 +138,16 @@ static void choose_defaults(struct plan *plan)
         uint32_t usual = MAX(source->batch, sink->one_request ? sink->max_messages : 0);
         settings->batch = max == AUTOMATIC ? usual : MIN(usual, max);
     }
+    if (source->segmented && !config_is_set(plan->config, "segments") &&
+        settings->order != ORDER_ALL) {
+        settings->segments = SEGMENTS_OF_A_QUEUE;
+    }
     if (settings->dead_letter == DEAD_LETTER_DEFAULT) {
         settings->dead_letter = settings->store ? DEAD_LETTER_STORE : DEAD_LETTER_NONE;
     }
     bool has_deadline = settings->retry_for != WEIR_FOREVER && plan->purpose != PURPOSE_RETRY;
     if (!config_is_set(plan->config, "max-waiting-bytes")) {
-        bool broker_holds = source->shape == SHAPE_QUEUE && !has_deadline;
+        bool broker_holds = source->shape == SHAPE_QUEUE && !source->segmented && !has_deadline;
         settings->max_waiting_bytes = broker_holds ? 0 : DEFAULT_WAITING_BYTES;
     }
     if (settings->attempts == 0 && has_deadline) {

@@ -45,7 +45,7 @@ static bool selects_nothing(const struct plan *plan, struct selector selector)
 {
     enum source_shape shape = plan->source_traits.shape;
     return selector.kind == SELECT_COLUMN
-               ? shape != SHAPE_HASHED && !plan->source_traits.columns_in_body
+               ? !plan->source_traits.has_columns && !plan->source_traits.columns_in_body
                : selector.kind == SELECT_ATTRIBUTE && shape == SHAPE_SINGLE &&
                      !plan->settings.unwrap;
 }
@@ -59,7 +59,7 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
     static const char no_such_part[] =
         "this source's messages have no such part; use a JSON Pointer such as /tenant";
     const struct rule rules[] = {
-        {"segments", shape != SHAPE_HASHED && settings->segments > 1,
+        {"segments", !has_hashed_segments(&plan->source_traits) && settings->segments > 1,
          table_source.options->misplaced},
         {"segments", settings->segments > 1 && settings->order == ORDER_ALL,
          "segments run side by side, which `order all` forbids; use 1, or `order key`"},
@@ -166,7 +166,7 @@ static weir_status check_flow(const struct plan *plan, weir_error *error)
     enum source_shape shape = plan->source_traits.shape;
     bool keyless = !plan->sink_traits.host_varies && settings->key.kind == SELECT_NOTHING &&
                    settings->limit_key.kind == SELECT_NOTHING &&
-                   (shape == SHAPE_SINGLE || shape == SHAPE_HASHED);
+                   (shape == SHAPE_SINGLE || plan->source_traits.has_columns);
     bool tag = settings->tag.kind != SELECT_NOTHING;
     static const char has_limiter[] = "the program has set a limiter, which takes its place";
     const struct rule rules[] = {

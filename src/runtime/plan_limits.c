@@ -78,7 +78,7 @@ weir_status plan_read_limits(struct plan *plan, weir_error *error)
 
 static bool is_read_already(const struct plan *running, struct selector selector)
 {
-    if (running->source_traits.shape != SHAPE_HASHED ||
+    if (!running->source_traits.has_columns ||
         (selector.kind != SELECT_COLUMN && selector.kind != SELECT_ATTRIBUTE)) {
         return true;
     }

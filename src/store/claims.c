@@ -267,9 +267,10 @@ static bool take_segment(struct database *database, void *argument)
     claim->replay_until = segment->replay_until;
     report_done_ranges(store, database, claim);
     marks_claim(store, database, claim);
-    /* Such a source has one segment, so every copy was left by an earlier claim of this one. */
-    if (store->store.keeps_waits && store->context.source->traits.unrepeatable) {
-        repair_free_copies(store, database);
+    /* An earlier claim left the segment's copies, and such a source may never bring them again. */
+    const struct source_traits *traits = &store->context.source->traits;
+    if (store->store.keeps_waits && (traits->unrepeatable || traits->segmented)) {
+        repair_free_copies(store, database, claim->range);
     }
     struct reply letter = database_ask(
         database, SQL("SELECT 1 FROM weir_letters WHERE consumer = ?1 LIMIT 1", store->consumer));

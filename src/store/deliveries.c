@@ -71,6 +71,10 @@ static bool deliver_batch(struct database *database, void *argument)
     if (store->retrying || store->context.source->traits.shape == SHAPE_QUEUE) {
         seen_drop_repeats(store, database, &batch);
     }
+    struct source *source = store->context.source;
+    if (source->ops->ack_in_transaction) {
+        source->ops->ack_in_transaction(source, database, delivery->messages, delivery->count);
+    }
     connection->verdict = have_effect(connection->sink, database, &batch);
     if (connection->verdict != WEIR_ACK) {
         return false;

@@ -57,6 +57,7 @@ weir_message *letters_restore(struct database *database, const struct value *row
         return NULL;
     }
     message->id = arena_copy(arena, message->ordinal > 0 ? bytes_cut(&id, '.') : id);
+    message->from_store = true;
     message->key = arena_copy(arena, row[COLUMN_KEY].bytes);
     message->body = arena_copy(arena, row[COLUMN_BODY].bytes);
     message->receive_count = (uint32_t)row[COLUMN_ATTEMPTS].integer + 1;

@@ -46,6 +46,7 @@ static void check_sink(struct sql_store *store, struct database *database,
                        struct stored_segments segments)
 {
     const struct settings *settings = store->context.settings;
+    bool can_reset = segments.count > 0 && !store->context.source->traits.segmented;
     struct value digest = as_integer(digest_of_sink(settings));
     struct reply stored =
         database_ask(database, SQL("SELECT sink_digest FROM weir_consumers WHERE consumer = ?1",
@@ -57,7 +58,7 @@ static void check_sink(struct sql_store *store, struct database *database,
                         "method, body or results. For a second job, "
                         "give it a `name` of its own; %sto carry on with the new sink, set `name` "
                         "to \"%s\"",
-                        store->label, segments.count ? "to start again, run `weir reset`; " : "",
+                        store->label, can_reset ? "to start again, run `weir reset`; " : "",
                         settings->name);
     }
     database_send(database,
@@ -135,12 +136,18 @@ static weir_status prepare_tables(struct sql_store *store, struct database *data
     if (store->store.keeps_waits && !store->context.probing && !repair_check(store, database)) {
         return store_error(store, database, error);
     }
-    if (!source || store->context.probing || opening.has_segments ||
-        (source->traits.shape != SHAPE_SINGLE && source->traits.shape != SHAPE_HASHED)) {
+    if (!source || store->context.probing || opening.has_segments) {
+        return WEIR_OK;
+    }
+    bool has_position =
+        source->traits.shape == SHAPE_SINGLE || source->traits.shape == SHAPE_HASHED;
+    if (!has_position && !source->traits.segmented) {
         return WEIR_OK;
     }
     const char *target = store->context.settings->start == START_END ? "end" : "start";
-    weir_status status = source->ops->locate(source, 0, target, NULL, &opening.start, error);
+    weir_status status = has_position
+                             ? source->ops->locate(source, 0, target, NULL, &opening.start, error)
+                             : WEIR_OK;
     if (status == WEIR_OK && !database_transact(database, INTENT_WRITE, lay_out, &opening)) {
         status = store_error(store, database, error);
     }

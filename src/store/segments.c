@@ -116,7 +116,7 @@ void segments_write(struct sql_store *store, struct database *database,
 void segments_lay_out(struct sql_store *store, struct database *database, enum source_shape shape,
                       const struct position *start)
 {
-    uint32_t count = shape == SHAPE_HASHED ? store->context.settings->segments : 1;
+    uint32_t count = shape == SHAPE_SINGLE ? 1 : store->context.settings->segments;
     uint32_t whole = 1; /* the greatest power of two that fits */
     while (2 * whole <= count) {
         whole *= 2;

@@ -29,13 +29,13 @@ static void split_row(struct world *world, struct row *row)
 
 void database_create(struct world *world)
 {
-    world->row_count = world->shape == SHAPE_QUEUE ? 0 : 1;
+    world->row_count = world->shape == SHAPE_QUEUE && !world->segmented ? 0 : 1;
     while (world->row_count < world->segments) {
         struct row *widest = world->rows;
         for (size_t i = 1; i < world->row_count; i++) {
             widest = world->rows[i].range.mask < widest->range.mask ? &world->rows[i] : widest;
         }
-        if (world->shape == SHAPE_HASHED) {
+        if (world->shape == SHAPE_HASHED || world->segmented) {
             split_row(world, widest);
         } else {
             world->rows[world->row_count].range.id = (uint32_t)world->row_count;

@@ -297,7 +297,7 @@ static void configure(struct process *process, const char *options)
     settings->max_outage = settings->max_outage ? settings->max_outage : WEIR_FOREVER;
     bool has_deadline = settings->retry_for != WEIR_FOREVER;
     if (!config_is_set(process->config, "max-waiting-bytes")) {
-        settings->max_waiting_bytes = queue && !has_deadline ? 0 : 1024 * MIB;
+        settings->max_waiting_bytes = queue && !world->segmented && !has_deadline ? 0 : 1024 * MIB;
     }
     if (world->old_store) {
         settings->max_waiting_bytes = 0;
@@ -337,7 +337,11 @@ struct process *start(struct world *world, const char *options)
                                 .gate = {&gate_ops, process, "the test's", 0},
                                 .gate_limit = UINT32_MAX};
     configure(process, options);
-    (world->shape == SHAPE_QUEUE ? broker_attach : journal_attach)(process);
+    if (world->segmented) {
+        outbox_attach(process);
+    } else {
+        (world->shape == SHAPE_QUEUE ? broker_attach : journal_attach)(process);
+    }
     database_attach(process);
     stored_attach(process);
     saved_attach(process);

@@ -38,6 +38,10 @@ struct item {
     weir_time first_start, finished;
     bool dead, seen, replayed;
 
+    struct holding {
+        unsigned life;
+        bool held;
+    } holdings[MAX_PROCESSES]; /* of a segmented queue */
     bool deleted, nacked;
     bool redriven; /* to the broker's dead-letter queue */
     weir_time received, hidden_until;
@@ -94,6 +98,9 @@ struct process {
     unsigned open_fetches, max_open_fetches;
     uint32_t asking; /* in them */
     uint32_t window;
+    struct segment_range ranges[MAX_ROWS]; /* that it reads of a segmented queue */
+    size_t range_count;
+    weir_time key_hidden_until[MAX_KEYS];
     weir_time last_heartbeat, claiming_until;
     uint32_t news;    /* a bit for each partition that has got items since its last fetch */
     uint32_t fetched; /* and for each that has been fetched from since it was assigned */
@@ -121,8 +128,9 @@ struct world {
     bool ends; /* the log has an end */
     bool fifo; /* the queue keeps each key's order */
     bool confirm_lease;
-    bool holds;   /* the queue has no leases that lapse, as RabbitMQ has none */
-    bool rejects; /* and `dead-letter broker` is set */
+    bool holds;     /* the queue has no leases that lapse, as RabbitMQ has none */
+    bool rejects;   /* and `dead-letter broker` is set */
+    bool segmented; /* and processes share it by their claims, as they do an outbox */
     weir_duration visibility;
     uint32_t segments;
     uint32_t max_receives; /* then the broker redrives a message */
@@ -281,6 +289,8 @@ void broker_attach(struct process *process);
 void broker_serve(struct world *world);
 /* The only process loses its connection to a queue that holds its messages. */
 void broker_disconnect(struct process *process);
+
+void outbox_attach(struct process *process);
 
 void journal_attach(struct process *process);
 bool journal_owns(const struct world *world, struct segment_range range, const struct item *item);

@@ -57,7 +57,7 @@ static void pass_over(struct fetcher *self, struct entry *entry)
 /* Queues a new entry, or settles it at once. False without memory. */
 static bool route(struct fetcher *self, struct ingest *ingest, struct entry *entry, bool matches)
 {
-    if (entry->segment->state != SEGMENT_ACTIVE) {
+    if (entry->segment->state != SEGMENT_ACTIVE || entry->lease_lost) {
         tracker_nack(entry, 0);
         return true;
     }

@@ -14,7 +14,7 @@ static const struct backoff rests = {WEIR_MILLIS(10), WEIR_MILLIS(500)};
 
 static size_t max_open_fetches(const struct fetcher *self)
 {
-    if (self->traits->ends) {
+    if (self->traits->ends || self->traits->segmented) {
         return 1;
     }
     return is_stream(self) ? self->traits->fetches : SIZE_MAX;

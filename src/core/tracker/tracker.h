@@ -25,11 +25,12 @@ struct tracker_context {
 struct tracker {
     const struct tracker_ops *ops;
     struct tracker_context context;
-    size_t entry_size;            /* what `add` takes from the page's arena for each entry */
-    struct backoff_state backoff; /* of its settlements, or its claims */
-    weir_time balanced_at;        /* when it should have all the segments that it is going to get */
-    char standing_by_for[160];    /* who has the segments, while this process has none */
-    struct list lost;             /* see tracker_next_lost */
+    size_t entry_size;                   /* what `add` takes from the page's arena for each entry */
+    struct backoff_state backoff;        /* of its settlements, or a log's claims */
+    struct backoff_state claims_backoff; /* of a queue's claims */
+    weir_time balanced_at;     /* when it should have all the segments that it is going to get */
+    char standing_by_for[160]; /* who has the segments, while this process has none */
+    struct list lost;          /* see tracker_next_lost */
 };
 
 enum write_result {

@@ -214,6 +214,7 @@ static weir_status table_describe(const struct settings *settings, struct arena 
         .fetches = 1,
         .poll_period = WEIR_MILLIS(path ? 100 : 250),
         .backlog_period = WEIR_SECONDS(2),
+        .has_columns = true,
         .ordered = true,
     };
     return WEIR_OK;

@@ -194,11 +194,13 @@ bool repair_adopt(struct backlog *backlog)
     return !backlog->database->fault;
 }
 
-void repair_free_copies(struct sql_store *store, struct database *database)
+void repair_free_copies(struct sql_store *store, struct database *database,
+                        struct segment_range range)
 {
     struct reply copies = database_ask(
-        database, SQL("SELECT key_hash, number FROM weir_waits WHERE consumer = ?1 AND running = 1",
-                      store->consumer));
+        database, SQL("SELECT key_hash, number FROM weir_waits WHERE consumer = ?1 AND running = 1"
+                      " AND (key_hash & ?3) = ?2",
+                      store->consumer, as_integer(range.id), as_integer(range.mask)));
     struct backlog backlog;
     if (copies.count == 0 || !backlog_begin(&backlog, store, database, 0) ||
         !repair_adopt(&backlog)) {

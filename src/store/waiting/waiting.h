@@ -114,9 +114,10 @@ void repair_park(struct backlog *backlog);
 void repair_queues(struct backlog *backlog, struct wait_queue *const *queues, size_t count);
 /* Takes in the letters that were written without the side tables. False after a failure. */
 bool repair_adopt(struct backlog *backlog);
-/* Makes every copy of a running message due, for when its delivery is over and its source will not
- * bring it again. It is part of the caller's transaction. */
-void repair_free_copies(struct sql_store *store, struct database *database);
+/* Makes the range's copies of running messages due, for when its delivery is over and its source
+ * will not bring it again. It is part of the caller's transaction. */
+void repair_free_copies(struct sql_store *store, struct database *database,
+                        struct segment_range range);
 /* These two are transactions of their own, and are false after a failure. The first finds the
  * queues that need repair, and the second learns how many parked bytes are gone. */
 bool repair_check(struct sql_store *store, struct database *database);

@@ -6,7 +6,7 @@
 static struct deadletter *open_deadletter(void)
 {
     struct tracker_context context = fixture_open(SHAPE_QUEUE, ORDER_KEY);
-    fixture_use(lease_tracker_new(context, &one_second));
+    fixture_use(lease_tracker_new(context, (struct lease_config){.backoff = &one_second}));
     return deadletter_new(
         context, (struct deadletter_config){.policy = DEAD_LETTER_STORE, .keeps_order = true});
 }

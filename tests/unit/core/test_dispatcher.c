@@ -36,7 +36,7 @@ static struct dispatcher *open_dispatcher(enum sink_grouping grouping)
     static struct sink sink = {.ops = &sink_ops};
     sink.traits.grouping = grouping;
     struct tracker_context context = fixture_open(SHAPE_QUEUE, ORDER_NONE);
-    fixture_use(lease_tracker_new(context, &one_second));
+    fixture_use(lease_tracker_new(context, (struct lease_config){.backoff = &one_second}));
     deadletter = deadletter_new(context, (struct deadletter_config){.policy = DEAD_LETTER_DROP});
     return dispatcher_new((struct dispatcher_config){.run = &fixture.run,
                                                      .scheduler = fixture.scheduler,

@@ -5,7 +5,8 @@
 
 static struct tracker *open_queue(void)
 {
-    fixture_use(lease_tracker_new(fixture_open(SHAPE_QUEUE, ORDER_KEY), &one_second));
+    fixture_use(lease_tracker_new(fixture_open(SHAPE_QUEUE, ORDER_KEY),
+                                  (struct lease_config){.backoff = &one_second}));
     return fixture.tracker;
 }
 

@@ -20,6 +20,9 @@ static bool add(struct tracker *tracker, struct entry *entry)
     entry_add(entry);
     lease_start(self_of(tracker), entry->lease);
     redrive_note_progress(self_of(tracker), entry, false);
+    if (self_of(tracker)->traits->segmented) {
+        queue_claims_add(self_of(tracker), entry);
+    }
     return true;
 }
 
@@ -35,8 +38,8 @@ static void complete(struct tracker *tracker, struct entry *entry)
 {
     struct lease_tracker *self = self_of(tracker);
     /* An ordered broker keeps a key's next messages until it hears of this one. */
-    bool urgent =
-        self->traits->quick_acks || (self->traits->ordered && scheduler_is_alone_in_queue(entry));
+    bool keeps_next = self->traits->ordered && !self->traits->segmented;
+    bool urgent = self->traits->quick_acks || (keeps_next && scheduler_is_alone_in_queue(entry));
     redrive_note_progress(self, entry, true);
     begin_settling(tracker, entry, STAGE_ACKING);
     lease_settle(self, entry, urgent || tracker->context.prompt);
@@ -47,6 +50,9 @@ static void nack(struct tracker *tracker, struct entry *entry, weir_duration del
     if (entry->lease_lost && !self_of(tracker)->traits->holds) {
         lease_forget(self_of(tracker), entry);
         return;
+    }
+    if (self_of(tracker)->traits->segmented) {
+        queue_claims_note_nack(self_of(tracker), entry);
     }
     begin_settling(tracker, entry, STAGE_NACKING);
     entry->lease->nack_delay = delay;
@@ -72,7 +78,7 @@ static void give_up(struct tracker *tracker, struct entry *entry)
     bool is_dead_letter = self->traits->ends; /* the only queue that ends is `dead retry`'s */
     weir_duration delay = entry->message->delay;
     if (delay < 0) {
-        delay = redelivery_delay(self->run, self->redelivery, entry);
+        delay = redelivery_delay(self->run, self->config.backoff, entry);
     }
     /* The broker will try a failed message again, so that one is not yet rejected. */
     if (entry->schedule.route == ROUTE_GIVE_UP || entry->message->verdict == WEIR_REJECT ||
@@ -152,8 +158,12 @@ static void turn(struct tracker *tracker)
         self->opened = true;
         segment_add(tracker->context.inflight, &self->segment, tracker, (struct segment_range){0});
         self->segment.state = SEGMENT_ACTIVE;
+        /* Any process may write one, unless claims keep the keys apart. */
         self->segment.dead_letters.may_exist =
-            !tracker->context.inflight->from_store; /* by any process */
+            !tracker->context.inflight->from_store && !self->traits->segmented;
+    }
+    if (self->traits->segmented && self->opened) {
+        queue_claims_turn(self);
     }
     if (self->generation != tracker->context.source->generation) {
         lease_drop_old_generation(self);
@@ -185,6 +195,11 @@ static void forget_failures(struct tracker *tracker)
     if (!tracker->context.inflight->from_store) {
         backoff_forget(tracker->context.store_backoff);
     }
+}
+
+static void report(const struct tracker *tracker, weir_stats *stats)
+{
+    stats->segments = queue_claims_count(CONTAINER_OF(tracker, struct lease_tracker, tracker));
 }
 
 static void conclude(struct tracker *tracker)
@@ -219,12 +234,12 @@ static void conclude(struct tracker *tracker)
 static void lease_tracker_free(struct tracker *tracker)
 {
     redrive_expire(self_of(tracker), NEVER);
+    queue_claims_free(self_of(tracker));
     list_remove(&self_of(tracker)->segment.link);
     free(self_of(tracker));
 }
 
-struct tracker *lease_tracker_new(struct tracker_context context,
-                                  const struct retry_schedule *backoff)
+struct tracker *lease_tracker_new(struct tracker_context context, struct lease_config config)
 {
     static const struct tracker_ops ops = {
         .add = add,
@@ -241,6 +256,7 @@ struct tracker *lease_tracker_new(struct tracker_context context,
         .segment_turn = segment_turn,
         .end_turn = end_turn,
         .forget_failures = forget_failures,
+        .report = report,
         .conclude = conclude,
         .free = lease_tracker_free,
     };
@@ -252,9 +268,11 @@ struct tracker *lease_tracker_new(struct tracker_context context,
     self->tracker.context = context;
     self->tracker.entry_size = sizeof(struct lease);
     self->tracker.backoff.service = context.inflight->from_store ? SERVICE_STORE : SERVICE_SOURCE;
+    self->tracker.claims_backoff.service = SERVICE_STORE;
     self->run = context.run;
     self->traits = &context.source->traits;
-    self->redelivery = backoff;
+    self->config = config;
     self->ack_at = NEVER;
+    self->tracker.balanced_at = self->traits->segmented ? NEVER : 0;
     return &self->tracker;
 }

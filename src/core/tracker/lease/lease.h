@@ -5,8 +5,14 @@
 
 #include "core/tracker/tracker.h"
 
-/* `backoff` delays a message that goes back to the broker after a failure. NULL without memory. */
-struct tracker *lease_tracker_new(struct tracker_context context,
-                                  const struct retry_schedule *backoff);
+struct lease_config {
+    const struct retry_schedule *backoff; /* of a message that goes back after a failure */
+    /* For a segmented queue. */
+    const char *name;
+    weir_duration claim_timeout;
+};
+
+/* NULL without memory. */
+struct tracker *lease_tracker_new(struct tracker_context context, struct lease_config config);
 
 #endif

@@ -76,6 +76,9 @@ void lease_settle(struct lease_tracker *self, struct entry *entry, bool urgent)
 
 void lease_forget(struct lease_tracker *self, struct entry *entry)
 {
+    if (self->traits->segmented) {
+        queue_claims_remove(self, entry);
+    }
     scheduler_remove(self->tracker.context.scheduler, entry);
     list_remove(&entry->link);
     heap_remove(&entry->timer);
@@ -83,7 +86,7 @@ void lease_forget(struct lease_tracker *self, struct entry *entry)
     entry_remove(entry);
 }
 
-static void let_go(struct lease_tracker *self, struct entry *entry)
+void lease_let_go(struct lease_tracker *self, struct entry *entry)
 {
     assert(entry->lease_lost && entry->stage <= STAGE_ACTIVE);
     self->run->stats.lost_leases++;
@@ -103,7 +106,7 @@ static void lose(struct lease_tracker *self, struct entry *entry, const char *wh
     log_warning(self->run->logger, "%s lost its lease, and the %s will deliver it again: %s",
                 entry_label(entry).text, lessor(self), why);
     tracker_nack_successors(entry, 0);
-    let_go(self, entry);
+    lease_let_go(self, entry);
 }
 
 void lease_drop_old_generation(struct lease_tracker *self)
@@ -116,7 +119,7 @@ void lease_drop_old_generation(struct lease_tracker *self)
             !entry->lease_lost) {
             entry->lease_lost = true;
             heap_remove(&entry->lease->timer);
-            let_go(self, entry);
+            lease_let_go(self, entry);
             count++;
         }
     }
@@ -167,8 +170,10 @@ static void on_ack_or_nack(struct lease_tracker *self, const struct settlement_o
     struct run *run = self->run;
     struct entry *entry = result->message->entry;
     const struct job *job = &call->settlement.job;
+    /* A segmented queue has no broker to take a message back, so it must hear of each. */
+    bool taken_back = entry->lease_lost && !self->traits->segmented;
     bool hopeless =
-        entry->lease_lost || entry->lease->expires <= run->now || job->outcome == OUTCOME_FATAL;
+        taken_back || entry->lease->expires <= run->now || job->outcome == OUTCOME_FATAL;
     if (result->outcome == OUTCOME_AGAIN && !hopeless) {
         heap_put(&self->retries, &entry->timer, run->now + call_retry_delay(self, entry->lease));
         return;
@@ -255,6 +260,7 @@ static void call_add(struct settlement_op *call, struct entry *entry, weir_durat
                                   .wait = wait,
                                   .reason = reason,
                                   .rejected = entry->lease->rejected,
+                                  .holds_key = entry->lease->holds_key,
                                   .outcome = OUTCOME_AGAIN};
 }
 

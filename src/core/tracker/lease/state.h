@@ -6,20 +6,37 @@
 
 struct lease {
     struct entry *entry;
-    struct heap_node timer; /* in lease_tracker.renewals or .later */
+    struct queue_claim *claim; /* of a segmented queue; NULL if it came for none that is active */
+    struct heap_node timer;    /* in lease_tracker.renewals or .later */
     weir_time expires;
     weir_duration nack_delay;
     uint32_t failures; /* of calls about it, in a row */
     bool renewing;
+    bool holds_key; /* it is counted in queue_claims.nacking */
     bool rejected;  /* its nack is for the broker's dead-letter queue */
     bool abandoned; /* its handler still runs, and may write to the message */
+};
+
+#define NACK_BUCKETS 256
+
+/* A segmented queue's. Its entries are all in the tracker's one segment, whatever their claims. */
+struct queue_claims {
+    struct list all;
+    uint32_t open;   /* of those, being made */
+    bool wants_more; /* than it may have open at once */
+    bool changed;    /* since the source was told */
+    bool heartbeat_open;
+    weir_time heartbeat_at;
+    /* By `segment_hash`, the unconfirmed nacks that later messages of their key must not pass. */
+    uint32_t nacking[NACK_BUCKETS];
 };
 
 struct lease_tracker {
     struct tracker tracker;
     struct run *run;
     const struct source_traits *traits;
-    const struct retry_schedule *redelivery;
+    struct lease_config config;
+    struct queue_claims claims;
     struct segment segment;
     bool opened;         /* the segment has been listed */
     uint64_t generation; /* the source's, as last seen */
@@ -45,12 +62,25 @@ void lease_start(struct lease_tracker *self, struct lease *lease);
 void lease_settle(struct lease_tracker *self, struct entry *entry, bool urgent);
 /* Drops the entry with no call to the broker. */
 void lease_forget(struct lease_tracker *self, struct entry *entry);
+/* For an entry whose lease is lost: cancels its delivery, or else nacks it. */
+void lease_let_go(struct lease_tracker *self, struct entry *entry);
 /* Gives up what was fetched before the source's present generation. */
 void lease_drop_old_generation(struct lease_tracker *self);
 /* Makes the calls that are due. */
 void settlements_send(struct lease_tracker *self);
 /* Asks for the turn that the next call needs. `hurry` cuts short the wait for a fuller call. */
 void settlements_schedule(struct lease_tracker *self, bool hurry);
+
+/* claims.c: for a segmented queue */
+
+void queue_claims_turn(struct lease_tracker *self);
+/* Counts a new entry in its claim. Marks its lease as lost if it must not start. */
+void queue_claims_add(struct lease_tracker *self, struct entry *entry);
+/* Call it before the entry leaves the scheduler. */
+void queue_claims_note_nack(struct lease_tracker *self, const struct entry *entry);
+void queue_claims_remove(struct lease_tracker *self, const struct entry *entry);
+uint32_t queue_claims_count(const struct lease_tracker *self);
+void queue_claims_free(struct lease_tracker *self);
 
 /* redrive.c */
 

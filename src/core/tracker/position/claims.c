@@ -1,18 +1,11 @@
 /* Which segments this process reads.
  *
- * Each heartbeat renews the claims, and reports every segment and every live process. Each process
- * works out the same shares from that, gives up what is over its own, and claims what is free.
+ * Each heartbeat renews the claims, and shares.h says which to make or give up.
  * A partitioned source assigns the segments instead, and the store only fences them. */
 #include <assert.h>
 
-#include "base/text.h"
 #include "core/tracker/position/state.h"
-
-#define EAGER_HEARTBEAT WEIR_MILLIS(500) /* while it is short of segments */
-#define HEARTBEAT_AFTER_RELEASE WEIR_MILLIS(50)
-#define CLAIM_RETRY WEIR_MILLIS(200)
-/* A store may make claims one by one, with the next renewal waiting behind them all. */
-#define MAX_OPEN_CLAIMS 8
+#include "core/tracker/shares.h"
 
 struct heartbeat_op {
     struct op op;
@@ -107,26 +100,6 @@ static void acquire(struct position_tracker *self, struct segment_range range,
     self->store->ops->claim(self->store, &request->claim);
 }
 
-/* Gives each process a segment in rotation, passing over those that have their `max-segments`. */
-static size_t fair_share(const struct heartbeat *heartbeat)
-{
-    size_t left = heartbeat->row_count;
-    size_t share = 0;
-    for (size_t round = 0, before = 0; left > 0 && left != before; round++) {
-        before = left;
-        for (size_t i = 0; i < heartbeat->member_count && left > 0; i++) {
-            if (heartbeat->members[i] != AUTOMATIC && round >= heartbeat->members[i]) {
-                continue;
-            }
-            left--;
-            if (i == heartbeat->self) {
-                share++;
-            }
-        }
-    }
-    return share;
-}
-
 static size_t count_in_state(const struct position_tracker *self, enum segment_state state)
 {
     size_t count = 0;
@@ -138,63 +111,41 @@ static size_t count_in_state(const struct position_tracker *self, enum segment_s
     return count;
 }
 
-static void note_other_owners(struct position_tracker *self, const struct heartbeat *heartbeat,
-                              size_t kept)
+static struct position_tracker *claimant_of(struct tracker *tracker)
 {
-    struct tracker *tracker = &self->tracker;
-    const char *owner = NULL;
-    bool unclaimed = false;
-    for (size_t i = 0; i < heartbeat->row_count; i++) {
-        const struct segment_row *row = &heartbeat->rows[i];
-        if (!owner) {
-            owner = row->owner;
-        }
-        if (!row->owner && !segment_find(self, row->range.id)) {
-            unclaimed = true;
-        }
-    }
-    if (owner && kept == 0 && !*tracker->standing_by_for) {
-        log_info(self->run->logger, "standing by: %s has the work of \"%s\"", owner,
-                 self->config.name);
-    }
-    text_printable(tracker->standing_by_for, sizeof tracker->standing_by_for,
-                   bytes_of(kept == 0 ? owner : NULL));
-    /* The process that has the other segments, or should claim them, may be dead. That shows only
-     * once its claims have expired. */
-    bool unsure = (owner || unclaimed) && self->store->claims_expire;
-    weir_duration wait = unsure ? 4 * heartbeat_interval(self) + EAGER_HEARTBEAT : 0;
-    tracker->balanced_at =
-        self->wants_more ? NEVER : MIN(tracker->balanced_at, self->run->now + wait);
+    return CONTAINER_OF(tracker, struct position_tracker, tracker);
+}
+
+static enum segment_state state_of(struct tracker *tracker, uint32_t id)
+{
+    const struct log_segment *log = segment_find(claimant_of(tracker), id);
+    return log ? MIN(log->segment.state, SEGMENT_LOST) : SEGMENT_RELEASED;
+}
+
+static void acquire_free(struct tracker *tracker, struct segment_range range)
+{
+    acquire(claimant_of(tracker), range, NULL);
+}
+
+static void drain_surplus(struct tracker *tracker, uint32_t id)
+{
+    segment_drain(claimant_of(tracker), segment_find(claimant_of(tracker), id));
 }
 
 static void balance(struct position_tracker *self, const struct heartbeat *heartbeat)
 {
-    size_t share = fair_share(heartbeat);
-    size_t kept = count_in_state(self, SEGMENT_CLAIMING) + count_in_state(self, SEGMENT_ACTIVE);
-    /* Each process starts at its own place in the list, so that few reach for the same segment. */
-    size_t offset = heartbeat->row_count * heartbeat->self / MAX(heartbeat->member_count, 1);
-    self->wants_more = false;
-    for (size_t i = 0; i < heartbeat->row_count; i++) {
-        const struct segment_row *row = &heartbeat->rows[(offset + i) % heartbeat->row_count];
-        struct log_segment *log = segment_find(self, row->range.id);
-        if (!log && !row->owner && !row->wanted && kept < share) {
-            self->wants_more = self->open_claims >= MAX_OPEN_CLAIMS;
-            if (!self->wants_more) {
-                acquire(self, row->range, NULL);
-                kept++;
-            }
-        } else if (log && log->segment.state == SEGMENT_ACTIVE &&
-                   (row->wanted || kept > MAX(share, 1))) {
-            log_info(self->run->logger, "giving up segment %u, %s", row->range.id,
-                     row->wanted ? "which is to be changed" : "to even out the shares");
-            segment_drain(self, log);
-            kept--;
-        }
-    }
-    if (kept < MAX(share, 1)) {
-        heartbeat_by(self, self->run->now + EAGER_HEARTBEAT);
-    }
-    note_other_owners(self, heartbeat, kept);
+    struct claimant claimant = {.tracker = &self->tracker,
+                                .name = self->config.name,
+                                .heartbeat_interval = heartbeat_interval(self),
+                                .kept = count_in_state(self, SEGMENT_CLAIMING) +
+                                        count_in_state(self, SEGMENT_ACTIVE),
+                                .open_claims = self->open_claims,
+                                .state_of = state_of,
+                                .acquire = acquire_free,
+                                .drain = drain_surplus};
+    struct balance result = shares_balance(claimant, heartbeat);
+    self->wants_more = result.wants_more;
+    heartbeat_by(self, result.heartbeat_by);
 }
 
 static void note_renewal(struct position_tracker *self, const struct renewal *renewal,
