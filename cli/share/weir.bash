@@ -56,10 +56,10 @@ _weir() {
             --claim-timeout --seen-retention --envelope --batch-body --batch-results
             --method --header --content-type --webhook-secret --allow-address
             --ca-file --unix-socket --ack-status --retry-status --reject-status
-            --busy-status --verdict --connect-timeout --oauth2-token-url --oauth2-client-id
-            --oauth2-client-secret --oauth2-scope --oauth2-param --auth --client-cert
-            --client-key --until-idle --max-messages --max-rejects --dry-run
-            --stop-timeout --listen --log-level --log-format'
+            --busy-status --verdict --rate-headers --connect-timeout --oauth2-token-url
+            --oauth2-client-id --oauth2-client-secret --oauth2-scope --oauth2-param --auth
+            --client-cert --client-key --until-idle --max-messages --max-rejects
+            --dry-run --stop-timeout --listen --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

@@ -89,6 +89,12 @@ typedef struct {
     uint64_t limit_used;     /* what this run has been charged under it */
     weir_duration limit_due; /* when it will let the next go; WEIR_FOREVER at a rate of 0 */
     weir_duration limit_paused_until; /* the end of a Retry-After, which may be the fleet's */
+
+    /* What is known of the receiver's own limits. */
+    double learned_rate;          /* deliveries a second, from its refusals; or negative */
+    double announced_rate;        /* the same from `rate-headers`, unless that paces limit keys */
+    double refusal_noise;         /* the share of deliveries that it refuses at any pace */
+    uint32_t learned_concurrency; /* from its refusals; or 0 */
 } weir_stats;
 
 /* One lower-case word, fit for a label, such as "rate". NULL past the last cause. */

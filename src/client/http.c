@@ -288,6 +288,17 @@ const char *http_reply_header(struct http_call *call, const char *name)
     return code == CURLHE_OK ? header->value : NULL;
 }
 
+void http_reply_each_header(struct http_call *call,
+                            void (*take)(void *user, const char *name, const char *value),
+                            void *user)
+{
+    CURL *easy = transfer_of(call)->easy;
+    struct curl_header *header = NULL;
+    while ((header = curl_easy_nextheader(easy, CURLH_HEADER, -1, header))) {
+        take(user, header->name, header->value);
+    }
+}
+
 /* libcurl has no code for this: under TLS 1.3 the alert comes only after the request is sent. */
 static bool is_certificate_alert(const char *cause)
 {

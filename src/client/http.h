@@ -109,6 +109,10 @@ void http_cancel(struct http_call *call);
 
 /* Inside `done`: the value of the first such header of the reply, or NULL. */
 const char *http_reply_header(struct http_call *call, const char *name);
+/* Likewise inside `done`. The texts last until that returns. */
+void http_reply_each_header(struct http_call *call,
+                            void (*take)(void *user, const char *name, const char *value),
+                            void *user);
 
 /* One call that blocks, on any thread. It ends within 50 ms once *closing, which may be NULL, is
  * set. WEIR_OK if a whole reply came, with any status; else reply->error's status. Always frees

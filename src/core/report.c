@@ -54,7 +54,8 @@ static weir_hold hold_now(struct engine *engine, const struct backoff_state *fai
         return failure->service == SERVICE_SOURCE ? WEIR_HOLD_FETCH : WEIR_HOLD_STORE;
     }
     if (capacity->hold == WEIR_HOLD_RECEIVER) {
-        *detail = dispatcher_refusal(engine->dispatcher);
+        const char *pace = dispatcher_describe_pace(engine->dispatcher);
+        *detail = pace ? pace : dispatcher_refusal(engine->dispatcher);
         return engine->transactional ? WEIR_HOLD_STORE : WEIR_HOLD_RECEIVER;
     }
     if (capacity->hold == WEIR_HOLD_STORE) {
@@ -105,6 +106,7 @@ void report_turn(struct engine *engine)
     stats->parked = scheduler_counts(engine->scheduler)->parked;
     stats->concurrency = engine->streaming ? 0 : engine->capacity.slots;
     stats->rate_limit = rate_limit(engine);
+    dispatcher_report_limits(engine->dispatcher, stats);
     stats->segments = 0;
     if (source_of(engine)->tracker->ops->report) {
         source_of(engine)->tracker->ops->report(source_of(engine)->tracker, stats);

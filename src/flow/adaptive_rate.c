@@ -1,43 +1,49 @@
 #include "flow/adaptive_rate.h"
 
+#include <assert.h>
 #include <math.h>
 
 #define FIRST_RATE 10.0 /* at least */
 #define MIN_RATE (1.0 / 60)
 #define MAX_RATE 1e9
-/* A start may make up for a timer that was this late. */
+/* A start may make up for a timer that was this late, where starts are too close for timers. */
 #define SLACK WEIR_MILLIS(5)
 /* Beyond this, time with nothing to send is left out of a round: it says nothing of the limit. */
 #define LULL WEIR_MILLIS(250)
 
-/* A round needs this many messages or this much time to be a measure. */
+/* A round needs this many calls or this much time to be a measure. */
 #define MIN_ROUND 10
-#define MIN_ROUND_TIME WEIR_SECONDS(1)
+#define MIN_ROUND_SECONDS 1.0
 
-/* The edge is tried again once a refusal there is cheap, in calls and in time paused. */
+/* The edge is passed again once a refusal there is cheap, in calls and in time paused. A window
+ * shows only at its end that the pace was too high, so that must come round a few times. */
 #define RECOVERY_SECONDS 2.0
-#define RECOVERY_MESSAGES 40.0 /* for each refusal */
-#define MAX_REFUSALS_COUNTED 4
-#define RECOVERY_PAUSES 20.0
-#define MAX_RECOVERY_SECONDS 120.0
+#define RECOVERY_CALLS 110.0 /* for each refusal */
+#define MAX_REFUSALS_COUNTED 8
+#define RECOVERY_PAUSES 30.0
+#define RECOVERY_CLOSURES 4.0
+#define RECOVERY_WINDOWS 3.0
+#define WINDOW_MEMORY 0.9 /* from one round to the next */
+#define MAX_RECOVERY_SECONDS 240.0
 
-#define MARGIN 0.04
+#define BRIEF_PAUSE 0.1   /* seconds */
+#define SLOW_RECOVERY 8.0 /* seconds */
+#define ROUNDING 0.6      /* seconds */
+#define MARGIN 0.03
+#define MAX_RISE 0.5
 #define FASTEST_DOUBLING 0.25 /* seconds */
-#define MAX_STEP 0.25         /* of the rate, for one message */
-/* A pace that was borne this long was not far over the limit. */
-#define NEAR_MISS 0.7     /* seconds */
-#define TYPICAL_BURST 0.1 /* seconds' worth */
+#define MAX_STEP 0.25         /* of the rate, for one call */
+#define TYPICAL_BURST 0.1     /* seconds' worth */
 
-/* If refusals go on while the pace falls this far, they are not about the rate. Those of a closed
- * window come in a row, and are never taken for that. */
-#define FUTILE_FALL 0.75
-#define PROBES_OF_A_WINDOW 2
-#define REBOUND 2.0
-#define MAX_NOISE 0.5
-#define NOISE_ALLOWANCE 50 /* calls' worth, since chance is uneven */
-#define NOISE_MEMORY 0.6   /* from one round to the next */
+/* A limit does not refuse a pace under what it has just let in, unless it has fallen. So each round
+ * that ends that way goes lower still, and if that is in vain the refusals are not about the rate.
+ */
+#define DESCENT 0.92
+#define ROUNDS_IN_VAIN 3
+#define MAX_SHARE_IN_VAIN 0.25
+#define HELPED 4 /* times as many calls between refusals as before */
 
-bool adaptive_rate_allows(struct adaptive_rate *self, weir_time now, weir_time *retry_at)
+bool adaptive_rate_allows(const struct adaptive_rate *self, weir_time now, weir_time *retry_at)
 {
     if (self->rate == 0 || now >= self->due) {
         return true;
@@ -46,12 +52,26 @@ bool adaptive_rate_allows(struct adaptive_rate *self, weir_time now, weir_time *
     return false;
 }
 
-static weir_duration time_for(const struct adaptive_rate *self, double messages)
+static weir_duration interval(const struct adaptive_rate *self)
 {
-    return (weir_duration)(messages * 1e9 / self->rate);
+    return (weir_duration)(1e9 / self->rate);
 }
 
-/* The limit has lifted when a rate far over the edge goes mostly unused. */
+void adaptive_rate_stop(struct adaptive_rate *self)
+{
+    self->rate = self->window = 0;
+    self->descent.rounds = 0;
+}
+
+/* The limit has lifted when a rate far over the edge goes mostly unused, and no window is likely to
+ * close again. */
+static bool has_lifted(const struct adaptive_rate *self, weir_time now)
+{
+    double closed = to_seconds(self->resumed - self->began);
+    return self->rate > 2 * self->edge && self->used < 0.5 && !self->was_refused &&
+           to_seconds(now - self->resumed) > fmin(RECOVERY_PAUSES * closed, MAX_RECOVERY_SECONDS);
+}
+
 static void roll_second(struct adaptive_rate *self, weir_time now)
 {
     if (now < self->second_ends) {
@@ -59,30 +79,80 @@ static void roll_second(struct adaptive_rate *self, weir_time now)
     }
     bool follows = now < self->second_ends + WEIR_SECONDS(1);
     self->last_second = follows ? self->this_second : 0;
-    if (self->rate > 2 * self->edge && self->used < 0.5) {
-        self->rate = 0;
+    if (has_lifted(self, now)) {
+        adaptive_rate_stop(self);
     }
     self->this_second = self->used = 0;
     self->second_ends = now + WEIR_SECONDS(1);
 }
 
-void adaptive_rate_started(struct adaptive_rate *self, weir_time now, uint32_t messages)
+static void aim(struct adaptive_rate *self, double edge, double top, double recovery)
+{
+    self->edge = fmax(edge, MIN_RATE);
+    self->rate = self->edge * (1 - MARGIN);
+    self->rise = fmin(log(fmax(top, self->edge * (1 + MARGIN)) / self->rate), MAX_RISE);
+    self->recovery = recovery;
+    self->driven = 0;
+}
+
+/* The last round's edge, if the receiver then stayed closed for so long because its window was used
+ * up. That is believed as far as it was closed the time before: once may be an outage. */
+static double edge_with_closure(const struct finished_round *last, double closed)
+{
+    return last->edge * last->open / (last->open + fmin(closed, 2 * last->closed));
+}
+
+/* Sets this round's pace from the last round, and from how long nothing has passed since. */
+static void plan(struct adaptive_rate *self, weir_time now)
+{
+    const struct finished_round *last = &self->last;
+    double closed = to_seconds(now - self->began);
+    double edge = edge_with_closure(last, closed);
+    double top = last->rate;
+    double waits = RECOVERY_CLOSURES * closed;
+    if (self->refusals == 0) { /* it named the pause, rounded up, and may have had credit sooner */
+        edge = sqrt(edge_with_closure(last, fmax(closed - ROUNDING, 0)) * last->edge);
+        waits = RECOVERY_PAUSES * closed;
+    } else if (edge < 0.8 * last->edge) { /* the closure says more than the pace did */
+        top = edge_with_closure(last, to_seconds(self->refused_at - self->began));
+    }
+    self->borne = (last->passed + last->by_chance) /
+                  (last->open + (closed > BRIEF_PAUSE + 3 / last->rate ? closed : 0));
+    self->window = fmax(self->window, fmin(closed, last->closed));
+    waits = fmax(waits, RECOVERY_WINDOWS * self->window);
+    edge = fmax(edge, MIN_RATE);
+    uint32_t cost =
+        self->noise > 0 ? MAX_REFUSALS_COUNTED : 1 + self->refusals; /* to be sure of it */
+    double calls = RECOVERY_CALLS * MIN(cost, MAX_REFUSALS_COUNTED);
+    double recovery = fmin(fmax(RECOVERY_SECONDS, fmax(calls / edge, waits)), MAX_RECOVERY_SECONDS);
+    /* An edge far under the top is a rough measure, and is passed sooner. */
+    aim(self, edge, top, recovery * edge / fmax(top, edge));
+}
+
+void adaptive_rate_started(struct adaptive_rate *self, weir_time now, uint32_t calls)
 {
     roll_second(self, now);
-    self->this_second += messages;
+    self->this_second += calls;
     if (self->rate == 0) {
         return;
     }
-    self->used += messages / self->rate;
     weir_duration late = now - self->due;
-    self->due = (late > SLACK ? now : self->due) + time_for(self, messages);
     if (self->passed <= 0) {
         self->resumed = now;
-    } else if (late > LULL) {
+        if (self->last.passed > 0) {
+            plan(self, now);
+        }
+    } else if (late > LULL && !self->was_refused) {
         self->began += late - LULL;
         self->resumed += late - LULL;
     }
-    self->passed += messages;
+    self->due = (late > SLACK - interval(self) / 4 ? now : self->due) + interval(self) * calls;
+    if (self->burst > 0 && --self->burst > 0) {
+        self->due = now;
+    }
+    self->used += calls / self->rate;
+    self->passed += calls;
+    self->was_refused = false;
 }
 
 /* How fast the rate's logarithm grows, a second. */
@@ -92,124 +162,154 @@ static double steepness(const struct adaptive_rate *self)
     if (self->recovery == 0) {
         return steepest;
     }
-    double progress = self->driven / self->recovery;
-    return fmin((MARGIN + 0.25 * pow(progress, 5)) / self->recovery, steepest);
+    double beyond = fmax(self->driven / self->recovery - 1, 0);
+    return fmin((self->rise + beyond * beyond) / self->recovery, steepest);
 }
 
-void adaptive_rate_accepted(struct adaptive_rate *self, uint32_t messages)
+void adaptive_rate_accepted(struct adaptive_rate *self)
 {
-    if (self->rate == 0) {
-        return;
-    }
-    double seconds = messages / self->rate;
+    assert(self->rate > 0);
+    double seconds = 1 / self->rate;
     self->driven += seconds;
-    self->rate *= 1 + fmin(steepness(self) * seconds, MAX_STEP * messages);
-    self->rate = fmin(self->rate, MAX_RATE);
+    self->rate = fmin(self->rate * (1 + fmin(steepness(self) * seconds, MAX_STEP)), MAX_RATE);
 }
 
-static void begin_round(struct adaptive_rate *self, double edge, double recovery, weir_time now)
+void adaptive_rate_refused(struct adaptive_rate *self, weir_time started_at)
 {
-    self->edge = fmax(edge, MIN_RATE);
-    self->rate = self->edge * (1 - MARGIN);
-    self->recovery = recovery;
-    self->passed = self->driven = 0;
-    self->refusals = self->probes = 0;
-    self->used = 1;
+    if (self->rate > 0 && started_at > self->began) {
+        self->passed--;
+        self->refusals++;
+        self->refused_at = started_at;
+    }
+    self->was_refused = true;
+}
+
+static void restart_measure(struct adaptive_rate *self, weir_time now)
+{
+    self->last.passed = self->passed = self->borne = 0;
+    self->refusals = 0;
     self->began = self->resumed = now;
-    self->due = now + time_for(self, 1);
 }
 
-/* What a receiver that saves up its pauses allows. One that does not, allows more. */
-static double measured(const struct adaptive_rate *self, weir_time now)
+static void begin_round(struct adaptive_rate *self, weir_time now, double edge, double recovery)
 {
-    return self->passed / to_seconds(MAX(now - self->began, 1));
+    aim(self, edge, 0, recovery);
+    restart_measure(self, now);
+    self->used = 1;
+    self->due = MAX(MIN(self->due, now + interval(self)), now + 1);
 }
 
-static bool is_climbing(const struct adaptive_rate *self)
+void adaptive_rate_begin(struct adaptive_rate *self, weir_time now, double rate)
 {
-    return self->driven >= self->recovery;
+    adaptive_rate_stop(self);
+    begin_round(self, now, rate / (1 - MARGIN), RECOVERY_CALLS / rate);
 }
 
-static double find_edge(const struct adaptive_rate *self, weir_time now)
+void adaptive_rate_climb(struct adaptive_rate *self, weir_time now)
 {
-    double borne = to_seconds(MAX(now - self->resumed, 1));
-    double unpaused = self->passed / borne;
-    double edge = sqrt(measured(self, now) * fmin(unpaused, self->rate));
-    if (is_climbing(self)) {
+    if (self->rate > 0) {
+        begin_round(self, now, self->rate, 0);
+    }
+}
+
+void adaptive_rate_let_burst(struct adaptive_rate *self, uint32_t calls)
+{
+    self->burst = calls;
+    self->due = self->began + 1;
+}
+
+void adaptive_rate_skip(struct adaptive_rate *self, weir_time now)
+{
+    if (self->recovery == 0) {
+        adaptive_rate_stop(self);
+    } else if (self->rate > 0 && self->last.passed > 0) {
+        begin_round(self, now, self->last.edge, RECOVERY_SECONDS);
+    }
+    restart_measure(self, now);
+}
+
+static double find_edge(const struct adaptive_rate *self, double throughput)
+{
+    /* A bucket allows the round's mean, and a receiver that saves nothing up the pace at its end.
+     */
+    double edge = throughput * fmin(cbrt(self->rate / throughput), 1 + 2 * MARGIN);
+    double times =
+        self->recovery > SLOW_RECOVERY ? 1 : 3; /* sooner, it may have lived on savings */
+    if (self->driven >= times * self->recovery) {
         /* The pace passed the limit a while ago, and has since used up the receiver's burst. */
         double overshoot = pow(1 + sqrt(steepness(self) * TYPICAL_BURST / 2), 2);
-        edge = fmax(edge, fmin(self->rate / overshoot, 2 * unpaused));
-    } else if (borne > NEAR_MISS) {
-        edge = fmax(edge, self->rate * borne / (borne + 1.5 * TYPICAL_BURST));
+        edge = fmax(edge, fmin(self->rate / overshoot, 2 * throughput));
     }
     return fmin(edge, self->rate);
 }
 
-/* A receiver with a limit does not go on refusing a pace far under what it has just let in. */
-static bool is_futile(struct adaptive_rate *self, weir_time now)
+/* The first round of a descent is not counted, since it may have straddled a fall of the limit. */
+static bool is_in_vain(struct adaptive_rate *self, const struct finished_round *round)
 {
-    struct adaptive_rate_streak *streak = &self->streak;
-    bool recovered = is_climbing(self) && FUTILE_FALL * self->rate > streak->best;
-    if (recovered || self->probes >= PROBES_OF_A_WINDOW) {
-        *streak = (struct adaptive_rate_streak){0};
+    struct refusal_count *count = &self->descent.count;
+    bool has_helped =
+        self->descent.rounds > 1 &&
+        round->passed > MIN_ROUND + HELPED * self->refusals * count->calls / count->refusals;
+    if (has_helped || !adaptive_rate_is_under_edge(self)) {
+        self->descent.rounds = 0;
         return false;
     }
-    if (streak->rounds++ == 0) {
-        return false; /* it may have straddled a fall of the limit */
+    count->calls += round->passed + self->refusals;
+    count->refusals += self->refusals;
+    bool is_enough = self->descent.rounds + 1 == ROUNDS_IN_VAIN;
+    if (is_enough && count->refusals < MAX_SHARE_IN_VAIN * count->calls) {
+        return true;
     }
-    streak->passed += self->passed;
-    streak->refusals += self->refusals;
-    streak->seconds += to_seconds(now - self->began);
-    if (streak->passed >= MIN_ROUND) {
-        streak->best = fmax(streak->best, streak->passed / streak->seconds);
+    if (self->descent.rounds == 0 || is_enough) {
+        self->descent.rounds = 0;
+        self->descent.first_edge = self->edge;
+        *count = (struct refusal_count){0};
     }
-    return self->rate < FUTILE_FALL * streak->best;
+    self->descent.rounds++;
+    return false;
 }
 
-static void end_round(struct adaptive_rate *self, weir_time now)
+static bool is_measure(const struct finished_round *round)
 {
-    double edge = find_edge(self, now);
-    self->noise *= NOISE_MEMORY;
-    if (is_futile(self, now)) {
-        self->noise = fmin(self->streak.refusals / self->streak.passed, MAX_NOISE);
-        begin_round(self, self->streak.best * REBOUND, 0, now);
-        self->streak = (struct adaptive_rate_streak){0};
-        return;
-    }
-    double calls = RECOVERY_MESSAGES * MIN(self->refusals, MAX_REFUSALS_COUNTED) / edge;
-    double pauses = RECOVERY_PAUSES * to_seconds(self->resumed - self->began);
-    double recovery = fmin(fmax(RECOVERY_SECONDS, fmax(calls, pauses)), MAX_RECOVERY_SECONDS);
-    /* An edge far under the pace that was refused is a rough measure, and is tried sooner. */
-    begin_round(self, edge, recovery * edge / self->rate, now);
+    return round->open > 0 && round->passed > 0 &&
+           (round->passed >= MIN_ROUND || round->open >= MIN_ROUND_SECONDS);
 }
 
-static bool is_round_over(const struct adaptive_rate *self, weir_time now)
-{
-    double by_chance = self->noise * (2 * self->passed + NOISE_ALLOWANCE);
-    bool is_measure =
-        self->passed >= MIN_ROUND || (self->passed > 0 && now - self->began >= MIN_ROUND_TIME);
-    return is_measure && self->refusals > by_chance;
-}
-
-void adaptive_rate_refused(struct adaptive_rate *self, weir_time now, weir_time started_at)
+struct refusal_count adaptive_rate_lower(struct adaptive_rate *self, weir_time now,
+                                         weir_time started_at, uint64_t later)
 {
     if (self->rate == 0) {
         roll_second(self, now);
         double recent = fmax(self->this_second, self->last_second);
-        begin_round(self, fmax(recent, FIRST_RATE), 0, now);
-    } else if (started_at > self->began) {
-        self->passed--;
-        self->refusals++;
-        if (self->passed <= 0) {
-            self->probes++;
-        }
-        if (is_round_over(self, now)) {
-            end_round(self, now);
-        }
+        begin_round(self, now, fmax(recent, FIRST_RATE), 0);
+        return (struct refusal_count){0};
     }
-}
-
-double adaptive_rate_limit(const struct adaptive_rate *self)
-{
-    return self->rate > 0 ? self->rate : -1;
+    struct finished_round round = {.passed = self->passed - (double)later,
+                                   .closed = to_seconds(self->resumed - self->began),
+                                   .open = to_seconds(started_at - self->resumed),
+                                   .by_chance = self->noise > 0 ? self->refusals : 0,
+                                   .rate = self->rate};
+    if (!is_measure(&round)) {
+        return (struct refusal_count){0};
+    }
+    bool was_descending = self->descent.rounds > 0;
+    if (is_in_vain(self, &round)) {
+        self->descent.rounds = 0;
+        double edge = self->descent.first_edge;
+        begin_round(self, now, edge, RECOVERY_CALLS / edge);
+        return self->descent.count;
+    }
+    round.edge = find_edge(self, round.passed / round.open);
+    self->window *= WINDOW_MEMORY;
+    if (self->descent.rounds > 0) {
+        round.edge *= DESCENT;
+        round.rate = round.edge;
+    } else if (was_descending) {
+        round.rate =
+            fmax(round.rate, fmin(self->descent.first_edge, round.edge / (DESCENT * DESCENT)));
+    }
+    begin_round(self, now, round.edge, RECOVERY_SECONDS);
+    self->last = round;
+    plan(self, now);
+    return (struct refusal_count){0};
 }

@@ -77,9 +77,12 @@ void breaker_ended(struct circuit_breaker *breaker, uint64_t generation)
 
 void breaker_answered(struct circuit_breaker *breaker, uint64_t generation)
 {
-    breaker->refusals = 0;
     breaker->failing_since = NEVER;
-    if (breaker->ramp > 0 && generation == breaker->generation) {
+    if (generation != breaker->generation) {
+        return;
+    }
+    breaker->refusals = 0;
+    if (breaker->ramp > 0) {
         widen(breaker, 1);
     }
 }

@@ -16,7 +16,7 @@ enum refusal {
 struct circuit_breaker {
     weir_duration max_pause;
     weir_time paused_until;
-    uint32_t refusals; /* generations since the last answer */
+    uint32_t refusals; /* generations since the last that was answered */
 
     uint64_t generation;
     uint32_t ramp;   /* how many of this generation's deliveries may run; 0 for no limit */
@@ -50,6 +50,12 @@ weir_duration probe_pause(uint32_t failures);
 static inline bool breaker_is_recovering(const struct circuit_breaker *breaker)
 {
     return breaker->ramp > 0;
+}
+
+/* After breaker_started: if that probe is still running by then, it was let in. */
+static inline void breaker_expect_refusal_by(struct circuit_breaker *breaker, weir_time time)
+{
+    breaker->widen_at = MIN(breaker->widen_at, time);
 }
 
 static inline void breaker_skip_recovery(struct circuit_breaker *breaker)

@@ -2,6 +2,7 @@
 #ifndef WEIR_PORT_SINK_H
 #define WEIR_PORT_SINK_H
 
+#include "base/announcement.h"
 #include "port/store.h"
 
 /* A sink leaves the rest of a chunk untried once it has lasted this long. */
@@ -25,9 +26,10 @@ struct sink_traits {
     bool keeps_order;         /* a log's segment has one delivery at a time, in order */
     bool transactional;       /* delivers inside the store's transaction, if there is a store */
     bool needs_store;
-    bool gives_results; /* with each ack, if the message has a `max_result_size` */
-    bool can_dry_run;   /* under `dry-run` it prints what it would send */
-    bool host_varies;   /* it comes from the message, so no failure says anything of all messages */
+    bool announces_limits; /* it fills in each delivery's `announcement` */
+    bool gives_results;    /* with each ack, if the message has a `max_result_size` */
+    bool can_dry_run;      /* under `dry-run` it prints what it would send */
+    bool host_varies; /* it comes from the message, so no failure says anything of all messages */
     struct wanted_parts wanted;
     const void *templates; /* the sink's own, from `compile` */
 };
@@ -56,6 +58,8 @@ struct delivery {
     /* Set by delivery_judge. */
     bool whole_batch; /* one verdict for all, so a failure is narrowed before it counts */
     weir_message *failed_message; /* the sink may then name the guilty one, which saves halving */
+
+    struct announcement announcement; /* of the reply, whatever the verdict */
 
     atomic_uint taken;  /* of a chunk */
     weir_duration took; /* a chunk, from its first message to its last verdict */

@@ -21,7 +21,7 @@ weir_status runner_plan(struct runner *runner, const weir_config *config, enum p
     *runner = (struct runner){.mutex = PTHREAD_MUTEX_INITIALIZER,
                               .changes.mutex = PTHREAD_MUTEX_INITIALIZER,
                               .stats_at = NEVER};
-    runner->stats.rate_limit = -1;
+    runner->stats.rate_limit = runner->stats.learned_rate = runner->stats.announced_rate = -1;
     runner->stats.backlog = runner->stats.oldest_age = runner->stats.dead_letters = -1;
     return plan_make(&runner->plan, config, purpose, error);
 }

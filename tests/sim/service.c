@@ -132,6 +132,9 @@ static void take_next(struct process *process, void *job)
     struct reply reply = begin(process, message);
     give_verdict(message, reply);
     saved_give_result(process->world, message);
+    if (reply.announcement) {
+        delivery->announcement = *reply.announcement;
+    }
     delivery->job.state = message;
     delivery->took += process->sink.traits.grouping == GROUP_CHUNK ? reply.takes : 0;
     later(process, reply.takes, take_next, delivery);
@@ -217,7 +220,8 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     if (sink->traits.transactional || world->one_verdict) {
         transact(process, delivery);
     } else {
-        later(process, 0, take_next, delivery);
+        uint64_t transit = random_below(&world->random, (uint64_t)world->transit);
+        later(process, (weir_duration)transit, take_next, delivery);
     }
 }
 

@@ -1,50 +1,5 @@
 /* The learned rate and `concurrency auto`, against receivers whose capacity steps up and down. */
 #include "receivers.h"
-#include "world.h"
-
-#define assert_between(value, low, high) check_between(value, low, high, #value, __LINE__)
-
-static void check_between(double value, double low, double high, const char *what, int line)
-{
-    if (!(value >= low && value <= high)) {
-        fail_msg("line %d: %s is %g, not from %g to %g", line, what, value, low, high);
-    }
-}
-
-struct span {
-    double rate;    /* accepted a second */
-    double refused; /* the share of calls */
-    double latency; /* times the unloaded */
-};
-
-static struct reply ask_model(struct world *world, struct item *item)
-{
-    (void)item;
-    struct model_reply reply = model_call(world->user, world->now);
-    return (struct reply){.verdict = reply.busy ? WEIR_BUSY : WEIR_ACK,
-                          .takes = reply.at - world->now,
-                          .delay = reply.retry_after};
-}
-
-static struct world *backlog_for(struct model *model, int messages, const char *options)
-{
-    model->latency = model->latency ? model->latency : WEIR_MILLIS(3);
-    struct world *world =
-        world_new((struct world){.receive = ask_model, .user = model, .capacity = messages});
-    publish(world, messages, NO_KEY);
-    start(world, options);
-    return world;
-}
-
-static struct span run_for(struct world *world, int seconds)
-{
-    struct model *model = world->user;
-    model->tally = (struct tally){0};
-    pass(world, WEIR_SECONDS(seconds));
-    struct tally seen = model->tally;
-    return (struct span){seen.accepted / seconds, seen.refused / (seen.refused + seen.accepted),
-                         seen.waited / seen.accepted / to_seconds(model->latency)};
-}
 
 static double learned_rate(struct world *world)
 {
@@ -66,7 +21,7 @@ static void a_receiver_of_50_a_second_is_driven_just_under_its_limit(void **stat
     for (size_t i = 0; i < COUNT_OF(receivers); i++) {
         struct model model = receivers[i];
         model.rate = 50;
-        struct world *world = backlog_for(&model, 5000, "");
+        struct world *world = model_world(&model, 5000, "");
         struct span first = run_for(world, 30);
         assert_between(first.refused, 0, 0.05);
         assert_between(first.rate, 0.85 * 50, 70);
@@ -88,7 +43,7 @@ static void the_pace_follows_a_limit_that_steps_up_and_down(void **state)
                               .retry_after = i % 2};
         /* Where a refusal costs a second's pause, the limit is tried less often. */
         int settling = model.retry_after ? 60 : 20;
-        struct world *world = backlog_for(&model, 30000, "");
+        struct world *world = model_world(&model, 30000, "");
         run_for(world, 20);
         for (int down = 0; down < 2; down++) {
             model.rate = down ? 25 : 150;
@@ -106,7 +61,7 @@ the_adaptive_rate_sleeps_until_a_refusal_and_again_once_the_limit_has_lifted(voi
 {
     (void)state;
     struct model model = {.rate = 50, .burst = 10, .latency = WEIR_MILLIS(20)};
-    struct world *world = backlog_for(&model, 20000, "concurrency=10");
+    struct world *world = model_world(&model, 20000, "concurrency=10");
     assert_between(run_for(world, 2).rate, 450, 510);
     assert_true(learned_rate(world) < 0);
 
@@ -125,8 +80,7 @@ static void time_with_nothing_to_send_is_not_taken_for_a_low_limit(void **state)
 {
     (void)state;
     struct model model = {.throttle = TOKEN_BUCKET, .rate = 50, .burst = 5, .latency = 1};
-    struct world *world = world_new((struct world){.receive = ask_model, .user = &model});
-    start(world, "");
+    struct world *world = model_world(&model, 0, "");
     for (int flood = 0; flood < 8; flood++) {
         publish(world, 130, NO_KEY);
         pass_until_safe(world, WEIR_SECONDS(4));
@@ -140,7 +94,7 @@ static void a_set_rate_stays_the_ceiling(void **state)
 {
     (void)state;
     struct model model = {.throttle = TOKEN_BUCKET, .rate = 20, .burst = 5};
-    struct world *world = backlog_for(&model, 5000, "rate=40/s");
+    struct world *world = model_world(&model, 5000, "rate=40/s");
     assert_between(run_for(world, 30).rate, 0.85 * 20, 21);
     model.throttle = NO_THROTTLE;
     run_for(world, 20);
@@ -154,7 +108,7 @@ static void refusals_that_have_nothing_to_do_with_the_rate_do_not_stall_the_run(
     (void)state;
     for (uint64_t seed = 0; seed < 5; seed++) {
         struct model model = {.noise = 0.05, .latency = WEIR_MILLIS(50), .random = seed};
-        struct world *world = backlog_for(&model, 12000, "concurrency=10");
+        struct world *world = model_world(&model, 12000, "concurrency=10");
         run_for(world, 30);
         assert_between(run_for(world, 30).rate, 50, 200);
         world_free(world);
@@ -165,7 +119,7 @@ static void two_processes_that_learn_alone_still_fill_the_limit_between_them(voi
 {
     (void)state;
     struct model model = {.throttle = TOKEN_BUCKET, .rate = 100, .burst = 20};
-    struct world *world = backlog_for(&model, 7000, "");
+    struct world *world = model_world(&model, 7000, "");
     start(world, "");
     struct span both = run_for(world, 60);
     assert_between(both.rate, 85, 101);
@@ -183,7 +137,7 @@ static void auto_fills_8_and_200_workers_at_under_twice_their_latency(void **sta
     (void)state;
     for (size_t workers = 8; workers <= 200; workers *= 25) {
         struct model model = {.workers = workers, .latency = WEIR_MILLIS(100)};
-        struct world *world = backlog_for(&model, (int)workers * 220, "concurrency=auto");
+        struct world *world = model_world(&model, (int)workers * 220, "concurrency=auto");
         struct span span = run_for(world, 20);
         assert_between(share_of_capacity(&model, span), 0.85, 1.02);
         assert_between(span.latency, 0.9, 2);
@@ -203,7 +157,7 @@ static void auto_follows_workers_that_come_and_go_and_a_receiver_that_slows(void
 {
     (void)state;
     struct model model = {.workers = 16, .latency = WEIR_MILLIS(100)};
-    struct world *world = backlog_for(&model, 25000, "concurrency=auto");
+    struct world *world = model_world(&model, 25000, "concurrency=auto");
     assert_settles(world, 5, 10, 0.85);
     model.workers = 64;
     assert_settles(world, 5, 10, 0.85);
@@ -221,7 +175,7 @@ static void auto_is_not_misled_by_noisy_latency(void **state)
     (void)state;
     for (enum latencies kind = EXPONENTIAL; kind <= LONG_TAIL; kind++) {
         struct model model = {.workers = 32, .latency = WEIR_MILLIS(100), .latencies = kind};
-        struct world *world = backlog_for(&model, 30000, "concurrency=auto");
+        struct world *world = model_world(&model, 30000, "concurrency=auto");
         assert_settles(world, 20, 60, 0.85);
         world_free(world);
     }
@@ -231,7 +185,7 @@ static void auto_backs_off_from_a_receiver_that_sheds_its_excess(void **state)
 {
     (void)state;
     struct model model = {.workers = 16, .latency = WEIR_MILLIS(100), .sheds = true};
-    struct world *world = backlog_for(&model, 10000, "concurrency=auto");
+    struct world *world = model_world(&model, 10000, "concurrency=auto");
     struct span span = run_for(world, 60);
     assert_between(span.refused, 0, 0.02);
     assert_between(share_of_capacity(&model, span), 0.6, 1);
@@ -242,7 +196,7 @@ static void auto_does_not_grow_while_something_else_holds_it_back(void **state)
 {
     (void)state;
     struct model model = {.latency = WEIR_MILLIS(100)};
-    struct world *world = backlog_for(&model, 7000, "concurrency=auto;rate=100/s");
+    struct world *world = model_world(&model, 7000, "concurrency=auto;rate=100/s");
     run_for(world, 30);
     assert_between(run_for(world, 30).rate, 95, 101);
     assert_between(engine_stats(world->processes[0].engine)->concurrency, 10, 32);

@@ -66,6 +66,7 @@ struct reply {
     weir_duration delay; /* 0 for none */
     bool down, denied, disconnected, stale;
     unsigned cost; /* that its result states at /cost; 0 for no result */
+    const struct announcement *announcement; /* may be NULL */
 };
 
 struct process {
@@ -150,6 +151,7 @@ struct world {
     weir_duration latency;  /* of a call, each way */
     weir_duration download; /* what a fetch's reply takes on top of that */
     bool jitter;            /* calls take up to five times that, and so overtake each other */
+    weir_duration transit;  /* a delivery takes up to this long to reach the receiver */
     unsigned faults;        /* of a hundred calls, how many fail */
     struct reply (*receive)(struct world *world, struct item *item);
     /* May overrule the broker on one item of a call: anything but OUTCOME_DONE is the answer. */

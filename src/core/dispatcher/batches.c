@@ -205,6 +205,7 @@ static bool key_lets_join(struct dispatcher *self, struct entry *entry)
 {
     return (self->run->key_pauses.by_hash.count == 0 || pause_lets_start(self, entry)) &&
            (!self->keys.by_use.first || health_lets_start(self, entry)) &&
+           (!self->config.sink->traits.announces_limits || pacing_lets_entry(self, entry)) &&
            (!is_limited(self) || credits_admit(self, entry));
 }
 
@@ -331,7 +332,8 @@ static bool is_of_one_key(const struct active_delivery *active)
 static void try_to_start(struct dispatcher *self, struct open_batch *batch)
 {
     struct active_delivery *active = batch->active;
-    if (!is_intact(self, batch)) {
+    if (!is_intact(self, batch) ||
+        pacing_key_due(self, active->messages[0]->entry) > self->run->now) {
         dissolve(self, batch);
         return;
     }
@@ -340,7 +342,6 @@ static void try_to_start(struct dispatcher *self, struct open_batch *batch)
     }
     if (!is_limited(self) || pay(self, batch)) {
         active->of_one_key = is_of_one_key(active);
-        adaptive_rate_started(&self->adaptive_rate, self->run->now, active->end);
         close_batch(self, batch);
     }
 }

@@ -16,10 +16,6 @@ static void learn_from(struct dispatcher *self, const struct active_delivery *ac
         count = chunk_finish(self, active);
         latency = active->delivery.took / MAX(count, 1);
     }
-    if (self->config.concurrency == AUTOMATIC) {
-        adaptive_concurrency_sample(&self->adaptive_concurrency, now, active->started,
-                                    count_running(self), busy || active->timed_out);
-    }
     if (!busy) {
         throughput_add(&self->throughput, now, count, took);
     }
@@ -58,6 +54,7 @@ static void on_done(void *owner, struct op *op)
     if (self->costs.results.first) {
         costs_settle(&self->costs, delivery, active->started);
     }
+    pacing_note_end(self, active);
     if (active->isolated) {
         self->isolated_is_running = false;
     }
@@ -140,6 +137,7 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
         breaker_skip_recovery(&self->breaker); /* a reader may want many before it settles one */
     }
     list_append(&self->running, &active->link);
+    pacing_note_start(self, active);
     scheduler_count_delivery(self->config.scheduler, active->messages, active->end);
     run_due(run, time_after(run->now, self->config.timeout));
     if (self->config.in_order) {

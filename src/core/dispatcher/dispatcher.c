@@ -52,6 +52,7 @@ void dispatcher_free(struct dispatcher *dispatcher)
         key_healths_free(&dispatcher->keys);
         key_healths_free(&dispatcher->hosts);
         costs_free(&dispatcher->costs);
+        pacing_free(&dispatcher->pacing);
         free(dispatcher->recent_failures);
         free(dispatcher);
     }
@@ -79,21 +80,10 @@ uint32_t count_slots(const struct dispatcher *self)
     }
     uint32_t slots = self->config.concurrency;
     if (slots == AUTOMATIC) {
-        slots = adaptive_concurrency_limit(&self->adaptive_concurrency);
+        slots = adaptive_concurrency_limit(&self->pacing.automatic);
     }
     uint32_t max = self->config.sink->traits.max_concurrency;
     return max > 0 ? MIN(slots, max) : slots;
-}
-
-static bool adaptive_rate_lets(struct dispatcher *self)
-{
-    weir_time retry_at = NEVER;
-    if (adaptive_rate_allows(&self->adaptive_rate, self->run->now, &retry_at)) {
-        return true;
-    }
-    run_due(self->run, MAX(retry_at, self->run->now + 1));
-    self->hold = WEIR_HOLD_RECEIVER;
-    return false;
 }
 
 bool delivery_may_start(struct dispatcher *self)
@@ -116,7 +106,7 @@ bool delivery_may_start(struct dispatcher *self)
         run_due(self->run, retry_at);
         return false;
     }
-    return adaptive_rate_lets(self);
+    return pacing_lets_start(self);
 }
 
 /* Takes the entry's credits from its key and its tag, or from neither. After a refusal the
@@ -133,13 +123,15 @@ static bool pay(struct dispatcher *self, const struct active_delivery *active, s
     if (self->keys.by_use.first && !health_lets_start(self, entry)) {
         return false;
     }
+    if (self->config.sink->traits.announces_limits && !pacing_lets_entry(self, entry)) {
+        return false;
+    }
     if ((self->has_rate || self->has_key_rate) && !credits_take_next(self, active, entry)) {
         return false;
     }
     if (self->keys.by_use.first) {
         health_note_start(self, entry);
     }
-    adaptive_rate_started(&self->adaptive_rate, self->run->now, 1);
     if (self->config.on_demand && self->demand != WEIR_UNLIMITED) {
         assert(self->demand > 0);
         self->demand--;
@@ -157,8 +149,7 @@ static uint32_t delivery_size(const struct dispatcher *self)
     }
     /* A chunk's messages start later than they are paid for, so no rate allows one. */
     bool paced = self->config.key_concurrency || self->has_rate || self->has_key_rate ||
-                 breaker_is_recovering(&self->breaker) ||
-                 adaptive_rate_limit(&self->adaptive_rate) >= 0;
+                 breaker_is_recovering(&self->breaker) || learned_rate(&self->pacing.learned) >= 0;
     return paced ? 1 : self->chunk_size;
 }
 
@@ -183,7 +174,7 @@ static void fill(struct dispatcher *self, struct active_delivery *active)
     size_t bytes = 0;
     struct entry *entry = scheduler_next(scheduler);
     while (entry) {
-        if (active->end > 0 && !(fits(self, active, bytes, entry) && adaptive_rate_lets(self))) {
+        if (active->end > 0 && !fits(self, active, bytes, entry)) {
             return;
         }
         if (!pay(self, active, entry)) {
@@ -294,6 +285,7 @@ void dispatcher_turn(struct dispatcher *dispatcher)
     const struct dispatcher_config *config = &dispatcher->config;
     credits_refresh(dispatcher);
     dispatcher->hold = WEIR_HOLD_EMPTY;
+    dispatcher->pacing.hold = HELD_BY_NOTHING;
     scheduler_set_key_rates(config->scheduler, dispatcher->has_key_rate);
     scheduler_unblock_tags(config->scheduler);
     if (!dispatcher->isolated_is_running) {
@@ -308,17 +300,18 @@ struct capacity dispatcher_capacity(const struct dispatcher *dispatcher)
 {
     enum sink_grouping grouping = dispatcher->config.sink->traits.grouping;
     const struct circuit_breaker *breaker = &dispatcher->breaker;
+    uint32_t batch = grouping == GROUP_BATCH ? dispatcher->max_messages : 1;
     return (struct capacity){
         .slots = count_slots(dispatcher),
         .running = count_running(dispatcher),
-        .batch = grouping == GROUP_BATCH ? dispatcher->max_messages : 1,
+        .batch = batch,
         .overhead = count_running(dispatcher) * sizeof(struct active_delivery),
         .demand = dispatcher->demand,
         .quick = grouping == GROUP_CHUNK && delivery_size(dispatcher) > QUICK_CHUNK_SIZE,
         .starved = dispatcher->starved,
         .probing = breaker_is_probing(breaker),
         .refusals = breaker->refusals,
-        .learned_rate = adaptive_rate_limit(&dispatcher->adaptive_rate),
+        .learned_rate = learned_rate(&dispatcher->pacing.learned) * batch,
         .throughput = dispatcher->throughput,
         .hold = dispatcher->hold,
     };

@@ -66,6 +66,10 @@ void dispatcher_abandon(struct dispatcher *dispatcher);
 struct capacity dispatcher_capacity(const struct dispatcher *dispatcher);
 /* Whether the sink has yet to finish a delivery that was abandoned. */
 bool dispatcher_has_stragglers(const struct dispatcher *dispatcher);
+/* Which of the receiver's own limits held deliveries back in this turn; NULL if none did. */
+const char *dispatcher_describe_pace(const struct dispatcher *dispatcher);
+/* Fills in what has been learned of them, or announced. */
+void dispatcher_report_limits(const struct dispatcher *dispatcher, weir_stats *stats);
 /* The receiver's last refusal. */
 const char *dispatcher_refusal(const struct dispatcher *dispatcher);
 /* What would make dead letters of the messages that draw that refusal. May be NULL. */

@@ -244,11 +244,22 @@ static void pause_receiver(struct dispatcher *self, const struct active_delivery
         struct rate_limit *limit = self->config.rate_limit;
         limit->ops->pause(limit, run->now, self->breaker.paused_until);
     }
-    if (!message->down && !self->config.transactional) {
-        adaptive_rate_refused(&self->adaptive_rate, run->now, active->started);
-    }
     if (self->breaker.refusals >= REFUSALS_WORTH_LOGGING || delay > DELAY_WORTH_LOGGING) {
         health_log_trouble(self, message->down ? "the sink is down" : "the sink is busy");
+    }
+}
+
+/* One refusal among successes is how a limit shows. It needs no pause but one that the receiver
+ * names, and no probes after that. */
+static void slow_down(struct dispatcher *self, const struct active_delivery *active,
+                      const struct entry *entry)
+{
+    weir_duration delay = entry->message->delay;
+    if (!pacing_absorbs_refusal(self, active, entry) || is_failing(self)) {
+        pause_receiver(self, active, entry, delay);
+    } else if (delay > 0) {
+        pause_receiver(self, active, entry, delay);
+        breaker_skip_recovery(&self->breaker);
     }
 }
 
@@ -292,8 +303,12 @@ static void pause_key(struct dispatcher *self, const struct active_delivery *act
     if (health->pauses == 0 && !is_known_to_fail(self, health) && !self->config.host_varies) {
         self->keys_refused++;
     }
-    if (self->keys_refused >=
-        outage_proof(&self->outage)) { /* so many at once are the receiver's trouble */
+    if (!self->config.host_varies) {
+        pacing_note_overload(self, active);
+    }
+    /* So many at once are the receiver's trouble. */
+    if (self->keys_refused >= outage_proof(&self->outage)) {
+        pacing_absorbs_refusal(self, active, entry);
         pause_receiver(self, active, entry, 0);
     } else {
         health_note_reachable(self, active);
@@ -345,7 +360,7 @@ void failure_busy(struct dispatcher *self, const struct active_delivery *active,
     } else if (keys_trouble) {
         pause_key(self, active, entry, health);
     } else {
-        pause_receiver(self, active, entry, message->delay);
+        slow_down(self, active, entry);
         if (entry->attempt.refusals > 1 && own_verdict && !active->delivery.trial) {
             stand_aside(self, entry, health);
         } else {

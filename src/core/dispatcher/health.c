@@ -33,7 +33,6 @@ void health_note_reachable(struct dispatcher *self, const struct active_delivery
 void health_note_answer(struct dispatcher *self, const struct active_delivery *active)
 {
     self->stalled_since = NEVER;
-    adaptive_rate_accepted(&self->adaptive_rate, 1);
     health_note_reachable(self, active);
 }
 

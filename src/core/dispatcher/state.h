@@ -7,8 +7,7 @@
 #include "core/dispatcher/first_answers.h"
 #include "core/dispatcher/key_health.h"
 #include "core/dispatcher/outage.h"
-#include "flow/adaptive_concurrency.h"
-#include "flow/adaptive_rate.h"
+#include "core/dispatcher/pacing.h"
 #include "flow/circuit_breaker.h"
 
 /* A delivery, from its start until the sink has finished with it. */
@@ -20,6 +19,7 @@ struct active_delivery {
     struct link in_chunks;
     struct segment *segment; /* set if it is all of one segment, in order */
     weir_time started;
+    struct paced_delivery paced;
     uint64_t generation; /* the circuit breaker's, when it started */
     weir_time seen_at;   /* of a chunk: when its worker was last seen to move... */
     uint32_t seen_taken; /* ...and how far it had come */
@@ -44,8 +44,7 @@ struct dispatcher {
     struct batches *batches; /* NULL unless the sink sends each as one request */
 
     struct circuit_breaker breaker;
-    struct adaptive_rate adaptive_rate;
-    struct adaptive_concurrency adaptive_concurrency;
+    struct pacing pacing;
     struct throughput throughput;
     uint32_t probes;
 

@@ -11,7 +11,6 @@ void verdict_ack(struct dispatcher *self, const struct active_delivery *active, 
         tracker_requeue(entry, false);
         return;
     }
-    adaptive_rate_accepted(&self->adaptive_rate, 1);
     if (self->config.results) {
         results_add(self->config.results, entry);
         return;

@@ -285,6 +285,7 @@ void reply_finish(struct http_call *call)
     answer.delivery->job.state = NULL;
     if (call->reply.fault == HTTP_ANSWERED || call->reply.fault == HTTP_TOO_LARGE) {
         answer.http->answered = true;
+        rate_headers_read(&answer.http->rate_headers, call, &answer.delivery->announcement);
         judge(&answer);
         json_parser_clear(&answer.http->parser);
     } else {

@@ -54,6 +54,10 @@ static const struct option options[] = {
       "Judges a reply by its JSON, such as `retry if /ok=false`. A verdict is ack, retry, reject, "
       "busy or stop. Give it once for each rule; the first that matches beats the status."},
      TYPE_LIST, ADAPTER_FIELD(struct http_settings, verdicts)},
+    {{"rate-headers", HTTP, NULL, "false",
+      "Pace deliveries by the replies' rate-limit headers: for each `limit-key` if that is set, and "
+      "else for the host."},
+     TYPE_SWITCH, ADAPTER_FIELD(struct http_settings, rate_headers)},
     {{"connect-timeout", HTTP, "DURATION", "10s", "How long connecting may take."},
      TYPE_DURATION, ADAPTER_FIELD(struct http_settings, connect_timeout), .min = WEIR_MILLIS(1),
      .max = WEIR_SECONDS(86400)},

@@ -33,6 +33,7 @@ struct http_settings {
     const char *batch_body, *batch_results;
     struct oauth2_settings oauth2;
     const char *auth, *client_cert, *client_key;
+    bool rate_headers;
 };
 
 extern const struct option_set http_option_set;

@@ -138,6 +138,7 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
     *traits = (struct sink_traits){
         .grouping = GROUP_SINGLE,
         .descriptors = 1,
+        .announces_limits = own->rate_headers,
         .gives_results = true,
         .wanted = {.of_sqs = own->envelope != ENVELOPE_RAW && !http_sends_items(settings),
                    .of_pubsub = own->envelope == ENVELOPE_PUBSUB}};
@@ -228,6 +229,8 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
     http->templates = traits->templates;
     templates_warn(http->templates, context->logger);
+    http->rate_headers =
+        (struct rate_header_reader){.obeys = traits->announces_limits, .logger = context->logger};
     http->builder = (struct request_builder){
         .settings = settings,
         .source_name = context->source->traits.name,

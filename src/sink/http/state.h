@@ -6,6 +6,7 @@
 #include "client/url.h"
 #include "sink/http/auth.h"
 #include "sink/http/envelope.h"
+#include "sink/http/rate_headers.h"
 #include "sink/http/rules.h"
 #include "sink/http/templates.h"
 
@@ -30,7 +31,8 @@ struct http_sink {
     struct rules rules;
     struct json_parser parser;
     struct buffer entry; /* of `batch-results`, as JSON */
-    bool answered;       /* at least once */
+    struct rate_header_reader rate_headers;
+    bool answered; /* at least once */
 };
 
 /* request.c */

@@ -1,0 +1,136 @@
+/* Pacing by what replies announce: its scopes and its bounds. test_receivers has the figures. */
+#include "receivers.h"
+
+#define TENANTS 3
+
+static struct reply ask_tenants_model(struct world *world, struct item *item)
+{
+    struct model *models = world->user;
+    return model_call(&models[item->key], world->now, item->index);
+}
+
+static void each_limit_key_is_paced_by_its_own_headers(void **state)
+{
+    (void)state;
+    static const char *const bodies[] = {"{\"tenant\":0}", "{\"tenant\":1}", "{\"tenant\":2}"};
+    struct model models[TENANTS] = {
+        {FIXED_WINDOW, 0.05, .window = WEIR_SECONDS(100), .headers = RESET_ONLY},
+        {TOKEN_BUCKET, 20, 5, .headers = AS_BUCKET, .latency = WEIR_MILLIS(100)},
+        {.latency = WEIR_MILLIS(50)}};
+    struct world *world = world_new((struct world){
+        .sink.announces_limits = true, .receive = ask_tenants_model, .user = models});
+    for (int i = 0; i < 1500; i++) {
+        publish(world, 1, i % TENANTS)->body = bodies[i % TENANTS];
+    }
+    start(world, "limit-key=/tenant");
+    pass(world, WEIR_SECONDS(20));
+    assert_between(models[0].tally.accepted, 5, 5);
+    assert_between(models[1].tally.accepted, 395, 405);
+    assert_between(models[2].tally.accepted, 500, 500);
+    assert_int_equal(world->processes[0].stats.busy, 0);
+    world_free(world);
+}
+
+static void a_rate_that_is_set_stays_the_ceiling(void **state)
+{
+    (void)state;
+    struct model model = {TOKEN_BUCKET, 1000, 1000, .headers = AS_BUCKET};
+    struct world *world = model_world(&model, 1000, "rate=10/s");
+    assert_between(run_for(world, 10).rate, 9.9, 10.2);
+    assert_true(max_starts_within(world, WEIR_SECONDS(1), NO_KEY) <= 11);
+    assert_between(world->processes[0].stats.announced_rate, 990, 1010);
+    world_free(world);
+}
+
+static struct reply says_the_same(struct world *world, struct item *item)
+{
+    (void)item;
+    return (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(10), .announcement = world->user};
+}
+
+static struct world *world_that_says(struct announcement *announcement)
+{
+    struct world *world = world_new((struct world){
+        .sink.announces_limits = true, .receive = says_the_same, .user = announcement});
+    publish(world, 1000, NO_KEY);
+    start(world, "");
+    return world;
+}
+
+static void no_header_pauses_for_over_an_hour_and_a_limit_that_is_gone_is_forgotten(void **state)
+{
+    (void)state;
+    for (int bucket = 0; bucket < 2; bucket++) {
+        struct announcement said = {1,
+                                    {{.is_bucket = bucket,
+                                      .limit = 100,
+                                      .remaining = 0,
+                                      .reset = WEIR_SECONDS(300 * 86400)}}};
+        struct world *world = world_that_says(&said);
+        pass(world, WEIR_SECONDS(3599));
+        assert_int_equal(world->start_count, 1);
+        assert_int_equal(world->processes[0].stats.hold, WEIR_HOLD_RECEIVER);
+        assert_non_null(strstr(world->processes[0].stats.hold_detail, "rate-limit headers"));
+        said.count = 0;
+        pass_until_safe(world, WEIR_SECONDS(5));
+        world_free(world);
+    }
+}
+
+static void an_announced_concurrency_is_kept(void **state)
+{
+    (void)state;
+    struct announcement said = {
+        1, {{.unit = ANNOUNCED_CONCURRENCY, .limit = 3, .remaining = 3, .reset = -1}}};
+    struct world *world = world_that_says(&said);
+    pass_until_safe(world, WEIR_SECONDS(4));
+    assert_int_equal(world->processes[0].max_running, 3);
+    world_free(world);
+}
+
+static void a_window_that_an_earlier_run_has_drawn_on_is_not_exceeded(void **state)
+{
+    (void)state;
+    for (enum throttle kind = FIXED_WINDOW; kind <= SLIDING_WINDOW; kind++) {
+        struct model model = {kind, 10, .window = WEIR_SECONDS(60), .headers = RESET_ONLY};
+        struct world *world = model_world(&model, 5000, "rate=40/s");
+        run_for(world, 10);
+        stop(world->processes);
+        pass_until_ended(world->processes, WEIR_SECONDS(21));
+        start(world, "concurrency=50");
+        struct span span = run_for(world, 300);
+        assert_between(span.refused, 0, 0);
+        assert_between(span.rate, 9, 11);
+        world_free(world);
+    }
+}
+
+static void two_processes_that_read_the_same_headers_are_seldom_refused(void **state)
+{
+    (void)state;
+    const struct model receivers[] = {
+        {TOKEN_BUCKET, 20, 200, .headers = AS_BUCKET, .latency = WEIR_MILLIS(50)},
+        {FIXED_WINDOW, 10, .window = WEIR_SECONDS(60), .headers = WITH_POLICY}};
+    for (size_t i = 0; i < COUNT_OF(receivers); i++) {
+        struct model model = receivers[i];
+        struct world *world = model_world(&model, 6000, "");
+        start(world, "");
+        struct span span = run_for(world, 240);
+        assert_between(span.refused, 0, 0.03);
+        assert_between(span.rate / model.rate, 0.95, 1.3);
+        world_free(world);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_limit_key_is_paced_by_its_own_headers),
+        cmocka_unit_test(a_rate_that_is_set_stays_the_ceiling),
+        cmocka_unit_test(no_header_pauses_for_over_an_hour_and_a_limit_that_is_gone_is_forgotten),
+        cmocka_unit_test(an_announced_concurrency_is_kept),
+        cmocka_unit_test(a_window_that_an_earlier_run_has_drawn_on_is_not_exceeded),
+        cmocka_unit_test(two_processes_that_read_the_same_headers_are_seldom_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
