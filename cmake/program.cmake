@@ -12,7 +12,7 @@ foreach(part IN LISTS parts)
 endforeach()
 string(HEX "${page}" page)
 string(REGEX REPLACE "(..)" "0x\\1," page ${page})
-file(CONFIGURE OUTPUT generated/page.inc CONTENT ${page})
+file(CONFIGURE OUTPUT generated/page.inc CONTENT "${page}\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
 
 file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS cli/*.c)
