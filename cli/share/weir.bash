@@ -17,6 +17,7 @@ _weir() {
     *:--results:*) words='stdout' ;;
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='auto jsonl lines csv json' ;;
+    *:--delimiter:*) words='tab space' ;;
     *:--unwrap:*) words='sns eventbridge' ;;
     *:--unmatched:*) words='ack return' ;;
     *:--concurrency:*) words='auto' ;;

@@ -1,4 +1,5 @@
 /* Any file can be sniffed and cut into lines, and every place in it can be found again. */
+/* runs: 8000 */
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>

@@ -11,8 +11,8 @@ static const struct option options[] = {
       "What a file holds: a JSON value on each line, lines of plain text, CSV with a header, or "
       "JSON that is an array or spans lines. `auto` tells all but `lines` from the file."},
      TYPE_CHOICE, ADAPTER_FIELD(struct file_settings, format)},
-    {{"delimiter", READING, "CHARACTER", "from the file",
-      "What separates the cells of a CSV: one character, or `tab` or `space`."},
+    {{"delimiter", READING, "CHARACTER|tab|space", "from the file",
+      "What separates the cells of a CSV."},
      TYPE_TEXT, ADAPTER_FIELD(struct file_settings, delimiter), .by_source = true},
     {{"encoding", READING, "NAME", "UTF-8",
       "The encoding of a file that has no byte order mark, such as `windows-1252`; `iconv -l` "
