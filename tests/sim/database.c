@@ -240,6 +240,11 @@ static void write_arrives(struct process *process, void *job)
     bool known =
         !saved_fit(process, write) || !stored_fits(process, write) ||
         (database_commit(process, &write->progress, stored_write, write) && !faults(world));
+    /* Nothing fences a queue's message that may or may not wait in the store by now. */
+    for (size_t i = 0; !known && !write->progress.present && i < write->count; i++) {
+        struct item *item = item_of(world, write->messages[i].message);
+        item->may_repeat = item->may_repeat || item->waiting;
+    }
     struct row *row = database_row(world, write->progress.segment);
     if (write->release && row && row->epoch == write->progress.epoch) {
         row->owner = NULL;
