@@ -22,8 +22,8 @@ static const struct option before_sources[] = {
     {{"source", ROUTE, "ADDRESS", NULL,
       "Where messages come from: a file, a folder or a quoted pattern, as `PATH` or `file:PATH`, "
       "`-` for standard input, `sqlite:PATH`, "
-      "`postgres://...`, `sqs:NAME`, `sqs:QUEUE_URL`, `pubsub:projects/P/subscriptions/S` or "
-      "`kafka://BROKERS/TOPIC`."},
+      "`postgres://...`, `sqs:NAME`, `sqs:QUEUE_URL`, `pubsub:projects/P/subscriptions/S`, "
+      "`kafka://BROKERS/TOPIC` or `amqp(s)://HOST/VHOST?queue=NAME`."},
      TYPE_TEXT, FIELD(source)},
     {{"sink", ROUTE, "ADDRESS", "stdout for a log",
       "Where they go: `stdout`, `exec:COMMAND`, `pipe:COMMAND`, `http://...`, `https://...` or "
@@ -71,6 +71,10 @@ static const struct option before_sinks[] = {
     {{"unmatched", READING, "ack|return", NULL,
       "Whether a queue's messages that the filter refuses are deleted, or handed back."},
      TYPE_CHOICE, FIELD(unmatched), .min = UNMATCHED_ACK},
+    {{"id-from", READING, "SELECTOR", "the source's own id",
+      "Where a message states its id, such as `/event_id` or `attr:message_id`. With it, `sql:` "
+      "skips a message that was sent twice. A message without one is rejected."},
+     TYPE_SELECTOR, FIELD(id_from), .by_source = true},
     {{"max-message-size", READING, "SIZE", "16MiB", "A larger message is rejected."},
      TYPE_SIZE, FIELD(max_message_size), .min = 1, .max = GIB},
 
@@ -198,9 +202,9 @@ static const struct option before_sinks[] = {
     {{"claim-timeout", PROGRESS, "DURATION", "10s",
       "How long a silent process keeps its segments. It renews them three times as often."},
      TYPE_DURATION, FIELD(claim_timeout), .min = WEIR_MILLIS(30), .max = DAY},
-    {{"seen-retention", PROGRESS, "DURATION", "the longest that the broker keeps a message",
-      "How long the ids of a queue's messages are remembered, so that each takes effect in SQL "
-      "once."},
+    {{"seen-retention", PROGRESS, "DURATION", "the longest that the broker keeps a message, or 14d",
+      "How long the ids of a queue's messages, or those from `id-from`, are remembered, so that "
+      "each takes effect in SQL once."},
      TYPE_DURATION, FIELD(seen_retention), .min = WEIR_MILLIS(1), .max = 3650 * DAY,
      .by_source = true},
 };

@@ -114,7 +114,8 @@ static struct fetcher_config source_fetcher(struct engine *engine, const struct 
                       .mode = engine->streaming ? WEIR_MODE_AUTO : settings->mode,
                       .only_limit = engine->streaming,
                       .max_wait = settings->max_wait},
-        .classifier = {.key = settings->key,
+        .classifier = {.id = settings->id_from,
+                       .key = settings->key,
                        .limit_key = settings->limit_key,
                        .tag = settings->tag,
                        .cost = settings->cost,
@@ -154,6 +155,7 @@ static struct fetcher_config store_fetcher(struct engine *engine, const struct e
     config.policy = &store_fetch_policy;
     config.admission.mode = WEIR_MODE_AUTO;
     config.admission.only_limit = true;
+    config.classifier.id = (struct selector){0};
     config.classifier.key = config.classifier.filter.selector = (struct selector){0};
     config.batch = parts->waiting->traits.fetch_size;
     config.max_bytes = engine->settings->max_bytes / STORE_SHARE + 1;
@@ -236,11 +238,12 @@ bool engine_assemble(struct engine *engine, const struct engine_parts *parts)
                                           .has_limit_key = has_limit_key(parts),
                                           .key_concurrency = settings->key_concurrency,
                                           .prefers_oldest = !is_queue(engine)};
-    struct deadletter_config storing = {
-        .policy = settings->dead_letter,
-        .keeps_order = settings->order != ORDER_NONE,
-        .marks_seen = is_queue(engine) && (engine->transactional || store_saves_results(parts)),
-        .spills = engine->spills};
+    struct deadletter_config storing = {.policy = settings->dead_letter,
+                                        .keeps_order = settings->order != ORDER_NONE,
+                                        .marks_seen =
+                                            may_repeat_ids(&engine->source->traits, settings) &&
+                                            (engine->transactional || store_saves_results(parts)),
+                                        .spills = engine->spills};
     engine->scheduler = scheduler_new(&engine->run, inflight, scheduling);
     engine->deadletter = deadletter_new(context_of(engine, parts, inflight), storing);
     if (!add_results(engine, parts)) {

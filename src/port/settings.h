@@ -66,6 +66,7 @@ struct settings {
     /* Reading. */
     enum start start;
     unsigned unwrap; /* a bit for each of its words */
+    struct selector id_from;
     struct filter filter;
     enum unmatched unmatched;
     uint64_t max_message_size;

@@ -59,6 +59,13 @@ static inline bool has_hashed_segments(const struct source_traits *traits)
     return traits->shape == SHAPE_HASHED || traits->segmented;
 }
 
+/* Whether a transactional sink must remember the ids that have had their effect. */
+static inline bool may_repeat_ids(const struct source_traits *traits,
+                                  const struct settings *settings)
+{
+    return traits->shape == SHAPE_QUEUE || settings->id_from.kind != SELECT_NOTHING;
+}
+
 /* A queue's fetch may wait. A log's returns what is there, or waits a moment at most: while it is
  * open, its permits are of no use to other segments. Each segment has one fetch open at most; a
  * hashed log has one in all, which reads every row, and the engine sorts them into segments. */
@@ -229,6 +236,7 @@ struct source_kind {
                         const struct source_traits *traits, weir_error *error);
 };
 
-extern const struct source_kind file_source, table_source, sqs_source, pubsub_source, kafka_source;
+extern const struct source_kind file_source, table_source, sqs_source, pubsub_source, kafka_source,
+    rabbitmq_source;
 
 #endif

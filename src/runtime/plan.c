@@ -14,6 +14,7 @@
 #define SEGMENTS_OF_A_QUEUE 16 /* they have no position, so many cost no more than one */
 #define DRY_RUN_MESSAGES 10
 #define DRY_RUN_IDLE WEIR_SECONDS(2)
+#define DEFAULT_SEEN_RETENTION WEIR_SECONDS(14 * 24 * 3600)
 #define OUTAGE_OF_FINITE_INPUT WEIR_SECONDS(300)
 
 /* How much of an address may be shown: its scheme, since the rest may hold a secret. */
@@ -52,14 +53,14 @@ static weir_status choose_source(struct plan *plan, weir_error *error)
     const char *address = plan->settings.source;
     if (!address) {
         return error_set(error, WEIR_INVALID,
-                         "source: is missing; name a file, or sqlite:, postgres://, sqs:, pubsub: "
-                         "or kafka://");
+                         "source: is missing; name a file, or sqlite:, postgres://, sqs:, pubsub:, "
+                         "kafka:// or amqp://");
     }
     plan->source = source_kind_for(address);
     if (!plan->source) {
         return error_set(error, WEIR_INVALID,
                          "%s: \"%.*s\" is no kind of source; use a path, file:, -, sqlite:, "
-                         "postgres://, sqs:NAME, sqs:QUEUE_URL, pubsub: or kafka://",
+                         "postgres://, sqs:NAME, sqs:QUEUE_URL, pubsub:, kafka:// or amqp://",
                          config_place(plan->config, "source"), scheme_size(address), address);
     }
     weir_status status = config_fill(plan->config, plan->source->options, &plan->arena,
@@ -167,7 +168,7 @@ static void choose_defaults(struct plan *plan)
     }
     settings->poll_period = settings->poll_period ? settings->poll_period : source->poll_period;
     if (settings->seen_retention == 0) {
-        settings->seen_retention = source->retention;
+        settings->seen_retention = source->retention ? source->retention : DEFAULT_SEEN_RETENTION;
     }
     if (plan->purpose == PURPOSE_STREAM && !config_is_set(plan->config, "timeout")) {
         settings->timeout = WEIR_FOREVER; /* the reader takes its time */
@@ -177,6 +178,7 @@ static void choose_defaults(struct plan *plan)
 /* Dead letters have their keys already, have passed the filter, and have nowhere further to go. */
 static void adapt_to_retry(struct settings *settings)
 {
+    settings->id_from = (struct selector){0};
     settings->key = settings->filter.selector = (struct selector){0};
     settings->dead_letter = DEAD_LETTER_NONE;
     settings->progress = PROGRESS_BATCH;

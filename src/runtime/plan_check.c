@@ -72,6 +72,7 @@ static weir_status check_source(const struct plan *plan, weir_error *error)
          "only a queue can take messages back; a log pauses instead"},
         {"dead-letter", settings->dead_letter == DEAD_LETTER_BROKER && !plan->source_traits.rejects,
          "broker is for RabbitMQ; with none, SQS and Pub/Sub follow their own dead-letter policy"},
+        {"id-from", selects_nothing(plan, settings->id_from), no_such_part},
         {"key", selects_nothing(plan, settings->key), no_such_part},
         {"limit-key", selects_nothing(plan, settings->limit_key), no_such_part},
         {"tag", selects_nothing(plan, settings->tag), no_such_part},
@@ -122,15 +123,16 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
         }
     }
     const struct settings *settings = &plan->settings;
-    static const char is_shown[] =
-        "names what the sink takes for a secret, and keys are shown in logs; name another part, "
-        "such as a customer's id";
+    static const char is_shown[] = "names what the sink takes for a secret, and keys and ids are "
+                                   "shown in logs; name another part, "
+                                   "such as a customer's id";
     const struct rule rules[] = {
         {"body", !plan->sink || !plan->sink->compile, "is for an http:// or https:// sink"},
         {"dry-run", settings->dry_run && !plan->sink_traits.can_dry_run,
          "is for an http:// or https:// sink"},
         {"linger", plan->sink && !plan->sink_traits.one_request,
          "is for a sink that sends several messages in a request, as with envelope array"},
+        {"id-from", is_secret(plan, settings->id_from), is_shown},
         {"key", is_secret(plan, settings->key), is_shown},
         {"limit-key", is_secret(plan, settings->limit_key), is_shown},
     };
@@ -147,6 +149,11 @@ static weir_status check_store(const struct plan *plan, weir_error *error)
     const struct rule rules[] = {
         {"sink", none && plan->sink_traits.needs_store,
          "runs in the store's database; set store to sqlite:PATH or postgres://..."},
+        {"sink",
+         plan->source_traits.lacks_ids && plan->sink_traits.needs_store &&
+             settings->id_from.kind == SELECT_NOTHING,
+         "needs an id to apply each message once, and this source gives none; set id-from, such as "
+         "attr:message_id or /event_id, or message:id to accept repeats"},
         {"setup", none, needs_store},
         {"dead-letter", none && settings->dead_letter == DEAD_LETTER_STORE, needs_store},
         {"max-waiting-bytes", none && !plan->preview && settings->max_waiting_bytes > 0,

@@ -68,7 +68,7 @@ static bool deliver_batch(struct database *database, void *argument)
     if (connection->fenced) {
         return false;
     }
-    if (store->retrying || store->context.source->traits.shape == SHAPE_QUEUE) {
+    if (store->retrying || store->marks_seen) {
         seen_drop_repeats(store, database, &batch);
     }
     struct source *source = store->context.source;

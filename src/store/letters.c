@@ -56,8 +56,10 @@ weir_message *letters_restore(struct database *database, const struct value *row
                       &error);
         return NULL;
     }
-    message->id = arena_copy(arena, message->ordinal > 0 ? bytes_cut(&id, '.') : id);
     message->from_store = true;
+    const char *suffix = message->ordinal > 0 ? memrchr(id.data, '.', id.size) : NULL;
+    message->id =
+        arena_copy(arena, (weir_bytes){id.data, suffix ? (size_t)(suffix - id.data) : id.size});
     message->key = arena_copy(arena, row[COLUMN_KEY].bytes);
     message->body = arena_copy(arena, row[COLUMN_BODY].bytes);
     message->receive_count = (uint32_t)row[COLUMN_ATTEMPTS].integer + 1;

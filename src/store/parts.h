@@ -24,7 +24,7 @@ struct sql_store {
     enum file_mode file_mode;
     struct sql_script setup;
     bool retrying;   /* its messages are its own dead letters */
-    bool marks_seen; /* a queue's messages or their results are written to the store */
+    bool marks_seen; /* it writes messages or results, whose ids may repeat */
     /* A crash or a failover of the database ends this process's claims. It is set if rows that were
      * read, or effects, may be lost with it: the work then goes on from what the database has. */
     bool recovery_fences;

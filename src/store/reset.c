@@ -211,6 +211,9 @@ static bool move_chosen(struct database *database, void *argument)
         segments_lay_out(store, database, reset->shape, reset->targets);
     }
     drop_done_ranges(store, database, chosen_keys(reset));
+    /* With `id-from`, every replay would otherwise be skipped. */
+    database_send(database, SQL("DELETE FROM weir_seen WHERE consumer = ?1", store->consumer),
+                  NULL);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* The ids of a queue's messages that have had their effect. */
+/* The ids that have had their effect: a queue's, or those from `id-from`. */
 #include "io/clock.h"
 #include "store/parts.h"
 
@@ -25,7 +25,8 @@ void seen_unmark(struct sql_store *store, struct database *database, weir_bytes 
 
 weir_time seen_start(struct sql_store *store)
 {
-    store->marks_seen = !store->retrying && store->context.source->traits.shape == SHAPE_QUEUE;
+    store->marks_seen =
+        !store->retrying && may_repeat_ids(&store->context.source->traits, store->context.settings);
     return store->marks_seen && store->context.settings->seen_retention > 0 ? 0 : NEVER;
 }
 

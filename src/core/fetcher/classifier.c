@@ -4,9 +4,13 @@
 #include "base/units.h"
 #include "port/select.h"
 
+/* It must fit an index, an Idempotency-Key, and a broker's own id. */
+#define MAX_ID_SIZE 200
+
 static bool selects(const struct classifier_config *config, enum selector_kind kind)
 {
-    return config->key.kind == kind || config->limit_key.kind == kind || config->tag.kind == kind ||
+    return config->id.kind == kind || config->key.kind == kind || config->limit_key.kind == kind ||
+           config->tag.kind == kind ||
            (config->cost.kind == COST_STATED && config->cost.selector.kind == kind) ||
            config->filter.selector.kind == kind;
 }
@@ -119,6 +123,23 @@ static bool read_key(struct arena *arena, const weir_message *message, json *bod
 }
 
 /* False without memory. */
+static bool read_id(struct selector selector, struct arena *arena, weir_message *message,
+                    json *body, struct classification *result)
+{
+    weir_bytes id = select_from(message, body, selector);
+    if (id.size > 0 && id.size <= MAX_ID_SIZE) {
+        result->id = arena_copy(arena, id);
+        return result->id.data != NULL;
+    }
+    if (!result->failed) {
+        result->failed = true;
+        message_set_reason(message, "it has no id of 1 to %d bytes at %s%s", MAX_ID_SIZE,
+                           selector_prefix(selector), selector.name);
+    }
+    return true;
+}
+
+/* False without memory. */
 static bool read_host(const struct classifier_config *config, struct arena *arena,
                       const weir_message *message, struct classification *result)
 {
@@ -157,6 +178,10 @@ bool classify(struct classifier *classifier, struct arena *arena, weir_message *
     } else if (result->matches) {
         result->failed = !read_tag(config, message, body, &result->tag) ||
                          !read_cost(&config->cost, message, body, &result->cost);
+    }
+    if (config->id.kind != SELECT_NOTHING && result->matches &&
+        !read_id(config->id, arena, message, body, result)) {
+        return false;
     }
     return !config->host_sink || !result->matches || read_host(config, arena, message, result);
 }

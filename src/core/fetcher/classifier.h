@@ -8,7 +8,7 @@
 #include "port/sink.h"
 
 struct classifier_config {
-    struct selector key, limit_key, tag;
+    struct selector id, key, limit_key, tag;
     struct cost cost;
     struct filter filter;
     const char *const *tags;
@@ -29,6 +29,7 @@ struct classifier {
 struct classification {
     bool matches;         /* the filter */
     bool failed;          /* the message's reason says why */
+    weir_bytes id;        /* from `id-from`; NULL data to keep the source's */
     weir_bytes limit_key; /* the key, unless the options name another */
     uint64_t host_hash;   /* as in an entry */
     uint32_t tag;

@@ -132,6 +132,9 @@ static bool ingest_message(struct fetcher *self, struct ingest *ingest, weir_mes
         self->run->stats.skipped++;
         return true;
     }
+    if (class.id.data) { /* only now, so that `id-from` moves no row to another segment */
+        message->id = class.id;
+    }
     entry->segment = segment;
     ingest->entries++;
     if (!segment->tracker->ops->add(segment->tracker, entry)) {

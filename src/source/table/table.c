@@ -63,6 +63,7 @@ static weir_status select_columns(struct table_options *options, const struct na
 {
     const struct settings *settings = options->settings;
     const struct named_part attributes[] = {
+        {.option = "id-from", .selector = settings->id_from},
         {.option = "key", .selector = settings->key},
         {.option = "limit-key", .selector = settings->limit_key},
         {.option = "tag", .selector = settings->tag},
