@@ -9,6 +9,7 @@ project(weir VERSION ${version} LANGUAGES C
 set(WEIR_WITH_POSTGRES AUTO CACHE STRING "Build with libpq: ON, OFF or AUTO")
 set(WEIR_WITH_KAFKA AUTO CACHE STRING "Build with librdkafka: ON, OFF or AUTO")
 set(WEIR_WITH_REDIS AUTO CACHE STRING "Build with hiredis: ON, OFF or AUTO")
+set(WEIR_WITH_RABBITMQ AUTO CACHE STRING "Build with rabbitmq-c: ON, OFF or AUTO")
 set(WEIR_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, if anything")
 option(WEIR_PROGRAM "Build the program as well as the library" ${PROJECT_IS_TOP_LEVEL})
 option(WEIR_INSTALL "Make rules to install Weir" ${PROJECT_IS_TOP_LEVEL})

@@ -24,6 +24,7 @@ endfunction()
 weir_optional(WEIR_WITH_POSTGRES libpq>=14)
 weir_optional(WEIR_WITH_KAFKA rdkafka>=2.0.2)
 weir_optional(WEIR_WITH_REDIS hiredis)
+weir_optional(WEIR_WITH_RABBITMQ librabbitmq>=0.11)
 
 pkg_check_modules(WEIR_NEEDS QUIET IMPORTED_TARGET ${weir_modules})
 # libcsv has no file for pkg-config.

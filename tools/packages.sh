@@ -5,9 +5,10 @@ set -euo pipefail
 
 build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
     libjson-c-dev libyaml-dev libsqlite3-dev libxxhash-dev libpq-dev librdkafka-dev libhiredis-dev
-    libmicrohttpd-dev libarchive-dev zlib1g-dev libcsv-dev"
+    librabbitmq-dev libmicrohttpd-dev libarchive-dev zlib1g-dev libcsv-dev"
 fetch="ca-certificates nodejs npm python3-venv maven default-jre-headless"
-servers="$fetch postgresql redis-server kcat golang-go golang-google-cloud-dev openssl
+servers="$fetch postgresql redis-server rabbitmq-server python3-pika
+    kcat golang-go golang-google-cloud-dev openssl
     python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
 package="dpkg-dev file"
 declare -A packages=(

@@ -1,7 +1,7 @@
 #include "config/adapters.h"
 
 const struct source_kind *const source_kinds[] = {
-    &file_source, &table_source, &kafka_source, &sqs_source, &pubsub_source,
+    &file_source, &table_source, &kafka_source, &sqs_source, &pubsub_source, &rabbitmq_source,
 };
 const size_t source_kind_count = COUNT_OF(source_kinds);
 

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -77,6 +78,16 @@ void loop_await(struct loop *loop, const bool *done)
 void loop_wake(struct loop *loop)
 {
     uv_async_send(&loop->waker);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+void loop_free_handle(uv_handle_t *handle)
+{
+    uv_close(handle, on_closed);
 }
 
 void loop_close(struct loop *loop)

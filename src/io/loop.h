@@ -32,6 +32,9 @@ void loop_await(struct loop *loop, const bool *done);
 /* Ends the wait of this turn or the next. Any thread, or a signal handler. */
 void loop_wake(struct loop *loop);
 
+/* Closes a handle that came from malloc, and frees it once the loop has let it go. */
+void loop_free_handle(uv_handle_t *handle);
+
 /* Every other handle must be closing or closed. Runs their close callbacks. */
 void loop_close(struct loop *loop);
 

@@ -6,6 +6,7 @@ import time
 
 from events import KEYS, MOMENT, body_of, key_of, numbers_of
 from files import append
+from harness import wait_until
 from servers import kafka, pubsub, sqs
 from tables import Sqlite, create, refusing_connections
 
@@ -191,5 +192,36 @@ class Kafka(Source):
         self.cluster.set_up(True)
 
 
+class Rabbitmq(Source):
+    KIND = "classic"
+
+    def make(self, fixture):
+        self.queue = fixture("rabbitmq").queue(self.KIND)
+        self.relay = fixture("rabbitmq_relay")
+        return ["--source", self.queue.source_at(self.relay.url), "--key", "/key"]
+
+    def put(self, numbers):
+        self.queue.send(*map(body_of, numbers))
+
+    def has_progress(self):
+        return True  # the broker does not tell, and an acknowledgement follows its delivery at once
+
+    def stranded(self, accepted):
+        wait_until(lambda: len(self.queue) >= self.sent - len(accepted), "the messages to return")
+        return [None] * (len(self.queue) - self.sent + len(accepted))
+
+    @contextlib.contextmanager
+    def outage(self, weir):
+        time.sleep(1 + MOMENT)  # for the last acknowledgement, of which the broker tells nobody
+        with self.relay.cut():
+            weir.wait_for_output("warning")
+            yield
+
+
+class RabbitmqQuorum(Rabbitmq):
+    KIND = "quorum"
+
+
 SOURCES = {"file": File, "sqlite": SqliteTable, "postgres": PostgresTable, "sqs": SqsStandard,
-           "sqs-fifo": SqsFifo, "pubsub": Pubsub, "kafka": Kafka}
+           "sqs-fifo": SqsFifo, "pubsub": Pubsub, "kafka": Kafka,
+           "rabbitmq": Rabbitmq, "rabbitmq-quorum": RabbitmqQuorum}

@@ -117,7 +117,8 @@ def test_fetched_by_cmake_it_builds_with_clang_and_no_optional_library(sandbox):
                 "git -c user.name=test -c user.email=test commit -qm test", cwd=origin)
     sandbox.run("cmake", "-S", OUTSIDE, "-B", "out", "-GNinja", f"-DWEIR_URL=file://{origin}",
                 "-DCMAKE_C_COMPILER=clang", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
-                *(f"-DWEIR_WITH_{name}=OFF" for name in ("POSTGRES", "KAFKA", "REDIS")))
+                *(f"-DWEIR_WITH_{name}=OFF"
+                  for name in ("POSTGRES", "KAFKA", "REDIS", "RABBITMQ")))
     assert "warning" not in sandbox.run("ninja", "-C", "out", "-j2", timeout=500).stdout
     check_job(sandbox, "out/job_shared")
     check_job(sandbox, "out/job_static")
@@ -129,8 +130,8 @@ def test_fetched_by_cmake_it_builds_with_clang_and_no_optional_library(sandbox):
 
     library = sandbox.path / "out/_deps/weir-build/libweir.so"
     assert exported(sandbox, library, "-D") == exported(sandbox, built("libweir.so"), "-D")
-    assert not re.search("libpq|rdkafka|hiredis", sandbox.run("readelf", "-d", library).stdout)
-    for source, env in [("kafka://127.0.0.1/orders", {}),
+    assert not re.search("libpq|rdkafka|hiredis|rabbitmq", sandbox.run("readelf", "-d", library).stdout)
+    for source, env in [("kafka://127.0.0.1/orders", {}), ("amqp://127.0.0.1?queue=q", {}),
                         ("postgres://127.0.0.1/shop", {"WEIR_TABLE": "events"})]:
         job = sandbox.run("out/job_static", source, env=env, status=1)
         assert "this build of Weir has no" in job.stderr

@@ -1,21 +1,16 @@
 """A real Apache Kafka broker: one KRaft node on loopback, from the jars of tools/kafka/fetch.sh.
 
-The `broker` fixture is one node for the whole run. The process that leads the run starts it when
-a test first asks, and ends it at the end, so it does not matter which worker finishes first.
+The `broker` fixture is one node for the whole run.
 """
 
 import contextlib
 import ctypes
-import socket
 import struct
-import tempfile
-import threading
 import uuid
-from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, TOOLS, Sandbox, free_port, wait_until
+from harness import PATIENCE, TOOLS, free_port, wait_until
 from servers import kafka as protocol
 from servers.kafka import Pointer, call, string
 from servers.web import Authority
@@ -212,7 +207,7 @@ class Broker(protocol.Endpoint):
     test's group should be named after its topic."""
 
     def __init__(self, sandbox, port, secure_port, ca):
-        super().__init__(sandbox, int(port))
+        super().__init__(sandbox, port)
         self.secure_address, self.ca = f"127.0.0.1:{secure_port}", ca
 
     def topic(self, partitions=1, name=None, configs=None):
@@ -232,66 +227,14 @@ class Broker(protocol.Endpoint):
         return struct.unpack_from(">i", rest, 2 + rest[1])[0] if stable else 0
 
 
-class SharedNode:
-    """Tells whoever connects to `path` where the node is, and starts it for the first."""
-
-    def __init__(self):
-        self._folder = tempfile.TemporaryDirectory(prefix="weir-kafka-")
-        self._sandbox = Sandbox(Path(self._folder.name))
-        self.path = f"{self._folder.name}/socket"
-        self._listener = socket.create_server(self.path, family=socket.AF_UNIX)
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
-
-    def _start(self):
-        try:
-            node = Node(self._sandbox)
-        except (AssertionError, OSError) as failure:
-            return f"failed\n{failure}"
-        return f"started\n{node.port}\n{node.secure_port}\n{node.ca}"
-
-    def _serve(self):
-        answer = None
-        with contextlib.suppress(OSError):
-            while True:
-                with self._listener.accept()[0] as asker:
-                    answer = answer or self._start()
-                    with contextlib.suppress(BrokenPipeError):
-                        asker.sendall(answer.encode())
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._sandbox.close()
-        self._thread.join()
-        self._listener.close()
-        self._folder.cleanup()
-
-
-SOCKET = pytest.StashKey[str]()
-
-
-def pytest_configure(config):
-    if hasattr(config, "workerinput"):
-        config.stash[SOCKET] = config.workerinput["kafka"]
-        return
-    shared = SharedNode()
-    config.stash[SOCKET] = shared.path
-    config.add_cleanup(shared.close)
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node):
-    node.workerinput["kafka"] = node.config.stash[SOCKET]
+def start_shared(sandbox):
+    node = Node(sandbox)
+    return node.port, node.secure_port, node.ca
 
 
 @pytest.fixture
-def broker(pytestconfig, sandbox, librdkafka):
-    with socket.socket(socket.AF_UNIX) as leader:
-        leader.connect(pytestconfig.stash[SOCKET])
-        with leader.makefile() as answer:
-            outcome, *details = answer.read().split("\n")
-    assert outcome == "started", "\n".join(details)
-    return Broker(sandbox, *details)
+def broker(shared_server, sandbox, librdkafka):
+    return Broker(sandbox, *shared_server(__name__))
 
 
 @pytest.fixture

@@ -248,11 +248,6 @@ void child_end(struct shell_child *child, int signal)
     }
 }
 
-static void free_timer(uv_handle_t *timer)
-{
-    free(timer);
-}
-
 /* The loop does not turn while the shell closes, and a child may be waiting to write. */
 static void flush_errors(struct shell *shell)
 {
@@ -279,7 +274,7 @@ void shell_close(struct shell *shell, weir_duration timeout)
     assert(shell->running.count == 0 && shell->ending.count == 0);
     stderr_relay_close(&shell->relay);
     if (shell->timer) {
-        uv_close((uv_handle_t *)shell->timer, free_timer);
+        loop_free_handle((uv_handle_t *)shell->timer);
     }
 }
 

@@ -1,0 +1,131 @@
+/* Acknowledgements and nacks. The broker confirms neither: one that is sent counts as done. */
+#include "base/error.h"
+
+#if WEIR_WITH_RABBITMQ
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "io/clock.h"
+#include "source/rabbitmq/queue.h"
+
+void unacked_free(struct unacked *unacked)
+{
+    if (unacked) {
+        list_remove(&unacked->link);
+        heap_remove(&unacked->nack_at);
+        free(unacked->content);
+        free(unacked);
+    }
+}
+
+static void forget(struct rabbitmq_queue *queue, struct unacked *unacked)
+{
+    if (unacked->consumer == queue->consumer) {
+        assert(queue->unsettled > 0);
+        queue->unsettled--;
+    }
+    unacked_free(unacked);
+}
+
+/* Unlike basic.reject, this counts toward no delivery limit from RabbitMQ 4.3. */
+static void nack(struct rabbitmq_queue *queue, struct unacked *unacked)
+{
+    amqp_basic_nack_t method = {.delivery_tag = unacked->tag, .requeue = !unacked->rejected};
+    rabbitmq_send(&queue->connection, AMQP_BASIC_NACK_METHOD, &method);
+    forget(queue, unacked);
+}
+
+void settle_nacks(struct rabbitmq_queue *queue, weir_time until)
+{
+    for (struct heap_node *node; (node = heap_take(&queue->nacks, until));) {
+        nack(queue, CONTAINER_OF(node, struct unacked, nack_at));
+    }
+    queue_wake_at(queue, heap_lowest(&queue->nacks));
+}
+
+void settle_return_arrived(struct rabbitmq_queue *queue)
+{
+    LIST_EACH (unacked, &queue->arrived, struct unacked, link) {
+        nack(queue, unacked);
+    }
+}
+
+/* NULL if the broker has taken it back. */
+static struct unacked *find(const struct rabbitmq_queue *queue, const weir_message *message)
+{
+    struct rabbitmq_receipt receipt;
+    assert(message->receipt.size == sizeof receipt);
+    memcpy(&receipt, message->receipt.data, sizeof receipt);
+    return receipt.generation == queue->source.generation ? receipt.unacked : NULL;
+}
+
+static void send_ack(struct rabbitmq_queue *queue, uint64_t tag, bool and_all_before)
+{
+    amqp_basic_ack_t method = {.delivery_tag = tag, .multiple = and_all_before};
+    rabbitmq_send(&queue->connection, AMQP_BASIC_ACK_METHOD, &method);
+}
+
+/* One frame serves for those that have no unsettled message before them. */
+static void acknowledge(struct rabbitmq_queue *queue, const struct settlement *settlement)
+{
+    uint64_t through = 0;
+    LIST_EACH (unacked, &queue->held, struct unacked, link) {
+        if (!unacked->acking) {
+            break;
+        }
+        through = unacked->tag;
+    }
+    if (through > 0) {
+        send_ack(queue, through, true);
+    }
+    for (size_t i = 0; i < settlement->count; i++) {
+        struct unacked *unacked = find(queue, settlement->entries[i].message);
+        if (!unacked) {
+            continue;
+        }
+        if (unacked->tag > through) {
+            send_ack(queue, unacked->tag, false);
+        }
+        forget(queue, unacked);
+    }
+}
+
+/* A nack carries no delay, and its message comes straight back. So it is sent when the delay ends.
+ */
+static void nack_later(struct rabbitmq_queue *queue, struct unacked *unacked,
+                       const struct settlement_entry *entry)
+{
+    if (unacked->redelivered) {
+        uint64_t digest = unacked->digest;
+        queue->returns[digest % RETURN_COUNTS] =
+            (struct return_count){.digest = digest, .receives = entry->message->receive_count};
+    }
+    unacked->rejected = entry->rejected;
+    heap_put(&queue->nacks, &unacked->nack_at, clock_now() + entry->duration);
+    queue_wake_at(queue, 0);
+}
+
+void settle_entries(struct source *source, struct settlement *settlement)
+{
+    struct rabbitmq_queue *queue = queue_of(source);
+    for (size_t i = 0; i < settlement->count; i++) {
+        struct settlement_entry *entry = &settlement->entries[i];
+        struct unacked *unacked = find(queue, entry->message);
+        entry->outcome = unacked ? OUTCOME_DONE : OUTCOME_FENCED;
+        if (!unacked) {
+            error_format(&settlement->job.error, WEIR_IO,
+                         "the connection that brought it has ended");
+        } else if (settlement->kind == SETTLE_ACK) {
+            unacked->acking = true;
+        } else if (settlement->kind == SETTLE_NACK) {
+            nack_later(queue, unacked, entry);
+        }
+    }
+    if (settlement->kind == SETTLE_ACK) {
+        acknowledge(queue, settlement);
+    }
+    job_finish(&settlement->job, OUTCOME_DONE);
+}
+
+#endif
