@@ -3,7 +3,11 @@
  * A limit is text: "50/s", "3000/min", "1/10s", "5MiB/s", "50/s burst 10", "unlimited", or tagged:
  * "read=100/s burst 20, write=5/s". "0/s" pauses. The default burst is one credit plus 20 ms'
  * worth, and a limiter starts full. In any span T it grants at most max(burst, largest request) +
- * rate x T. Each tag serves its callers in the order they came. */
+ * rate x T. Each tag serves its callers in the order they came.
+ *
+ * "100/10s quota" grants at most 100 in any 10 s. Limits that are joined by "and" are charged
+ * together. Each takes what a call wants, unless it says "cost request" or "cost N": it then takes
+ * 1 or N for the call, as in "500/min cost request and 200000/min". */
 #ifndef WEIR_LIMITER_H
 #define WEIR_LIMITER_H
 
@@ -40,7 +44,8 @@ WEIR_API void weir_limiter_unref(weir_limiter *limiter);
 WEIR_API weir_status weir_limiter_init(weir_limiter *limiter, uint32_t tasks, weir_error *error);
 
 /* Waits until the credits are earned, however many: it never borrows. When the time-out comes first
- * it takes those that are there, and returns WEIR_TIMEOUT. `granted` may be NULL. */
+ * it takes those that are there, and returns WEIR_TIMEOUT. To wait for ever for more than a quota
+ * is WEIR_INVALID. `granted` may be NULL. */
 WEIR_API weir_status weir_limiter_acquire(weir_limiter *limiter, uint64_t wanted,
                                           weir_duration timeout, uint64_t *granted,
                                           weir_error *error);
@@ -51,8 +56,8 @@ WEIR_API weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_cre
                                                  weir_error *error);
 
 /* All or nothing, without waiting. A refusal is WEIR_TIMEOUT and costs nothing. `retry_after`,
- * which may be NULL, then says when to come back: WEIR_FOREVER above the burst, or at a rate of 0.
- */
+ * which may be NULL, then says when to come back: WEIR_FOREVER above a burst or a quota, or at a
+ * rate of 0. */
 WEIR_API weir_status weir_limiter_try(weir_limiter *limiter, uint64_t wanted,
                                       weir_duration *retry_after, weir_error *error);
 WEIR_API weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit *credits,
@@ -63,7 +68,7 @@ WEIR_API weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit 
 WEIR_API const char *weir_limiter_tag(const weir_limiter *limiter, size_t index);
 
 /* Changes the limit at once, for waiters too. It must name the same tags, or be "unlimited".
- * Credits on hand are kept, up to the new burst, and none are added. */
+ * Credits on hand are kept, up to the new burst, and none are added. A quota keeps its use. */
 WEIR_API weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error);
 /* Writes the limit as it was last set, cut to fit, and returns its whole length, like snprintf. */
 WEIR_API size_t weir_limiter_text(weir_limiter *limiter, char *text, size_t capacity);

@@ -15,6 +15,7 @@ struct acquisition {
     weir_limiter *limiter;
     weir_time now;
     pthread_cond_t woken;
+    bool has_waited;
     size_t count;
     struct need {
         struct tag_queue *tag;
@@ -215,6 +216,7 @@ static bool await(struct acquisition *request, weir_time deadline)
         if (request->now >= end) {
             return false;
         }
+        request->has_waited = true;
         thread_wait(&request->woken, &limiter->lock, MIN(due, end));
         weir_time now = clock_now();
         limiter->latest = MAX(limiter->latest, now);
@@ -226,6 +228,7 @@ static bool await(struct acquisition *request, weir_time deadline)
 static void begin(struct acquisition *request, weir_time now)
 {
     request->woken = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    request->has_waited = false;
     request->now = limiter_lock(request->limiter, now);
 }
 
@@ -236,7 +239,9 @@ static weir_status finish(struct acquisition *request, bool met, weir_error *err
     }
     bool closed = request->limiter->closed;
     limiter_unlock(request->limiter);
-    pthread_cond_destroy(&request->woken);
+    if (request->has_waited) {
+        pthread_cond_destroy(&request->woken);
+    }
     if (met) {
         return WEIR_OK;
     }
@@ -254,35 +259,21 @@ weir_status weir_limiter_acquire_tagged(weir_limiter *limiter, weir_credit *cred
     }
     begin(&request, clock_now());
     weir_time deadline = time_after(request.now, MAX(timeout, 0));
-    bool met = await(&request, deadline);
-    bool endless = !met && !limiter->closed && deadline == NEVER;
-    if (met) {
+    if (await(&request, deadline)) {
         take_all(&request);
-    } else if (!endless) {
-        if (!limiter->closed && want_less(&request)) {
-            await(&request, deadline);
-        }
-        if (!limiter->closed) {
-            take_some(&request);
-        }
+        return finish(&request, true, error);
     }
-    status = finish(&request, met, error);
-    return endless
-               ? error_set(error, WEIR_INVALID, "that is more than the quota ever allows at once")
-               : status;
-}
-
-void limiter_close_fast_path(weir_limiter *limiter)
-{
-    struct fast_path *fast_path = &limiter->fast_path;
-    uint64_t left = atomic_exchange(&fast_path->left, 0);
-    assert(left <= fast_path->offered);
-    weir_time now = clock_now();
-    weir_time until = fast_path->until;
-    limiter->latest = MAX(limiter->latest, MIN(now, until));
-    budget_fill(limiter->only, 0, limiter->latest);
-    budget_take(limiter->only, fast_path->offered - left, limiter->latest);
-    fast_path->offered = 0;
+    if (!limiter->closed && deadline == NEVER) {
+        finish(&request, false, NULL);
+        return error_set(error, WEIR_INVALID, "that is more than the quota ever allows at once");
+    }
+    if (!limiter->closed && want_less(&request)) {
+        await(&request, deadline);
+    }
+    if (!limiter->closed) {
+        take_some(&request);
+    }
+    return finish(&request, false, error);
 }
 
 static void open_fast_path(weir_limiter *limiter, weir_time now)

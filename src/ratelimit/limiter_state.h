@@ -51,6 +51,7 @@ struct weir_limiter {
     bool declared; /* the store has been told the limits */
 };
 
+struct limit_sync_client limiter_client(weir_limiter *limiter);
 void limiter_close_fast_path(weir_limiter *limiter);
 
 /* Takes the lock. Threads read the clock before they get it, so it returns the time to work with:
@@ -72,6 +73,8 @@ static inline void limiter_unlock(weir_limiter *limiter)
 
 /* The rest are called under the lock. */
 
+/* Gives the remotes the rates that were written here, or only those that `tasks` divides. */
+void limiter_set_remotes(weir_limiter *limiter, bool only_divided);
 /* Tells the store the limits, if it shares them and that has not been done. */
 void limiter_declare(weir_limiter *limiter);
 /* Puts into effect whatever has changed: the limits, `tasks`, a pause, an outage or closing. */

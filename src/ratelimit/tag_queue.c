@@ -1,5 +1,8 @@
 #include "ratelimit/tag_queue.h"
 
+/* Credits of a shared rate that were kept for longer would add to the fleet's next burst. */
+#define MAX_KEPT WEIR_MILLIS(250)
+
 void tag_wake(struct tag_queue *tag)
 {
     struct waiter *head = tag_head(tag);
@@ -17,14 +20,20 @@ weir_time tag_wait(struct tag_queue *tag, struct waiter *waiter, weir_time now)
         return NEVER;
     }
     weir_time dues[LIMIT_MAX_JOINED];
+    bool quota_is_far = false;
     for (size_t i = 0; i < tag->count; i++) {
-        dues[i] = budget_own_due(tag->budgets[i], waiter->costs[i], now);
+        const struct budget *budget = tag->budgets[i];
+        dues[i] = (budget->rate.quota ? budget_due : budget_own_due)(budget, waiter->costs[i], now);
+        quota_is_far = quota_is_far || (budget->rate.quota && dues[i] > now + MAX_KEPT);
     }
     weir_time soonest = NEVER;
     for (size_t i = 0; i < tag->count; i++) {
         weir_time rest_due = now;
         for (size_t other = 0; other < tag->count; other++) {
             rest_due = other == i ? rest_due : MAX(rest_due, dues[other]);
+        }
+        if (quota_is_far) {
+            tag->budgets[i]->remote.reservation.available = 0;
         }
         if (!budget_holds(tag->budgets[i], waiter->costs[i], now)) {
             weir_time look = budget_request(tag->budgets[i], waiter->costs[i], rest_due, now);
@@ -41,8 +50,8 @@ size_t tag_binding(const struct tag_queue *tag, const struct waiter *waiter, wei
     *due = INT64_MIN;
     for (size_t i = 0; i < tag->count; i++) {
         const struct budget *budget = tag->budgets[i];
-        uint64_t total = 0;
-        for (struct link *link = (struct link *)&waiter->link; link; link = link->previous) {
+        uint64_t total = waiter->costs[i];
+        for (struct link *link = waiter->link.previous; link; link = link->previous) {
             uint64_t cost = CONTAINER_OF(link, struct waiter, link)->costs[i];
             total += MIN(cost, UINT64_MAX - total);
         }

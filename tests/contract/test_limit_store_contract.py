@@ -162,6 +162,66 @@ def test_a_store_that_lost_its_data_gives_no_fresh_burst(sandbox, server):
 
 
 @every_store
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_four_processes_share_two_rates_and_a_quota_under_kills(sandbox, store, receiver):
+    """A kill loses a block or two, of at most an eighth of the quota."""
+    lines = numbered(400, tokens=lambda n: 1 + n % 20)
+    rate = "300/s burst 10 and 3000/s burst 100 cost /tokens and 300/h quota"
+    began = time.monotonic()
+    fleet = [consume(sandbox, store, receiver, lines, "--rate", rate) for _ in range(4)]
+    for victim in range(2):
+        fleet[3].wait_until(lambda: len(receiver.requests) >= 30 * (victim + 1))
+        fleet[victim].kill()
+        fleet[victim] = consume(sandbox, store, receiver, lines, "--rate", rate)
+    fleet[3].wait_until(lambda: len(receiver.requests) >= 300 - 2 * 75)
+    assert_bound_since(receiver, began, 300, 10)
+    tokens = sum(request.json["tokens"] for request in list(receiver.requests))
+    assert tokens <= 100 + 3000 * (time.monotonic() - began)
+    for weir in fleet:
+        weir.kill()
+    left = Limiter(sandbox, "300/h quota", store).acquire(300, 50)
+    assert len(receiver.requests) + left <= 300
+
+
+@every_store
+def test_a_quota_is_exact_through_stops_and_its_count_is_the_last_that_was_set(sandbox, store):
+    first = Limiter(sandbox, "100/h quota", store)
+    assert [first.acquire(5) for _ in range(6)] == [5] * 6
+    first.close()
+    second, third = (Limiter(sandbox, f"{count}/h quota", store) for count in (100, 50))
+    assert second.acquire(100, 50) == 20
+    assert third.acquire(1, 50) == 0
+    assert third.ask("set 60/h quota") == 0
+    assert second.acquire(10) == 10
+
+
+@every_server
+def test_a_store_that_lost_its_data_gives_no_fresh_quota(sandbox, server):
+    first, second = (Limiter(sandbox, "10/h quota", server) for _ in range(2))
+    assert first.acquire(7) == 7
+    assert second.acquire(1) == 1
+    server.kill()
+    server.start()
+    assert second.acquire(1) == 1
+    assert second.acquire(2, 50) <= 1
+
+
+@every_store
+@pytest.mark.asan
+def test_each_key_has_one_quota_in_the_fleet(sandbox, store, receiver):
+    lines = numbered(60, tenant=lambda n: n % 3)
+    fleet = [consume(sandbox, store, receiver, lines, "--limit-key", "/tenant",
+                     "--key-rate", "7/h quota and 500/s") for _ in range(2)]
+    fleet[0].wait_until(lambda: len(receiver.requests) >= 21)
+    time.sleep(0.3)
+    for weir in fleet:
+        weir.kill()
+    tenants = sorted(request.json["tenant"] for request in receiver.requests)
+    assert tenants == [0] * 7 + [1] * 7 + [2] * 7
+
+
+@every_store
 def test_a_retry_after_pauses_the_others_too(sandbox, store, receiver):
     other = Limiter(sandbox, "100/s", store)
     receiver.answer = Reply(429, headers={"Retry-After": 3000})

@@ -84,7 +84,7 @@ def test_a_store_that_cannot_be_used_is_refused_at_the_start_without_its_passwor
 
 
 def documented_acl_rule():
-    command = next(example.text for example in examples("docs/flow.md") if "ACL" in example.text)
+    command = next(example.text for example in examples("docs/limits.md") if "ACL" in example.text)
     return shlex.split(command.splitlines()[1])
 
 

@@ -170,6 +170,17 @@ static void a_fleet_uses_a_short_quota_fully_and_starves_nobody(void **state)
     }
 }
 
+static void a_fleet_that_has_waited_for_a_quota_keeps_to_its_burst(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < MAX_PROCESSES; i++) {
+        join_fleet("rate=10/s burst 5 and 10/5s quota");
+    }
+    run_for(WEIR_SECONDS(17));
+    assert_int_equal(world->start_count, 40);
+    assert_int_equal(max_starts_within(world, WEIR_MILLIS(50), NO_KEY), 5);
+}
+
 static void a_large_cost_is_not_starved_by_another_processes_small_ones(void **state)
 {
     (void)state;
@@ -291,6 +302,8 @@ int main(void)
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_fleet_uses_a_short_quota_fully_and_starves_nobody, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(a_fleet_that_has_waited_for_a_quota_keeps_to_its_burst,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_large_cost_is_not_starved_by_another_processes_small_ones,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(

@@ -67,6 +67,7 @@ static weir_status select_columns(struct table_options *options, const struct na
         {.option = "key", .selector = settings->key},
         {.option = "limit-key", .selector = settings->limit_key},
         {.option = "tag", .selector = settings->tag},
+        {.option = "cost", .selector = settings->cost.selector},
         {.option = "filter", .selector = settings->filter.selector}};
     size_t room = COUNT_OF(attributes) + TRACE_FIELD_COUNT;
     for (const struct named_part *part = named; part; part = part->next) {

@@ -254,6 +254,42 @@ static void a_wrong_tag_charges_nothing(void **state)
     assert_int_equal(weir_limiter_acquire_tagged(limiter, credits, 1, 0, NULL), WEIR_INVALID);
 }
 
+static void joined_limits_are_charged_together_and_a_fixed_cost_once_a_call(void **state)
+{
+    (void)state;
+    limit_to("2/s burst 2 cost request and 1000/s burst 1000");
+    assert_int_equal(time_to_acquire(900), 0);
+    assert_int_equal(told_to_wait(200), WEIR_MILLIS(100));
+    assert_int_equal(time_to_acquire(1), 0);
+    assert_int_equal(told_to_wait(1), WEIR_MILLIS(500));
+    assert_int_equal(acquire(5000, 0), 0);
+    assert_int_equal(acquire(5000, WEIR_MILLIS(500)), 599);
+    assert_int_equal(told_to_wait(1), WEIR_MILLIS(500));
+}
+
+static void a_quota_goes_at_once_and_comes_back_a_period_and_a_margin_later(void **state)
+{
+    (void)state;
+    limit_to("100/10s quota");
+    assert_int_equal(time_to_acquire(60), 0);
+    now += WEIR_SECONDS(4);
+    assert_int_equal(acquire(50, 0), 40);
+    assert_int_equal(told_to_wait(60), WEIR_MILLIS(6200));
+    assert_int_equal(time_to_acquire(61), WEIR_MILLIS(10200));
+    assert_int_equal(told_to_wait(101), WEIR_FOREVER);
+    assert_int_equal(weir_limiter_acquire(limiter, 101, WEIR_FOREVER, NULL, NULL), WEIR_INVALID);
+    assert_int_equal(acquire(101, 0), 39);
+}
+
+static void tasks_that_outnumber_a_quota_take_turns_with_its_periods(void **state)
+{
+    (void)state;
+    limit_to("2/10s quota");
+    assert_int_equal(weir_limiter_init(limiter, 5, NULL), WEIR_OK);
+    assert_int_equal(time_to_acquire(1), 0);
+    assert_int_equal(time_to_acquire(1), WEIR_MILLIS(30600));
+}
+
 static struct rate_limit *open_rate_limit(void)
 {
     struct rate_limit *rate_limit;
@@ -408,6 +444,12 @@ int main(void)
         cmocka_unit_test_teardown(a_change_keeps_what_is_on_hand_and_adds_nothing, clean_up),
         cmocka_unit_test_teardown(tags_are_charged_together_and_the_slower_sets_the_pace, clean_up),
         cmocka_unit_test_teardown(on_a_time_out_each_tag_gives_what_it_has_and_a_try_nothing,
+                                  clean_up),
+        cmocka_unit_test_teardown(joined_limits_are_charged_together_and_a_fixed_cost_once_a_call,
+                                  clean_up),
+        cmocka_unit_test_teardown(a_quota_goes_at_once_and_comes_back_a_period_and_a_margin_later,
+                                  clean_up),
+        cmocka_unit_test_teardown(tasks_that_outnumber_a_quota_take_turns_with_its_periods,
                                   clean_up),
         cmocka_unit_test_teardown(a_wrong_tag_charges_nothing, clean_up),
         cmocka_unit_test_teardown(a_large_request_is_served_in_its_turn_while_others_keep_asking,
