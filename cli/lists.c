@@ -26,24 +26,28 @@ static bool print_letter(const char *json, void *user)
     return output_error() == 0;
 }
 
-enum exit_status command_dead_list(struct consumer_set *consumers,
-                                   const struct arguments *arguments)
+typedef weir_status find_function(const weir_config *config, const weir_letter_filter *filter,
+                                  weir_letter_reader *reader, void *user, weir_error *error);
+
+static enum exit_status list(struct consumer_set *consumers, const struct arguments *arguments,
+                             find_function *find)
 {
     weir_letter_filter filter = filter_of(arguments);
     weir_error error;
-    weir_status status =
-        weir_admin_find_dead(consumers->items[0].config, &filter, print_letter, NULL, &error);
+    weir_status status = find(consumers->items[0].config, &filter, print_letter, NULL, &error);
     return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
+}
+
+enum exit_status command_dead_list(struct consumer_set *consumers,
+                                   const struct arguments *arguments)
+{
+    return list(consumers, arguments, weir_admin_find_dead);
 }
 
 enum exit_status command_waiting_list(struct consumer_set *consumers,
                                       const struct arguments *arguments)
 {
-    weir_letter_filter filter = filter_of(arguments);
-    weir_error error;
-    weir_status status =
-        weir_admin_find_waiting(consumers->items[0].config, &filter, print_letter, NULL, &error);
-    return status == WEIR_OK ? EXIT_DONE : log_failure(NULL, &error);
+    return list(consumers, arguments, weir_admin_find_waiting);
 }
 
 static void print_group(json_object *group)
