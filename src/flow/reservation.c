@@ -41,7 +41,8 @@ void reservation_accrue(struct reservation *reservation, uint64_t keep, weir_tim
 {
     double unearned = 0;
     if (now < reservation->accrued_at) {
-        unearned = ceil((double)(reservation->accrued_at - now) / reservation->interval);
+        uint64_t left = (uint64_t)reservation->accrued_at - (uint64_t)now; /* from any `now` */
+        unearned = ceil((double)left / reservation->interval);
     }
     if (unearned < (double)reservation->accruing) {
         reservation->available += reservation->accruing - (uint64_t)unearned;
