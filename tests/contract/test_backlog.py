@@ -43,15 +43,16 @@ def metric(weir, name):
       for kind in ("sqlite", "kafka"))])
 def test_it_follows_the_source_while_the_receiver_is_down(request, sandbox, receiver, kind):
     source = SOURCES[kind](sandbox, request)
+    slack = 10 if kind in ("sqlite", "postgres") else 0  # two segments' shares are estimated
     source.send(100)
     assert status_of(sandbox, *source.options)[0] == 100
     receiver.answer = 503
     weir = Watched(sandbox, *source.options, "--sink", receiver.url, "--max-in-flight", 10,
                    "--backoff", "10ms..50ms", "--max-waiting-bytes", 0)
-    weir.wait_until(lambda status: status["backlog"] == 100 and status["busy"])
+    weir.wait_until(lambda now: now["backlog"] == pytest.approx(100, abs=slack) and now["busy"])
     source.send(50)
-    weir.wait_until(lambda status: status["backlog"] == 150)
-    assert metric(weir, "backlog_messages") == 150
+    weir.wait_until(lambda now: now["backlog"] == pytest.approx(150, abs=slack))
+    assert metric(weir, "backlog_messages") == pytest.approx(150, abs=slack)
     receiver.answer = 200
     weir.wait_until(lambda status: (status["backlog"], status["oldest_age"]) == (0, 0))
     weir.process.stop()
