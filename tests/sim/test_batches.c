@@ -235,6 +235,29 @@ static void a_tag_that_waits_for_credits_holds_up_no_other(void **state)
     }
 }
 
+static struct reply throttles_even(struct world *world, struct item *item)
+{
+    (void)world;
+    return item->index % 2 == 0 ? (struct reply){WEIR_BUSY, .delay = WEIR_SECONDS(60)}
+                                : (struct reply){WEIR_ACK, .takes = WEIR_MILLIS(1)};
+}
+
+static void a_refused_batch_of_one_tenant_pauses_no_other(void **state)
+{
+    (void)state;
+    struct world *world = world_with(SHAPE_SINGLE, WEIR_MILLIS(50), true);
+    world->receive = throttles_even;
+    seen.targets = 2;
+    for (int i = 0; i < 2000; i++) {
+        publish(world, 1, NO_KEY)->body = i % 2 == 0 ? "{\"tenant\":0}" : "{\"tenant\":1}";
+    }
+    start_watched(world, "batch=10; limit-key=/tenant");
+    pass(world, WEIR_SECONDS(5));
+    assert_int_equal(world->items[1999].successes, 1);
+    assert_true(seen.count <= 100 + 20);
+    world_free(world);
+}
+
 static void each_key_in_a_batch_keeps_its_own_rate(void **state)
 {
     (void)state;
@@ -273,6 +296,7 @@ int main(void)
         cmocka_unit_test(an_ordered_key_has_one_message_in_a_batch_unless_the_sink_takes_more),
         cmocka_unit_test(a_failed_batch_is_halved_until_the_bad_message_is_alone),
         cmocka_unit_test(a_tag_that_waits_for_credits_holds_up_no_other),
+        cmocka_unit_test(a_refused_batch_of_one_tenant_pauses_no_other),
         cmocka_unit_test(each_key_in_a_batch_keeps_its_own_rate),
         cmocka_unit_test(batches_for_several_targets_keep_to_key_concurrency),
     };

@@ -70,6 +70,7 @@ def test_real_apis_are_understood_unless_a_status_option_says_otherwise(posting)
         (Reply(400, headers={"x-ratelimit-remaining": 0} | soon), "reject"),
         (Reply(200, headers={"x-ratelimit-remaining": 0, "x-should-retry": "true"}), "ack"),
         (Reply(500, headers=soon), "retry"),
+        (Reply(400, b"<html>\r\n<head><title>400 The SSL certificate error</title>"), "retry"),
         (Reply(400, headers={"Stripe-Should-Retry": "true"}), "retry"),
         (Reply(500, headers={"x-should-retry": "false"}), "reject"),
         (Reply(401, headers={"x-should-retry": "false"}), "retry"),

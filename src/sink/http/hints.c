@@ -52,6 +52,15 @@ static enum meaning meaning_of(const struct http_reply *reply, struct json_parse
     return MEANS_NOTHING;
 }
 
+/* nginx finishes the handshake, and then answers 400 to every request. */
+static bool refuses_certificate(const struct http_reply *reply)
+{
+    const char *page = buffer_bytes(&reply->body).data;
+    return reply->status == 400 && after_prefix(page, "<html>") &&
+           (strstr(page, "<title>400 No required SSL certificate") ||
+            strstr(page, "<title>400 The SSL certificate error"));
+}
+
 /* Negative unless the header holds a number. */
 static double header_number(struct http_call *call, const char *name)
 {
@@ -116,6 +125,9 @@ struct hint hint_read(struct http_call *call, struct json_parser *parser, weir_v
     } else if (meaning == TOO_LARGE) {
         hint.verdict = WEIR_REJECT;
         hint.note = "for a request that is above the whole limit";
+    } else if (refuses_certificate(&call->reply)) {
+        hint.verdict = WEIR_RETRY;
+        hint.note = "for want of a good certificate in client-cert";
     } else if (status == 403 && verdict == WEIR_RETRY &&
                (throttled || hint.delay > 0 || has_none_left(call))) {
         hint.verdict = WEIR_BUSY;
