@@ -185,11 +185,13 @@ void endings_limit_fetches(struct engine *engine, struct source_reader *reader)
         return;
     }
     uint64_t taken = count_finished(engine);
+    uint64_t asked = 0; /* by the other reader */
     EACH_READER (each, engine) {
         taken += each->inflight.at_stage[STAGE_QUEUED] + each->inflight.at_stage[STAGE_ACTIVE];
-        taken += each == reader ? 0 : fetcher_asked(each->fetcher);
+        asked += each == reader ? 0 : fetcher_asked(each->fetcher);
     }
-    fetcher_set_max_asked(reader->fetcher, max - (uint32_t)MIN(taken, max));
+    engine->run.has_max_messages = taken >= max;
+    fetcher_set_max_asked(reader->fetcher, max - (uint32_t)MIN(taken + asked, max));
 }
 
 static void check_counts(struct engine *engine)

@@ -135,10 +135,13 @@ static void neither_a_stop_nor_the_inputs_end_waits_for_the_linger(void **state)
     assert_int_equal(process->result.status, WEIR_OK);
     assert_int_equal(seen.count, 0);
 
+    pass_until_ended(start_watched(world, "batch=10; max-messages=1"), WEIR_SECONDS(2));
+    assert_int_equal(seen.count, 1);
+
     world->ends = true;
     pass_until_ended(start_watched(world, "batch=10"), WEIR_SECONDS(2));
-    assert_int_equal(seen.count, 1);
-    assert_int_equal(seen.sizes[0], 3);
+    assert_int_equal(seen.count, 2);
+    assert_int_equal(seen.sizes[1], 2);
     world_free(world);
 }
 

@@ -103,7 +103,8 @@ static void make_full(struct dispatcher *self, struct open_batch *batch)
 /* Nothing is worth waiting for at the input's end, or by the halves of a batch that has failed. */
 static weir_time due_time(const struct dispatcher *self, const struct entry *first)
 {
-    bool complete = first->segment->read.ended || first->attempt.max_batch > 0;
+    bool complete =
+        first->segment->read.ended || self->run->has_max_messages || first->attempt.max_batch > 0;
     return time_after(first->page->arrived, complete ? 0 : self->config.sink->traits.linger);
 }
 

@@ -30,6 +30,8 @@ struct run {
     bool paused;
     struct key_pauses key_pauses;
 
+    bool has_max_messages; /* they are finished or here, so no more are fetched */
+
     enum phase phase;
     weir_time deadline; /* of the phase; NEVER until a stop is asked for */
     weir_error result;
