@@ -80,7 +80,7 @@ static bool is_too_wide(const struct rabbitmq_queue *queue)
 static bool is_due(struct rabbitmq_queue *queue, weir_time time, weir_time now)
 {
     if (time > now) {
-        queue_wake_at(queue, time);
+        alarm_set(queue->alarm, time);
     }
     return time <= now;
 }
@@ -125,10 +125,10 @@ void consumer_set_window(struct source *source, uint32_t window)
     if (!is_too_wide(queue)) {
         queue->too_wide_since = NEVER;
     } else if (queue->too_wide_since == NEVER) {
-        queue_wake_at(queue, 0);
+        alarm_set(queue->alarm, 0);
     }
     if (window == 0) {
-        queue_wake_at(queue, 0);
+        alarm_set(queue->alarm, 0);
     }
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/heap.h"
 #include "client/rabbitmq/connection.h"
+#include "io/alarm.h"
 #include "port/source.h"
 
 #define RETURN_COUNTS 1024
@@ -41,9 +42,8 @@ struct rabbitmq_queue {
     weir_bytes name;
     weir_duration consumer_timeout;
     struct rabbitmq connection;
-    uv_timer_t *timer;
-    weir_time timer_at;
-    bool answered; /* the first try to connect has ended */
+    struct alarm *alarm; /* for whatever is due */
+    bool answered;       /* the first try to connect has ended */
     weir_error first_error;
 
     struct list fetches; /* that wait for a message */
@@ -78,9 +78,6 @@ static inline struct rabbitmq_queue *queue_of(struct source *source)
 {
     return CONTAINER_OF(source, struct rabbitmq_queue, source);
 }
-
-/* source.c: has the timer do what is due, no later than then. 0 is after the engine's turn. */
-void queue_wake_at(struct rabbitmq_queue *queue, weir_time time);
 
 /* receive.c */
 

@@ -131,7 +131,7 @@ void receive_serve(struct rabbitmq_queue *queue, weir_time now)
         } else if (queue->arrived.first || deadline <= now) {
             fill(queue, fetch);
         } else {
-            queue_wake_at(queue, deadline);
+            alarm_set(queue->alarm, deadline);
         }
     }
 }
@@ -153,7 +153,7 @@ void receive_fetch(struct source *source, struct fetch *fetch)
     fetch->job.state = deadline;
     list_append(&queue->fetches, &fetch->job.link);
     rabbitmq_connect(&queue->connection);
-    queue_wake_at(queue, 0);
+    alarm_set(queue->alarm, 0);
 }
 
 void receive_cancel(struct source *source, struct fetch *fetch)

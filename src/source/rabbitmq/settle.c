@@ -41,7 +41,7 @@ void settle_nacks(struct rabbitmq_queue *queue, weir_time until)
     for (struct heap_node *node; (node = heap_take(&queue->nacks, until));) {
         nack(queue, CONTAINER_OF(node, struct unacked, nack_at));
     }
-    queue_wake_at(queue, heap_lowest(&queue->nacks));
+    alarm_set(queue->alarm, heap_lowest(&queue->nacks));
 }
 
 void settle_return_arrived(struct rabbitmq_queue *queue)
@@ -103,7 +103,7 @@ static void nack_later(struct rabbitmq_queue *queue, struct unacked *unacked,
     }
     unacked->rejected = entry->rejected;
     heap_put(&queue->nacks, &unacked->nack_at, clock_now() + entry->duration);
-    queue_wake_at(queue, 0);
+    alarm_set(queue->alarm, 0);
 }
 
 void settle_entries(struct source *source, struct settlement *settlement)

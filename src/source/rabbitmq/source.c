@@ -119,7 +119,7 @@ static void measure_backlog(struct source *source, struct backlog_query *query)
     struct rabbitmq_queue *queue = queue_of(source);
     queue->query = query;
     rabbitmq_connect(&queue->connection);
-    queue_wake_at(queue, 0);
+    alarm_set(queue->alarm, 0);
 }
 
 static void do_what_is_due(struct rabbitmq *connection)
@@ -131,23 +131,12 @@ static void do_what_is_due(struct rabbitmq *connection)
     send_query(queue);
 }
 
-static void on_timer(uv_timer_t *timer)
+static void on_alarm(void *user)
 {
-    struct rabbitmq_queue *queue = timer->data;
-    queue->timer_at = NEVER;
+    struct rabbitmq_queue *queue = user;
     if (queue->connection.phase == RABBITMQ_READY) {
         do_what_is_due(&queue->connection);
     }
-}
-
-void queue_wake_at(struct rabbitmq_queue *queue, weir_time time)
-{
-    if (time >= queue->timer_at) {
-        return;
-    }
-    queue->timer_at = time;
-    weir_duration wait = time > 0 ? MAX(time - clock_now(), 0) + WEIR_MILLIS(1) : 0;
-    uv_timer_start(queue->timer, on_timer, (uint64_t)(wait / WEIR_MILLIS(1)), 0);
 }
 
 static int look_for_queue(struct rabbitmq *connection)
@@ -238,9 +227,7 @@ static void close_queue(struct source *source)
     }
     rabbitmq_free(&queue->connection);
     forget_messages(queue);
-    if (queue->timer) {
-        loop_free_handle((uv_handle_t *)queue->timer);
-    }
+    alarm_free(queue->alarm);
     empty_amqp_pool(&queue->pool);
     arena_free(&queue->arena);
     free(queue);
@@ -254,12 +241,10 @@ static weir_status connect_first(struct rabbitmq_queue *queue, weir_error *error
                                                   .drained = do_what_is_due,
                                                   .closed = on_closed};
     struct loop *loop = queue->context->loop;
-    queue->timer = malloc(sizeof *queue->timer);
-    if (!queue->timer) {
+    queue->alarm = alarm_new(loop, on_alarm, queue);
+    if (!queue->alarm) {
         return error_no_memory(error);
     }
-    uv_timer_init(&loop->uv, queue->timer);
-    queue->timer->data = queue;
     weir_status status = rabbitmq_init(&queue->connection, loop, &queue->address, &events,
                                        queue->context->settings->name, error);
     if (status != WEIR_OK) {
@@ -285,7 +270,6 @@ static weir_status open_queue(struct source **source, const struct adapter_conte
     }
     *queue = (struct rabbitmq_queue){.source = {.ops = &ops, .traits = *traits},
                                      .context = context,
-                                     .timer_at = NEVER,
                                      .run_id = (uint64_t)clock_now(),
                                      .mean_size = FIRST_SIZE_GUESS,
                                      .too_wide_since = NEVER};
