@@ -199,7 +199,9 @@ static weir_status assign(weir_config *config, const char *place, const char *op
                          "%.*s: needs the name of a property, as in kafka.client.id",
                          place == option ? option_name_size(place) : (int)strlen(place), place);
     }
-    weir_bytes text = bytes_trim(value);
+    bool is_character =
+        value.size == 1 && found->about.value && after_prefix(found->about.value, "CHARACTER");
+    weir_bytes text = is_character ? value : bytes_trim(value);
     if (text.size == 0 && found->type != TYPE_PROPERTY) {
         return error_set(error, WEIR_INVALID, "%s: the value is empty: give %s, or leave it out",
                          place, found->about.value ? found->about.value : "true or false");

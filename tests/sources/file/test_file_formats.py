@@ -118,6 +118,7 @@ def test_how_a_table_was_saved_changes_nothing(sandbox, form):
     ("\ufeff" + CLEAN, ["--encoding", "windows-1252"], ROWS),
     ("a;b,c\nd;e,f\n", ["--delimiter", ";"], [{"a": "d", "b,c": "e,f"}]),
     ("a b\n1 2\n", ["--delimiter", "space"], [{"a": "1", "b": "2"}]),
+    ("a,b\tc\n1,2\t3\n", ["--delimiter", "\t"], [{"a,b": "1,2", "c": "3"}]),
     ("id,2\nx,3\n", ["--format", "csv"], [{"id": "x", "2": "3"}]),
     ("id\n007\n8\n", [], [{"id": "007"}, {"id": "8"}]),
     ('"to"\n"a@b.example"\n', [], [{"to": "a@b.example"}]),
