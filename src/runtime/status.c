@@ -19,7 +19,7 @@ static void write_segments(struct buffer *out, struct admin *admin,
 {
     struct source *source = admin->context.source;
     struct position end = {0};
-    bool known = source != NULL;
+    bool known = source && source->ops->locate;
     buffer_add_text(out, ",\"segments\":[");
     for (size_t i = 0; i < summary->segment_count; i++) {
         const struct segment_summary *segment = &summary->segments[i];
