@@ -18,6 +18,7 @@ _weir() {
     *:--start:*) words='beginning end' ;;
     *:--format:*) words='auto jsonl lines csv json' ;;
     *:--delimiter:*) words='tab space' ;;
+    *:--consume:*) words='read delete' ;;
     *:--unwrap:*) words='sns eventbridge' ;;
     *:--unmatched:*) words='ack return' ;;
     *:--concurrency:*) words='auto' ;;
@@ -45,23 +46,23 @@ _weir() {
     *:-*)
         words='--source --sink --body --body-file --results
             --store --name --setup --start --format
-            --delimiter --encoding --follow --table --id-column
-            --body-column --notify-channel --verify-md5 --unwrap --filter
-            --unmatched --id-from --max-message-size --concurrency --max-in-flight
-            --batch --linger --mode --max-wait --poll-time
-            --poll-period --max-bytes --rate --tag --cost
-            --tasks --limit-store --limit-name --limit-outage --key
-            --limit-key --key-concurrency --key-rate --overflow --order
-            --attempts --backoff --retry-for --outage-after --max-waiting-bytes
-            --timeout --max-outage --dead-letter --segments --max-segments
-            --progress --claim-timeout --seen-retention --envelope --batch-body
-            --batch-results --method --header --content-type --webhook-secret
-            --allow-address --ca-file --unix-socket --ack-status --retry-status
-            --reject-status --busy-status --verdict --rate-headers --connect-timeout
-            --oauth2-token-url --oauth2-client-id --oauth2-client-secret --oauth2-scope --oauth2-param
-            --auth --client-cert --client-key --until-idle --max-messages
-            --max-rejects --dry-run --stop-timeout --listen --log-level
-            --log-format'
+            --delimiter --encoding --follow --table --consume
+            --order-column --id-column --body-column --notify-channel --verify-md5
+            --unwrap --filter --unmatched --id-from --max-message-size
+            --concurrency --max-in-flight --batch --linger --mode
+            --max-wait --poll-time --poll-period --max-bytes --rate
+            --tag --cost --tasks --limit-store --limit-name
+            --limit-outage --key --limit-key --key-concurrency --key-rate
+            --overflow --order --attempts --backoff --retry-for
+            --outage-after --max-waiting-bytes --timeout --max-outage --dead-letter
+            --segments --max-segments --progress --claim-timeout --seen-retention
+            --envelope --batch-body --batch-results --method --header
+            --content-type --webhook-secret --allow-address --ca-file --unix-socket
+            --ack-status --retry-status --reject-status --busy-status --verdict
+            --rate-headers --connect-timeout --oauth2-token-url --oauth2-client-id --oauth2-client-secret
+            --oauth2-scope --oauth2-param --auth --client-cert --client-key
+            --until-idle --max-messages --max-rejects --dry-run --stop-timeout
+            --listen --log-level --log-format'
         case $command in
         'check') words+=' --offline' ;;
         'status') words+=' --json' ;;

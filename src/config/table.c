@@ -191,7 +191,7 @@ static const struct option before_sinks[] = {
       "sends it to the queue's dead-letter exchange, or deletes it if there is none."},
      TYPE_CHOICE, FIELD(dead_letter), .min = DEAD_LETTER_STORE, .by_source = true},
 
-    {{"segments", PROGRESS, "N", "1", "How many segments a table starts with."},
+    {{"segments", PROGRESS, "N", "1", "How many segments a table starts with; 16 under `consume delete`."},
      TYPE_COUNT, FIELD(segments), .min = 1, .max = MAX_SEGMENTS},
     {{"max-segments", PROGRESS, "N|auto", "auto",
       "The most segments that this process claims. `auto` is a fair share."},

@@ -112,6 +112,37 @@ class PostgresTable(Table):
             yield
 
 
+class Outbox:
+    """Comes before a Table among the bases."""
+
+    def open(self, db):
+        self.db = db
+        db.execute("CREATE TABLE events (id text PRIMARY KEY, n integer, account text, body text)")
+        return ["--source", db.url, "--table", "events", "--key", "column:account",
+                "--consume", "delete", "--order-column", "n", *self.STORED]
+
+    def put(self, numbers):
+        rows = ", ".join(f"('e{n}', {n}, '{key_of(n)}', '{body_of(n)}')" for n in numbers)
+        self.db.execute(f"INSERT INTO events VALUES {rows}")
+
+    def deleted(self):
+        return set(range(1, self.sent + 1)) - {n for n, in self.db.execute("SELECT n FROM events")}
+
+    def has_progress(self):
+        return bool(self.deleted())
+
+    def stranded(self, accepted):
+        return super().stranded(accepted) + sorted(self.deleted() ^ set(accepted))
+
+
+class SqliteOutbox(Outbox, SqliteTable):
+    pass
+
+
+class PostgresOutbox(Outbox, PostgresTable):
+    pass
+
+
 class Queue(Source):
     """A subclass sets `server`, `queue` and `settled`, and names a `FETCH` and its `FAULT`."""
 
@@ -224,4 +255,5 @@ class RabbitmqQuorum(Rabbitmq):
 
 SOURCES = {"file": File, "sqlite": SqliteTable, "postgres": PostgresTable, "sqs": SqsStandard,
            "sqs-fifo": SqsFifo, "pubsub": Pubsub, "kafka": Kafka,
-           "rabbitmq": Rabbitmq, "rabbitmq-quorum": RabbitmqQuorum}
+           "rabbitmq": Rabbitmq, "rabbitmq-quorum": RabbitmqQuorum,
+           "sqlite-outbox": SqliteOutbox, "postgres-outbox": PostgresOutbox}

@@ -8,14 +8,9 @@
 #include "base/units.h"
 #include "port/select.h"
 
-static bool is_too_large(const struct table_reader *reader, const struct row *row)
-{
-    return row->size > reader->options->settings->max_message_size;
-}
-
 uint64_t reader_body_hash(const struct table_reader *reader, const struct row *row)
 {
-    if (row->defect || is_too_large(reader, row)) {
+    if (row->defect || row->size > reader->options->max_body) {
         return 0;
     }
     return bytes_hash(row->size ? row->body : bytes_of(""), 0);
@@ -38,7 +33,7 @@ struct position reader_position(const struct table_reader *reader, int64_t id, u
 /* A small max-message-size is meant for bodies, and not for keys. */
 uint64_t reader_max_value(const struct table_options *options)
 {
-    return MAX(options->settings->max_message_size, MIB);
+    return MAX(options->max_body, MIB);
 }
 
 /* `list` has room for `room` once it has any. False without memory. */
@@ -79,6 +74,28 @@ static bool add_cells(const struct table_options *options, const struct row *row
     return true;
 }
 
+bool row_to_message(const struct table_options *options, const struct row *row, struct arena *arena,
+                    weir_message *message, size_t *bytes)
+{
+    message->key = message->body = bytes_of("");
+    message->tombstone = !row->body.data && row->size == 0;
+    message->is_row = row->is_whole;
+    message->defect = row->defect;
+    if (row->size > options->max_body) {
+        weir_bytes defect =
+            arena_format(arena, "its value of %s is larger than max-message-size, %s",
+                         size_text(row->size).text, size_text(options->max_body).text);
+        message->defect = defect.data;
+        if (!defect.data) {
+            return false;
+        }
+    } else if (row->size > 0) {
+        message->body = arena_copy(arena, row->body);
+    }
+    *bytes += message->body.size;
+    return message->body.data && add_cells(options, row, arena, message, bytes);
+}
+
 bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,
                 size_t *bytes)
 {
@@ -90,28 +107,11 @@ bool reader_add(const struct table_reader *reader, const struct row *row, struct
         return false;
     }
     message->id = arena_format(arena, "%" PRId64, row->id);
-    message->key = message->body = bytes_of("");
-    message->tombstone = !row->body.data && row->size == 0;
     message->position = reader_position(reader, row->id, reader_body_hash(reader, row));
     if (previous && previous->position.at == row->id) {
         message->ordinal = previous->ordinal + 1;
     }
-    message->is_row = row->is_whole;
-    message->defect = row->defect;
-    if (is_too_large(reader, row)) {
-        weir_bytes defect = arena_format(
-            arena, "its value of %s is larger than max-message-size, %s", size_text(row->size).text,
-            size_text(reader->options->settings->max_message_size).text);
-        message->defect = defect.data;
-        if (!defect.data) {
-            return false;
-        }
-    } else if (row->size > 0) {
-        message->body = arena_copy(arena, row->body);
-    }
-    *bytes += message->body.size;
-    return message->id.data && message->body.data &&
-           add_cells(reader->options, row, arena, message, bytes);
+    return message->id.data && row_to_message(reader->options, row, arena, message, bytes);
 }
 
 weir_status reader_ids_reused(const struct table_reader *reader, int64_t at, const char *evidence,

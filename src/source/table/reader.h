@@ -21,7 +21,9 @@ struct table_options {
     struct table_name table;
     struct name id;
     struct name body; /* if `body-column` is not given, the table need not have it */
+    struct name order;
     struct name channel;
+    uint64_t max_body; /* a larger one is left unread. A row that is to be deleted has no limit */
     struct selected {
         const char *option;
         const char *attribute; /* the column as the selector spells it */
@@ -33,6 +35,16 @@ struct table_options {
     struct cell *cells; /* room for those of one row */
     bool holds_store;   /* the store is in the table's database */
 };
+
+/* options.c. Texts go in the arena. */
+
+weir_status table_parse_options(struct table_options *options, const struct settings *settings,
+                                const struct named_part *named, struct arena *arena,
+                                weir_error *error);
+weir_status table_derive_name(const struct table_options *options, struct arena *arena,
+                              const char **name, weir_error *error);
+/* Sets `holds_store`. */
+weir_status table_find_store(struct table_options *options, struct arena *arena, weir_error *error);
 
 /* What a table's position holds beside the row's id. All are 0 if it was not taken from a row. */
 enum {
@@ -96,12 +108,16 @@ weir_status reader_measure_backlog(struct table_reader *reader, struct backlog_q
 struct row {
     int64_t id;
     weir_bytes body;
-    uint64_t size;      /* of the body, which need not be there if this is past max-message-size */
-    const char *defect; /* why it cannot be delivered, apart from its size; or NULL */
+    uint64_t size;               /* of the body, which need not be there if this is past max_body */
+    const char *defect;          /* why it cannot be delivered, apart from its size; or NULL */
     const struct cell *selected; /* NULL if they could not be read */
     bool is_whole;               /* the body is the row as JSON */
 };
 
+/* Copies the row's body and columns into a new message. Adds what that took to *bytes. False
+ * without memory. */
+bool row_to_message(const struct table_options *options, const struct row *row, struct arena *arena,
+                    weir_message *message, size_t *bytes);
 /* Copies the row into the fetch's batch, and adds what that took to *bytes. False without memory.
  */
 bool reader_add(const struct table_reader *reader, const struct row *row, struct fetch *fetch,

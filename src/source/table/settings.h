@@ -5,8 +5,12 @@
 #include "port/option.h"
 #include "port/settings.h"
 
+enum consume { CONSUME_READ, CONSUME_DELETE };
+
 struct table_settings {
-    const char *table, *id_column, *body_column, *notify_channel; /* NULL unless given */
+    enum consume consume;
+    const char *table, *id_column, *order_column, *body_column,
+        *notify_channel; /* NULL unless given */
 };
 
 extern const struct option_set table_option_set;

@@ -13,7 +13,7 @@
 #include "client/worker_job.h"
 #include "io/system.h"
 #include "port/done_marks.h"
-#include "source/table/reader.h"
+#include "source/table/outbox/outbox.h"
 
 #define FETCH_SIZE 10000
 
@@ -35,151 +35,6 @@ struct table {
     enum watch_result watched;
 };
 
-static weir_status select_column(struct table_options *options, struct arena *arena,
-                                 const struct named_part *part, bool in_template, weir_error *error)
-{
-    struct selector selector = part->selector;
-    if (selector.kind != SELECT_COLUMN && selector.kind != SELECT_ATTRIBUTE) {
-        return WEIR_OK;
-    }
-    struct selected *selected = options->selected;
-    const struct selected *end = selected + options->selected_count;
-    while (selected < end && strcmp(selected->attribute, selector.name) != 0) {
-        selected++;
-    }
-    selected->is_in_template = selected->is_in_template || in_template;
-    selected->is_attribute = selected->is_attribute || !in_template;
-    if (selected < end) {
-        return WEIR_OK;
-    }
-    options->selected_count++;
-    selected->option = part->option;
-    selected->attribute = selector.name;
-    return name_parse(arena, part->option, selector.name, &selected->column, error);
-}
-
-static weir_status select_columns(struct table_options *options, const struct named_part *named,
-                                  struct arena *arena, weir_error *error)
-{
-    const struct settings *settings = options->settings;
-    const struct named_part attributes[] = {
-        {.option = "id-from", .selector = settings->id_from},
-        {.option = "key", .selector = settings->key},
-        {.option = "limit-key", .selector = settings->limit_key},
-        {.option = "tag", .selector = settings->tag},
-        {.option = "cost", .selector = settings->cost.selector},
-        {.option = "filter", .selector = settings->filter.selector}};
-    size_t room = COUNT_OF(attributes) + TRACE_FIELD_COUNT;
-    for (const struct named_part *part = named; part; part = part->next) {
-        room++;
-    }
-    for (const struct stated_cost *cost = settings->stated_costs; cost; cost = cost->next) {
-        room++;
-    }
-    options->selected = arena_take_zeroed(arena, room * sizeof *options->selected);
-    options->cells = arena_take(arena, room * sizeof *options->cells);
-    weir_status status = options->selected && options->cells ? WEIR_OK : error_no_memory(error);
-    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(attributes); i++) {
-        status = select_column(options, arena, &attributes[i], false, error);
-    }
-    for (const struct stated_cost *cost = settings->stated_costs; status == WEIR_OK && cost;
-         cost = cost->next) {
-        struct named_part part = {.option = cost->option, .selector = cost->selector};
-        status = select_column(options, arena, &part, false, error);
-    }
-    for (const struct named_part *part = named; status == WEIR_OK && part; part = part->next) {
-        status = select_column(options, arena, part, true, error);
-    }
-    options->named_count = options->selected_count;
-    return status;
-}
-
-static weir_status parse_options(struct table_options *options, const struct settings *settings,
-                                 const struct named_part *named, struct arena *arena,
-                                 weir_error *error)
-{
-    const struct table_settings *own = table_settings(settings);
-    const struct {
-        const char *option, *text;
-        struct name *name;
-    } names[] = {
-        {"id-column", own->id_column ? own->id_column : "id", &options->id},
-        {"body-column", own->body_column ? own->body_column : "body", &options->body},
-        {"notify-channel", own->notify_channel, &options->channel},
-    };
-    *options = (struct table_options){.settings = settings};
-    if (!own->table) {
-        return error_set(error, WEIR_INVALID,
-                         "source: a database needs the table to read, such as --table events");
-    }
-    weir_status status = table_name_parse(arena, own->table, &options->table, error);
-    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(names); i++) {
-        if (names[i].text) {
-            status = name_parse(arena, names[i].option, names[i].text, names[i].name, error);
-        }
-    }
-    return status == WEIR_OK ? select_columns(options, named, arena, error) : status;
-}
-
-/* Which database an address leads to, whatever its role, password and options. */
-static weir_status name_database(const char *address, struct arena *arena, const char **name,
-                                 weir_error *error)
-{
-    const char *path = sqlite_path(address);
-    struct postgres_name server = {"none"};
-    while (path && after_prefix(path, "./")) {
-        path += 2;
-    }
-    weir_status status =
-        postgres_matches(address) ? postgres_describe(address, &server, error) : WEIR_OK;
-    if (status == WEIR_OK) {
-        *name = arena_format(arena, "%s%s", path ? "sqlite:" : "", path ? path : server.text).data;
-        status = *name ? WEIR_OK : error_no_memory(error);
-    }
-    return status;
-}
-
-/* A store in the table's own database moves with it, so there the name leaves the address out.
- * The usual spellings of one table give one name: another name would read it all again. */
-static weir_status derive_name(const struct table_options *options, struct arena *arena,
-                               const char **name, weir_error *error)
-{
-    const struct settings *settings = options->settings;
-    const char *source = "", *store = "";
-    weir_status status = name_database(settings->source, arena, &source, error);
-    if (status == WEIR_OK) {
-        status = name_database(settings->store ? settings->store : settings->source, arena, &store,
-                               error);
-    }
-    if (status != WEIR_OK) {
-        return status;
-    }
-    const char *schema = options->table.schema.folded;
-    if (!schema || strcmp(schema, sqlite_path(source) ? "main" : "public") == 0) {
-        schema = "";
-    }
-    bool apart = strcmp(source, store) != 0;
-    *name = arena_format(arena, "%s%s%s%s%s", apart ? source : "", apart ? "/" : "table:", schema,
-                         *schema ? "." : "", options->table.table.folded)
-                .data;
-    return *name ? WEIR_OK : error_no_memory(error);
-}
-
-static weir_status find_store(struct table_options *options, struct arena *arena, weir_error *error)
-{
-    const struct settings *settings = options->settings;
-    const char *source = "", *store = "";
-    if (!settings->store) {
-        return WEIR_OK;
-    }
-    weir_status status = name_database(settings->source, arena, &source, error);
-    if (status == WEIR_OK) {
-        status = name_database(settings->store, arena, &store, error);
-    }
-    options->holds_store = status == WEIR_OK && strcmp(source, store) == 0;
-    return status;
-}
-
 static bool table_matches(const char *address)
 {
     return sqlite_path(address) || postgres_matches(address);
@@ -191,9 +46,9 @@ static weir_status table_describe(const struct settings *settings, struct arena 
     const char *path = sqlite_path(settings->source);
     const char *name = NULL;
     struct table_options options;
-    weir_status status = parse_options(&options, settings, NULL, arena, error);
+    weir_status status = table_parse_options(&options, settings, NULL, arena, error);
     if (status == WEIR_OK) {
-        status = derive_name(&options, arena, &name, error);
+        status = table_derive_name(&options, arena, &name, error);
     }
     if (status != WEIR_OK) {
         return status;
@@ -219,6 +74,14 @@ static weir_status table_describe(const struct settings *settings, struct arena 
         .has_columns = true,
         .ordered = true,
     };
+    if (table_settings(settings)->consume == CONSUME_DELETE) {
+        return outbox_describe(settings, traits, error);
+    }
+    if (table_settings(settings)->order_column) {
+        return error_set(error, WEIR_INVALID,
+                         "order-column: is for `consume delete`; a table that is only read goes by "
+                         "its id-column");
+    }
     return WEIR_OK;
 }
 
@@ -411,6 +274,9 @@ static weir_status table_open(struct source **source, const struct adapter_conte
                                           .find_blocker = table_find_blocker,
                                           .note_furthest = table_note_furthest,
                                           .close = table_close};
+    if (traits->shape == SHAPE_QUEUE) {
+        return outbox_open(source, context, traits, error);
+    }
     struct table *table = malloc(sizeof *table);
     if (!table) {
         return error_no_memory(error);
@@ -423,10 +289,10 @@ static weir_status table_open(struct source **source, const struct adapter_conte
                             .watching = {.run = run_watch, .done = watch_done}};
     weir_status status = table->interrupt < 0
                              ? error_system(error, errno, "cannot make an eventfd")
-                             : parse_options(&table->options, context->settings,
-                                             context->wanted.named, &table->arena, error);
+                             : table_parse_options(&table->options, context->settings,
+                                                   context->wanted.named, &table->arena, error);
     if (status == WEIR_OK) {
-        status = find_store(&table->options, &table->arena, error);
+        status = table_find_store(&table->options, &table->arena, error);
     }
     if (status == WEIR_OK) {
         status = open_reader(table, error);

@@ -8,6 +8,10 @@ def test_the_reference(sandbox):
     assert (sandbox.path / "seen.jsonl").read_text().count('"account"') == 2
 
 
+def test_the_reference_of_consume_delete(sandbox):
+    assert run_examples(sandbox, "docs/outbox.md")[0].stdout.startswith("first\nsecond\n")
+
+
 def test_relaying_an_outbox(sandbox, database, receiver):
     run_examples(sandbox, "docs/guides/outbox.md",
                  replace={"postgres:///shop": database.url,

@@ -1,4 +1,5 @@
-#include "source/table/postgres/layout.h"
+/* Inspects a table that is read as a log, and judges whether its ids can be trusted. */
+#include "source/table/postgres/search.h"
 
 #if WEIR_WITH_POSTGRES
 
@@ -8,38 +9,6 @@
 
 #define CANNOT_SERVE "table %s cannot be read without the risk of skipping rows: "
 #define STARTED_AT "(extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint"
-/* Changes with any column's name, type or default. */
-#define COLUMNS_VERSION(table)                                                                     \
-    "(SELECT sum(xmin::text::int8) FROM pg_attribute WHERE attrelid = " table ")"
-
-struct layout_search {
-    struct layout *layout;
-    struct postgres_session *session;
-    struct table_options *options;
-    const char *typed; /* the table, as the user wrote it */
-    int64_t table;     /* its oid */
-    const char *id;    /* the name of its column, as a string of SQL */
-    int64_t columns_version;
-    const char *same_server; /* a condition */
-    bool failed;             /* for want of memory */
-    weir_error *error;
-};
-
-static const char *literal(struct layout_search *in, const char *text)
-{
-    return session_literal(in->session, &in->layout->arena, text, &in->failed);
-}
-
-static const char *keep(struct layout_search *in, weir_bytes text)
-{
-    in->failed |= !text.data;
-    return text.data ? text.data : "";
-}
-
-static const char *keep_cell(struct layout_search *in, const PGresult *result, int column)
-{
-    return keep(in, arena_copy(&in->layout->arena, result_text(result, column)));
-}
 
 /* It comes first, since a standby may not have the table yet. */
 static weir_status find_server(struct layout_search *in)
@@ -58,115 +27,17 @@ static weir_status find_server(struct layout_search *in)
                       in->typed);
     } else if (status == WEIR_OK) {
         in->layout->instance = (uint64_t)result_integer(found, 1, 0);
-        in->same_server = keep(in, arena_format(&in->layout->arena, "%s = %" PRId64, run,
-                                                result_integer(found, 2, 0)));
+        in->same_server = search_keep(in, arena_format(&in->layout->arena, "%s = %" PRId64, run,
+                                                       result_integer(found, 2, 0)));
     }
     PQclear(found);
     return status;
 }
 
-static weir_status find_table(struct layout_search *in)
+static weir_status find_id(struct layout_search *in)
 {
-    const struct table_name *name = &in->options->table;
-    PGresult *found;
-    weir_status status = session_query(
-        in->session, &found, in->error,
-        "SELECT c.oid, format('%%s.%%I', relnamespace::regnamespace, relname), "
-        "relname, " COLUMNS_VERSION(
-            "c.oid") " FROM (VALUES (1, %s, %s), (2, %s, %s)) AS spelling (rank, space, name)"
-                     " JOIN pg_class c"
-                     "  ON c.oid = to_regclass(concat(quote_ident(space) || '.', "
-                     "quote_ident(name)))"
-                     " ORDER BY rank LIMIT 1",
-        literal(in, name->schema.folded), literal(in, name->table.folded),
-        literal(in, name->schema.typed), literal(in, name->table.typed));
-    if (status == WEIR_OK && PQntuples(found) == 0) {
-        status = error_set(in->error, WEIR_NOT_FOUND,
-                           "database %s has no table %s: name one of its tables in table, with its "
-                           "schema if that is not on the search path",
-                           PQdb(in->session->connection), in->typed);
-    } else if (status == WEIR_OK) {
-        in->table = result_integer(found, 0, 0);
-        in->layout->table = keep_cell(in, found, 1);
-        in->layout->channel = keep_cell(in, found, 2);
-        in->columns_version = result_integer(found, 3, 0);
-    }
-    PQclear(found);
-    return status;
-}
-
-struct postgres_column {
-    const char *name; /* quoted */
-    const char *literal;
-    bool binary, integer, json;
-};
-
-/* A domain has the output function of the type beneath it. */
-static weir_status find_column(struct layout_search *in, const char *option,
-                               const struct name *name, struct postgres_column *column)
-{
-    const char *folded = literal(in, name->folded);
-    PGresult *found;
-    weir_status status = session_query(
-        in->session, &found, in->error,
-        "SELECT quote_ident(attname), quote_literal(attname), typoutput = 'byteaout'::regproc,"
-        " typoutput::text IN ('int2out', 'int4out', 'int8out'),"
-        " typcategory IN ('N', 'B') OR typoutput::text IN ('json_out', 'jsonb_out')"
-        " FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid"
-        " WHERE attrelid = %" PRId64 " AND attnum > 0 AND NOT attisdropped AND attname IN (%s, %s)"
-        " ORDER BY attname = %s DESC",
-        in->table, folded, literal(in, name->typed), folded);
-    if (status == WEIR_OK && PQntuples(found) == 0) {
-        status = reader_no_column(in->options, option, name, in->error);
-    } else if (status == WEIR_OK) {
-        *column = (struct postgres_column){.name = keep_cell(in, found, 0),
-                                           .literal = keep_cell(in, found, 1),
-                                           .binary = result_is_true(found, 2),
-                                           .integer = result_is_true(found, 3),
-                                           .json = result_is_true(found, 4)};
-    }
-    PQclear(found);
-    return status;
-}
-
-static weir_status find_value(struct layout_search *in, const char *option, const struct name *name,
-                              struct layout_column *value)
-{
-    struct postgres_column column = {0};
-    weir_status status = find_column(in, option, name, &column);
-    if (status == WEIR_OK) {
-        value->binary = column.binary;
-        value->json = column.json;
-        value->value = keep(in, arena_format(&in->layout->arena, "t.%s::%s", column.name,
-                                             column.binary ? "bytea" : "text"));
-    }
-    return status;
-}
-
-static weir_status find_trace_columns(struct layout_search *in)
-{
-    weir_status status = WEIR_OK;
-    in->options->selected_count = in->options->named_count;
-    for (enum trace_field field = 0; status == WEIR_OK && field < TRACE_FIELD_COUNT; field++) {
-        PGresult *found;
-        status = session_query(in->session, &found, in->error,
-                               "SELECT has_column_privilege(attrelid, attnum, 'SELECT')"
-                               " FROM pg_attribute WHERE attrelid = %" PRId64 " AND attname = '%s'",
-                               in->table, trace_names[field].column);
-        if (status == WEIR_OK && result_is_true(found, 0)) {
-            reader_select_trace_column(in->options, field);
-        }
-        PQclear(found);
-    }
-    return status;
-}
-
-static weir_status find_columns(struct layout_search *in)
-{
-    const struct table_options *options = in->options;
-    struct layout *layout = in->layout;
     struct postgres_column id = {0};
-    weir_status status = find_column(in, "id-column", &options->id, &id);
+    weir_status status = search_column(in, "id-column", &in->options->id, &id);
     if (status != WEIR_OK) {
         return status;
     }
@@ -176,45 +47,9 @@ static weir_status find_columns(struct layout_search *in)
                          "column in id-column",
                          id.name, in->typed);
     }
-    layout->id = keep(in, arena_format(&layout->arena, "t.%s", id.name));
+    in->layout->id = search_keep(in, arena_format(&in->layout->arena, "t.%s", id.name));
     in->id = id.literal;
-    status = find_value(in, "body-column", &options->body, &layout->body);
-    if (status == WEIR_NOT_FOUND && !table_settings(options->settings)->body_column) {
-        layout->whole_row = true;
-        layout->body.value = "row_to_json(t.*)::text";
-        status = WEIR_OK;
-    }
-    layout->cells = options->cells;
-    layout->selected =
-        arena_take(&layout->arena, (options->selected_count + 1) * sizeof *layout->selected);
-    if (!layout->selected) {
-        return error_no_memory(in->error);
-    }
-    for (size_t i = 0; status == WEIR_OK && i < options->selected_count; i++) {
-        const struct selected *selected = &options->selected[i];
-        status = find_value(in, selected->option, &selected->column, &layout->selected[i]);
-    }
-    return status;
-}
-
-/* The first, since `created_at` usually comes before `updated_at`. */
-static weir_status find_time_column(struct layout_search *in)
-{
-    PGresult *found;
-    weir_status status = session_query(
-        in->session, &found, in->error,
-        "SELECT coalesce((SELECT 't.' || quote_ident(attname) FROM pg_attribute"
-        " JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum WHERE attrelid = %" PRId64
-        " AND atttypid IN ('timestamptz'::regtype, 'timestamp'::regtype)"
-        " AND pg_get_expr(adbin, adrelid) ~* '^(now|(current_|local|[a-z]+_)timestamp)([(].?[)])?$'"
-        " AND has_column_privilege(attrelid, attnum, 'SELECT') ORDER BY attnum LIMIT 1), 'NULL')"
-        " || '::timestamptz'",
-        in->table);
-    if (status == WEIR_OK) {
-        in->layout->inserted_at = keep_cell(in, found, 0);
-    }
-    PQclear(found);
-    return status;
+    return WEIR_OK;
 }
 
 /* All that the reader assumes of the table, as one row. It is judged once, and from then on it must
@@ -308,23 +143,23 @@ static void keep_facts(struct layout_search *in, const PGresult *facts)
     layout->sequence = result_integer(facts, FACT_SEQUENCE, 0);
     layout->first_id = result_integer(facts, FACT_START, 1);
     layout->lineage = (uint64_t)file;
-    layout->same_origin = keep(
+    layout->same_origin = search_keep(
         in, arena_format(arena,
                          "(%s AND %s::regclass = %" PRId64 "::oid"
                          " AND " COLUMNS_VERSION("%" PRId64) " = %" PRId64
                                                              " AND pg_relation_filenode(%" PRId64
                                                              "::oid) = %" PRId64 "::oid)",
-                         in->same_server, literal(in, layout->table), in->table, in->table,
+                         in->same_server, search_literal(in, layout->table), in->table, in->table,
                          in->columns_version, layout->sequence, file));
     layout->unchanged =
-        keep(in, arena_format(arena, "(%s AND (SELECT f::text FROM (" FACTS ") AS f) = %s)",
-                              layout->same_origin, in->table, in->id,
-                              literal(in, result_text(facts, FACT_COUNT).data)));
+        search_keep(in, arena_format(arena, "(%s AND (SELECT f::text FROM (" FACTS ") AS f) = %s)",
+                                     layout->same_origin, in->table, in->id,
+                                     search_literal(in, result_text(facts, FACT_COUNT).data)));
     layout->last_id = "NULL::int8";
     if (result_is_true(facts, FACT_READABLE)) {
-        layout->last_id =
-            keep(in, arena_format(arena, "(SELECT last_value - (NOT is_called)::int FROM %s)",
-                                  result_text(facts, FACT_SEQUENCE_NAME).data));
+        layout->last_id = search_keep(
+            in, arena_format(arena, "(SELECT last_value - (NOT is_called)::int FROM %s)",
+                             result_text(facts, FACT_SEQUENCE_NAME).data));
     }
 }
 
@@ -360,23 +195,34 @@ static weir_status find_lineage(struct layout_search *in)
 weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
                            struct table_options *options, weir_error *error)
 {
-    static weir_status (*const steps[])(struct layout_search *) = {
-        find_server,      find_table, find_trace_columns, find_columns,
-        find_time_column, find_facts, find_lineage};
-    arena_free(&layout->arena);
-    *layout = (struct layout){0};
-    struct layout_search inspection = {.layout = layout,
-                                       .session = session,
-                                       .options = options,
-                                       .typed = table_settings(options->settings)->table,
-                                       .error = error};
-    weir_status status = WEIR_OK;
-    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(steps); i++) {
-        status = steps[i](&inspection);
-        if (inspection.failed) {
-            status = error_no_memory(error);
-        }
+    static search_step *const steps[] = {find_server, search_table,  search_trace_columns,
+                                         find_id,     search_values, search_time_column,
+                                         find_facts,  find_lineage,  NULL};
+    struct layout_search search = {
+        .layout = layout, .session = session, .options = options, .error = error};
+    return search_run(&search, steps);
+}
+
+/* NOTIFY folds an unquoted name and pg_notify does not, so both spellings are heard. A server
+ * process that a pooler shares would pass the notifications to its other clients. */
+weir_status layout_listen(const struct layout *layout, struct postgres_session *session,
+                          const struct table_options *options, weir_error *error)
+{
+    if (!session_is_exclusive(session, options->settings->source)) {
+        return session->connection ? WEIR_OK : layout_outdated(session, error);
     }
+    const struct name *given = &options->channel;
+    const char *channels[] = {given->typed ? given->typed : layout->channel, given->folded};
+    struct buffer listen = {0};
+    for (size_t i = 0; i < COUNT_OF(channels) && channels[i]; i++) {
+        buffer_add_text(&listen, ";LISTEN ");
+        sql_quote(&listen, bytes_of(channels[i]));
+    }
+    PGresult *none = NULL;
+    weir_status status = listen.failed ? error_no_memory(error)
+                                       : session_query(session, &none, error, "%s", listen.data);
+    PQclear(none);
+    buffer_free(&listen);
     return status;
 }
 

@@ -18,6 +18,7 @@ struct layout {
         const char *value; /* text, or else bytea */
         bool binary, json; /* as in a cell */
     } body, *selected;
+    size_t selected_count;
     struct cell *cells; /* the options' */
     const char *id;
     const char *inserted_at; /* a column whose default is the time, or NULL::timestamptz */
@@ -40,8 +41,19 @@ struct layout {
 weir_status layout_inspect(struct layout *layout, struct postgres_session *session,
                            struct table_options *options, weir_error *error);
 
+/* Listens on the table's channel, unless a pooler is in the way. */
+weir_status layout_listen(const struct layout *layout, struct postgres_session *session,
+                          const struct table_options *options, weir_error *error);
+
 /* For a query that found either condition false. Disconnects, and gives WEIR_CLOSED. */
 weir_status layout_outdated(struct postgres_session *session, weir_error *error);
+
+/* In a failover the address may lead to a standby for a while. */
+static inline bool layout_may_pass(weir_status status)
+{
+    return status == WEIR_IO || status == WEIR_NO_MEMORY || status == WEIR_UNSUPPORTED ||
+           status == WEIR_CLOSED;
+}
 
 #endif
 

@@ -9,31 +9,6 @@
 #include "base/error.h"
 #include "io/clock.h"
 
-/* NOTIFY folds an unquoted name and pg_notify does not, so both spellings are heard. A server
- * process that a pooler shares would pass the notifications to its other clients. */
-static weir_status listen_for_rows(struct postgres_reader *postgres, weir_error *error)
-{
-    struct postgres_session *session = &postgres->session;
-    const struct table_options *options = postgres->reader.options;
-    if (!session_is_exclusive(session, options->settings->source)) {
-        return session->connection ? WEIR_OK : layout_outdated(session, error);
-    }
-    const struct name *given = &options->channel;
-    const char *channels[] = {given->typed ? given->typed : postgres->layout.channel,
-                              given->folded};
-    struct buffer listen = {0};
-    for (size_t i = 0; i < COUNT_OF(channels) && channels[i]; i++) {
-        buffer_add_text(&listen, ";LISTEN ");
-        sql_quote(&listen, bytes_of(channels[i]));
-    }
-    PGresult *none = NULL;
-    weir_status status = listen.failed ? error_no_memory(error)
-                                       : session_query(session, &none, error, "%s", listen.data);
-    PQclear(none);
-    buffer_free(&listen);
-    return status;
-}
-
 /* Writes the queries for rows, and tries one, which shows a missing privilege. */
 static weir_status prepare_selects(struct postgres_reader *postgres, weir_error *error)
 {
@@ -110,7 +85,7 @@ static weir_status postgres_attach(struct postgres_reader *postgres, weir_error 
         status = prepare_selects(postgres, error);
     }
     if (status == WEIR_OK) {
-        status = listen_for_rows(postgres, error);
+        status = layout_listen(&postgres->layout, &postgres->session, options, error);
     }
     if (status != WEIR_OK) {
         session_disconnect(&postgres->session);
@@ -142,19 +117,12 @@ static weir_status read_rows(struct postgres_reader *postgres, struct fetch *fet
     return scan_rows(postgres, fetch);
 }
 
-/* In a failover the address may lead to a standby for a while. */
-static bool may_pass(weir_status status)
-{
-    return status == WEIR_IO || status == WEIR_NO_MEMORY || status == WEIR_UNSUPPORTED ||
-           status == WEIR_CLOSED;
-}
-
 static enum outcome postgres_read(struct table_reader *reader, struct fetch *fetch)
 {
     struct postgres_reader *postgres = CONTAINER_OF(reader, struct postgres_reader, reader);
     weir_status status = read_rows(postgres, fetch);
     /* A query that was written for the table or the server as it was may fail in any way. */
-    if (status == WEIR_CLOSED || (status != WEIR_OK && !may_pass(status))) {
+    if (status == WEIR_CLOSED || (status != WEIR_OK && !layout_may_pass(status))) {
         session_disconnect(&postgres->session);
         arena_free(&fetch->batch.arena);
         fetch->batch = (struct message_batch){0};
@@ -162,7 +130,7 @@ static enum outcome postgres_read(struct table_reader *reader, struct fetch *fet
         status = read_rows(postgres, fetch);
     }
     if (status != WEIR_OK) {
-        return may_pass(status) ? OUTCOME_AGAIN : OUTCOME_FATAL;
+        return layout_may_pass(status) ? OUTCOME_AGAIN : OUTCOME_FATAL;
     }
     const weir_message *last = fetch->batch.last;
     if (last && last->position.at >= reader->furthest.at) {

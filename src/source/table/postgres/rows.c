@@ -2,9 +2,7 @@
 
 #if WEIR_WITH_POSTGRES
 
-enum { COLUMN_ID, COLUMN_EXCESS_SIZE, COLUMN_BODY, COLUMN_SELECTED };
-
-static void write_value(struct buffer *out, const struct layout_column *column, bool raw)
+void rows_write_value(struct buffer *out, const struct layout_column *column, bool raw)
 {
     if (raw && !column->binary) {
         buffer_format(out, ", convert_to(%s, getdatabaseencoding())", column->value);
@@ -16,7 +14,7 @@ static void write_value(struct buffer *out, const struct layout_column *column, 
 /* The body is value0, and the selected columns follow it. */
 static uint64_t max_size(const struct table_options *options, size_t value)
 {
-    return value == 0 ? options->settings->max_message_size : reader_max_value(options);
+    return value == 0 ? options->max_body : reader_max_value(options);
 }
 
 /* A value past its limit stays on the server, and only its size comes. */
@@ -39,10 +37,10 @@ bool rows_write_select(struct buffer *out, const struct layout *layout,
                       max_size(options, i), i);
     }
     buffer_format(out, " FROM (SELECT %s AS id", layout->id);
-    write_value(out, &layout->body, raw != RAW_NONE);
+    rows_write_value(out, &layout->body, raw != RAW_NONE);
     buffer_add_text(out, " AS value0");
     for (size_t i = 1; i < count; i++) {
-        write_value(out, &layout->selected[i - 1], raw == RAW_ALL);
+        rows_write_value(out, &layout->selected[i - 1], raw == RAW_ALL);
         buffer_format(out, " AS value%zu", i);
     }
     buffer_format(out, " FROM %s t WHERE %s AND %s", layout->table, layout->same_origin,
@@ -75,7 +73,7 @@ bool rows_decode(struct decoded *decoded, const PGresult *result, const struct l
         row->defect =
             "it holds text that cannot be converted from the database's encoding to UTF-8";
     }
-    for (int i = 0; COLUMN_SELECTED + i < PQnfields(result); i++) {
+    for (int i = 0; i < (int)layout->selected_count; i++) {
         bool binary = layout->selected[i].binary || raw == RAW_ALL;
         layout->cells[decoded->cell_count++] =
             (struct cell){.value = decode(decoded, result, COLUMN_SELECTED + i, binary),

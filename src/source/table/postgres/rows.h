@@ -11,6 +11,12 @@
 /* Which text comes as the bytes that are stored, since it has no UTF-8 form. */
 enum raw_text { RAW_NONE, RAW_BODY, RAW_ALL, RAW_COUNT };
 
+/* What rows_decode reads of a result. Other columns may follow the selected ones. */
+enum { COLUMN_ID, COLUMN_EXCESS_SIZE, COLUMN_BODY, COLUMN_SELECTED };
+
+/* Appends a comma and the value, which is bytea if it is binary or `raw`. */
+void rows_write_value(struct buffer *out, const struct layout_column *column, bool raw);
+
 /* Writes the query up to its condition on the id. False without memory. */
 bool rows_write_select(struct buffer *out, const struct layout *layout,
                        const struct table_options *options, enum raw_text raw);

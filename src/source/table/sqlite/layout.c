@@ -4,9 +4,7 @@
 #include "base/error.h"
 #include "source/table/sqlite/reader.h"
 
-/* Replaces the statement. Takes SQLite's own formats: %w for a name between double quotes, %Q for a
- * string. */
-static weir_status prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statement,
+weir_status sqlite_prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statement,
                            weir_error *error, const char *format, ...)
 {
     va_list arguments;
@@ -22,13 +20,7 @@ static weir_status prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statemen
     return code == SQLITE_OK ? WEIR_OK : sqlite_read_error(sqlite, error);
 }
 
-struct sqlite_column {
-    const char *type;
-    int primary, autoincrement;
-};
-
-/* With no name, looks for the table. */
-static weir_status find_column(struct sqlite_reader *sqlite, const char *option,
+weir_status sqlite_find_column(struct sqlite_reader *sqlite, const char *option,
                                const struct name *name, struct sqlite_column *column,
                                weir_error *error)
 {
@@ -51,17 +43,18 @@ static weir_status inspect_id(struct sqlite_reader *sqlite, weir_error *error)
 {
     const struct table_options *options = sqlite->reader.options;
     struct sqlite_column id;
-    weir_status status = find_column(sqlite, "id-column", &options->id, &id, error);
+    weir_status status = sqlite_find_column(sqlite, "id-column", &options->id, &id, error);
     if (status != WEIR_OK) {
         return status;
     }
     bool integer = id.type && sqlite3_strlike("%INT%", id.type, 0) == 0;
     sqlite3_stmt *indexes = NULL;
-    status = prepare(sqlite, &indexes, error,
-                     "SELECT max(origin = 'pk'), max(\"unique\" AND NOT partial AND"
-                     " (SELECT min(name IS %Q COLLATE NOCASE) FROM pragma_index_info(list.name)))"
-                     " FROM pragma_index_list(%Q) AS list",
-                     options->id.typed, options->table.table.typed);
+    status =
+        sqlite_prepare(sqlite, &indexes, error,
+                       "SELECT max(origin = 'pk'), max(\"unique\" AND NOT partial AND"
+                       " (SELECT min(name IS %Q COLLATE NOCASE) FROM pragma_index_info(list.name)))"
+                       " FROM pragma_index_list(%Q) AS list",
+                       options->id.typed, options->table.table.typed);
     if (status == WEIR_OK && sqlite3_step(indexes) != SQLITE_ROW) {
         status = sqlite_read_error(sqlite, error);
     }
@@ -87,20 +80,22 @@ static void find_trace_columns(struct sqlite_reader *sqlite)
     options->selected_count = options->named_count;
     for (enum trace_field field = 0; field < TRACE_FIELD_COUNT; field++) {
         struct name name = {.typed = trace_names[field].column};
-        if (find_column(sqlite, "table", &name, &(struct sqlite_column){0}, NULL) == WEIR_OK) {
+        if (sqlite_find_column(sqlite, "table", &name, &(struct sqlite_column){0}, NULL) ==
+            WEIR_OK) {
             reader_select_trace_column(options, field);
         }
     }
 }
 
-static weir_status list_selected(struct sqlite_reader *sqlite, struct buffer *list,
+weir_status sqlite_list_selected(struct sqlite_reader *sqlite, struct buffer *list,
                                  weir_error *error)
 {
+    find_trace_columns(sqlite);
     const struct table_options *options = sqlite->reader.options;
     for (size_t i = 0; i < options->selected_count; i++) {
         const struct selected *selected = &options->selected[i];
-        weir_status status = find_column(sqlite, selected->option, &selected->column,
-                                         &(struct sqlite_column){0}, error);
+        weir_status status = sqlite_find_column(sqlite, selected->option, &selected->column,
+                                                &(struct sqlite_column){0}, error);
         if (status != WEIR_OK) {
             return status;
         }
@@ -110,11 +105,11 @@ static weir_status list_selected(struct sqlite_reader *sqlite, struct buffer *li
     return WEIR_OK;
 }
 
-static weir_status list_body(struct sqlite_reader *sqlite, struct buffer *list, weir_error *error)
+weir_status sqlite_list_body(struct sqlite_reader *sqlite, struct buffer *list, weir_error *error)
 {
     const struct table_options *options = sqlite->reader.options;
-    weir_status status =
-        find_column(sqlite, "body-column", &options->body, &(struct sqlite_column){0}, error);
+    weir_status status = sqlite_find_column(sqlite, "body-column", &options->body,
+                                            &(struct sqlite_column){0}, error);
     sqlite->whole_row = status == WEIR_NOT_FOUND && !table_settings(options->settings)->body_column;
     if (sqlite->whole_row) {
         buffer_add_text(list, ", t.*");
@@ -133,35 +128,47 @@ static weir_status prepare_rows(struct sqlite_reader *sqlite, sqlite3_stmt **sta
     if (columns->failed) {
         return error_no_memory(error);
     }
-    return prepare(sqlite, statement, error,
-                   "SELECT t.\"%w\"%s FROM \"%w\" AS t WHERE t.\"%w\" >= ?1 ORDER BY 1", id,
-                   buffer_bytes(columns).data, sqlite->reader.options->table.table.typed, id);
+    return sqlite_prepare(sqlite, statement, error,
+                          "SELECT t.\"%w\"%s FROM \"%w\" AS t WHERE t.\"%w\" >= ?1 ORDER BY 1", id,
+                          buffer_bytes(columns).data, sqlite->reader.options->table.table.typed,
+                          id);
 }
 
 /* A row is dated by the first column whose default is the time, as text or as seconds. */
+weir_status sqlite_find_time(struct sqlite_reader *sqlite, struct buffer *seconds,
+                             weir_error *error)
+{
+    sqlite3_stmt *column = NULL;
+    weir_status status = sqlite_prepare(
+        sqlite, &column, error,
+        "SELECT printf(iif(seconds, 't.\"%%w\"', 'strftime(''%%%%s'', t.\"%%w\")'), name)"
+        " FROM (SELECT *, lower(dflt_value) = 'unixepoch()' AS seconds"
+        "  FROM pragma_table_info(%Q)) WHERE seconds"
+        " OR lower(dflt_value) IN ('current_timestamp', 'datetime(''now'')') ORDER BY cid",
+        sqlite->reader.options->table.table.typed);
+    bool found = status == WEIR_OK && sqlite3_step(column) == SQLITE_ROW;
+    const char *text = found ? (const char *)sqlite3_column_text(column, 0) : NULL;
+    buffer_add_text(seconds, text ? text : "NULL");
+    sqlite3_finalize(column);
+    return seconds->failed ? error_no_memory(error) : status;
+}
+
 static weir_status prepare_sample(struct sqlite_reader *sqlite, weir_error *error)
 {
     const char *table = sqlite->reader.options->table.table.typed;
     const char *id = sqlite->reader.options->id.typed;
-    sqlite3_stmt *column = NULL;
-    weir_status status =
-        prepare(sqlite, &column, error,
-                "SELECT printf(iif(seconds, 't.\"%%w\"', 'strftime(''%%%%s'', t.\"%%w\")'), name)"
-                " FROM (SELECT *, lower(dflt_value) = 'unixepoch()' AS seconds"
-                "  FROM pragma_table_info(%Q)) WHERE seconds"
-                " OR lower(dflt_value) IN ('current_timestamp', 'datetime(''now'')') ORDER BY cid",
-                table);
+    struct buffer seconds = {0};
+    weir_status status = sqlite_find_time(sqlite, &seconds, error);
     if (status == WEIR_OK) {
-        bool found = sqlite3_step(column) == SQLITE_ROW;
-        status = prepare(sqlite, &sqlite->sample, error,
-                         "SELECT r.*, (SELECT max(t.\"%w\") FROM \"%w\" AS t),"
-                         " (SELECT %s * 1000 FROM \"%w\" AS t WHERE t.\"%w\" = r.first)"
-                         " FROM (SELECT count(*), min(id) AS first, max(id) FROM (SELECT t.\"%w\""
-                         "  AS id FROM \"%w\" AS t WHERE t.\"%w\" > ?1 ORDER BY 1 LIMIT %d)) AS r",
-                         id, table, found ? (const char *)sqlite3_column_text(column, 0) : "NULL",
-                         table, id, id, table, id, MAX_COUNTED_ROWS);
+        status = sqlite_prepare(
+            sqlite, &sqlite->sample, error,
+            "SELECT r.*, (SELECT max(t.\"%w\") FROM \"%w\" AS t),"
+            " (SELECT %s * 1000 FROM \"%w\" AS t WHERE t.\"%w\" = r.first)"
+            " FROM (SELECT count(*), min(id) AS first, max(id) FROM (SELECT t.\"%w\""
+            "  AS id FROM \"%w\" AS t WHERE t.\"%w\" > ?1 ORDER BY 1 LIMIT %d)) AS r",
+            id, table, seconds.data, table, id, id, table, id, MAX_COUNTED_ROWS);
     }
-    sqlite3_finalize(column);
+    buffer_free(&seconds);
     return status;
 }
 
@@ -170,7 +177,7 @@ weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
     const char *table = sqlite->reader.options->table.table.typed;
     const char *id = sqlite->reader.options->id.typed;
     struct buffer columns = {0};
-    weir_status status = find_column(sqlite, NULL, NULL, &(struct sqlite_column){0}, error);
+    weir_status status = sqlite_find_column(sqlite, NULL, NULL, &(struct sqlite_column){0}, error);
     if (status == WEIR_OK) {
         status = inspect_id(sqlite, error);
     }
@@ -178,26 +185,25 @@ weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
         status = prepare_rows(sqlite, &sqlite->ids, &columns, error);
     }
     if (status == WEIR_OK) {
-        find_trace_columns(sqlite);
-        status = list_selected(sqlite, &columns, error);
+        status = sqlite_list_selected(sqlite, &columns, error);
     }
     if (status == WEIR_OK) {
         status = prepare_rows(sqlite, &sqlite->labels, &columns, error);
     }
     if (status == WEIR_OK) {
-        status = list_body(sqlite, &columns, error);
+        status = sqlite_list_body(sqlite, &columns, error);
     }
     if (status == WEIR_OK) {
         status = prepare_rows(sqlite, &sqlite->rows, &columns, error);
     }
     if (status == WEIR_OK) {
-        status =
-            prepare(sqlite, &sqlite->bounds, error,
-                    "SELECT (SELECT min(t.\"%w\") FROM \"%w\" AS t),"
-                    " (SELECT max(t.\"%w\") FROM \"%w\" AS t),"
-                    " (SELECT seq FROM %s WHERE name = %Q COLLATE NOCASE)",
-                    id, table, id, table,
-                    sqlite->autoincrement ? "sqlite_sequence" : "(SELECT 0 seq, '' name)", table);
+        status = sqlite_prepare(
+            sqlite, &sqlite->bounds, error,
+            "SELECT (SELECT min(t.\"%w\") FROM \"%w\" AS t),"
+            " (SELECT max(t.\"%w\") FROM \"%w\" AS t),"
+            " (SELECT seq FROM %s WHERE name = %Q COLLATE NOCASE)",
+            id, table, id, table,
+            sqlite->autoincrement ? "sqlite_sequence" : "(SELECT 0 seq, '' name)", table);
     }
     buffer_free(&columns);
     return status == WEIR_OK ? prepare_sample(sqlite, error) : status;
@@ -206,7 +212,7 @@ weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error)
 weir_status sqlite_watch_schema(struct sqlite_reader *sqlite, weir_error *error)
 {
     /* Reading sqlite_master makes the connection load a schema that has changed. */
-    return prepare(sqlite, &sqlite->schema, error,
-                   "SELECT schema_version, (SELECT 1 FROM sqlite_master)"
-                   " FROM pragma_schema_version");
+    return sqlite_prepare(sqlite, &sqlite->schema, error,
+                          "SELECT schema_version, (SELECT 1 FROM sqlite_master)"
+                          " FROM pragma_schema_version");
 }

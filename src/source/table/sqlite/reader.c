@@ -131,8 +131,7 @@ static weir_status check_marked(struct sqlite_reader *sqlite, weir_error *error)
     return status;
 }
 
-/* Leaves the schema's statement active, which keeps a read transaction open until it is reset. */
-static weir_status begin(struct sqlite_reader *sqlite, weir_error *error)
+weir_status sqlite_begin(struct sqlite_reader *sqlite, weir_error *error)
 {
     const char *path = sqlite_path(sqlite->reader.options->settings->source);
     weir_status status = sqlite_check_file(sqlite->connection, path, error);
@@ -144,7 +143,7 @@ static weir_status begin(struct sqlite_reader *sqlite, weir_error *error)
     }
     int64_t version = sqlite3_column_int64(sqlite->schema, 0);
     if (version != sqlite->inspected) {
-        status = sqlite_inspect(sqlite, error);
+        status = sqlite->inspect(sqlite, error);
     }
     sqlite->inspected = status == WEIR_OK ? version : -1;
     return status;
@@ -154,23 +153,28 @@ static weir_status begin(struct sqlite_reader *sqlite, weir_error *error)
 static void limit_values(struct sqlite_reader *sqlite)
 {
     if (sqlite3_libversion_number() >= LIMITS_EACH_VALUE) {
-        uint64_t limit = 2 * reader_max_value(sqlite->reader.options);
+        uint64_t limit = 2 * MIN(reader_max_value(sqlite->reader.options), INT_MAX);
         sqlite3_limit(sqlite->connection, SQLITE_LIMIT_LENGTH, (int)MIN(limit, INT_MAX));
     }
+}
+
+bool sqlite_may_pass(const struct sqlite_reader *sqlite, weir_status status)
+{
+    return status == WEIR_NO_MEMORY ||
+           sqlite_fault(sqlite3_extended_errcode(sqlite->connection)) == SQL_UNAVAILABLE;
 }
 
 static enum outcome sqlite_read(struct table_reader *reader, struct fetch *fetch)
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
-    weir_status status = begin(sqlite, &fetch->job.error);
+    weir_status status = sqlite_begin(sqlite, &fetch->job.error);
     if (status == WEIR_OK && reader->marked.detail[DETAIL_LINEAGE]) {
         status = check_marked(sqlite, &fetch->job.error);
     }
     if (status == WEIR_OK) {
         status = scan(sqlite, fetch, &fetch->job.error);
     }
-    bool passing = status == WEIR_NO_MEMORY ||
-                   sqlite_fault(sqlite3_extended_errcode(sqlite->connection)) == SQL_UNAVAILABLE;
+    bool passing = sqlite_may_pass(sqlite, status);
     sqlite3_reset(sqlite->rows);
     sqlite3_reset(sqlite->labels);
     sqlite3_reset(sqlite->ids);
@@ -201,7 +205,7 @@ static weir_status sqlite_sample(struct table_reader *reader, int64_t after,
                                  struct row_sample *sample, weir_error *error)
 {
     struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
-    weir_status status = begin(sqlite, error);
+    weir_status status = sqlite_begin(sqlite, error);
     sqlite3_stmt *row = sqlite->sample;
     if (status == WEIR_OK) {
         start_at(row, after);
@@ -219,9 +223,8 @@ static weir_status sqlite_sample(struct table_reader *reader, int64_t after,
     return status;
 }
 
-static void sqlite_close(struct table_reader *reader)
+void sqlite_disconnect(struct sqlite_reader *sqlite)
 {
-    struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
     sqlite3_finalize(sqlite->rows);
     sqlite3_finalize(sqlite->labels);
     sqlite3_finalize(sqlite->ids);
@@ -231,7 +234,31 @@ static void sqlite_close(struct table_reader *reader)
     sqlite3_close(sqlite->connection);
     buffer_free(&sqlite->json);
     json_parser_free(&sqlite->parser);
+}
+
+static void sqlite_close(struct table_reader *reader)
+{
+    struct sqlite_reader *sqlite = CONTAINER_OF(reader, struct sqlite_reader, reader);
+    sqlite_disconnect(sqlite);
     free(sqlite);
+}
+
+weir_status sqlite_connect(struct sqlite_reader *sqlite, weir_error *error)
+{
+    const char *path = sqlite_path(sqlite->reader.options->settings->source);
+    sqlite->inspected = -1;
+    /* It writes nothing, but a read-only connection could not recover from a writer's crash. */
+    weir_status status =
+        sqlite_open(&sqlite->connection, path, DATABASE_WRITE, WEIR_SECONDS(5), error);
+    if (status == WEIR_OK) {
+        limit_values(sqlite);
+        status = sqlite_watch_schema(sqlite, error);
+    }
+    if (status == WEIR_OK) {
+        status = sqlite_begin(sqlite, error);
+        sqlite3_reset(sqlite->schema);
+    }
+    return status;
 }
 
 weir_status sqlite_reader_open(struct table_reader **reader, struct table_options *options,
@@ -250,18 +277,8 @@ weir_status sqlite_reader_open(struct table_reader **reader, struct table_option
     stat(path, &file); /* opening reports any failure */
     *sqlite = (struct sqlite_reader){
         .reader = {.ops = &ops, .options = options, .lineage = LINEAGE, .instance = file.st_ino},
-        .inspected = -1};
-    /* It writes nothing, but a read-only connection could not recover from a writer's crash. */
-    weir_status status =
-        sqlite_open(&sqlite->connection, path, DATABASE_WRITE, WEIR_SECONDS(5), error);
-    if (status == WEIR_OK) {
-        limit_values(sqlite);
-        status = sqlite_watch_schema(sqlite, error);
-    }
-    if (status == WEIR_OK) {
-        status = begin(sqlite, error);
-        sqlite3_reset(sqlite->schema);
-    }
+        .inspect = sqlite_inspect};
+    weir_status status = sqlite_connect(sqlite, error);
     if (status != WEIR_OK) {
         sqlite_close(&sqlite->reader);
         return status;

@@ -16,6 +16,7 @@ struct sqlite_reader {
     sqlite3_stmt *sample; /* the members of a row_sample, after id ?1 */
     sqlite3_stmt *schema; /* a number that changes with the schema */
     int64_t inspected;    /* that number, when the other statements were written; or -1 */
+    weir_status (*inspect)(struct sqlite_reader *sqlite, weir_error *error); /* which writes them */
     bool whole_row;
     bool automatic;     /* SQLite chooses the ids */
     bool autoincrement; /* and never the same one twice */
@@ -23,11 +24,43 @@ struct sqlite_reader {
     struct json_parser parser;
 };
 
+/* Needs only the options and `inspect`. Disconnect whatever it returns. */
+weir_status sqlite_connect(struct sqlite_reader *sqlite, weir_error *error);
+void sqlite_disconnect(struct sqlite_reader *sqlite);
+/* Inspects the table if the schema has changed. Leaves `schema` active, which keeps a read
+ * transaction open until it is reset. */
+weir_status sqlite_begin(struct sqlite_reader *sqlite, weir_error *error);
+/* Whether the call that has just failed may work later. */
+bool sqlite_may_pass(const struct sqlite_reader *sqlite, weir_status status);
+
+/* Replaces the statement. Takes SQLite's own formats: %w for a name between double quotes, %Q for a
+ * string. */
+weir_status sqlite_prepare(struct sqlite_reader *sqlite, sqlite3_stmt **statement,
+                           weir_error *error, const char *format, ...);
+
+struct sqlite_column {
+    const char *type;
+    int primary, autoincrement;
+};
+
+/* With no name, looks for the table. */
+weir_status sqlite_find_column(struct sqlite_reader *sqlite, const char *option,
+                               const struct name *name, struct sqlite_column *column,
+                               weir_error *error);
+/* Each appends columns of `rows`, with a comma before every one. The table goes by the name t. */
+weir_status sqlite_list_selected(struct sqlite_reader *sqlite, struct buffer *list,
+                                 weir_error *error);
+weir_status sqlite_list_body(struct sqlite_reader *sqlite, struct buffer *list, weir_error *error);
+/* Appends SQL for when a row was inserted, in seconds since 1970; or NULL. */
+weir_status sqlite_find_time(struct sqlite_reader *sqlite, struct buffer *seconds,
+                             weir_error *error);
+
 /* Prepares `schema`. */
 weir_status sqlite_watch_schema(struct sqlite_reader *sqlite, weir_error *error);
 /* Prepares the other statements afresh, or refuses the table. */
 weir_status sqlite_inspect(struct sqlite_reader *sqlite, weir_error *error);
 
+struct cell sqlite_cell(sqlite3_stmt *rows, int column);
 /* Borrows the row at which `from` stands, which is `rows`, `labels` or `ids`. */
 weir_status sqlite_take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, struct row *row,
                             weir_error *error);

@@ -16,7 +16,7 @@ static bool has_memory(const struct sqlite_reader *sqlite)
     return sqlite3_errcode(sqlite->connection) != SQLITE_NOMEM;
 }
 
-static struct cell cell_of(sqlite3_stmt *rows, int column)
+struct cell sqlite_cell(sqlite3_stmt *rows, int column)
 {
     int type = sqlite3_column_type(rows, column);
     if (type == SQLITE_NULL) {
@@ -55,7 +55,7 @@ static void write_value(struct sqlite_reader *sqlite, int column)
     int type = sqlite3_column_type(sqlite->rows, column);
     bool number = type == SQLITE_INTEGER ||
                   (type == SQLITE_FLOAT && isfinite(sqlite3_column_double(sqlite->rows, column)));
-    weir_bytes value = cell_of(sqlite->rows, column).value;
+    weir_bytes value = sqlite_cell(sqlite->rows, column).value;
     if (type == SQLITE_NULL) {
         buffer_add_text(out, "null");
     } else if (type == SQLITE_BLOB) {
@@ -94,7 +94,7 @@ static uint64_t size_of_values(sqlite3_stmt *rows, int first)
     for (int column = first; column < sqlite3_column_count(rows); column++) {
         int type = sqlite3_column_type(rows, column);
         if (type == SQLITE_TEXT || type == SQLITE_BLOB) {
-            size += cell_of(rows, column).value.size;
+            size += sqlite_cell(rows, column).value.size;
         }
     }
     return size;
@@ -103,13 +103,13 @@ static uint64_t size_of_values(sqlite3_stmt *rows, int first)
 static void take_body(struct sqlite_reader *sqlite, struct row *row, int column)
 {
     if (!sqlite->whole_row) {
-        row->body = cell_of(sqlite->rows, column).value;
+        row->body = sqlite_cell(sqlite->rows, column).value;
         row->size = row->body.size;
         return;
     }
     row->is_whole = true;
     row->size = size_of_values(sqlite->rows, column);
-    if (row->size <= sqlite->reader.options->settings->max_message_size) {
+    if (row->size <= sqlite->reader.options->max_body) {
         row->body = write_row(sqlite, column);
         row->size = row->body.size;
     }
@@ -123,14 +123,14 @@ weir_status sqlite_take_row(struct sqlite_reader *sqlite, sqlite3_stmt *from, st
         return error_set(error, WEIR_INVALID,
                          "table %s has a row whose id, \"%.*s\", is not an integer: mend that row",
                          table_settings(options->settings)->table,
-                         BYTES_ARG(cell_of(from, 0).value));
+                         BYTES_ARG(sqlite_cell(from, 0).value));
     }
     row->id = sqlite3_column_int64(from, 0);
     int column = 1;
     row->selected = from != sqlite->ids ? options->cells : NULL;
     for (size_t i = 0; row->selected && i < options->selected_count; i++, column++) {
         struct cell *cell = &options->cells[i];
-        *cell = cell_of(from, column);
+        *cell = sqlite_cell(from, column);
         if (options->selected[i].is_in_template && !cell->binary &&
             is_declared_json(from, column)) {
             cell->json = true;
