@@ -12,4 +12,11 @@ static inline weir_time clock_now(void)
     return WEIR_SECONDS(now.tv_sec) + now.tv_nsec;
 }
 
+static inline double clock_wall_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
 #endif

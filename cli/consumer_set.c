@@ -58,6 +58,7 @@ static weir_status add_consumers(struct consumer_set *consumers, weir_config **c
     }
     for (; consumers->count < count; consumers->count++) {
         struct consumer *consumer = &consumers->items[consumers->count];
+        consumer->set = consumers;
         consumer->config = configs[consumers->count];
         if (count > 1) {
             line_add_printable(&consumer->name, weir_config_get(consumer->config, "name", 0));
@@ -71,7 +72,7 @@ static weir_status add_consumers(struct consumer_set *consumers, weir_config **c
 weir_status consumer_set_load(struct consumer_set *consumers, const struct arguments *arguments,
                               weir_error *error)
 {
-    *consumers = (struct consumer_set){.given = weir_config_new()};
+    *consumers = (struct consumer_set){.arguments = arguments, .given = weir_config_new()};
     if (!consumers->given) {
         return fail(error, WEIR_NO_MEMORY, "out of memory");
     }

@@ -10,6 +10,7 @@
 #include "text.h"
 
 struct consumer {
+    const struct consumer_set *set;
     weir_config *config;
     weir_limiter *limiter; /* shared with other consumers, in place of `rate`; or NULL */
     struct line name;      /* printable; a derived one is known once the consumer is open */
@@ -28,6 +29,7 @@ struct consumer {
     weir_consumer *handle;
     pthread_t thread;
     bool joined;
+    atomic_bool told_to_stop;
     atomic_bool ended; /* `result` is then filled in */
     weir_error result;
 };
@@ -35,6 +37,7 @@ struct consumer {
 struct consumer_set {
     struct consumer *items;
     size_t count;
+    const struct arguments *arguments;
     weir_config *given; /* the environment and the flags alone */
 };
 

@@ -1,5 +1,4 @@
 /* The commands that pause, resume and override a consumer in all its processes. */
-#include <stdlib.h>
 #include <weir/admin.h>
 
 #include "commands.h"
@@ -13,28 +12,6 @@ static enum exit_status log_refusal(const char *label, const weir_error *error)
 {
     bool usage = error->status == WEIR_INVALID || error->status == WEIR_UNSUPPORTED;
     return usage ? log_wrong_options(label, error) : log_failure(label, error);
-}
-
-/* Someone who has resumed one thing may take all to be running again. */
-static void warn_of_other_pauses(const struct consumer *consumer)
-{
-    weir_config *config = consumer->config;
-    char *json = NULL;
-    weir_config_set(config, "log-level", "error", NULL); /* its warnings have been given */
-    weir_admin_status(config, &json, NULL);
-    json_object *status = json ? json_tokener_parse(json) : NULL;
-    json_object *pauses = record_get(status, "pauses");
-    size_t count = record_length(pauses);
-    if (count > 0) {
-        const char *key = record_text(json_object_array_get_idx(pauses, 0), "key", NULL);
-        struct line what = {0};
-        line_add(&what, "%s", key ? "key " : "the consumer");
-        line_add_printable(&what, key ? key : "");
-        log_say(WEIR_LOG_WARNING, consumer->label, "%s is still paused%s", what.text,
-                count > 1 ? "; `weir status` lists all pauses" : "");
-    }
-    json_object_put(status);
-    free(json);
 }
 
 static enum exit_status set_paused(struct consumer_set *consumers, const char *key, bool paused)
@@ -54,7 +31,6 @@ static enum exit_status set_paused(struct consumer_set *consumers, const char *k
                     "paused%s, " TAKES_EFFECT "; running deliveries finish", what.text);
         } else {
             log_say(WEIR_LOG_INFO, consumer->label, "resumed%s, " TAKES_EFFECT, what.text);
-            warn_of_other_pauses(consumer);
         }
     }
     return result;

@@ -24,12 +24,29 @@ static void print_controls(json_object *status)
                  record_text(pause, "since", "-"));
         print_fact("paused", line.text);
     }
+    if (record_get(status, "wait_until")) {
+        struct line line = {0};
+        line_add(&line, "by the receiver, until %s; `weir resume` ends that",
+                 record_text(status, "wait_until", ""));
+        print_fact("paused", line.text);
+    }
     RECORD_EACH (override, record_get(status, "overrides")) {
         struct line line = {0};
         line_add(&line, "%s %s, since %s", record_text(override, "option", "-"),
                  record_text(override, "value", "-"), record_text(override, "since", "-"));
         print_fact("override", line.text);
     }
+}
+
+static void print_backlog(json_object *status)
+{
+    struct line age = {0};
+    json_object *seconds = record_get(status, "oldest_age");
+    if (seconds) {
+        line_add_duration(&age, json_object_get_double(seconds));
+    }
+    print_fact("backlog", record_text(status, "backlog", "unknown"));
+    print_fact("oldest", seconds ? age.text : "unknown");
 }
 
 static void print_segments(json_object *segments)
@@ -51,6 +68,7 @@ static void print_status(json_object *status)
     print_fact("name", record_text(status, "name", "-"));
     print_fact("store", record_text(status, "store", "none"));
     print_controls(status);
+    print_backlog(status);
     print_fact("dead letters", record_text(status, "dead_letters", "0"));
     print_fact("waiting", record_text(status, "waiting", "0"));
     if (record_get(status, "blocker")) {

@@ -2,38 +2,13 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <sys/param.h>
 
+#include "diagnosis.h"
 #include "figures.h"
 #include "log.h"
 
-/* What holds it back changes many times a second, so it is judged over a few samples. */
-#define HOLD_SAMPLES 4
 /* A shorter run is all starting and stopping. */
 #define SHORTEST_JUDGED_RUN WEIR_MILLIS(100)
-
-void meter_sample(struct meter *meter, const struct consumer *consumer)
-{
-    meter->samples[meter->taken++ % METER_SAMPLES] = consumer_stats(consumer);
-}
-
-static const weir_stats *sample_before(const struct meter *meter, size_t age)
-{
-    return &meter->samples[(meter->taken - 1 - MIN(age, meter->taken - 1)) % METER_SAMPLES];
-}
-
-/* The cause that took the most time between two samples. */
-static weir_hold main_hold(const weir_stats *from, const weir_stats *to)
-{
-    weir_hold longest = to->hold;
-    for (weir_hold hold = 0; weir_hold_name(hold); hold++) {
-        if (to->held_back[hold] - from->held_back[hold] >
-            to->held_back[longest] - from->held_back[longest]) {
-            longest = hold;
-        }
-    }
-    return longest;
-}
 
 static void add_counts(struct line *line, const weir_stats *stats)
 {
@@ -46,16 +21,6 @@ static void add_counts(struct line *line, const weir_stats *stats)
     }
 }
 
-static void add_hold(struct line *line, const weir_stats *stats, weir_hold hold)
-{
-    line_add(line, "%s", weir_hold_advice(hold));
-    if (hold == stats->hold && stats->hold_detail[0]) {
-        line_add(line, " (");
-        line_add_printable(line, stats->hold_detail);
-        line_add(line, ")");
-    }
-}
-
 static void add_bar(struct line *line, double part, size_t cells)
 {
     for (size_t i = 0; i < cells; i++) {
@@ -65,33 +30,69 @@ static void add_bar(struct line *line, double part, size_t cells)
     line_add(line, "%.0f%%  ", floor(part * 100));
 }
 
-void meter_describe(const struct meter *meter, size_t cells, bool ended, struct line *line)
+static void add_backlog(struct line *line, const weir_stats *stats, const struct outlook *outlook)
 {
-    const weir_stats *now = sample_before(meter, 0);
-    const weir_stats *then = sample_before(meter, METER_SAMPLES - 1);
-    double span = in_seconds(now->elapsed - then->elapsed);
-    double total = (double)now->input_total;
-    double done = fmin((double)now->input_done, total);
-    if (total > 0) {
-        add_bar(line, done / total, cells);
+    if (stats->backlog >= 0) {
+        line_add(line, "  backlog %" PRId64, stats->backlog);
+    } else {
+        line_add(line, "  backlog unknown");
     }
-    add_counts(line, now);
-    if (ended) {
-        line_add(line, "  ended");
+    if (stats->oldest_age > 0) {
+        line_add(line, ", oldest ");
+        line_add_duration(line, in_seconds(stats->oldest_age));
+    }
+    if (!isnan(outlook->time_left)) {
+        line_add(line, ", ");
+        line_add_duration(line, outlook->time_left);
+        line_add(line, " left");
+    } else if (outlook->growing) {
+        line_add(line, ", growing");
+    }
+}
+
+static void log_finding(const struct consumer *consumer, const struct finding *finding)
+{
+    log_say(WEIR_LOG_INFO, consumer->label, "%s%s%s", finding->text.text,
+            finding->command.size > 0 ? ": " : "", finding->command.text);
+}
+
+static void add_diagnosis(struct progress *progress, struct facts *facts, bool logs,
+                          struct line *line)
+{
+    struct finding finding;
+    facts->description = diagnosis_describe(facts->consumer);
+    diagnose_present(facts, &finding);
+    json_object_put(facts->description);
+    line_add(line, "  %s", finding.text.text);
+    if (logs && finding.level != LEVEL_OK && finding.command.size > 0 &&
+        !same_text(finding.command.text, progress->command.text)) {
+        progress->command = finding.command;
+        log_finding(facts->consumer, &finding);
+    }
+}
+
+void progress_describe(struct progress *progress, const struct consumer *consumer, size_t cells,
+                       struct line *line)
+{
+    weir_stats stats = consumer_stats(consumer);
+    meter_note(&progress->meter, &stats);
+    struct outlook outlook = meter_outlook(&progress->meter);
+    struct facts facts = {.consumer = consumer, .meter = &progress->meter};
+    const char *state = diagnosis_state(&facts);
+    if (!isnan(outlook.done)) {
+        add_bar(line, outlook.done, cells);
+    }
+    add_counts(line, &stats);
+    if (consumer->ended || stats.stopping) {
+        line_add(line, "  %s", state);
         return;
     }
-    if (span > 0) {
-        line_add(line, "  ");
-        line_add_rate(line, (double)(now->acked - then->acked) / span);
+    struct line speed = {0};
+    if (!stats.paused && meter_add_speed(&progress->meter, &speed)) {
+        line_add(line, "  %s", speed.text);
     }
-    /* Until the total is known, neither is the place from which a run resumes. */
-    if (total > 0 && then->input_total > 0 && done > (double)then->input_done) {
-        line_add(line, "  ");
-        line_add_duration(line, ceil((total - done) * span / (done - (double)then->input_done)));
-        line_add(line, " left");
-    }
-    line_add(line, "  ");
-    add_hold(line, now, main_hold(sample_before(meter, HOLD_SAMPLES), now));
+    add_backlog(line, &stats, &outlook);
+    add_diagnosis(progress, &facts, cells > 0, line);
 }
 
 static void add_other_counts(struct line *line, const weir_stats *stats)
@@ -113,7 +114,7 @@ static void add_other_counts(struct line *line, const weir_stats *stats)
     }
 }
 
-void log_waiting(const struct consumer *consumer)
+static void log_waiting(const struct consumer *consumer)
 {
     uint64_t count = consumer_stats(consumer).waiting;
     if (count > 0) {
@@ -123,11 +124,35 @@ void log_waiting(const struct consumer *consumer)
     }
 }
 
+/* The rest has been logged as it happened. */
+static void log_what_is_left(const struct finding *finding, void *consumer)
+{
+    if (same_text(finding->cause, "dead-letters")) {
+        log_finding(consumer, finding);
+    }
+}
+
+static void add_main_cause(struct line *line, const struct finding *finding, double share)
+{
+    line_add(line, "; held back %.0f%% by %s: %s", 100 * share, finding->blame, finding->text.text);
+    if (finding->command.size > 0) {
+        line_add(line, ": %s", finding->command.text);
+    }
+}
+
 void log_summary(const struct consumer *consumer)
 {
     weir_stats stats = consumer_stats(consumer);
-    weir_hold hold = main_hold(&(weir_stats){0}, &stats);
     double seconds = in_seconds(stats.elapsed);
+    struct meter meter = {0};
+    meter_note(&meter, &stats);
+    struct facts known = {consumer, &meter, .description = diagnosis_describe(consumer)};
+    struct finding finding;
+    double held_back = diagnose_run(&known, &finding);
+    diagnose_rest(&known, &finding, log_what_is_left, (void *)consumer);
+    json_object_put(known.description);
+    log_waiting(consumer);
+
     struct line line = {0};
     add_counts(&line, &stats);
     add_other_counts(&line, &stats);
@@ -139,13 +164,11 @@ void log_summary(const struct consumer *consumer)
         line_add(&line, ")");
     }
     if (stats.elapsed >= SHORTEST_JUDGED_RUN) {
-        line_add(&line,
-                 "; held back %.0f%% by %s: ", 100 * in_seconds(stats.held_back[hold]) / seconds,
-                 weir_hold_name(hold));
-        add_hold(&line, &stats, hold);
+        add_main_cause(&line, &finding, held_back / seconds);
     }
     json_object *facts = json_object_new_object();
     figures_put_totals(facts, &stats);
     record_put_count(facts, "waiting", stats.waiting);
+    record_put_text(facts, "cause", finding.cause);
     log_result(consumer->label, line.text, facts);
 }

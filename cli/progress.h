@@ -3,23 +3,21 @@
 #define WEIR_CLI_PROGRESS_H
 
 #include "consumer_set.h"
+#include "meter.h"
 
-#define METER_SAMPLES 21
-
-/* The last few seconds of a consumer. A zeroed meter is empty. */
-struct meter {
-    weir_stats samples[METER_SAMPLES];
-    size_t taken;
+/* A zeroed one has shown nothing. */
+struct progress {
+    struct meter meter;
+    struct line command; /* the last that was logged */
 };
 
-void meter_sample(struct meter *meter, const struct consumer *consumer);
+/* Appends counts, the recent speed, what is left and what holds it back. If the input has a known
+ * end, also a bar of that many cells. With a bar's room, it logs each command that would mend a
+ * trouble, since the line is cut to fit. */
+void progress_describe(struct progress *progress, const struct consumer *consumer, size_t cells,
+                       struct line *line);
 
-/* Appends counts, the recent rate and what holds it back. If the input has a known end, also the
- * time left and a bar of that many cells. The meter must have a sample. */
-void meter_describe(const struct meter *meter, size_t cells, bool ended, struct line *line);
-
-/* At the end of a run: says what it leaves waiting in the store, if anything. */
-void log_waiting(const struct consumer *consumer);
+/* At the end of a run: says what it leaves in the store, if anything, and how it went. */
 void log_summary(const struct consumer *consumer);
 
 #endif

@@ -5,12 +5,15 @@
 #include <stdio.h>
 
 #include "letters.h"
+#include "meter.h"
 
 struct report {
     const struct consumer_set *consumers;
     struct letters *letters;
     json_object *descriptions; /* of each consumer, from weir_consumer_describe */
     weir_time described_at;
+    struct meter *meters; /* of each consumer, read at each request */
+    double started;       /* seconds since 1970, which tell this run from the next */
 };
 
 /* Once every consumer is open. The report must be closed whatever this returns. */

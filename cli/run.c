@@ -28,8 +28,8 @@ struct run {
     const struct arguments *arguments;
     bool retrying; /* dead letters: beside the real consumer, so it leaves it its port */
     struct server *server;
-    int events, relay;    /* descriptors; `relay` is -1 unless progress is shown */
-    struct meter *meters; /* one for each consumer, like the lines */
+    int events, relay;         /* descriptors; `relay` is -1 unless progress is shown */
+    struct progress *progress; /* one for each consumer, like the lines */
     struct line *lines;
     size_t running;
     bool signalled, stopping, failed;
@@ -75,10 +75,11 @@ static enum exit_status open_all(struct run *run)
 {
     struct consumer_set *consumers = run->consumers;
     weir_error error;
-    run->meters = calloc(MAX(consumers->count, 1), sizeof *run->meters);
+    run->progress = calloc(MAX(consumers->count, 1), sizeof *run->progress);
     run->lines = calloc(MAX(consumers->count, 1), sizeof *run->lines);
-    weir_status status = run->meters && run->lines ? events_open(&run->events, &error)
-                                                   : fail(&error, WEIR_NO_MEMORY, "out of memory");
+    weir_status status = run->progress && run->lines
+                             ? events_open(&run->events, &error)
+                             : fail(&error, WEIR_NO_MEMORY, "out of memory");
     const char *address = consumer_value(&consumers->items[0], "listen", 0);
     if (status == WEIR_OK && address && strcasecmp(address, "off") != 0 && !run->retrying) {
         status = server_open(&run->server, address, consumers, &error);
@@ -105,7 +106,11 @@ static enum exit_status open_all(struct run *run)
 static void stop_all(struct run *run)
 {
     for (size_t i = 0; i < run->consumers->count; i++) {
-        weir_consumer_stop(run->consumers->items[i].handle);
+        struct consumer *consumer = &run->consumers->items[i];
+        if (!consumer->ended) {
+            consumer->told_to_stop = true;
+        }
+        weir_consumer_stop(consumer->handle);
     }
     run->stopping = true;
     notify("STOPPING=1");
@@ -198,8 +203,7 @@ static void show_progress(struct run *run)
         if (consumer->label) {
             line_add(line, "%-*s  ", label_width, consumer->label);
         }
-        meter_sample(&run->meters[i], consumer);
-        meter_describe(&run->meters[i], cells, consumer->ended, line);
+        progress_describe(&run->progress[i], consumer, cells, line);
         line_add(&all, "%s%s", i > 0 ? " | " : "", line->text);
     }
     if (run->relay >= 0) {
@@ -251,7 +255,6 @@ static enum exit_status conclude(const struct run *run)
         if (run->retrying && !run->failed && consumer_stats(consumer).fetched == 0) {
             log_say(WEIR_LOG_WARNING, consumer->label, NO_SUCH_LETTERS);
         }
-        log_waiting(consumer);
         log_summary(consumer);
         if (consumer_stats(consumer).rejected > 0) {
             rejected = true;
@@ -285,7 +288,7 @@ static enum exit_status consume(struct consumer_set *consumers, const struct arg
     events_exit_on_stop((int)result);
     server_close(run.server);
     notify_close();
-    free(run.meters);
+    free(run.progress);
     free(run.lines);
     return result;
 }

@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <microhttpd.h>
 #include <netdb.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "log.h"
 #include "report.h"
 
@@ -14,6 +16,8 @@
 #define MAX_CONNECTIONS 64U
 #define MAX_REQUEST_SIZE ((size_t)32 * 1024)
 #define IDLE_SECONDS 10U
+/* An open page asks once a second. */
+#define PAGE_TIME WEIR_MILLIS(2500)
 
 #define PLAIN "text/plain; charset=utf-8"
 
@@ -22,6 +26,8 @@ struct server {
     int listener; /* the daemon's, once there is one */
     struct MHD_Daemon *daemon;
     struct report report;
+    _Atomic weir_time page_asked_at; /* 0 if none has */
+    atomic_bool page_saw_end;
 };
 
 static const unsigned char page[] = {
@@ -146,6 +152,38 @@ static enum MHD_Result respond(struct server *server, struct MHD_Connection *con
     return result;
 }
 
+static bool all_have_ended(const struct consumer_set *consumers)
+{
+    for (size_t i = 0; i < consumers->count; i++) {
+        if (!consumers->items[i].ended) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The state of a request is the server, if its answer tells a page of the end. */
+static void note_page(struct server *server, struct MHD_Connection *connection, void **state)
+{
+    if (MHD_lookup_connection_value_n(connection, MHD_GET_ARGUMENT_KIND, "page", strlen("page"),
+                                      NULL, NULL) == MHD_YES) {
+        *state = all_have_ended(server->consumers) ? server : NULL;
+        server->page_asked_at = *state ? server->page_asked_at : clock_now();
+    }
+}
+
+static void on_completed(void *unused, struct MHD_Connection *connection, void **state,
+                         enum MHD_RequestTerminationCode code)
+{
+    (void)unused;
+    (void)connection;
+    (void)code;
+    struct server *server = *state;
+    if (server) {
+        server->page_saw_end = true;
+    }
+}
+
 /* Answering as soon as the headers are in means that a body is never read. It also closes the
  * connection, so idle clients do not use up the few that there are. */
 static enum MHD_Result on_request(void *server, struct MHD_Connection *connection, const char *path,
@@ -154,8 +192,8 @@ static enum MHD_Result on_request(void *server, struct MHD_Connection *connectio
 {
     (void)version;
     (void)upload;
-    (void)state;
     *upload_size = 0;
+    note_page(server, connection, state);
     return respond(server, connection, find_route(method, path));
 }
 
@@ -238,7 +276,7 @@ weir_status server_start(struct server *server, weir_error *error)
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, server,
         MHD_OPTION_LISTEN_SOCKET, server->listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, MAX_REQUEST_SIZE, MHD_OPTION_CONNECTION_TIMEOUT,
-        IDLE_SECONDS, MHD_OPTION_END);
+        IDLE_SECONDS, MHD_OPTION_NOTIFY_COMPLETED, on_completed, NULL, MHD_OPTION_END);
     if (!server->daemon) {
         return fail(error, WEIR_IO, "listen: cannot start the server: %s", strerror(errno));
     }
@@ -250,6 +288,11 @@ void server_close(struct server *server)
 {
     if (!server) {
         return;
+    }
+    /* Otherwise a clean end would look like a crash. */
+    while (server->page_asked_at > 0 && clock_now() < server->page_asked_at + PAGE_TIME &&
+           !server->page_saw_end) {
+        poll(NULL, 0, 20);
     }
     if (server->daemon) {
         MHD_stop_daemon(server->daemon);

@@ -1,7 +1,9 @@
 /* /status: all that the live page shows. Times are in seconds. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "clock.h"
+#include "diagnosis.h"
 #include "figures.h"
 #include "report.h"
 
@@ -13,13 +15,10 @@ static void describe_all(struct report *report)
 {
     json_object *descriptions = json_object_new_array();
     for (size_t i = 0; descriptions && i < report->consumers->count; i++) {
-        char *json = NULL;
-        if (weir_consumer_describe(report->consumers->items[i].handle, &json, NULL) != WEIR_OK ||
-            !record_append(descriptions, json_tokener_parse(json))) {
+        if (!record_append(descriptions, diagnosis_describe(&report->consumers->items[i]))) {
             json_object_put(descriptions);
             descriptions = NULL;
         }
-        free(json);
     }
     if (descriptions) {
         json_object_put(report->descriptions);
@@ -30,18 +29,22 @@ static void describe_all(struct report *report)
 weir_status report_open(struct report *report, const struct consumer_set *consumers,
                         weir_error *error)
 {
-    *report = (struct report){.consumers = consumers};
+    *report = (struct report){.consumers = consumers,
+                              .meters = calloc(consumers->count, sizeof *report->meters),
+                              .started = clock_wall_seconds()};
     for (size_t i = 0; i < consumers->count; i++) {
         consumer_stats(&consumers->items[i]); /* so that the first request finds a backlog */
     }
     describe_all(report);
-    return report->descriptions ? letters_start(&report->letters, consumers, error)
-                                : fail(error, WEIR_NO_MEMORY, "out of memory");
+    return report->descriptions && report->meters
+               ? letters_start(&report->letters, consumers, error)
+               : fail(error, WEIR_NO_MEMORY, "out of memory");
 }
 
 void report_close(struct report *report)
 {
     letters_stop(report->letters);
+    free(report->meters);
     json_object_put(report->descriptions);
 }
 
@@ -61,6 +64,53 @@ static void put_latency(json_object *record, const char *name, const weir_latenc
     }
 }
 
+static void put_if_known(json_object *record, const char *name, double number)
+{
+    if (isfinite(number)) {
+        record_put_number(record, name, number);
+    } else {
+        record_put(record, name, NULL);
+    }
+}
+
+static void put_outlook(json_object *record, const struct meter *meter)
+{
+    struct outlook outlook = meter_outlook(meter);
+    struct line speed = {0};
+    struct line limit = {0};
+    put_if_known(record, "done", outlook.done);
+    put_if_known(record, "time_left", outlook.time_left);
+    record_put(record, "growing", json_object_new_boolean(outlook.growing));
+    json_object *pace = record_put(record, "pace", json_object_new_object());
+    record_put_number(pace, "period", outlook.period);
+    put_if_known(pace, "messages", outlook.speed);
+    put_if_known(pace, "limit", outlook.limit);
+    record_put_text(pace, "limit_origin", outlook.limit_origin);
+    record_put_text(pace, "text", meter_add_speed(meter, &speed) ? speed.text : NULL);
+    record_put_text(pace, "limit_text", meter_add_limit(meter, &limit) ? limit.text : NULL);
+}
+
+static void append_finding(const struct finding *finding, void *findings)
+{
+    static const char *const levels[] = {"ok", "warning", "error"};
+    json_object *record = record_append(findings, json_object_new_object());
+    record_put_text(record, "cause", finding->cause);
+    record_put_text(record, "blame", finding->blame);
+    record_put_text(record, "level", levels[finding->level]);
+    record_put_text(record, "text", finding->text.text);
+    record_put_text(record, "command", finding->command.size > 0 ? finding->command.text : NULL);
+}
+
+static void put_diagnosis(json_object *record, const struct facts *facts)
+{
+    struct finding present;
+    record_put_text(record, "state", diagnosis_state(facts));
+    json_object *findings = record_put(record, "findings", json_object_new_array());
+    diagnose_present(facts, &present);
+    append_finding(&present, findings);
+    diagnose_rest(facts, &present, append_finding, findings);
+}
+
 static void put_present(json_object *record, const weir_stats *stats)
 {
     record_put(record, "ready", json_object_new_boolean(stats->ready));
@@ -70,29 +120,23 @@ static void put_present(json_object *record, const weir_stats *stats)
             record_put_count(record, figure->name, figure_value(figure, stats));
         }
     }
-    if (stats->rate_limit >= 0) {
-        record_put_number(record, "rate_limit", stats->rate_limit);
-    } else {
-        record_put(record, "rate_limit", NULL);
-    }
-    if (stats->input_total > 0) {
-        record_put_number(record, "done", (double)stats->input_done / (double)stats->input_total);
-    } else {
-        record_put(record, "done", NULL);
-    }
+    put_if_known(record, "rate_limit", stats->rate_limit >= 0 ? stats->rate_limit : NAN);
     struct line detail = {0};
     line_add_printable(&detail, stats->hold_detail);
     record_put_text(record, "hold", weir_hold_name(stats->hold));
     record_put_text(record, "hold_detail", detail.text);
 }
 
-static void put_consumer(json_object *record, const struct consumer *consumer,
+static void put_consumer(json_object *record, const struct consumer *consumer, struct meter *meter,
                          json_object *description)
 {
     weir_stats stats = consumer_stats(consumer);
+    meter_note(meter, &stats);
     record_put_text(record, "name", consumer->name.text);
     record_copy(record, "system", description);
     record_put(record, "ended", json_object_new_boolean(consumer->ended));
+    put_diagnosis(record, &(struct facts){consumer, meter, description, .remote = true});
+    put_outlook(record, meter);
     put_present(record, &stats);
     figures_put_backlog(record, &stats);
     figures_put_totals(record, &stats);
@@ -100,6 +144,8 @@ static void put_consumer(json_object *record, const struct consumer *consumer,
     put_latency(record, "fetch_latency", &stats.fetch_latency);
     record_copy(record, "segments", description);
     record_copy(record, "keys", description);
+    record_copy(record, "unhealthy", description);
+    record_copy(record, "unkept", description);
     record_copy(record, "pauses", description);
     record_copy(record, "overrides", description);
 }
@@ -113,10 +159,11 @@ bool report_status(struct report *report, FILE *out)
     letters_refresh(report->letters);
     json_object *status = json_object_new_object();
     record_put_text(status, "version", weir_version());
+    record_put_number(status, "started", report->started);
     json_object *consumers = record_put(status, "consumers", json_object_new_array());
     for (size_t i = 0; i < report->consumers->count; i++) {
         json_object *record = record_append(consumers, json_object_new_object());
-        put_consumer(record, &report->consumers->items[i],
+        put_consumer(record, &report->consumers->items[i], &report->meters[i],
                      json_object_array_get_idx(report->descriptions, i));
         record_put(record, "dead_letters", letters_of(report->letters, i));
     }

@@ -59,6 +59,39 @@ void line_add_rate(struct line *line, double rate)
     line_add(line, "%.*f/s", rate == 0 || rate >= 100 ? 0 : decimals, rate);
 }
 
+void line_add_number(struct line *line, double number)
+{
+    line_add(line, number >= 100 ? "%.0f" : "%.3g", number);
+}
+
+void line_add_size(struct line *line, double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < COUNT_OF(units); unit++) {
+        bytes /= 1024;
+    }
+    line_add_number(line, bytes);
+    line_add(line, " %s", units[unit]);
+}
+
+void line_add_period(struct line *line, double seconds)
+{
+    static const struct {
+        double seconds;
+        const char *name;
+    } units[] = {{86400, "d"}, {3600, "h"}, {60, "min"}, {1, "s"}};
+    size_t unit = 0;
+    while (unit + 1 < COUNT_OF(units) && fmod(seconds, units[unit].seconds) != 0) {
+        unit++;
+    }
+    line_add(line, "/");
+    if (seconds != units[unit].seconds) {
+        line_add(line, "%g", seconds / units[unit].seconds);
+    }
+    line_add(line, "%s", units[unit].name);
+}
+
 void line_fit(struct line *line, size_t columns)
 {
     size_t at = 0;

@@ -21,6 +21,12 @@ void line_add_printable(struct line *line, const char *text);
 void line_add_duration(struct line *line, double seconds);
 /* "0.25/s", "19.7/s", "1200/s". */
 void line_add_rate(struct line *line, double rate);
+/* "0.25", "19.7", "20", "1200". */
+void line_add_number(struct line *line, double number);
+/* "512 B", "4.9 MiB". */
+void line_add_size(struct line *line, double bytes);
+/* "/s", "/min", "/10s". */
+void line_add_period(struct line *line, double seconds);
 /* Cuts it to that many columns of a terminal. */
 void line_fit(struct line *line, size_t columns);
 

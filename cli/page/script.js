@@ -5,7 +5,10 @@
 const PERIOD_MS = 1000;
 const LONGEST_HISTORY = 300; // seconds
 const SHORTEST_AXIS = 30;
+const PERIODS = { 1: "a second", 60: "a minute", 3600: "an hour", 86400: "a day" };
 const views = new Map();
+let answeredAt = null;
+let allEnded = false;
 
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
@@ -30,8 +33,11 @@ const total = (numbers) => numbers.reduce((sum, n) => sum + n, 0);
 function duration(seconds) {
   if (seconds < 1) return seconds > 0 ? `${brief(seconds * 1000)} ms` : "0";
   if (seconds < 120) return `${brief(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${brief(seconds / 3600)} h`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${brief(seconds / 3600)} h` : `${brief(seconds / 86400)} d`;
 }
+
+const roughly = (seconds) => seconds > 0 ? duration(Math.ceil(seconds)) : "0 s";
 
 // Interpolates within a bucket, as Prometheus does.
 function quantile(buckets, counts, q) {
@@ -50,12 +56,13 @@ function interval(before, after) {
   const { buckets, sum } = after.delivery_latency;
   const counts = buckets.map((bucket, i) => bucket.count - before.delivery_latency.buckets[i].count);
   const failures = (reading) => reading.retried + reading.busy;
+  const perSecond = (amount) => amount === null ? null : amount / after.pace.period;
   return {
     from: before.elapsed,
     to: after.elapsed,
-    acked: (after.acked - before.acked) / span,
+    acked: perSecond(after.pace.messages),
     failed: (failures(after) - failures(before)) / span,
-    limit: after.rate_limit,
+    limit: perSecond(after.pace.limit),
     mean: total(counts) > 0 ? (sum - before.delivery_latency.sum) / total(counts) : null,
     p95: quantile(buckets, counts, 0.95),
     shares: Object.fromEntries(Object.entries(after.held_back).map(
@@ -96,9 +103,10 @@ function legend(card, entries) {
   }));
 }
 
-function plotLines(card, history, format, series) {
-  const values = series.flatMap(({ field }) => history.map((point) => point[field] ?? 0));
-  const { svg, x, y } = frame(card, history, axisTop(Math.max(0, ...values)), format);
+function plotLines(card, history, format, series, scale = 1) {
+  const values = series.flatMap(({ field }) => history.map((point) => (point[field] ?? 0) * scale));
+  const { svg, x, y: place } = frame(card, history, axisTop(Math.max(0, ...values)), format);
+  const y = (value) => place(value * scale);
   for (const { field, paint, dashed, filled } of series) {
     const points = history.filter((point) => point[field] !== null);
     if (points.length === 0) continue;
@@ -135,76 +143,101 @@ function plotShares(card, history, now) {
 }
 
 // Redraws only on a change, so that text can be selected.
-function table(card, columns, rows, whenEmpty, footnote = "") {
-  const place = card.querySelector(".rows");
-  const cell = (tag, i, value) => element(tag, typeof rows[0][i] === "number" ? "number" : "",
-    typeof value === "number" ? count(value) : String(value ?? ""));
-  const fresh = element("div", "rows", ...rows.length === 0 ? [element("span", "soft", whenEmpty)] : [
+function redraw(place, children) {
+  const fresh = children.filter((child) => child);
+  const same = fresh.length === place.children.length &&
+    fresh.every((child, i) => child.isEqualNode(place.children[i]));
+  if (!same) place.replaceChildren(...fresh);
+}
+
+// A column is a title and a class. A card with no rows is hidden.
+function table(card, columns, rows, footnote = "") {
+  const cell = (tag, i, value) => element(tag, columns[i][1], typeof value === "number" ? count(value) : value ?? "");
+  card.hidden = rows.length === 0;
+  redraw(card.querySelector(".rows"), [
     element("table", "",
-      element("tr", "", ...columns.map((title, i) => cell("th", i, title))),
-      ...rows.map((row) => element("tr", "", ...row.map((text, i) => cell("td", i, text))))),
-    element("span", "soft", footnote)]);
-  if (!place.isEqualNode(fresh)) place.replaceChildren(...fresh.childNodes);
+      element("tr", "", ...columns.map(([title], i) => cell("th", i, title))),
+      ...rows.map((row) => element("tr", "", ...row.map((value, i) => cell("td", i, value))))),
+    footnote && element("span", "soft", footnote)]);
 }
 
-function showHold(banner, now, history, advice) {
-  const recent = history.slice(-3);
-  const share = (cause) => total(recent.map(({ shares }) => shares[cause]));
-  const cause = Object.keys(now.held_back).reduce((a, b) => share(b) > share(a) ? b : a, now.hold);
-  const detail = cause === now.hold && now.hold_detail ? ` (${now.hold_detail})` : "";
-  banner.style.borderLeftColor = color(now.ended ? "empty" : cause);
-  banner.replaceChildren(...now.ended ? ["This consumer has ended."]
-    : [element("b", "", `Held back by ${cause}: `), advice[cause], element("span", "soft", detail)]);
+// Each is redrawn by itself, so that a command stays selected while its text counts down.
+function showFindings(place, findings) {
+  while (place.children.length > findings.length) place.lastChild.remove();
+  for (const [i, { cause, blame, level, text, command }] of findings.entries()) {
+    const card = place.children[i] ?? place.appendChild(element("div", "", element("p", ""), element("div", "")));
+    const headed = blame && !["empty", "pause"].includes(blame);
+    card.className = `finding card ${level}`;
+    card.dataset.cause = cause;
+    redraw(card.firstChild, [
+      headed && element("b", "", `Held back by ${blame}: `),
+      element("span", "", headed ? text : text.replace(/^(it|the|key) /, (word) => word[0].toUpperCase() + word.slice(1)))]);
+    redraw(card.lastChild, [command && element("code", "", ...command.split(/( +)/).map((word) => word.trim() ? element("span", "", word) : word))]);
+  }
 }
 
-function showFigures(list, now, last) {
-  const figure = (title, value, note) => element("div", "card",
-    element("dt", "", title), element("dd", "", element("b", "", value), " ", element("span", "soft", note)));
-  list.replaceChildren(
-    figure("Throughput", last ? `${brief(last.acked)}/s` : "–", now.rate_limit === null ? "" : `of ${brief(now.rate_limit)}`),
+function outlook(now) {
+  if (now.time_left !== null) return `${roughly(now.time_left)} left`;
+  return now.growing ? "growing" : "";
+}
+
+function showFigures(list, now) {
+  const figure = (title, value, note = "") => element("div", "card", element("dt", "", title),
+    element("dd", "", element("b", value === "unknown" ? "soft" : "", value), " ", element("span", "soft", note)));
+  const { text, limit_text: limit, limit_origin: origin } = now.pace;
+  const letters = now.dead_letters?.summary?.count;
+  redraw(list, [
+    figure("Speed", now.ended ? "–" : text ?? "–", limit ? `of ${limit}${origin === "set" ? "" : `, ${origin}`}` : ""),
     figure("Acked", count(now.acked), now.done === null ? "" : `${Math.floor(now.done * 100)}% done`),
-    figure("Running", count(now.running), `of ${count(now.concurrency)}`),
-    figure("Held", count(now.held), now.parked ? `${count(now.parked)} parked` : ""),
+    figure("Backlog", now.backlog === null ? "unknown" : count(now.backlog), outlook(now)),
+    figure("Oldest message", now.oldest_age === null ? "unknown" : roughly(now.oldest_age)),
+    figure("Running", count(now.running), `of ${count(now.concurrency)}; ${count(now.held)} held`),
+    figure("Waiting", count(now.waiting), `in the store${now.parked ? `; ${count(now.parked)} in memory` : ""}`),
     figure("Failed attempts", count(now.retried), now.busy ? `and ${count(now.busy)} busy` : ""),
-    figure("Rejected", count(now.rejected), ""));
+    figure("Rejected", count(now.rejected), letters ? `${count(letters)} in the store` : "")]);
 }
 
 function showTables(find, now) {
-  table(find(".segments"), ["id", "mask", "position", "held", "state"],
-    (now.segments ?? []).map((row) => [row.id, row.mask, row.position, row.held, row.state]),
-    "None is claimed. A queue has none.");
-  table(find(".keys"), ["key", "held", "state"],
-    (now.keys ?? []).map((row) => [row.key, row.held, row.throttled ? "throttled" : "flowing"]),
-    "No message with a key is held.");
-  table(find(".letters"), ["id", "key", "attempts", "error"],
-    (now.dead_letters?.oldest ?? []).map((row) => [row.id, row.key, row.attempts, row.error]),
-    now.dead_letters ? "None." : "There is no store, or it does not answer.",
-    now.dead_letters?.more ? "These are the oldest. weir dead list prints them all." : "");
+  const byError = [["count", "number"], ["error", "text"], ["first", "number"], ["last", "number"]];
+  const errorRow = (row) => [row.count, row.error, `${roughly(row.oldest_age)} ago`, `${roughly(row.newest_age)} ago`];
+  const letters = now.dead_letters?.summary;
+  const parked = letters?.parked ? [[letters.parked, "parked behind their key's dead letter", "", ""]] : [];
+  table(find(".letters"), byError, [...(letters?.errors ?? []).map(errorRow), ...parked],
+    letters && `${count(letters.count)} in all${letters.more_errors ? ", with further errors" : ""}.`);
+  find(".unkept h3").textContent = now.unkept?.[0]?.dropped ? "Dropped" : "Rejected, and not stored";
+  table(find(".unkept"), byError, (now.unkept ?? []).map(errorRow));
+  table(find(".unhealthy"), [["name", "name"], ["last answer", "text"], ["failing for", "number"], ["next try", "number"]],
+    (now.unhealthy ?? []).map((row) => [row.name, row.error, roughly(row.failing_for), `in ${roughly(row.next_try_in)}`]));
+  table(find(".keys"), [["held", "number"], ["state", "word"], ["key", "name"]],
+    (now.keys ?? []).map((row) => [row.held, row.state, row.key]));
+  table(find(".segments"), [["id", "number"], ["position", "number"], ["held", "number"], ["state", "word"]],
+    (now.segments ?? []).map((row) => [row.id, row.position, row.held, row.state]));
 }
 
 function record(view, now) {
-  if (view.last && now.elapsed < view.last.elapsed) {
-    view.history = []; // the process was restarted
-  } else if (view.last && now.elapsed > view.last.elapsed) {
+  if (view.last && now.elapsed > view.last.elapsed) {
     view.history.push(interval(view.last, now));
     view.history = view.history.filter((point) => point.to > now.elapsed - LONGEST_HISTORY);
   }
   view.last = now;
 }
 
-function show({ section, history }, now, advice) {
+function show({ section, history }, now) {
   const find = (selector) => section.querySelector(selector);
+  const level = ["error", "warning"].find((worst) => now.findings.some((each) => each.level === worst));
+  const { period, limit_origin: origin } = now.pace;
   find("h2").textContent = now.name;
-  find(".state").textContent = now.ended ? "ended" : now.ready ? "ready" : "not ready";
-  find(".state").classList.toggle("ready", now.ready);
-  find(".about").textContent = `${now.system}, up ${duration(Math.ceil(now.elapsed))}`;
-  showHold(find(".hold"), now, history, advice);
-  showFigures(find(".figures"), now, history.at(-1));
+  find(".state").textContent = now.state;
+  find(".state").className = `state ${level ?? "ok"}`;
+  find(".about").textContent = `${now.system}, ${now.ended ? "ran" : "up"} ${roughly(now.elapsed)}`;
+  showFindings(find(".findings"), now.findings);
+  showFigures(find(".figures"), now);
+  find(".throughput h3").textContent = `Messages ${PERIODS[period] ?? `in ${duration(period)}`}`;
   plotLines(find(".throughput"), history, brief, [
     { field: "failed", label: "failed or busy", paint: "bad" },
     { field: "acked", label: "acked", paint: "water", filled: true },
-    { field: "limit", label: "limit, in credits", paint: "ink", dashed: true },
-  ].filter(({ field }) => field === "acked" || history.some((point) => point[field])));
+    { field: "limit", label: origin && origin !== "set" ? `${origin} limit` : "limit", paint: "ink", dashed: true },
+  ].filter(({ field }) => field === "acked" || history.some((point) => point[field])), period);
   plotLines(find(".latency"), history, duration, [
     { field: "mean", label: "mean", paint: "water" },
     { field: "p95", label: "95th percentile", paint: "concurrency" },
@@ -216,7 +249,7 @@ function show({ section, history }, now, advice) {
 function update(status) {
   document.getElementById("version").textContent = status.version;
   for (const [name, view] of views) {
-    if (!status.consumers.some((consumer) => consumer.name === name)) {
+    if (view.started !== status.started || !status.consumers.some((consumer) => consumer.name === name)) {
       view.section.remove();
       views.delete(name);
     }
@@ -225,21 +258,32 @@ function update(status) {
     if (!views.has(now.name)) {
       const section = document.getElementById("consumer").content.firstElementChild.cloneNode(true);
       document.querySelector("main").append(section);
-      views.set(now.name, { section, history: [], last: null });
+      views.set(now.name, { section, history: [], last: null, started: status.started });
     }
     record(views.get(now.name), now);
-    show(views.get(now.name), now, status.advice);
+    show(views.get(now.name), now);
   }
+  answeredAt = new Date();
+  allEnded = status.consumers.every((consumer) => consumer.ended);
 }
 
+// Silence after the end of a run is no cause for alarm.
+function showConnection(answered) {
+  const time = answeredAt?.toLocaleTimeString("en-GB");
+  const since = answeredAt ? ` since ${time}, ${roughly((new Date() - answeredAt) / 1000)} ago: these figures are stale` : "";
+  document.body.classList.toggle("stale", !answered && !allEnded);
+  document.getElementById("connection").textContent =
+    allEnded ? `Ended at ${time}` : answered ? "Live" : `No answer${since}`;
+}
+
+// With `?page`, a run that ends waits a moment for this page to hear of it.
 async function refresh() {
-  const connection = document.getElementById("connection");
-  const status = await fetch("status", { signal: AbortSignal.timeout(5000) })
+  const status = await fetch("status?page", { signal: AbortSignal.timeout(3000) })
     .then((response) => response.json(), () => null).catch(() => null);
-  connection.textContent = status ? "Live" : "No answer: these figures are stale";
-  connection.classList.toggle("lost", !status);
   setTimeout(refresh, PERIOD_MS);
   if (status) update(status);
+  showConnection(status !== null);
 }
 
+addEventListener("resize", () => views.forEach((view) => show(view, view.last)));
 refresh();

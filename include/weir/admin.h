@@ -15,12 +15,13 @@ extern "C" {
 /* Changes nothing. Gives a JSON object, which the caller frees with free():
  *
  *   {"name": "orders", "store": "sqlite:weir.db", "dead_letters": 2, "waiting": 0, "blocker": null,
- *    "pauses": [{"key": null, "since": "2026-01-01T09:30:00Z"}],
+ *    "pauses": [{"key": null, "since": "2026-01-01T09:30:00Z"}], "wait_until": null,
  *    "overrides": [{"option": "rate", "value": "5/s", "since": "2026-01-01T09:31:00Z"}],
  *    "backlog": 30, "oldest_age": 4.5,
  *    "segments": [{"id": 0, "mask": 1, "position": 120, "lag": 30, "owner": "4711@host"}]}
  *
  * `backlog` is as in weir_stats, and so is `oldest_age`, in seconds; each is null if unknown.
+ * `wait_until` ends a wait that the receiver has asked for, and the limit store keeps.
  * `lag` is how far the log's end lies past the position, and `blocker` describes an open
  * transaction that hides a table's next rows. These, `owner` and `store` may be null. A queue has
  * no segments, nor has a consumer that never ran. */

@@ -69,5 +69,7 @@ void json_write_base64(struct buffer *out, weir_bytes bytes);
 bool json_write_compact(struct buffer *out, weir_bytes text);
 /* Appends a further member to an open object: ,"name":"text". The name must need no escape. */
 void json_write_member(struct buffer *out, const char *name, weir_bytes text);
+/* The same for a duration that is not negative, in seconds. */
+void json_write_seconds(struct buffer *out, const char *name, weir_duration duration);
 
 #endif

@@ -46,3 +46,10 @@ void json_write_member(struct buffer *out, const char *name, weir_bytes text)
     buffer_format(out, ",\"%s\":", name);
     json_write_string(out, text);
 }
+
+/* Without %f, whose decimal point is the locale's. */
+void json_write_seconds(struct buffer *out, const char *name, weir_duration duration)
+{
+    long long millis = MAX(duration, 0) / WEIR_MILLIS(1);
+    buffer_format(out, ",\"%s\":%lld.%03lld", name, millis / 1000, millis % 1000);
+}

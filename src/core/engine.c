@@ -181,6 +181,7 @@ weir_time engine_turn(struct engine *engine, weir_time now)
     fetch(engine);
     stop_conclude(engine);
     report_turn(engine);
+    causes_turn(engine);
     if (engine->backlog.until != 0) {
         backlog_turn(engine);
     }

@@ -90,7 +90,7 @@ bool engine_exhausted(const struct engine *engine);
 void engine_watch_backlog(struct engine *engine, weir_time now);
 /* As of the last turn. */
 const weir_stats *engine_stats(const struct engine *engine);
-/* Appends the "segments" and "keys" members of a JSON object. */
+/* Appends members of a JSON object: see weir_consumer_describe. */
 void engine_describe(const struct engine *engine, struct buffer *out);
 /* For tests, between turns: recounts the engine's counters from its lists, and names the first that
  * is wrong. NULL if none is. */

@@ -127,5 +127,10 @@ void engine_describe(const struct engine *engine, struct buffer *out)
     }
     buffer_add_text(out, "],\"keys\":[");
     scheduler_describe(engine->scheduler, out);
+    buffer_add_text(out, "],\"unhealthy\":[");
+    dispatcher_describe_unhealthy(engine->dispatcher, out);
+    buffer_add_text(out, "],\"unkept\":[");
+    deadletter_describe_unkept(engine->deadletter, out);
     buffer_add_char(out, ']');
+    causes_describe(engine, out);
 }

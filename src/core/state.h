@@ -3,6 +3,7 @@
 #define WEIR_CORE_STATE_H
 
 #include "core/backlog.h"
+#include "core/causes.h"
 #include "core/dispatcher/dispatcher.h"
 #include "core/engine.h"
 #include "core/fetcher/fetcher.h"
@@ -43,6 +44,7 @@ struct engine {
     weir_time began;
     weir_time pause_changed_at; /* when it was last paused or resumed */
     bool cancelled;
+    struct causes causes;
 };
 
 enum { FROM_SOURCE, FROM_STORE };

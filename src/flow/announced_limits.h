@@ -48,6 +48,7 @@ struct announced_limits {
     struct followed_limit *limits[MAX_ANNOUNCED_LIMITS];
 };
 
+/* Forgets the limits. It may be used on. */
 void announced_limits_free(struct announced_limits *self);
 
 /* When the next request may start, unless a reply comes first. That may have passed. */

@@ -5,6 +5,7 @@
 #include "config/config.h"
 #include "config/option.h"
 #include "io/clock.h"
+#include "ratelimit/limiter.h"
 #include "runtime/admin.h"
 #include "runtime/changes.h"
 #include "store/controls/control_store.h"
@@ -45,6 +46,26 @@ weir_status admin_read_controls(struct admin *admin, struct controls *controls, 
     return status;
 }
 
+/* Someone who has resumed one thing may take all to be running again. */
+static void warn_of_other_pauses(const struct admin *admin, const struct controls *controls,
+                                 const char *resumed)
+{
+    const char *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < controls->count; i++) {
+        const struct control *control = &controls->items[i];
+        if (control_is(control, CONTROL_PAUSE) && strcmp(control->name, resumed) != 0) {
+            first = first && *control->name ? first : control->name;
+            count++;
+        }
+    }
+    if (first) {
+        log_warning(admin->context.logger, "%s%s is still paused%s",
+                    *first ? "key " : "the consumer", first,
+                    count > 1 ? "; `weir status` lists all pauses" : "");
+    }
+}
+
 /* Another command may change them between the reading and the writing. */
 static weir_status try_change(const struct admin *admin, struct control_store *store,
                               const struct control *change, bool *done, weir_error *error)
@@ -62,6 +83,9 @@ static weir_status try_change(const struct admin *admin, struct control_store *s
         log_warning(admin->context.logger,
                     "no consumer named \"%s\" has run with the limit store %s",
                     admin->plan.settings.name, store->label);
+    }
+    if (*done && control_is(change, CONTROL_RESUME)) {
+        warn_of_other_pauses(admin, &controls, change->name);
     }
     buffer_free(&text);
     controls_free(&controls);
@@ -93,27 +117,33 @@ static weir_status store_change(struct admin *admin, const struct control *chang
     return status;
 }
 
-/* Says whether there was one. */
-static weir_status end_stored_waits(struct admin *admin, const char *key, bool *found,
-                                    weir_error *error)
-{
-    *found = false;
-    if (!key || !admin->context.store) {
-        return WEIR_OK;
-    }
-    return store_resume_key(admin->context.store, bytes_of(key), found, error);
-}
-
-/* Until a process hears of the resume, it may store the receiver's wait again. */
-static weir_status end_waits(struct admin *admin, const char *key, weir_error *error)
+/* Until a process hears of the resume, it may store the key's wait again. */
+static weir_status end_stored_wait(struct store *store, weir_bytes key, weir_error *error)
 {
     bool found;
-    weir_status status = end_stored_waits(admin, key, &found, error);
+    weir_status status = store_resume_key(store, key, &found, error);
     if (status != WEIR_OK || !found) {
         return status;
     }
     nanosleep(&(struct timespec){.tv_sec = SPREAD_SECONDS}, NULL);
-    return end_stored_waits(admin, key, &found, error);
+    return store_resume_key(store, key, &found, error);
+}
+
+/* Running processes end the limit store's too, but there may be none. */
+static weir_status end_waits(struct admin *admin, const char *key, weir_error *error)
+{
+    weir_status status = WEIR_OK;
+    if (key && admin->context.store) {
+        status = end_stored_wait(admin->context.store, bytes_of(key), error);
+    }
+    weir_error cause;
+    if (status == WEIR_OK &&
+        limit_pause_lift(&admin->plan.settings, bytes_of(key), &cause) != WEIR_OK) {
+        return error_set(error, cause.status,
+                         "it is resumed, but a wait that the receiver asked for may stand: %s",
+                         cause.message);
+    }
+    return status;
 }
 
 static weir_status set_paused(const weir_config *config, bool paused, const char *key,

@@ -96,7 +96,9 @@ void changes_describe(struct runner *runner, struct buffer *out)
     controls_describe_pauses(out, &changes->own);
     buffer_add_text(out, "],\"overrides\":[");
     controls_describe_overrides(out, &changes->stored);
-    buffer_add_char(out, ']');
+    buffer_format(out, "],\"obeys\":%s,\"options\":{", changes->obeys ? "true" : "false");
+    live_options_describe(runner, out);
+    buffer_add_char(out, '}');
     pthread_mutex_unlock(&changes->mutex);
 }
 

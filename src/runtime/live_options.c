@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/limit.h"
 #include "config/config.h"
 #include "config/option.h"
@@ -43,15 +44,25 @@ static bool copy_text(char **copy, const char *text)
     return *copy || !text;
 }
 
-/* NULL without memory. */
-static struct live_option *find_or_add(struct runner *runner, const char *name)
+/* NULL if it has not been changed. */
+static struct live_option *find(const struct runner *runner, const char *name)
 {
     LIST_EACH (live, &runner->changes.options, struct live_option, link) {
         if (strcmp(live->name, name) == 0) {
             return live;
         }
     }
-    struct live_option *live = calloc(1, sizeof *live);
+    return NULL;
+}
+
+/* NULL without memory. */
+static struct live_option *find_or_add(struct runner *runner, const char *name)
+{
+    struct live_option *live = find(runner, name);
+    if (live) {
+        return live;
+    }
+    live = calloc(1, sizeof *live);
     if (!live || !copy_text(&live->own, weir_config_get(runner->plan.config, name, 0))) {
         free(live);
         return NULL;
@@ -133,13 +144,22 @@ weir_status live_option_set(struct runner *runner, const struct option *option, 
     return live ? change(runner, live, &live->own, value, error) : error_no_memory(error);
 }
 
-/* The program may have changed its limiter by itself. False without memory. */
-static bool remember_limit(const struct runner *runner, struct live_option *live)
+/* The program may have changed it by itself. The caller frees it. NULL without memory. */
+static char *text_of_limiter(const struct runner *runner)
 {
     size_t size = weir_limiter_text(runner->limiter, NULL, 0) + 1;
     char *text = malloc(size);
     if (text) {
         weir_limiter_text(runner->limiter, text, size);
+    }
+    return text;
+}
+
+/* False without memory. */
+static bool remember_limit(const struct runner *runner, struct live_option *live)
+{
+    char *text = text_of_limiter(runner);
+    if (text) {
         free(live->own);
         live->own = text;
     }
@@ -155,4 +175,25 @@ weir_status live_option_override(struct runner *runner, const struct option *opt
         return error_no_memory(error);
     }
     return value || live->override ? change(runner, live, &live->override, value, error) : WEIR_OK;
+}
+
+void live_options_describe(const struct runner *runner, struct buffer *out)
+{
+    char *rate = text_of_limiter(runner);
+    buffer_add_text(out, "\"rate\":");
+    json_write_string(out, bytes_of(rate ? rate : ""));
+    free(rate);
+    const struct option *option;
+    for (size_t i = 0; (option = option_at(i)); i++) {
+        const char *name = option->about.name;
+        if (!option->live || strcmp(name, "rate") == 0) {
+            continue;
+        }
+        const struct live_option *live = find(runner, name);
+        const char *value =
+            live ? value_in_force(live) : weir_config_get(runner->plan.config, name, 0);
+        if (value) {
+            json_write_member(out, name, bytes_of(value));
+        }
+    }
 }

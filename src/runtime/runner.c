@@ -257,6 +257,7 @@ weir_status runner_start(struct runner *runner,
     if (opened != WEIR_OK) {
         return opened;
     }
+    runner->changes.obeys = runner->control_watch != NULL;
     runner->changes.concurrency = settings->concurrency;
     runner->changes.max_in_flight = settings->max_in_flight;
     warn_of_limits_without_isolation(runner);

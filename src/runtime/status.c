@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 #include "config/config.h"
+#include "io/clock.h"
+#include "ratelimit/limiter.h"
 #include "runtime/admin.h"
 #include "runtime/backlog.h"
 #include "runtime/json_members.h"
@@ -88,6 +90,20 @@ static void write_controls(struct buffer *out, struct admin *admin)
     controls_free(&controls);
 }
 
+static void write_receivers_wait(struct buffer *out, const struct admin *admin)
+{
+    weir_duration left = 0;
+    weir_error cause;
+    if (limit_pause_read(&admin->plan.settings, &left, &cause) != WEIR_OK) {
+        log_warning(admin->context.logger, "%s", cause.message);
+    }
+    if (left > 0) {
+        write_time(out, "wait_until", clock_wall_millis() + left / WEIR_MILLIS(1));
+    } else {
+        buffer_add_text(out, ",\"wait_until\":null");
+    }
+}
+
 weir_status weir_admin_status(const weir_config *config, char **text, weir_error *error)
 {
     struct admin admin;
@@ -116,6 +132,7 @@ weir_status weir_admin_status(const weir_config *config, char **text, weir_error
     write_text_or_null(
         &out, ",\"blocker\":", summary.segment_count ? find_blocker(&admin, &summary) : NULL);
     write_controls(&out, &admin);
+    write_receivers_wait(&out, &admin);
     write_segments(&out, &admin, &summary);
     buffer_add_char(&out, '}');
     if (out.failed) {

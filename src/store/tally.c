@@ -1,16 +1,13 @@
 #include "store/tally.h"
 
-#include <ctype.h>
-
 #include "base/error.h"
+#include "base/error_pattern.h"
 #include "store/parts.h"
 
 #define ROWS_IN_A_PAGE 2000
 #define MAX_GROUPS 50000
 #define MAX_TALLY_BYTES (16 * MIB)
 #define MAX_ERROR_SIZE 300
-/* "HTTP 422" and "exit status 3" say what kind of error it is. */
-#define LEADING_WORDS 3
 
 enum { ROW_NUMBER, ROW_KEY, ROW_ERROR, ROW_FAILED_AT, ROW_STATE };
 
@@ -38,31 +35,6 @@ static bool read_page(struct database *database, void *argument)
                 as_bytes_or_null(self->choice->key), as_integer(ROWS_IN_A_PAGE)));
     }
     return false;
-}
-
-static bool is_in_word(char c)
-{
-    return isalnum((unsigned char)c) || c == '-' || c == '_';
-}
-
-/* Errors often quote an id, an amount or a time, so later words that have a digit are left out. */
-static void write_pattern(struct buffer *pattern, weir_bytes error)
-{
-    buffer_clear(pattern);
-    size_t words = 0;
-    for (size_t at = 0, end; at < error.size; at = end) {
-        bool has_digit = false;
-        for (end = at; end < error.size && is_in_word(error.data[end]); end++) {
-            has_digit |= isdigit((unsigned char)error.data[end]) != 0;
-        }
-        if (end == at) {
-            words = error.data[end++] == ':' ? LEADING_WORDS : words;
-        } else {
-            words++;
-        }
-        bool varies = has_digit && (words > LEADING_WORDS || end - at > 3);
-        buffer_add(pattern, varies ? bytes_of("*") : (weir_bytes){error.data + at, end - at});
-    }
 }
 
 /* *group is NULL if there is no room for another. False without memory. */
@@ -125,7 +97,7 @@ static bool add_row(struct tallying *self, struct letter_tally *tally, const str
         tally->parked++;
         return true;
     }
-    write_pattern(&self->pattern, row[ROW_ERROR].bytes);
+    error_write_pattern(&self->pattern, row[ROW_ERROR].bytes);
     return !self->pattern.failed &&
            add_to_group(tally, &tally->errors, buffer_bytes(&self->pattern), row, false);
 }

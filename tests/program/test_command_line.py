@@ -214,7 +214,8 @@ def test_an_error_that_repeats_is_logged_once_and_then_counted(sandbox, sqs, log
     for outages in (1, 2, 3):
         sqs.script(RECEIVE, refuse("InternalError", 500))
         process.wait_until(lambda: process.stderr.count("the source is back") == outages)
-    first, count = [line for line in process.stop().stderr.splitlines() if "InternalError" in line]
+    *lines, _summary = process.stop().stderr.splitlines()
+    first, count = [line for line in lines if "InternalError" in line]
     if log_format == "json":
         assert json.loads(count)["message"] == json.loads(first)["message"]
         assert json.loads(count)["repeated"] == 2

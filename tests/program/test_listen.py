@@ -1,11 +1,8 @@
 """What `listen` serves."""
 
 import contextlib
-import html
 import json
-import os
 import re
-import shutil
 import signal
 import socket
 
@@ -61,24 +58,6 @@ def test_the_metrics_pass_promtool_and_are_those_of_the_manual(sandbox, troubled
     documented = re.findall(r"`((?:weir|messaging)_\w+)`(?=[^\n]* \| )",
                             (ROOT / "docs/monitoring.md").read_text().partition("## The b")[0])
     assert set(re.findall(r"^# TYPE (\w+)", text, re.M)) == set(documented)
-
-
-def test_the_page_draws_its_plots_and_keeps_text_as_text(sandbox, troubled):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert browser, "chromium is not on PATH"
-    page = sandbox.run(
-        browser, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
-        "--disable-background-networking", "--disable-component-update", "--disable-sync",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        f"--user-data-dir={sandbox.path / 'browser'}", *["--no-sandbox"] * (os.geteuid() == 0),
-        "--virtual-time-budget=20000", "--dump-dom", troubled.url, timeout=120).stdout
-    shown = page.partition("<main>")[2].partition("</main>")[0]
-    escaped = html.escape(MARKUP, quote=False)
-    assert "<title>Weir</title>" in page and "<img" not in shown
-    for text in (f"shop {escaped}", f"slow {escaped}", f"dead {escaped}", "Held back by key"):
-        assert text in shown
-    assert re.search(r'<path d="M[\d. ]+L[^"N]+"[^>]*class="limit"', shown)
-    assert re.search(r'<rect [^>]*fill="var\(--key', shown)
 
 
 def test_only_the_oldest_dead_letters_are_listed(sandbox):

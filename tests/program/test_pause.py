@@ -142,6 +142,27 @@ def test_a_paused_key_waits_in_the_store_and_a_resume_also_ends_its_retry_after(
     assert accepted == collections.Counter(tenants)
 
 
+@pytest.mark.parametrize("running", [True, False])
+def test_a_resume_ends_the_day_that_a_worker_asked_the_fleet_to_wait(sandbox, redis, running):
+    write_messages(sandbox, 3)
+    worker = "while read -r _; do [ -e asked ] && echo ack || echo busy 86400 | tee asked; done"
+    options = ("--source", "in.jsonl", "--sink", f"pipe:{worker}", "--concurrency", 1,
+               "--rate", "100/s", "--limit-store", redis.url)
+    first = Watched(sandbox, *options)
+    first.process.wait_until(lambda: status_of(sandbox, *options)["wait_until"], "the wait")
+    first.process.stop()
+    assert re.search(r"^paused +by the receiver, until 20\d\d-",
+                     sandbox.run("weir", "status", *options).stdout, re.M)
+    if running:
+        second = Watched(sandbox, *options)
+        status = second.wait_until(lambda now: now["findings"][0]["cause"] == "receiver-wait")
+        assert status["acked"] == 0 and "ends in 2" in status["findings"][0]["text"]
+    sandbox.run("weir", "resume", *options)
+    assert "3 acked" in (second.process.wait() if running else
+                         sandbox.run("weir", "run", *options)).stderr
+    assert status_of(sandbox, *options)["wait_until"] is None
+
+
 @pytest.mark.tsan
 def test_a_stream_obeys_its_own_pause_and_the_commands(sandbox):
     write_messages(sandbox, 3)

@@ -184,7 +184,7 @@ static void a_resume_ends_the_wait_that_the_receiver_asked_for(void **state)
     (void)state;
     struct reply acmes = {WEIR_BUSY, .delay = WEIR_SECONDS(86400)};
     struct world *world = world_of(SHAPE_QUEUE, false, &acmes);
-    struct process *process = start(world, "");
+    struct process *process = start(world, "rate=500/s");
     pass(world, WEIR_SECONDS(60));
     assert_in_range(world->start_count, 1, 20);
     acmes.verdict = 0;

@@ -95,6 +95,11 @@ void deadletter_give_up(struct deadletter *deadletter, struct entry *entry)
         store_later(deadletter, entry, ROUTE_GIVE_UP);
         return;
     }
+    /* A broker tries a failed message again, so that one is not yet rejected. */
+    if (deadletter->config.policy == DEAD_LETTER_DROP || !entry->lease ||
+        entry_is_rejected(entry) || segment->tracker->context.source->traits.ends) {
+        count_unkept(deadletter, entry);
+    }
     if (deadletter->config.policy == DEAD_LETTER_NONE) {
         segment->tracker->ops->give_up(segment->tracker, entry);
         return;
@@ -204,4 +209,9 @@ void deadletter_spill(struct deadletter *deadletter, struct entry *entry)
 uint32_t deadletter_waiting_writes(const struct deadletter *deadletter)
 {
     return deadletter->waiting_writes;
+}
+
+bool deadletter_is_full(const struct deadletter *deadletter)
+{
+    return deadletter->run->now < deadletter->full_until + FULL_WAIT && deadletter->full_until > 0;
 }

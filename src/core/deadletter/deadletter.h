@@ -50,5 +50,10 @@ void deadletter_segment_turn(struct deadletter *deadletter, struct segment *segm
 
 /* Counts up with each write that may have changed the waiting messages. */
 uint32_t deadletter_waiting_writes(const struct deadletter *deadletter);
+/* Whether the store has lately had no room for waiting messages. */
+bool deadletter_is_full(const struct deadletter *deadletter);
+/* Appends the errors of the messages that were rejected and not stored, with their counts, as the
+ * elements of a JSON array. */
+void deadletter_describe_unkept(const struct deadletter *deadletter, struct buffer *out);
 
 #endif

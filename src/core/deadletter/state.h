@@ -4,6 +4,10 @@
 
 #include "core/deadletter/deadletter.h"
 
+/* How long a message for which the store has no room waits before it tries again. */
+#define FULL_WAIT WEIR_SECONDS(2)
+#define MAX_UNKEPT 20
+
 struct deadletter {
     struct run *run;
     struct inflight *inflight; /* the source's */
@@ -15,6 +19,11 @@ struct deadletter {
     weir_time full_until;       /* the store had no room: nothing is spilled before this */
     bool has_stored;            /* any message that its key's later ones must follow */
     uint32_t waiting_writes;
+    struct unkept {
+        uint64_t pattern, count;
+        weir_time first_at, last_at;
+        char error[160]; /* the first */
+    } unkept[MAX_UNKEPT];
 };
 
 /* A running entry whose copy has yet to be stored. It holds a reference to the page. */
@@ -28,6 +37,10 @@ static inline bool is_ordered(const struct deadletter *self, const struct entry 
 {
     return self->config.keeps_order && entry->message->key.size > 0;
 }
+
+/* unkept.c */
+
+void count_unkept(struct deadletter *self, const struct entry *entry);
 
 /* blocked_keys.c */
 

@@ -6,8 +6,6 @@
 #include "core/deadletter/state.h"
 
 #define MAX_WRITE_SIZE 1000
-/* How long a message for which the store has no room waits before it tries again. */
-#define FULL_WAIT WEIR_SECONDS(2)
 /* A running copy is delivered from the store only if its source never brings the message again. */
 #define COPY_DELAY WEIR_SECONDS(24 * 3600)
 

@@ -65,6 +65,7 @@ static void on_done(void *owner, struct op *op)
         end_write(active, committed ? WRITE_COMMITTED : WRITE_NOT_COMMITTED);
         list_remove(&active->link);
         verdicts_apply(self, active);
+        answers_note(self, active);
     }
     for (uint32_t i = 0; i < delivery->count; i++) {
         page_unref(active->messages[i]->entry->page);
@@ -135,6 +136,9 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
     active->generation = breaker_started(&self->breaker, run->now);
     if (self->config.on_demand) {
         breaker_skip_recovery(&self->breaker); /* a reader may want many before it settles one */
+    }
+    if (count_running(self) == 0) {
+        self->answers.silent_since = run->now;
     }
     list_append(&self->running, &active->link);
     pacing_note_start(self, active);

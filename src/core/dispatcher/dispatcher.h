@@ -70,6 +70,26 @@ bool dispatcher_has_stragglers(const struct dispatcher *dispatcher);
 const char *dispatcher_describe_pace(const struct dispatcher *dispatcher);
 /* Fills in what has been learned of them, or announced. */
 void dispatcher_report_limits(const struct dispatcher *dispatcher, weir_stats *stats);
+
+/* How the receiver has been answering, for telling the user. */
+struct answers {
+    weir_time silent_since;   /* its last answer; or the first start after nothing was running */
+    weir_duration usual_time; /* of a success; 0 before the first */
+    bool mostly_failing;      /* of late */
+    bool probing;             /* it is in an outage, or keeps refusing */
+    weir_time paused_until;
+    /* The last failure. */
+    weir_time failed_at;
+    weir_verdict verdict;
+    bool down;
+    const char *failure;
+};
+struct answers dispatcher_answers(const struct dispatcher *dispatcher);
+/* Whether a limit key or a host is paused for its failures. */
+bool dispatcher_has_unhealthy(const struct dispatcher *dispatcher);
+/* Appends some of those, as the elements of a JSON array. */
+void dispatcher_describe_unhealthy(const struct dispatcher *dispatcher, struct buffer *out);
+
 /* The receiver's last refusal. */
 const char *dispatcher_refusal(const struct dispatcher *dispatcher);
 /* What would make dead letters of the messages that draw that refusal. May be NULL. */

@@ -73,6 +73,7 @@ static struct key_health *note_key_trouble(struct dispatcher *self,
         key_health_fail(&self->keys, hash, self->run->now, self->run->successes);
     if (health) {
         health->limit_key_hash = entry->limit_key_hash;
+        answers_name_health(self, health, entry, false);
     }
     return health;
 }

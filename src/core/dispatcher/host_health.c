@@ -36,6 +36,7 @@ void host_note_trouble(struct dispatcher *self, const struct active_delivery *ac
     if (!host) {
         return;
     }
+    answers_name_health(self, host, entry, true);
     host->failures += key_is_new ? 1 : 0;
     if (host->failures < outage_proof(&self->outage)) {
         return;

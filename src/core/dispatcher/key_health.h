@@ -24,6 +24,8 @@ struct key_health {
     /* Is finding out whether it is back, and no other starts; or NULL. It is only compared. */
     const struct entry *probe;
 
+    char name[80]; /* printable */
+    bool is_host;
     char reason[200]; /* of its last pause */
 
     struct blame blame; /* of the key, among all */

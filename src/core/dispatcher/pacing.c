@@ -25,6 +25,19 @@ void pacing_free(struct pacing *pacing)
     announced_limits_free(&pacing->overall.limits);
 }
 
+void pacing_forget_announcements(struct dispatcher *self, weir_bytes key)
+{
+    struct announced_scope *scope = &self->pacing.overall;
+    if (key.size > 0) {
+        struct map_entry *found =
+            map_find(&self->pacing.by_key, (weir_bytes){0}, bytes_hash(key, 0));
+        scope = found ? CONTAINER_OF(found, struct announced_scope, in_map) : NULL;
+    }
+    if (scope) {
+        announced_limits_free(&scope->limits);
+    }
+}
+
 static bool has_own_scope(const struct dispatcher *self, const struct entry *entry)
 {
     return self->config.has_limit_key && entry->limit_key.size > 0;
@@ -93,7 +106,8 @@ bool pacing_lets_start(struct dispatcher *self)
 
 weir_time pacing_key_due(struct dispatcher *self, const struct entry *entry)
 {
-    const struct announced_scope *scope = self->config.has_limit_key ? find_scope(self, entry) : NULL;
+    const struct announced_scope *scope =
+        self->config.has_limit_key ? find_scope(self, entry) : NULL;
     return scope ? announced_limits_due(&scope->limits) : 0;
 }
 

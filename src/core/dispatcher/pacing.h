@@ -44,6 +44,8 @@ struct dispatcher;
 struct entry;
 
 void pacing_free(struct pacing *pacing);
+/* Of that limit key; or with no bytes, the overall ones. The next reply announces them afresh. */
+void pacing_forget_announcements(struct dispatcher *self, weir_bytes key);
 
 /* Whether any delivery may start. If not, it sets the hold and asks for a turn. */
 bool pacing_lets_start(struct dispatcher *self);

@@ -28,14 +28,20 @@ void dispatcher_note_pause(struct dispatcher *dispatcher, weir_time at)
 void dispatcher_end_wait(struct dispatcher *dispatcher, weir_bytes key, weir_time now)
 {
     struct circuit_breaker *breaker = &dispatcher->breaker;
+    pacing_forget_announcements(dispatcher, key);
     if (key.size > 0) {
+        struct key_rate_limit *limit = dispatcher->config.key_rate_limit;
         uint64_t hash = bytes_hash(key, 0);
+        limit->ops->resume(limit, key, now);
         LIST_EACH (health, &dispatcher->keys.by_use, struct key_health, link) {
             if (health->limit_key_hash == hash) {
                 health->paused_until = MIN(health->paused_until, now);
             }
         }
-    } else if (breaker->paused_until > now) {
+        return;
+    }
+    dispatcher->config.rate_limit->ops->resume(dispatcher->config.rate_limit, now);
+    if (breaker->paused_until > now) {
         breaker->paused_until = now;
         breaker->failing_since = breaker->failing_since == NEVER ? NEVER : now;
     }

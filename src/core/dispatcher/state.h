@@ -68,6 +68,15 @@ struct dispatcher {
     bool trouble_logged;
     char refusal[160];
 
+    struct recent_answers { /* as in struct answers */
+        weir_time silent_since, failed_at;
+        weir_duration usual_time;
+        double failure_share;
+        bool has_answered, down;
+        weir_verdict verdict;
+        char failure[160];
+    } answers;
+
     /* As of the last turn. */
     struct costs costs;
     bool has_rate, has_key_rate;
@@ -155,6 +164,14 @@ uint32_t chunk_finish(struct dispatcher *self, const struct active_delivery *act
 void chunk_take_back(struct dispatcher *self, struct active_delivery *active);
 /* Takes back from the chunks that are stuck, or from all once the run is stopping. */
 void chunks_watch(struct dispatcher *self);
+
+/* answers.c */
+
+/* After its verdicts have been acted on. */
+void answers_note(struct dispatcher *self, const struct active_delivery *active);
+/* Names the health of the entry's key or of its host, unless it has a name. */
+void answers_name_health(const struct dispatcher *self, struct key_health *health,
+                         const struct entry *entry, bool of_host);
 
 /* pauses.c */
 

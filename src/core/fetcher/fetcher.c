@@ -121,7 +121,7 @@ static void fetch_succeeded(struct fetcher *self, struct page *page)
     self->was_full = fetch->batch.count >= fetch->max_messages;
     self->status.front_at = fetch->batch.first ? fetch->batch.first->sent_at
                                                : run_wall_millis(self->run, self->run->now);
-    if (fetch->size > 0 || !fetch->ended) {
+    if (!self->inflight->from_store && (fetch->size > 0 || !fetch->ended)) {
         self->run->stats.input_total = fetch->size;
     }
     struct segment *readers = self->config.policy->open_page(self, page);

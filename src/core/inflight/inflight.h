@@ -264,6 +264,12 @@ static inline uint64_t entry_group_hash(const struct entry *entry)
     return entry->limit_key_hash ^ entry->host_hash;
 }
 
+/* Of one that is given up on: another attempt would be of no use. */
+static inline bool entry_is_rejected(const struct entry *entry)
+{
+    return entry->schedule.route == ROUTE_GIVE_UP || entry->message->verdict == WEIR_REJECT;
+}
+
 /* Starts the clock of `retry-for`, unless it runs already. */
 static inline void entry_begin_failing(struct entry *entry, weir_time since)
 {

@@ -172,6 +172,20 @@ const struct scheduler_counts *scheduler_counts(const struct scheduler *schedule
  * those will take to start. Otherwise 0. */
 weir_duration scheduler_overflow_delay(const struct scheduler *scheduler,
                                        const struct entry *entry);
+
+/* Why a queued entry, and so its key, does not start. */
+enum key_state {
+    KEY_FLOWING, /* nothing of its own */
+    KEY_BEHIND_RUNNING,
+    KEY_AT_LIMIT, /* `key-concurrency` */
+    KEY_THROTTLED,
+    KEY_REFUSED, /* by the receiver */
+    KEY_RETRYING,
+    KEY_PAUSED,
+    KEY_STORING, /* it waits for a call to the store or the broker */
+    KEY_BLOCKED  /* behind messages in the store, which has no room for it */
+};
+enum key_state scheduler_state_of(const struct scheduler *scheduler, const struct entry *entry);
 /* Appends the keys with the most entries, as the elements of a JSON array. */
 void scheduler_describe(const struct scheduler *scheduler, struct buffer *out);
 /* As inflight_check. `from_store` may be NULL. */

@@ -81,8 +81,7 @@ static void give_up(struct tracker *tracker, struct entry *entry)
         delay = redelivery_delay(self->run, self->config.backoff, entry);
     }
     /* The broker will try a failed message again, so that one is not yet rejected. */
-    if (entry->schedule.route == ROUTE_GIVE_UP || entry->message->verdict == WEIR_REJECT ||
-        is_dead_letter) {
+    if (entry_is_rejected(entry) || is_dead_letter) {
         self->run->stats.rejected++;
     }
     log_warning(self->run->logger, "%s %s: %s", entry_label(entry).text,
