@@ -1,5 +1,4 @@
-"""Four processes share two rates and a quota through each limit store, while one is killed every
-two seconds. The receiver enforces exactly those limits."""
+"""Four processes share two rates and a quota through each limit store, under kills."""
 
 from __future__ import annotations
 

@@ -99,6 +99,8 @@ void quota_block_receive(struct quota_block *block, struct quota_exchange *excha
     block->round_trip = now - block->asked_at;
     block->waiting_since = answer->waiting_since;
     block->due = answer->due;
+    block->left = answer->left;
+    block->left_until = answer->left_until;
     weir_duration wait = answer->may_be_sooner ? span_of(block) / 2 : max_wait;
     bool refunded_since = block->refunded.count > 0;
     block->ask_after = refunded_since ? 0 : MIN(answer->due, now + wait);

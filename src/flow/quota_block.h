@@ -23,6 +23,8 @@ struct quota_block {
     weir_time ask_after; /* after a refusal */
     weir_time due;       /* as that refusal said */
     weir_time waiting_since;
+    uint64_t left; /* in the store, as it last said, and for how long that holds */
+    weir_time left_until;
     weir_duration round_trip;
 };
 

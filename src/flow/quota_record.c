@@ -152,6 +152,11 @@ void quota_record_exchange(struct quota_record *record, struct quota_exchange *e
         .usable_until = clock.sent + exchange->lifetime,
         .may_be_sooner = last_use(&record->log) > clock.store + (clock.received - clock.sent),
     };
+    answer->left = left - answer->granted;
+    if (record->log.count > 0) {
+        weir_time expiry = quota_expiry(exchange->quota.period, record->log.uses->at);
+        answer->left_until = time_after(clock.received, expiry - clock.store);
+    }
     if (record->paused_until) {
         answer->paused_until = time_after(clock.received, record->paused_until - clock.store);
     }

@@ -45,6 +45,8 @@ struct quota_exchange {
     struct quota_answer {
         uint64_t count;
         uint64_t granted;
+        uint64_t left;        /* for this process, beyond that... */
+        weir_time left_until; /* ...until the first credits come back */
         struct quota_use booked;
         weir_time usable_until;
         weir_time due;      /* when there will be enough for the caller; 0 if there is */

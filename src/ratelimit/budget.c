@@ -138,7 +138,7 @@ weir_time budget_request(struct budget *budget, uint64_t cost, weir_time rest_du
     return remote_request(budget->sync, remote, cost, level, now);
 }
 
-double budget_afford(const struct budget *budget, weir_time now, weir_time until)
+double budget_afford(const struct budget *budget, weir_time until)
 {
     const struct gcra *gcra = &budget->gcra;
     const struct bucket *bucket = &budget->bucket;
@@ -148,8 +148,13 @@ double budget_afford(const struct budget *budget, weir_time now, weir_time until
     if (budget->rate.quota) {
         uint64_t left = quota_left_at(&budget->log, budget->share, until);
         const struct quota_block *block = &budget->remote.block;
-        bool refused = budget->policy.paid && until < block->due;
-        return (double)(refused ? MIN(left, quota_block_credits(block, now)) : left);
+        if (budget->policy.paid && budget->remote.connection == 0) {
+            return 0; /* the store has yet to say what others have used */
+        }
+        if (budget->policy.paid && until < MAX(block->due, block->left_until)) {
+            left = MIN(left, block->available + block->left);
+        }
+        return (double)left;
     }
     if (gcra->period == 0) {
         return INFINITY;

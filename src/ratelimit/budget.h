@@ -82,7 +82,7 @@ weir_time budget_due(const struct budget *budget, uint64_t cost, weir_time now);
  * will be woken instead. */
 weir_time budget_request(struct budget *budget, uint64_t cost, weir_time rest_due, weir_time now);
 /* The credits that it can give by `until`, if they are taken as they come. */
-double budget_afford(const struct budget *budget, weir_time now, weir_time until);
+double budget_afford(const struct budget *budget, weir_time until);
 
 /* Whether it needs credits from a store that is down. */
 bool budget_is_cut_off(const struct budget *budget);

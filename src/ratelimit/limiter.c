@@ -60,7 +60,7 @@ static weir_status begin(weir_limiter *limiter, const struct limit_sharing *shar
             return status;
         }
     }
-    bool made = replace_limits(limiter, limit_set_ref(limits), limiter_lock(limiter, INT64_MIN));
+    bool made = replace_limits(limiter, limit_set_ref(limits), limiter_lock(limiter, 0));
     for (size_t tag = 0; made && tag < limiter->tag_count; tag++) {
         LIST_EACH (budget, &limiter->tags[tag].all, struct budget, link) {
             budget->bucket = bucket_full(&budget->gcra);
@@ -85,7 +85,6 @@ static weir_status limiter_new(weir_limiter **limiter, const char *text, uint32_
     *made = (weir_limiter){
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .opening = PTHREAD_MUTEX_INITIALIZER,
-        .latest = INT64_MIN,
         .references = 1,
         .tasks = tasks,
         .client = limiter_client(made),

@@ -143,8 +143,9 @@ static bool should_listen(const struct budget *budget, weir_time now)
         remote->kind == REMOTE_LEVEL) {
         return false;
     }
+    bool is_low = remote->block.left_until > now && remote->block.left < remote->rate.count / 2;
     if (remote->kind == REMOTE_QUOTA &&
-        (remote->block.due > now || budget_own_credits(budget, now) == 0)) {
+        (remote->block.due > now || is_low || budget_own_credits(budget, now) == 0)) {
         return !remote->block.asking;
     }
     bool waiting = remote->reservation.accruing > 0 && remote->reservation.accrued_at > now;

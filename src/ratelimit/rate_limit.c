@@ -240,10 +240,9 @@ static void bounds(struct rate_limit *rate_limit, size_t index, weir_time now,
 }
 
 /* A rate is worth waiting for once it has begun to earn, and a quota only when it has enough. */
-static double messages_within(const struct budget *budget, double mean, weir_time now,
-                              weir_time until)
+static double messages_within(const struct budget *budget, double mean, weir_time until)
 {
-    double credits = budget_afford(budget, now, until);
+    double credits = budget_afford(budget, until);
     double cost = fmin(mean < 0 ? 1 : fmax(mean, 1e-3), (double)budget->max_cost);
     return credits >= (budget->rate.quota ? cost : fmin(cost, 1)) ? credits / cost : 0;
 }
@@ -255,10 +254,11 @@ static double afford_tag(struct consumer_limit *self, size_t index, weir_time no
     tag_fill(tag, now);
     for (size_t i = 0; i < tag->count && least > 0; i++) {
         double mean = self->tags[index].limits[i].mean;
-        least = fmin(least, messages_within(tag->budgets[i], mean, now, until));
+        least = fmin(least, messages_within(tag->budgets[i], mean, until));
         if (least == 0 && !self->tags[index].waiter.link.list) {
             uint64_t cost = MIN((uint64_t)fmax(mean, 1), tag->budgets[i]->max_cost);
-            note_binding(self, index, i, budget_due(tag->budgets[i], cost, now));
+            weir_time due = budget_due(tag->budgets[i], cost, now);
+            note_binding(self, index, i, MAX(due, tag->budgets[i]->remote.block.left_until));
         }
     }
     return least;

@@ -139,9 +139,12 @@ static void a_quota_counts_what_earlier_runs_used(void **state)
     (void)state;
     crash_loop("rate=100/min quota and 20/s");
     assert_int_equal(world->start_count, 100);
-    start(world, "rate=100/min quota");
+    struct process *process = start(world, "rate=100/min quota");
     run_for(WEIR_SECONDS(54));
     assert_int_equal(world->start_count, 100);
+    assert_int_equal(process->stats.fetched, 0);
+    assert_string_equal(process->stats.hold_detail, "100/min quota");
+    assert_in_range(process->stats.limit_due / WEIR_SECONDS(1), 54, 56);
     run_for(WEIR_SECONDS(10));
     assert_int_equal(world->start_count, 200);
 }
