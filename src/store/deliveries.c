@@ -72,7 +72,7 @@ static bool deliver_batch(struct database *database, void *argument)
         seen_drop_repeats(store, database, &batch);
     }
     struct source *source = store->context.source;
-    if (source->ops->ack_in_transaction) {
+    if (source && source->ops->ack_in_transaction) {
         source->ops->ack_in_transaction(source, database, delivery->messages, delivery->count);
     }
     connection->verdict = have_effect(connection->sink, database, &batch);
