@@ -23,9 +23,8 @@ VISIBILITY = 10
 
 
 class TokenBucket:
-    def __init__(self, rate: float, burst: float, retry_after: bool = False) -> None:
+    def __init__(self, rate: float, burst: float) -> None:
         self.rate, self.burst, self.level, self.at = rate, burst, burst, time.monotonic()
-        self.refusal = Reply(429, headers={"Retry-After": 1} if retry_after else {})
         self.lock = threading.Lock()
 
     def __call__(self, _: Request) -> Reply:
@@ -33,7 +32,7 @@ class TokenBucket:
             now = time.monotonic()
             self.level, self.at = min(self.level + (now - self.at) * self.rate, self.burst), now
             if self.level < 1:
-                return self.refusal
+                return Reply(429)
             self.level -= 1
             return Reply()
 
@@ -160,28 +159,6 @@ def compare_fleets(bench: Bench) -> None:
                      detail=f"bottleneck {peer_refusals}")
 
 
-def unknown_limit(bench: Bench, bucket: TokenBucket, weir: bool) -> tuple[float, float]:
-    """The percentages of calls that are refused, and of the receiver's rate that is used."""
-    seconds = max(bench.size(30), 10)
-    with course_to(bench, bucket) as course:
-        if weir:
-            course.weir(course.queue(3000))
-        else:
-            course.peer(course.queue(3000), 1, 0)
-        requests = course.watch(seconds)
-        accepted = len(requests) - refused(requests)
-        return 100 * refused(requests) / len(requests), 100 * accepted / seconds / bucket.rate
-
-
-def compare_learning(bench: Bench) -> None:
-    peer, _ = unknown_limit(bench, TokenBucket(50, 10), weir=False)
-    for retry_after, how in ((False, ""), (True, ", Retry-After 1")):
-        refusals, used = unknown_limit(bench, TokenBucket(50, 10, retry_after), weir=True)
-        bench.figure(f"a receiver allows 50/s, no rate set{how}: refused", refusals, "%", at_most=5,
-                     detail="" if retry_after else f"sqs-consumer {peer:.0f}")
-        bench.figure("the same: its rate used", used, "%", at_least=85)
-
-
 def measure_auto(bench: Bench) -> None:
     seconds = max(bench.size(30), 10)
     for workers, latency in ((8, 0.05), (200, 0.2)):
@@ -198,5 +175,4 @@ def measure_auto(bench: Bench) -> None:
 def run(bench: Bench) -> None:
     compare_tenants(bench)
     compare_fleets(bench)
-    compare_learning(bench)
     measure_auto(bench)

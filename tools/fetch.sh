@@ -70,7 +70,8 @@ for_bench() {
     from_pypi python-peers 'openai==3.*' 'aiolimiter==1.*'
     from_conda aws-sdk-cpp aws-sdk-cpp=1.11
     from_conda node nodejs=20 # the peers ask for a newer one than Debian's
-    from_npm npm/peers sqs-consumer@14 @aws-sdk/client-sqs@3 bottleneck@2
+    from_npm npm/peers sqs-consumer@14 @aws-sdk/client-sqs@3 bottleneck@2 express@5 \
+        express-rate-limit@8
 }
 
 case ${1:-} in

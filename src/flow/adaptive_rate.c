@@ -20,24 +20,24 @@
 #define RECOVERY_SECONDS 2.0
 #define RECOVERY_CALLS 110.0 /* for each refusal */
 #define MAX_REFUSALS_COUNTED 8
-#define RECOVERY_PAUSES 30.0
-#define RECOVERY_CLOSURES 4.0
-#define RECOVERY_WINDOWS 3.0
-#define WINDOW_MEMORY 0.9 /* from one round to the next */
+#define RECOVERY_PAUSES 30.0  /* times a Retry-After */
+#define RECOVERY_CLOSURES 4.0 /* times as long as it has just been closed */
+#define RECOVERY_WINDOWS 3.0  /* times its window, as far as that is known */
+#define WINDOW_MEMORY 0.9     /* from one round to the next */
 #define MAX_RECOVERY_SECONDS 240.0
 
-#define BRIEF_PAUSE 0.1   /* seconds */
-#define SLOW_RECOVERY 8.0 /* seconds */
-#define ROUNDING 0.6      /* seconds */
-#define MARGIN 0.03
-#define MAX_RISE 0.5
+#define BRIEF_PAUSE 0.1 /* seconds; as the breaker's first, in which no window need have closed */
+#define ROUNDING 0.6    /* seconds, by which a Retry-After is too long on the whole */
+
+#define MARGIN 0.03           /* under the edge, and at least as much over it */
+#define MAX_RISE 0.5          /* of the rate's logarithm in one recovery */
+#define SLOW_RECOVERY 8.0     /* seconds, which is too long to live on a burst */
 #define FASTEST_DOUBLING 0.25 /* seconds */
 #define MAX_STEP 0.25         /* of the rate, for one call */
 #define TYPICAL_BURST 0.1     /* seconds' worth */
 
 /* A limit does not refuse a pace under what it has just let in, unless it has fallen. So each round
- * that ends that way goes lower still, and if that is in vain the refusals are not about the rate.
- */
+ * that ends that way goes lower still, and if that is in vain the refusals may be noise. */
 #define DESCENT 0.92
 #define ROUNDS_IN_VAIN 3
 #define MAX_SHARE_IN_VAIN 0.25

@@ -13,9 +13,10 @@
 /* Where neither noise nor a limit is known, a few stray refusals are let pass. */
 #define STRAY_SHARE 0.028
 #define MAX_STRAY_EXCESS 2.7
+
+#define TRIAL_CALLS 4 /* of which all but one must pass */
 #define MIN_NOISE 0.001
 #define MAX_NOISE 0.5
-#define TRIAL_CALLS 4
 #define NOISE_MEMORY 200 /* refusals */
 /* After this long noise has to show itself again, lest a limit hide behind it. */
 #define NOISE_LIFE WEIR_SECONDS(300)
@@ -200,8 +201,8 @@ static void extend_run(struct learned_limits *self, weir_time now, bool down)
     }
 }
 
-/* Counts the refused calls that end with this one in the order of their starts. The
- * order of replies would mislead, since refusals come sooner. */
+/* Counts the refused calls that end with this one in the order of their starts. The order of
+ * replies would mislead, since refusals come sooner. */
 static uint32_t count_in_a_row(const struct learned_limits *self, uint64_t number)
 {
     uint64_t oldest = oldest_kept(self);

@@ -164,6 +164,7 @@ struct world *model_world(struct model *model, int messages, const char *options
     model->latency = model->latency ? model->latency : WEIR_MILLIS(3);
     struct world *world =
         world_new((struct world){.seed = model->random,
+                                 .has_store = true,
                                  .sink.announces_limits = model->headers != NO_HEADERS,
                                  .transit = WEIR_MILLIS(1),
                                  .receive = ask_model,

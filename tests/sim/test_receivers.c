@@ -1,4 +1,4 @@
-/* One table of receivers, each with its limit unknown or announced, over several latencies and
+/* One table of receivers, each with its limit unknown, announced or set, over several latencies and
  * concurrencies. Weir must use nearly all that each allows, and seldom be refused.
  *
  *     test_receivers [SEEDS [NAME]]    runs every combination that often, and prints the worst */
@@ -15,6 +15,7 @@ struct receiver {
     const char *name;
     struct model model;
     double least_used, most_refused; /* 0 for the table's */
+    const char *rate;                /* that is set, or NULL */
     int others;                      /* processes that share it, and learn alone */
     double earlier_rate;             /* for as long again before it settles */
 };
@@ -64,13 +65,16 @@ static struct shares try_one(const struct receiver *row, const struct client *cl
                   model.retry_after ? 90 : MAX(client->latency_ms / 40, model.noise > 0 ? 15 : 0));
     seconds += window > 0 ? (window - seconds % window) % window : 0;
 
-    char options[60];
+    char options[120];
+    char concurrency[12] = "auto";
+    const char *rate_set = row->rate;
     if (client->concurrency > 0) {
-        snprintf(options, sizeof options, "concurrency=%d", client->concurrency);
-    } else {
-        bool endless = model.throttle == NO_THROTTLE && !model.sheds;
-        snprintf(options, sizeof options, "concurrency=auto%s", endless ? ";rate=100/s" : "");
+        snprintf(concurrency, sizeof concurrency, "%d", client->concurrency);
+    } else if (model.throttle == NO_THROTTLE && !model.sheds) {
+        rate_set = "100/s";
     }
+    snprintf(options, sizeof options, "concurrency=%s;rate=%s", concurrency,
+             rate_set ? rate_set : "unlimited");
     int messages = (int)((2.4 * rate + row->earlier_rate) * seconds + model.burst) + 1000;
     struct world *world = model_world(&model, messages, options);
     for (int i = 0; i < row->others; i++) {
@@ -89,7 +93,8 @@ static struct shares try_one(const struct receiver *row, const struct client *cl
     if (model.token_rate > 0) {
         seen.used = fmax(settled.rate / model.rate, settled.tokens / model.token_rate);
     }
-    if (model.headers != NO_HEADERS && row->earlier_rate == 0) { /* there is nothing to settle */
+    if ((row->rate || model.headers != NO_HEADERS) &&
+        row->earlier_rate == 0) { /* nothing settles */
         seen.refused = (first.refused + settled.refused) / 2;
     }
     return seen;
@@ -212,6 +217,19 @@ static void an_announced_limit_is_used_in_full_and_not_exceeded(void **state)
     try_table(rows, COUNT_OF(rows), 0.97, 0.001);
 }
 
+static void a_limit_that_is_set_is_used_in_full_and_not_exceeded(void **state)
+{
+    (void)state;
+    static const struct receiver rows[] = {
+        {"set bucket", .model = {TOKEN_BUCKET, 50, 10}, .rate = "50/s"},
+        {"set no burst", .model = {TOKEN_BUCKET, 20, 1}, 0.9, 0.01, .rate = "19/s burst 1"},
+        {"set fixed 10 s", .model = {FIXED_WINDOW, 20, .window = TEN_SECONDS},
+         .rate = "200/10s quota"},
+        {"set sliding second", .model = {SLIDING_WINDOW, 20}, .rate = "20/s quota"},
+    };
+    try_table(rows, COUNT_OF(rows), 0.97, 0.001);
+}
+
 int main(int argc, char **argv)
 {
     seed_count = argc > 1 ? strtoull(argv[1], NULL, 10) : 0;
@@ -221,6 +239,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_receiver_that_sheds_load_is_kept_full),
         cmocka_unit_test(refusals_at_random_do_not_lower_the_pace),
         cmocka_unit_test(an_announced_limit_is_used_in_full_and_not_exceeded),
+        cmocka_unit_test(a_limit_that_is_set_is_used_in_full_and_not_exceeded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

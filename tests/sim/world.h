@@ -65,7 +65,7 @@ struct reply {
     weir_duration takes;
     weir_duration delay; /* 0 for none */
     bool down, denied, disconnected, stale;
-    unsigned cost; /* that its result states at /cost; 0 for no result */
+    unsigned cost;                           /* that its result states at /cost; 0 for no result */
     const struct announcement *announcement; /* may be NULL */
 };
 
