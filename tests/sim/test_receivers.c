@@ -8,6 +8,13 @@
 
 #include "receivers.h"
 
+/* By default one case in so many is run. A sanitizer is ten times as slow, and needs few. */
+#ifdef __SANITIZE_ADDRESS__
+#define STRIDE 11
+#else
+#define STRIDE 2
+#endif
+
 static uint64_t seed_count;
 static const char *only = "";
 
@@ -100,7 +107,6 @@ static struct shares try_one(const struct receiver *row, const struct client *cl
     return seen;
 }
 
-/* By default each row meets every other client, with a seed of its own. */
 static void try_table(const struct receiver *rows, size_t count, double least_used,
                       double most_refused)
 {
@@ -109,7 +115,7 @@ static void try_table(const struct receiver *rows, size_t count, double least_us
         struct shares worst = {.used = INFINITY};
         size_t place = (size_t)(row - rows);
         for (size_t i = 0; i < COUNT_OF(clients) * MAX(seed_count, 1); i++) {
-            if (!strstr(row->name, only) || (seed_count == 0 && (i + place) % 2)) {
+            if (!strstr(row->name, only) || (seed_count == 0 && (i + place) % STRIDE)) {
                 continue;
             }
             struct shares seen = try_one(row, &clients[i % COUNT_OF(clients)], i + place);
