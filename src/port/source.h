@@ -121,6 +121,7 @@ struct settlement_entry {
     const char *reason;
     bool rejected;  /* with traits.rejects: the nack sends it to the broker's dead-letter queue */
     bool holds_key; /* with traits.segmented: its key's later messages must wait for this nack */
+    bool waits;     /* it is acknowledged undelivered: it waits in the store, or is parked there */
     /* OUTCOME_AGAIN at the start. Set OUTCOME_DONE, or OUTCOME_FENCED if the lease is gone. */
     enum outcome outcome;
 };

@@ -60,6 +60,8 @@ static void settlement_arrives(struct process *process, void *job)
         struct settlement_entry *entry = &settlement->entries[i];
         struct item *item = item_of(world, entry->message);
         check(world, holding_of(process, item)->held && (!acks || is_safe(process, item)));
+        check(world, !entry->waits || (acks && item->number > 0));
+        world->acked_waiting += entry->waits ? 1 : 0;
         if (acks && faults(world)) {
             continue;
         }

@@ -116,6 +116,7 @@ static void a_stuck_key_with_a_backlog_beyond_memory_delays_no_other(void **stat
     start(world, "max-bytes=100KiB;backoff=10s");
     pass(world, WEIR_SECONDS(5));
     assert_int_equal(other->successes, 1);
+    assert_int_equal(world->acked_waiting, 1000);
     world_free(world);
 }
 

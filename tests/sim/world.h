@@ -202,6 +202,7 @@ struct world {
     unsigned fetches, settlements, writes, claims, deliveries;
     uint64_t store_fetches, leases, mark_writes;
     int max_waiting;
+    int acked_waiting; /* as a segmented queue was told */
     unsigned turns, turns_now;
     uint32_t asked[16]; /* by the first fetches */
     uint64_t max_bytes;

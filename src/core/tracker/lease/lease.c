@@ -40,6 +40,8 @@ static void complete(struct tracker *tracker, struct entry *entry)
     /* An ordered broker keeps a key's next messages until it hears of this one. */
     bool keeps_next = self->traits->ordered && !self->traits->segmented;
     bool urgent = self->traits->quick_acks || (keeps_next && scheduler_is_alone_in_queue(entry));
+    entry->lease->waits =
+        entry->schedule.route == ROUTE_WAIT || entry->schedule.route == ROUTE_BEHIND;
     redrive_note_progress(self, entry, true);
     begin_settling(tracker, entry, STAGE_ACKING);
     lease_settle(self, entry, urgent || tracker->context.prompt);

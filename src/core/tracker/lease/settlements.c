@@ -261,6 +261,7 @@ static void call_add(struct settlement_op *call, struct entry *entry, weir_durat
                                   .reason = reason,
                                   .rejected = entry->lease->rejected,
                                   .holds_key = entry->lease->holds_key,
+                                  .waits = entry->lease->waits,
                                   .outcome = OUTCOME_AGAIN};
 }
 

@@ -12,6 +12,7 @@ struct lease {
     weir_duration nack_delay;
     uint32_t failures; /* of calls about it, in a row */
     bool renewing;
+    bool waits;     /* in the store, which is why it is acknowledged */
     bool holds_key; /* it is counted in queue_claims.nacking */
     bool rejected;  /* its nack is for the broker's dead-letter queue */
     bool abandoned; /* its handler still runs, and may write to the message */
