@@ -163,6 +163,25 @@ def test_a_stuck_keys_backlog_beyond_memory_stops_no_other(sandbox, db, receiver
     assert [body for body in receiver.bodies() if body.startswith("s")] == ["s1"]
 
 
+def test_other_keys_do_not_wait_for_a_stuck_keys_backlog_to_reach_the_store(sandbox, receiver):
+    db = Sqlite(sandbox.path / "app.db")
+    create(db)
+    db.execute(f"""{insert(1, 30000, "'stuck'")}; {insert(30001, 30001)}""")
+    in_table = []
+
+    def answer(request):
+        if request.body == b"m1":
+            return 500
+        in_table.append(left(db))
+        return 200
+
+    receiver.answer = answer
+    weir = sandbox.start("weir", "run", *options(db, receiver.url), "--max-bytes", "1MiB",
+                         "--backoff", "1h")
+    weir.wait_until(lambda: in_table, "the other key")
+    assert in_table[0] > 15000
+
+
 @pytest.mark.tsan
 def test_sql_deletes_each_row_in_the_transaction_of_its_effect(sandbox, db):
     create(db)

@@ -95,6 +95,22 @@ void holds_delay(struct holds *holds, weir_bytes locator, bool whole_key, weir_t
     }
 }
 
+void holds_note_stall(struct holds *holds, weir_bytes locator, weir_time until)
+{
+    const struct hold *row = find_row(holds, locator);
+    struct hold *key =
+        row ? find_or_add(holds, &holds->stalled_keys, bytes_of(""), row->key_hash) : NULL;
+    if (key) {
+        key->until = until;
+    }
+}
+
+bool holds_is_stalled(const struct holds *holds, uint64_t key_hash, weir_time now)
+{
+    const struct hold *key = find(&holds->stalled_keys, bytes_of(""), key_hash);
+    return key && key->until > now;
+}
+
 void holds_sweep(struct holds *holds, weir_time now)
 {
     if (now < holds->swept_at + MEMORY) {
@@ -115,4 +131,5 @@ void holds_free(struct holds *holds)
     }
     map_free(&holds->rows);
     map_free(&holds->keys);
+    map_free(&holds->stalled_keys);
 }

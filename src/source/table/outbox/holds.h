@@ -1,5 +1,6 @@
 /* The rows that a listing must pass over: those that the engine has, and those that it has nacked
- * with a delay, with the rest of their keys. A zeroed one is empty. */
+ * with a delay, with the rest of their keys. Also the keys that are stalled. A zeroed one is empty.
+ */
 #ifndef WEIR_SOURCE_TABLE_OUTBOX_HOLDS_H
 #define WEIR_SOURCE_TABLE_OUTBOX_HOLDS_H
 
@@ -7,7 +8,7 @@
 #include "base/map.h"
 
 struct holds {
-    struct map rows, keys;
+    struct map rows, keys, stalled_keys;
     struct list all;
     weir_time swept_at;
 };
@@ -18,6 +19,9 @@ uint32_t holds_add(struct holds *holds, weir_bytes locator, uint64_t key_hash);
 void holds_remove(struct holds *holds, weir_bytes locator);
 /* Holds the row, or all of its key, only until then. */
 void holds_delay(struct holds *holds, weir_bytes locator, bool whole_key, weir_time until);
+/* Notes that the rows of this row's key are moving to the store. It is only a hint. */
+void holds_note_stall(struct holds *holds, weir_bytes locator, weir_time until);
+bool holds_is_stalled(const struct holds *holds, uint64_t key_hash, weir_time now);
 /* Forgets the delays that ended long ago. */
 void holds_sweep(struct holds *holds, weir_time now);
 void holds_free(struct holds *holds);

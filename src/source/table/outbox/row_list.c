@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "io/clock.h"
-#include "port/select.h"
 #include "source/table/outbox/holds.h"
+#include "source/table/outbox/keys.h"
 
 #define MIN_ROWS 1000
 #define MAX_ROWS 128000
@@ -14,8 +14,8 @@
 /* Once all is listed, the database gets this many times a listing's duration for other work. */
 #define REST_FACTOR 3
 #define MIN_REST WEIR_MILLIS(5)
-#define FIRST_LOAD 16    /* rows to ask for while their size is unknown */
-#define TIES_COMPARED 64 /* of the rows that share a value of `order-column` */
+#define FIRST_LOAD 16          /* rows to ask for while their size is unknown */
+#define STALL WEIR_SECONDS(20) /* how long a key counts as stalled after a row of it was stored */
 
 struct row_list {
     struct outbox_table *table;
@@ -23,32 +23,32 @@ struct row_list {
     const struct segment_range *ranges;
     size_t range_count;
     struct holds holds;
-    struct message_view view;
+    struct row_keys keys;
 
     struct list_request request;
     struct arena arena;
-    struct buffer locators; /* of weir_bytes, in the arena */
+    struct buffer locators, stalled; /* of weir_bytes, in the arena. The latter are then appended */
     size_t count, next;
+    size_t first_stalled;
     size_t wanted;
     uint64_t passed; /* rows that were held, or another process's */
     bool cut;        /* the table has more */
-    weir_time began, rested_at, poll_at;
+    weir_time began, expires, rested_at, poll_at;
+    weir_duration rest;
 
     struct load_request load;
     struct fetch *fetch;
     size_t bytes, row_size;
     bool failed; /* for want of memory */
-
-    uint64_t tied_order, tied_keys[TIES_COMPARED];
-    size_t tied_count;
-    bool warned_of_tie, warned_of_index;
+    bool warned_of_index;
 };
 
 struct row_list *row_list_new(struct outbox_table *table, const struct table_options *options)
 {
     struct row_list *self = malloc(sizeof *self);
     if (self) {
-        *self = (struct row_list){.table = table, .options = options, .wanted = MIN_ROWS};
+        *self = (struct row_list){
+            .table = table, .options = options, .keys.options = options, .wanted = MIN_ROWS};
     }
     return self;
 }
@@ -57,9 +57,10 @@ void row_list_free(struct row_list *rows)
 {
     if (rows) {
         holds_free(&rows->holds);
-        view_free(&rows->view);
+        row_keys_free(&rows->keys);
         arena_free(&rows->arena);
         buffer_free(&rows->locators);
+        buffer_free(&rows->stalled);
         free(rows);
     }
 }
@@ -92,36 +93,6 @@ weir_time row_list_due(const struct row_list *rows)
     return has_more ? 0 : MAX(rows->rested_at, rows->poll_at);
 }
 
-static enum key_part key_part_of(const struct settings *settings)
-{
-    enum selector_kind kind = settings->key.kind;
-    if (kind == SELECT_COLUMN || kind == SELECT_ATTRIBUTE) {
-        return KEY_PART_COLUMN;
-    }
-    return kind == SELECT_POINTER || kind == SELECT_BODY ? KEY_PART_BODY : KEY_PART_NONE;
-}
-
-/* Rows that have no key are spread by their primary key. A key that only `unwrap` will show is
- * taken to be the same for all. */
-static uint64_t hash_key(struct row_list *self, weir_bytes locator, weir_bytes key_part)
-{
-    const struct settings *settings = self->options->settings;
-    enum selector_kind kind = settings->key.kind;
-    if (settings->unwrap && kind != SELECT_NOTHING && kind != SELECT_COLUMN) {
-        return 0;
-    }
-    if (kind != SELECT_POINTER || key_part.size == 0) {
-        return bytes_hash(key_part.size > 0 ? key_part : locator, 0);
-    }
-    struct selected_value key = {0};
-    weir_message message = {.body = key_part};
-    view_set(&self->view, &message);
-    self->failed |= view_select(&self->view, settings->key, &key, NULL) == WEIR_NO_MEMORY;
-    uint64_t hash = bytes_hash(key.text.size > 0 ? key.text : locator, 0);
-    view_set(&self->view, NULL);
-    return hash;
-}
-
 static bool is_own(const struct row_list *self, uint64_t key_hash)
 {
     for (size_t i = 0; i < self->range_count; i++) {
@@ -137,40 +108,52 @@ static void restart(struct list_request *request)
     struct row_list *self = CONTAINER_OF(request, struct row_list, request);
     arena_free(&self->arena);
     buffer_clear(&self->locators);
-    self->count = self->next = self->tied_count = 0;
+    buffer_clear(&self->stalled);
+    self->count = self->next = self->keys.tied_count = 0;
     self->passed = 0;
+}
+
+static size_t count_stalled(const struct row_list *self)
+{
+    return self->stalled.size / sizeof(weir_bytes);
 }
 
 static bool take_listed(struct list_request *request, weir_bytes locator, weir_bytes key_part)
 {
     struct row_list *self = CONTAINER_OF(request, struct row_list, request);
-    uint64_t key_hash = hash_key(self, locator, key_part);
-    if (!is_own(self, key_hash) || holds_hide(&self->holds, locator, key_hash, self->began)) {
+    uint64_t key_hash = row_keys_hash(&self->keys, locator, key_part, &self->failed);
+    bool stalled = holds_is_stalled(&self->holds, key_hash, self->began);
+    if (!is_own(self, key_hash) || holds_hide(&self->holds, locator, key_hash, self->began) ||
+        (stalled && count_stalled(self) >= self->wanted)) {
         self->passed++;
         return true;
     }
+    struct buffer *list = stalled ? &self->stalled : &self->locators;
     weir_bytes copy = arena_copy(&self->arena, locator);
-    buffer_add(&self->locators, (weir_bytes){(const char *)&copy, sizeof copy});
-    self->failed |= !copy.data || self->locators.failed;
-    return !self->failed && ++self->count < 2 * self->wanted;
+    buffer_add(list, (weir_bytes){(const char *)&copy, sizeof copy});
+    self->failed |= !copy.data || list->failed;
+    self->passed += stalled ? 1 : 0;
+    self->count += stalled ? 0 : 1;
+    return !self->failed && self->count < 2 * self->wanted;
 }
 
 /* Keys cost the database work, and mean nothing to a process that takes every row. */
-static void choose_key_part(struct row_list *self)
+static bool needs_keys(const struct row_list *self)
 {
-    const struct table_options *options = self->options;
     double share = 0;
     for (size_t i = 0; i < self->range_count; i++) {
         share += 1 / (self->ranges[i].mask + 1.0);
     }
-    bool takes_all = share >= 1 && self->holds.keys.count == 0;
-    self->request.part = takes_all ? KEY_PART_NONE : key_part_of(options->settings);
-    self->request.column = 0;
-    while (self->request.part == KEY_PART_COLUMN &&
-           strcmp(options->selected[self->request.column].attribute, options->settings->key.name) !=
-               0) {
-        self->request.column++;
-    }
+    return share < 1 || self->holds.keys.count > 0 || self->holds.stalled_keys.count > 0;
+}
+
+static void append_stalled(struct row_list *self)
+{
+    self->first_stalled = self->count;
+    self->count += count_stalled(self);
+    self->cut = self->cut || count_stalled(self) >= self->wanted;
+    buffer_add(&self->locators, buffer_bytes(&self->stalled));
+    self->failed |= self->locators.failed;
 }
 
 static void resize(struct row_list *self, weir_time now)
@@ -204,7 +187,9 @@ static enum outcome list_rows(struct row_list *self, weir_error *error)
         (struct list_request){.limit = self->wanted + MAX(self->passed, self->holds.rows.count),
                               .restart = restart,
                               .take = take_listed};
-    choose_key_part(self);
+    if (needs_keys(self)) {
+        row_keys_request(&self->keys, request);
+    }
     self->began = start;
     enum outcome outcome;
     do {
@@ -214,33 +199,15 @@ static enum outcome list_rows(struct row_list *self, weir_error *error)
         request->limit *= 4;
     } while (outcome == OUTCOME_DONE && !self->failed && self->cut &&
              self->count < self->wanted / 8);
+    append_stalled(self);
     weir_time end = clock_now();
-    self->rested_at = end + MIN(MAX(REST_FACTOR * (end - start), MIN_REST), LIFETIME / 2);
+    self->rest = MIN(MAX(REST_FACTOR * (end - start), MIN_REST), LIFETIME / 2);
+    self->rested_at = end + self->rest;
+    self->expires = end + LIFETIME;
     self->poll_at = self->count > 0 ? 0 : time_after(end, self->options->settings->poll_period);
     self->began = end;
     warn_of_index(self);
     return outcome;
-}
-
-static void note_tie(struct row_list *self, const struct outbox_row *row, uint64_t key_hash)
-{
-    const struct settings *settings = self->options->settings;
-    uint64_t order = bytes_hash(row->order, 0);
-    if (order != self->tied_order) {
-        self->tied_order = order;
-        self->tied_count = 0;
-    }
-    for (size_t i = 0; i < MIN(self->tied_count, TIES_COMPARED) && !self->warned_of_tie; i++) {
-        if (self->tied_keys[i] == key_hash) {
-            self->warned_of_tie = true;
-            log_warning(
-                &settings->logger,
-                "rows of one key in table %s have the same \"%s\", so their order is not certain: "
-                "name a column that differs in order-column, such as an identity column",
-                table_settings(settings)->table, self->options->order.typed);
-        }
-    }
-    self->tied_keys[self->tied_count++ % TIES_COMPARED] = key_hash;
 }
 
 static weir_bytes make_receipt(struct arena *arena, uint64_t version, weir_bytes locator)
@@ -255,22 +222,9 @@ static weir_bytes make_receipt(struct arena *arena, uint64_t version, weir_bytes
     return (weir_bytes){receipt, size};
 }
 
-static weir_bytes key_part_in(const struct settings *settings, const weir_message *message)
-{
-    switch (key_part_of(settings)) {
-    case KEY_PART_COLUMN:
-        return attributes_find(&message->attributes, settings->key.name);
-    case KEY_PART_BODY:
-        return message->body;
-    default:
-        return (weir_bytes){0};
-    }
-}
-
 /* False without memory. */
 static bool add_message(struct row_list *self, const struct outbox_row *row)
 {
-    const struct settings *settings = self->options->settings;
     struct message_batch *batch = &self->fetch->batch;
     weir_bytes locator = self->load.locators[row->index];
     weir_message *message = message_batch_add(batch);
@@ -284,12 +238,11 @@ static bool add_message(struct row_list *self, const struct outbox_row *row)
     if (!message->id.data || !message->receipt.data) {
         return false;
     }
-    uint64_t key_hash = hash_key(self, locator, key_part_in(settings, message));
+    uint64_t key_hash =
+        row_keys_hash(&self->keys, locator, row_keys_part(&self->keys, message), &self->failed);
     message->segment_hash = (uint32_t)key_hash;
     message->receive_count = holds_add(&self->holds, locator, key_hash);
-    if (row->order.data && settings->order != ORDER_NONE && !self->warned_of_tie) {
-        note_tie(self, row, key_hash);
-    }
+    row_keys_note_tie(&self->keys, row->order, key_hash);
     return message->receive_count > 0;
 }
 
@@ -319,6 +272,10 @@ static enum outcome load_rows(struct row_list *self, struct fetch *fetch)
         .take = take_loaded};
     enum outcome outcome = self->table->ops->load(self->table, &self->load, &fetch->job.error);
     self->next += self->load.count;
+    if (self->next > self->first_stalled) {
+        weir_duration share = MAX(self->rest, self->options->settings->poll_period);
+        self->expires = MIN(self->expires, time_after(clock_now(), share));
+    }
     if (fetch->batch.count > 0) {
         self->row_size = self->bytes / fetch->batch.count + 1;
     }
@@ -332,7 +289,7 @@ enum outcome row_list_fetch(struct row_list *rows, struct fetch *fetch)
     rows->failed = false;
     while (outcome == OUTCOME_DONE && !rows->failed && fetch->batch.count == 0 &&
            rows->range_count > 0) {
-        if (rows->next < rows->count && clock_now() < rows->began + LIFETIME) {
+        if (rows->next < rows->count && clock_now() < rows->expires) {
             outcome = load_rows(rows, fetch);
         } else if (!fresh || rows->cut) {
             outcome = list_rows(rows, &fetch->job.error);
@@ -348,7 +305,7 @@ enum outcome row_list_fetch(struct row_list *rows, struct fetch *fetch)
     if (outcome != OUTCOME_DONE) {
         for (const weir_message *message = fetch->batch.first; message; message = message->next) {
             if (message->receive_count > 0) {
-                row_list_forget(rows, message->receipt);
+                holds_remove(&rows->holds, receipt_locator(message->receipt));
             }
         }
         discard(rows);
@@ -356,9 +313,13 @@ enum outcome row_list_fetch(struct row_list *rows, struct fetch *fetch)
     return outcome;
 }
 
-void row_list_forget(struct row_list *rows, weir_bytes receipt)
+void row_list_forget(struct row_list *rows, const struct settlement_entry *ack)
 {
-    holds_remove(&rows->holds, receipt_locator(receipt));
+    weir_bytes locator = receipt_locator(ack->message->receipt);
+    if (ack->waits) {
+        holds_note_stall(&rows->holds, locator, clock_now() + STALL);
+    }
+    holds_remove(&rows->holds, locator);
 }
 
 /* What is left of the listing may have later rows of its key. */
@@ -366,7 +327,7 @@ void row_list_return(struct row_list *rows, const struct settlement_entry *nack)
 {
     weir_bytes receipt = nack->message->receipt;
     if (nack->duration == 0) {
-        row_list_forget(rows, receipt);
+        holds_remove(&rows->holds, receipt_locator(receipt));
     } else {
         holds_delay(&rows->holds, receipt_locator(receipt), nack->holds_key,
                     time_after(clock_now(), nack->duration));

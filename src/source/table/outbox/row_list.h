@@ -6,6 +6,9 @@
  * lie behind many deleted rows that an old snapshot keeps, so a listing grows until it lasts
  * seconds.
  *
+ * The rows of a stalled key, which would only follow its earlier ones to the store, are listed
+ * last. They are loaded only until it is time to look for other keys' rows again.
+ *
  * Every call blocks, and one thread makes them. */
 #ifndef WEIR_SOURCE_TABLE_OUTBOX_ROW_LIST_H
 #define WEIR_SOURCE_TABLE_OUTBOX_ROW_LIST_H
@@ -30,7 +33,7 @@ void row_list_notify(struct row_list *rows);
 enum outcome row_list_fetch(struct row_list *rows, struct fetch *fetch);
 
 /* The row has been deleted, or has changed. */
-void row_list_forget(struct row_list *rows, weir_bytes receipt);
+void row_list_forget(struct row_list *rows, const struct settlement_entry *ack);
 /* The row comes again after the nack's delay. */
 void row_list_return(struct row_list *rows, const struct settlement_entry *nack);
 

@@ -228,7 +228,7 @@ static bool try_deleting(struct deletion *deletion, bool spare_locked)
             deletion->receipts[deletion->request.count++] = deletion->receipts[i];
         } else {
             deletion->entries[i]->outcome = OUTCOME_DONE;
-            row_list_forget(self->rows, deletion->receipts[i]);
+            row_list_forget(self->rows, deletion->entries[i]);
         }
     }
     return true;
