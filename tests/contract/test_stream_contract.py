@@ -9,6 +9,7 @@ from harness import PATIENCE, wait_until
 from servers import pubsub as scripted_pubsub
 from servers import sqs as scripted_sqs
 from streams import UNLIMITED, Stream
+from tables import Sqlite, create
 
 pytestmark = pytest.mark.tsan
 
@@ -61,6 +62,24 @@ class QueueFeed(Feed):
         return sorted(set(range(1, self.sent + 1)) - set(map(int, done)))
 
 
+class OutboxFeed(Feed):
+    def __init__(self, sandbox):
+        self.db = Sqlite(sandbox.path / "app.db")
+        super().__init__(sandbox, self.db.url, table="events", consume="delete", poll_period="20ms")
+        create(self.db)
+
+    def put(self, bodies):
+        self.db.execute("".join(f"INSERT INTO events (body) VALUES ({body});" for body in bodies))
+
+    def left(self):
+        return [int(body) for body, in self.db.execute("SELECT body FROM events ORDER BY id")]
+
+
+@pytest.fixture
+def outbox_feed(sandbox):
+    return OutboxFeed(sandbox)
+
+
 @pytest.fixture
 def file_feed(sandbox):
     return FileFeed(sandbox)
@@ -78,7 +97,7 @@ def pubsub_feed(sandbox, pubsub):
                      scripted_pubsub.refuse("PERMISSION_DENIED"))
 
 
-@pytest.fixture(params=["file", "sqs", "pubsub"])
+@pytest.fixture(params=["file", "sqs", "pubsub", "outbox"])
 def feed(request):
     return request.getfixturevalue(f"{request.param}_feed")
 
@@ -187,13 +206,14 @@ def test_a_message_that_failed_comes_again_when_there_is_demand(feed, verdict):
 
 
 def test_a_reject_becomes_a_dead_letter(feed):
-    kept = {"store": "sqlite:weir.db"}
+    kept = {"store": "sqlite:weir.db", "name": "feed"}
     stream = feed.open(1, **kept)
     stream.request(1)
     stream.settle(stream.next(), "reject")
     stream.close()
-    letters = feed.sandbox.run("weir", "dead", "list", "--source", feed.source, "--store",
+    letters = feed.sandbox.run("weir", "dead", "list", "--name", "feed", "--store",
                                kept["store"]).stdout
+    feed.options |= kept
     assert "the reader said so" in letters and feed.left() == []
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import tables
 from harness import PATIENCE
+from servers.pgbouncer import start_pgbouncer
 from servers.web import HANG, Reply
 from tables import Sqlite, open_transaction
 
@@ -245,6 +246,38 @@ def test_a_pause_leaves_rows_in_the_table_and_a_new_column_stops_nothing(sandbox
     sandbox.run("weir", "resume", *relay)
     weir.wait_until(lambda: left(db) == 0, "the second row")
     assert weir.stop().stdout.split() == ["m1", "m2"]
+
+
+def test_a_partitioned_table_behind_a_pooler_is_emptied_through_a_split(sandbox, database):
+    database.execute("""
+        CREATE TABLE outbox (id text, n integer, account text, body text,
+            day timestamptz DEFAULT clock_timestamp(), PRIMARY KEY (id, day))
+            PARTITION BY HASH (id);
+        CREATE TABLE even PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+        CREATE TABLE odd PARTITION OF outbox FOR VALUES WITH (MODULUS 2, REMAINDER 1)""")
+    database.execute(insert(1, 100))
+    relay = options(database, "stdout", "--segments", 1, "--claim-timeout", "3s",
+                    "--source", start_pgbouncer(sandbox, database, "transaction"))
+    weir = sandbox.start("weir", "run", *relay)
+    weir.wait_until(lambda: left(database) == 0, "an empty table")
+    sandbox.run("weir", "split", 0, *relay)
+    database.execute(insert(101, 200))
+    weir.wait_until(lambda: left(database) == 0, "an empty table again")
+    numbers = [int(body[1:]) for body in weir.stop().stdout.split()]
+    assert len(numbers) == len(set(numbers)) == 200
+    assert_in_order([(n % 7, n) for n in numbers])
+
+
+def test_notify_wakes_it_and_unmatched_rows_hold_up_no_key(sandbox, database):
+    create(database)
+    database.execute(insert(1, 2, "'a'"))
+    weir = sandbox.start("weir", "run", *options(database, "stdout"), "--poll-period", "1h",
+                         "--poll-time", "10min", "--backoff", "1h",
+                         "--filter", "column:n=2,3", "--unmatched", "return")
+    weir.wait_until(lambda: left(database) == 1, "the row that matches")
+    database.execute(insert(3, 3, "'a'") + "; NOTIFY outbox")
+    weir.wait_until(lambda: left(database) == 1, "the row that was announced")
+    assert weir.stop().stdout.split() == ["m2", "m3"]
 
 
 def test_what_cannot_serve_is_refused_before_any_delivery(sandbox, db):
