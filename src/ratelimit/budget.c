@@ -148,7 +148,7 @@ double budget_afford(const struct budget *budget, weir_time until)
     if (budget->rate.quota) {
         uint64_t left = quota_left_at(&budget->log, budget->share, until);
         const struct quota_block *block = &budget->remote.block;
-        if (budget->policy.paid && budget->remote.connection == 0) {
+        if (budget->policy.paid && !budget->has_answer) {
             return 0; /* the store has yet to say what others have used */
         }
         if (budget->policy.paid && until < MAX(block->due, block->left_until)) {

@@ -23,6 +23,7 @@ struct budget {
     struct limit_policy policy;
     struct limit_sync *sync;
     struct remote remote;
+    bool has_answer;    /* from the store */
     bool gave_for_free; /* since the last tick, so the store may not have been asked */
 
     struct link link; /* among all that its tag has had */

@@ -122,7 +122,9 @@ static void on_answer(struct limit_sync_client *client, struct remote *remote, b
     struct tag_queue *tag = CONTAINER_OF(budget->link.list, struct tag_queue, all);
     tag_fill(tag, now);
     remote_restore(remote, &budget->bucket, &budget->gcra);
-    if (new_rate || remote->paused_until > now || budget->bucket.at > now) {
+    bool is_first = !budget->has_answer; /* a fetch may be waiting for that */
+    budget->has_answer = true;
+    if (is_first || new_rate || remote->paused_until > now || budget->bucket.at > now) {
         limiter_apply(limiter, now);
     }
     tag_wake(tag);

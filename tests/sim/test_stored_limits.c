@@ -137,7 +137,7 @@ static void a_rate_too_quick_to_store_begins_empty(void **state)
 static void a_quota_counts_what_earlier_runs_used(void **state)
 {
     (void)state;
-    crash_loop("rate=100/min quota and 20/s");
+    crash_loop("rate=100/min quota and 30/s");
     assert_int_equal(world->start_count, 100);
     struct process *process = start(world, "rate=100/min quota");
     run_for(WEIR_SECONDS(54));
