@@ -245,9 +245,11 @@ bool credits_take(struct dispatcher *self, weir_message *const *messages, uint32
     struct charge charge;
     uint32_t read = read_again(self, messages, count);
     *until = NEVER;
-    /* One that can no longer be paid for goes back, to be rejected when it is next admitted. */
-    *throttled =
-        read < count ? messages[read]->entry : find_throttled(self, messages, count, until);
+    if (read < count) { /* it can no longer be paid for, and is rejected when it is next admitted */
+        *throttled = messages[read]->entry;
+        return false;
+    }
+    *throttled = find_throttled(self, messages, count, until);
     if (*throttled || !estimates_are_trusted(self, messages[0]->entry)) {
         return false;
     }
