@@ -43,7 +43,7 @@ static void print_backlog(json_object *status)
     struct line age = {0};
     json_object *seconds = record_get(status, "oldest_age");
     if (seconds) {
-        line_add_duration(&age, json_object_get_double(seconds));
+        line_add_duration(&age, record_number(status, "oldest_age"));
     }
     print_fact("backlog", record_text(status, "backlog", "unknown"));
     print_fact("oldest", seconds ? age.text : "unknown");

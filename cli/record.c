@@ -55,6 +55,11 @@ const char *record_text(json_object *record, const char *name, const char *other
     return text ? text : otherwise;
 }
 
+double record_number(json_object *record, const char *name)
+{
+    return json_object_get_double(record_get(record, name));
+}
+
 size_t record_length(json_object *array)
 {
     return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;

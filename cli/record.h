@@ -21,6 +21,8 @@ json_object *record_get(json_object *record, const char *name);
 /* The member as text, or `otherwise`. */
 const char *record_text(json_object *record, const char *name, const char *otherwise);
 
+/* 0 if there is no such member. */
+double record_number(json_object *record, const char *name);
 /* 0 unless it is an array. */
 size_t record_length(json_object *array);
 

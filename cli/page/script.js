@@ -194,7 +194,7 @@ function showFigures(list, now) {
     figure("Running", count(now.running), `of ${count(now.concurrency)}; ${count(now.held)} held`),
     figure("Waiting", count(now.waiting), `in the store${now.parked ? `; ${count(now.parked)} in memory` : ""}`),
     figure("Failed attempts", count(now.retried), now.busy ? `and ${count(now.busy)} busy` : ""),
-    figure("Rejected", count(now.rejected), letters ? `${count(letters)} in the store` : "")]);
+    figure("Rejected", count(now.rejected), letters ? `dead letters: ${count(letters)}` : "")]);
 }
 
 function showTables(find, now) {

@@ -53,7 +53,8 @@ WEIR_API weir_status weir_consumer_resume(weir_consumer *consumer, const char *k
 /* Fills in as much as stats->size has room for. */
 WEIR_API void weir_consumer_stats(weir_consumer *consumer, weir_stats *stats);
 
-/* The claimed segments, the busiest keys, the pauses and the overrides, at most a second old, as a
+/* The claimed segments, the busiest and the unhealthy keys, the pauses, the overrides, and the
+ * `cause` that holds it back, at most a second old, as a
  * JSON object. The caller frees it with free(). */
 WEIR_API weir_status weir_consumer_describe(weir_consumer *consumer, char **json,
                                             weir_error *error);

@@ -348,6 +348,18 @@ def failing_host(stage):
 
 
 @scene
+def refused_key(stage):
+    refusal = Reply(429, headers={"Retry-After": 3000})
+    stage.run(*stage.file(20, ["acme", "other"]), *stage.sink, "--limit-key", "/tenant",
+              answer=lambda request: refusal if request.json["tenant"] == "acme" else 200)
+    yield
+    stage.finds("key-failing", "warning", "refuses key acme: HTTP 429.* end its wait")
+    stage.answer = 200
+    stage.obey("key-failing")
+    stage.weir.process.wait()
+
+
+@scene
 def backoff(stage):
     stage.run(*stage.file(100), *stage.sink, "--backoff", "30s", "--attempts", 1000,
               "--concurrency", 1, answer=lambda request: 500 if request.json["n"] == 3 else 200)
