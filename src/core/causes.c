@@ -287,7 +287,15 @@ void causes_turn(struct engine *engine)
     causes->judged_at = now;
     survey_if_due(engine);
     const char *detail = engine->run.stats.hold_detail;
+    enum cause before = causes->present;
     causes->present = present_cause(engine, &detail);
+    if (causes->present == CAUSE_RECEIVER_SILENT && before != CAUSE_RECEIVER_SILENT) {
+        /* A silence shows only once it has lasted, and that time was its doing too. */
+        weir_duration silence = now - dispatcher_answers(engine->dispatcher).silent_since;
+        weir_duration moved = MIN(silence, causes->total[before]);
+        causes->total[before] -= moved;
+        causes->total[CAUSE_RECEIVER_SILENT] += moved;
+    }
     keep_detail(causes->details[causes->present], detail);
 }
 

@@ -102,7 +102,9 @@ weir_status control_watch_open(struct control_watch **watch, const struct adapte
     if (status ==
         WEIR_DENIED) { /* a role that was made for an earlier release must go on working */
         self->failures = FAILURES_WORTH_LOGGING;
-        warn(self);
+        if (!context->store || context->store->keeps_waits) { /* else the store has warned */
+            warn(self);
+        }
         return WEIR_OK;
     }
     return status == WEIR_OK ? WEIR_OK : error_copy(error, &self->error);

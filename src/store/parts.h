@@ -60,6 +60,10 @@ static inline struct value consumer_id(const char *name)
     return as_integer((int64_t)(bytes_hash(bytes_of(name), 0) >> 1));
 }
 
+/* The table of pauses and overrides. controls/sql.c makes it by itself, where the role may. */
+#define CREATE_CONTROLS(bytes)                                                                        \
+    "CREATE TABLE IF NOT EXISTS weir_controls (consumer bigint PRIMARY KEY, controls " bytes ")"
+
 /* store.c */
 
 /* Does no I/O. */

@@ -108,7 +108,9 @@ void side_tables_warn(struct sql_store *store, struct database *database)
         buffer_format(&remedy, "%s; ", dead_letter_index);
     }
     if (store->dialect->shared) {
-        buffer_format(&remedy, "GRANT SELECT, INSERT, UPDATE, DELETE ON " TABLE_LIST " TO %s;",
+        buffer_add_text(&remedy, CREATE_CONTROLS("bytea") "; ");
+        buffer_format(&remedy,
+                      "GRANT SELECT, INSERT, UPDATE, DELETE ON " TABLE_LIST ", weir_controls TO %s;",
                       found.role);
     }
     if (remedy.failed) {
@@ -116,8 +118,8 @@ void side_tables_warn(struct sql_store *store, struct database *database)
     } else {
         log_warning(store->context.logger,
                     "store %s: the tables for done marks and waiting messages cannot be made or "
-                    "used, so a restart repeats all work past the oldest unfinished message, and "
-                    "retries wait in memory. As the owner of the weir_ tables, run: %s",
+                    "used, so a restart repeats all work past the oldest unfinished message, "
+                    "retries wait in memory, and `weir pause` may not be heard. As the owner of the weir_ tables, run: %s",
                     store->label, remedy.data);
     }
     buffer_free(&remedy);

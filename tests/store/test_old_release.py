@@ -221,7 +221,7 @@ def test_a_role_without_the_side_tables_works_as_before_and_is_told_what_to_run(
     job.take_down("a")
     warnings = [line for line in job.new("run", "--attempts", "1", status=3).stderr.splitlines()
                 if "GRANT" in line]
-    assert len(warnings) == 1 and ("CREATE TABLE" in warnings[0]) != tables_exist
+    assert len(warnings) == 1 and ("EXISTS weir_marks" in warnings[0]) != tables_exist
     assert (job.delivered("b"), job.status()) == (["b1", "b2"], (2, 0))
 
     store = open_store(url=job.url)

@@ -14,9 +14,6 @@
 #define LOCK_TIMEOUT WEIR_SECONDS(5)
 #define REPLY_TIMEOUT WEIR_SECONDS(10)
 
-#define CREATE_TABLE(bytes)                                                                        \
-    "CREATE TABLE IF NOT EXISTS weir_controls (consumer bigint PRIMARY KEY, controls " bytes ")"
-
 struct sql_controls {
     struct control_store store;
     struct value consumer;
@@ -60,7 +57,7 @@ static weir_status transact(struct sql_controls *self, enum intent intent, trans
         return error_set(error, WEIR_DENIED,
                          "%s: %s. As the owner of the weir_ tables, run: %s; GRANT SELECT, INSERT, "
                          "UPDATE ON weir_controls TO this role",
-                         self->store.label, cause->message, CREATE_TABLE("bytea"));
+                         self->store.label, cause->message, CREATE_CONTROLS("bytea"));
     }
     if (strstr(cause->message, self->store.label)) {
         return error_copy(error, cause);
@@ -101,7 +98,7 @@ static bool write_row(struct database *database, void *argument)
         if (database->dialect->shared) { /* of two that make it at once, one would fail */
             database_send(database, PLAIN_SQL("SELECT pg_advisory_xact_lock(2003134834, 1)"), NULL);
         }
-        database_send(database, PLAIN_SQL(CREATE_TABLE("{bytes}")), NULL);
+        database_send(database, PLAIN_SQL(CREATE_CONTROLS("{bytes}")), NULL);
         database_wait(database);
     }
     database_send(database,
