@@ -61,7 +61,7 @@ static inline struct value consumer_id(const char *name)
 }
 
 /* The table of pauses and overrides. controls/sql.c makes it by itself, where the role may. */
-#define CREATE_CONTROLS(bytes)                                                                        \
+#define CREATE_CONTROLS(bytes)                                                                     \
     "CREATE TABLE IF NOT EXISTS weir_controls (consumer bigint PRIMARY KEY, controls " bytes ")"
 
 /* store.c */

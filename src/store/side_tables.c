@@ -109,9 +109,9 @@ void side_tables_warn(struct sql_store *store, struct database *database)
     }
     if (store->dialect->shared) {
         buffer_add_text(&remedy, CREATE_CONTROLS("bytea") "; ");
-        buffer_format(&remedy,
-                      "GRANT SELECT, INSERT, UPDATE, DELETE ON " TABLE_LIST ", weir_controls TO %s;",
-                      found.role);
+        buffer_format(
+            &remedy, "GRANT SELECT, INSERT, UPDATE, DELETE ON " TABLE_LIST ", weir_controls TO %s;",
+            found.role);
     }
     if (remedy.failed) {
         database_out_of_memory(database);
@@ -119,7 +119,8 @@ void side_tables_warn(struct sql_store *store, struct database *database)
         log_warning(store->context.logger,
                     "store %s: the tables for done marks and waiting messages cannot be made or "
                     "used, so a restart repeats all work past the oldest unfinished message, "
-                    "retries wait in memory, and `weir pause` may not be heard. As the owner of the weir_ tables, run: %s",
+                    "retries wait in memory, and `weir pause` may not be heard. As the owner of "
+                    "the weir_ tables, run: %s",
                     store->label, remedy.data);
     }
     buffer_free(&remedy);

@@ -1,4 +1,4 @@
-"""Each cause that can hold the program back is produced, and found named."""
+"""Each stage at which a message can wait is produced, and found in /status and the metrics."""
 
 import contextlib
 import json
@@ -6,10 +6,11 @@ import re
 
 import pytest
 from servers.sqs import RECEIVE, refuse
-from servers.web import HANG, Reply
+from servers.web import Reply
 from watch import Watched, write_messages
 
 FILE = ("--source", "in.jsonl")
+SLOW = Reply(stall=0.3)  # one that hangs would be blamed itself
 
 
 def assert_held_back(weir, cause, advice=""):
@@ -45,8 +46,8 @@ def test_a_source_that_fails_which_also_makes_it_unready(sandbox, sqs):
 
 
 def test_a_gate(sandbox, receiver):
-    write_messages(sandbox, 50)
-    receiver.answer = HANG
+    write_messages(sandbox, 5000)
+    receiver.answer = SLOW
     weir = watch(sandbox, *FILE, "--sink", receiver.url, "--max-in-flight", 2)
     assert assert_held_back(weir, "gate", "max-in-flight")["hold_detail"]
 
@@ -64,15 +65,15 @@ def test_a_key(sandbox):
 
 
 def test_the_concurrency(sandbox, receiver):
-    write_messages(sandbox, 50)
-    receiver.answer = HANG
+    write_messages(sandbox, 5000)
+    receiver.answer = SLOW
     weir = watch(sandbox, *FILE, "--sink", receiver.url, "--concurrency", 2)
     assert assert_held_back(weir, "concurrency", "concurrency")["running"] == 2
 
 
 def test_memory(sandbox, receiver):
-    write_messages(sandbox, 50, padding="x" * 30000)
-    receiver.answer = HANG
+    write_messages(sandbox, 500, padding="x" * 30000)
+    receiver.answer = SLOW
     weir = watch(sandbox, *FILE, "--sink", receiver.url, "--concurrency", 50,
                  "--max-bytes", "64KiB", "--max-message-size", "32KiB")
     assert_held_back(weir, "memory", "max-bytes")
