@@ -38,6 +38,7 @@ sink: $url/v1/chat/completions
 header: ['Authorization: Bearer \${API_KEY}']
 body: '{"model": "m", "messages": [{"role": "user", "content": "Classify: {{/text}}"}]}'
 rate: 100/s and 1000/s cost result:/usage/total_tokens
+rate-headers: true
 results: answers.jsonl
 YAML
 
