@@ -227,12 +227,13 @@ static weir_status check_path(const struct settings *settings, bool *is_file, we
     return WEIR_OK;
 }
 
-weir_status results_open(struct result_output **output, const struct adapter_context *context,
-                         weir_error *error)
+weir_status results_open(struct result_output **output, const struct plan *plan,
+                         const struct adapter_context *context, weir_error *error)
 {
     const struct settings *settings = context->settings;
     if (!settings->results) {
-        return WEIR_OK;
+        bool may_lose = plan->purpose == PURPOSE_RETRY && plan->sink_traits.gives_results;
+        return may_lose ? store_refuse_to_lose_results(context->store, error) : WEIR_OK;
     }
     bool is_file = false;
     weir_status status = settings->results_path ? check_path(settings, &is_file, error) : WEIR_OK;

@@ -11,8 +11,8 @@ void results_plan(struct settings *settings);
 weir_status results_check(const struct plan *plan, weir_error *error);
 
 /* Blocks. Gives an output, unless the store saves the results or there are none to save. */
-weir_status results_open(struct result_output **output, const struct adapter_context *context,
-                         weir_error *error);
+weir_status results_open(struct result_output **output, const struct plan *plan,
+                         const struct adapter_context *context, weir_error *error);
 /* Takes NULL. */
 void result_output_close(struct result_output *output);
 

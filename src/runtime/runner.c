@@ -145,7 +145,7 @@ weir_status runner_connect(struct runner *runner, bool probing, const char *id, 
         status = open_source_and_store(runner, id, key, error);
     }
     if (status == WEIR_OK) {
-        status = results_open(&runner->result_output, &runner->context, error);
+        status = results_open(&runner->result_output, plan, &runner->context, error);
     }
     if (status != WEIR_OK) {
         return status;

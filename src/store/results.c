@@ -178,13 +178,19 @@ enum outcome results_after_write(struct sql_store *store, struct store_write *wr
     return outcome;
 }
 
+static bool has_table(struct sql_store *store, struct database *database)
+{
+    const char *in_postgres = "SELECT 1 WHERE to_regclass('weir_results') IS NOT NULL";
+    const char *in_sqlite = "SELECT 1 FROM sqlite_master WHERE name = 'weir_results'";
+    return database_ask(database, PLAIN_SQL(store->dialect->shared ? in_postgres : in_sqlite))
+               .count > 0;
+}
+
 /* A role that may not make tables is refused even IF NOT EXISTS. */
 static void make_table(struct sql_store *store, struct database *database)
 {
     schema_lock(store, database);
-    if (store->dialect->shared &&
-        database_ask(database, PLAIN_SQL("SELECT 1 WHERE to_regclass('weir_results') IS NOT NULL"))
-                .count > 0) {
+    if (has_table(store, database)) {
         return;
     }
     database_send(database,
@@ -259,6 +265,26 @@ weir_status store_open_results(struct store *base, const char *statements, weir_
         return open_statements(store, statements, error);
     }
     return context->probing ? WEIR_OK : open_file(store, error);
+}
+
+static bool refuse_if_row(struct database *database, void *argument)
+{
+    struct sql_store *store = argument;
+    const struct request *row =
+        SQL("SELECT 1 FROM weir_results WHERE consumer = ?1", store->consumer);
+    if (has_table(store, database) && database_ask(database, row).count > 0) {
+        database_refuse(database, WEIR_INVALID,
+                        "results: \"%s\" saves them in a file, which would lack those of its dead "
+                        "letters: give the same `results`, or /dev/null to discard them",
+                        store->context.settings->name);
+    }
+    return false;
+}
+
+weir_status store_refuse_to_lose_results(struct store *base, weir_error *error)
+{
+    struct sql_store *store = sql_store_of(base);
+    return store_transact(store, INTENT_READ, refuse_if_row, store, error);
 }
 
 static bool empty_row(struct database *database, void *store)

@@ -19,6 +19,9 @@ weir_status store_open(struct store **store, const struct adapter_context *conte
  * after store_open_letters. */
 weir_status store_open_results(struct store *store, const char *statements, weir_error *error);
 
+/* Blocks. For a retry without `results`: fails if the consumer has had a file of them. */
+weir_status store_refuse_to_lose_results(struct store *store, weir_error *error);
+
 /* Blocks. Counts the waiting messages; none, if the store cannot keep any. */
 weir_status store_count_waiting(struct store *store, uint64_t *count, weir_error *error);
 

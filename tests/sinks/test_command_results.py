@@ -84,6 +84,8 @@ def test_the_file_keeps_its_text_and_gains_a_line_for_a_retry_and_for_each_repla
            "--results", OUT)
     files.run(sandbox, *job, status=3)
     sandbox.write("mended", "")
+    forgetful = files.run(sandbox, *job[:2], command="dead retry", status=2)
+    assert "give the same `results`" in forgetful.stderr
     files.run(sandbox, *job, command="dead retry")
     files.run(sandbox, *job)
     files.run(sandbox, *job, "--to", 1, command="reset")
