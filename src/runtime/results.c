@@ -81,6 +81,13 @@ static weir_status check_option(const struct plan *plan, weir_error *error)
         return error_set(error, WEIR_INVALID,
                          "name a file or stdout, or write sql:STATEMENTS, which run in the store");
     }
+    if (plan->source_traits.lacks_ids && settings->id_from.kind == SELECT_NOTHING &&
+        settings->store && (path || statements_of(settings))) {
+        return error_set(error, WEIR_INVALID,
+                         "needs an id to save one for each message, and this source gives none; "
+                         "set id-from, such as attr:message_id or /event_id, or message:id to "
+                         "accept repeats");
+    }
     return statements_of(settings) ? check_statements(settings, error) : WEIR_OK;
 }
 

@@ -45,6 +45,9 @@ def test_each_message_has_one_result_after_a_kill_and_a_retry(sandbox, request, 
     source = SOURCES[kind](sandbox, request)
     options = [*source.options, "--store", "sqlite:weir.db", "--sink", receiver.url,
                "--results", OUT, "--max-in-flight", 40, "--concurrency", 4]
+    if kind.startswith("rabbitmq"):
+        assert "set id-from" in sandbox.run("weir", "run", *options, status=2).stderr
+        options += ["--id-from", "/n"]
     stuck, bad, count = 31, 100, 100
     receiver.answer = lambda r: {stuck: HANG, bad: 400}.get(r.json["n"], doubling(r))
     source.send(count)
