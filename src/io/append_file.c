@@ -171,7 +171,7 @@ static int find_missing(const struct append_file *file, weir_bytes lines, struct
 static weir_status append_missing(struct append_file *file, weir_bytes lines, weir_error *error)
 {
     struct buffer missing = {0};
-    int64_t end;
+    int64_t end = 0;
     weir_status status = append_file_prepare(file, &end, error);
     int code = status == WEIR_OK ? find_missing(file, lines, &missing) : 0;
     if (code != 0) {
