@@ -67,9 +67,9 @@ FAULTS = [
      "write->results.messages, write->results.count,", "write->results.messages, 0,"),
     ("save a queue's results without marking them as seen", "src/core/deadletter/deadletter.c",
      "write->seen = deadletter->config.marks_seen;", ""),
-    ("take a fenced write of results for a good one", "src/core/results/results.c",
+    ("take a failed write of results for a good one", "src/core/results/results.c",
      "write->job.outcome == OUTCOME_DONE && !write",
-     "write->job.outcome != OUTCOME_AGAIN && !write"),
+     "write->job.outcome != OUTCOME_FENCED && !write"),
 ]
 
 
