@@ -67,12 +67,14 @@ struct weir_message {
     bool down;                 /* with WEIR_BUSY: down, rather than throttling */
     bool denied;               /* with WEIR_RETRY: the credentials were refused, as by a 401 */
     bool disconnected;         /* with WEIR_RETRY: the connection or the worker died under it */
-    bool stale;          /* likewise: that connection was old, and may have died of idleness */
-    bool repeat;         /* with WEIR_ACK: the store had seen it, so nothing ran */
-    uint8_t renewals;    /* of credentials, for this attempt; the engine leaves it as it is */
-    weir_duration delay; /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
-    char *reason;        /* set by weir_message_set_reason, and freed by the engine */
-    weir_bytes result;   /* likewise by weir_message_set_result; NULL data for none */
+    bool stale;  /* likewise: that connection was old, and may have died of idleness */
+    bool repeat; /* with WEIR_ACK: the store had seen it, so nothing ran */
+    bool
+        deleted; /* with WEIR_ACK: its transaction had its effect, and deleted it from its source */
+    uint8_t renewals;          /* of credentials, for this attempt; the engine leaves it as it is */
+    weir_duration delay;       /* with WEIR_RETRY or WEIR_BUSY; negative if none was named */
+    char *reason;              /* set by weir_message_set_reason, and freed by the engine */
+    weir_bytes result;         /* likewise by weir_message_set_result; NULL data for none */
     weir_verdict result_fault; /* if the result could not be kept: what an ack then becomes */
 };
 

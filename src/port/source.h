@@ -194,7 +194,8 @@ struct source_ops {
     void (*set_segments)(struct source *source, const struct segment_range *ranges, size_t count);
     /* A queue that lives in the store's database; else NULL. Called on a thread of the store, to
      * delete the messages in the transaction that applies them. It reports a failure through the
-     * database, and passes over those that are `from_store`. They are still settled afterwards. */
+     * database, and passes over those that are `from_store`. They are still settled afterwards, as
+     * `deleted`. */
     void (*ack_in_transaction)(struct source *source, struct database *database,
                                weir_message *const *messages, size_t count);
     /* See port/backlog.h. One is open at most. May be NULL. */

@@ -55,6 +55,12 @@ static weir_verdict have_effect(const struct sql_sink *sink, struct database *da
     return verdict;
 }
 
+/* The store of a retry has no source. */
+static bool deletes_from_source(const struct sql_store *store)
+{
+    return store->context.source && store->context.source->ops->ack_in_transaction;
+}
+
 static bool deliver_batch(struct database *database, void *argument)
 {
     struct sink_connection *connection = argument;
@@ -71,8 +77,8 @@ static bool deliver_batch(struct database *database, void *argument)
     if (store->retrying || store->marks_seen) {
         seen_drop_repeats(store, database, &batch);
     }
-    struct source *source = store->context.source;
-    if (source && source->ops->ack_in_transaction) {
+    if (deletes_from_source(store)) {
+        struct source *source = store->context.source;
         source->ops->ack_in_transaction(source, database, delivery->messages, delivery->count);
     }
     connection->verdict = have_effect(connection->sink, database, &batch);
@@ -97,6 +103,8 @@ static enum outcome judge(struct sink_connection *connection)
     for (uint32_t i = 0; i < delivery->count; i++) {
         if (outcome != OUTCOME_DONE || connection->verdict != WEIR_ACK) {
             delivery->messages[i]->repeat = false;
+        } else if (deletes_from_source(connection->sink->store)) {
+            delivery->messages[i]->deleted = !delivery->messages[i]->repeat;
         }
         delivery->messages[i]->down = database->lost;
     }
