@@ -197,6 +197,18 @@ def test_sql_deletes_each_row_in_the_transaction_of_its_effect(sandbox, db):
     assert_in_order(db.execute("SELECT account, n FROM effects ORDER BY id"))
 
 
+def test_sql_leaves_no_deletion_that_could_outlast_a_lost_effect(sandbox, database):
+    create(database)
+    database.execute(f"""{insert(1, 20)};
+        CREATE TABLE done (what text, transaction xid8 DEFAULT pg_current_xact_id());
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO done VALUES (''delete''); RETURN NULL; END';
+        CREATE TRIGGER note AFTER DELETE ON outbox EXECUTE FUNCTION note()""")
+    drain(sandbox, database, *options(database, "sql:INSERT INTO done VALUES ('effect')"))
+    assert database.execute(
+        "SELECT DISTINCT count(DISTINCT what) FROM done GROUP BY transaction") == [(2,)]
+
+
 @pytest.mark.parametrize("key", ["column:account", "/account"])
 def test_processes_share_the_keys_and_repeat_nothing(sandbox, db, key):
     create(db)

@@ -212,6 +212,12 @@ static bool remove_rows(struct database *database, void *argument)
     return true;
 }
 
+static void note_deleted(struct outbox *self, struct settlement_entry *entry)
+{
+    entry->outcome = OUTCOME_DONE;
+    row_list_forget(self->rows, entry);
+}
+
 /* Leaves the rows that remain. False after a failure. */
 static bool try_deleting(struct deletion *deletion, bool spare_locked)
 {
@@ -227,8 +233,7 @@ static bool try_deleting(struct deletion *deletion, bool spare_locked)
             deletion->entries[deletion->request.count] = deletion->entries[i];
             deletion->receipts[deletion->request.count++] = deletion->receipts[i];
         } else {
-            deletion->entries[i]->outcome = OUTCOME_DONE;
-            row_list_forget(self->rows, deletion->entries[i]);
+            note_deleted(self, deletion->entries[i]);
         }
     }
     return true;
@@ -240,13 +245,19 @@ static enum outcome delete_rows(void *owner, struct job *job)
     struct outbox *self = owner;
     struct settlement *settlement = CONTAINER_OF(job, struct settlement, job);
     const char *table = table_settings(self->options.settings)->table;
-    struct deletion deletion = {.outbox = self, .request.count = settlement->count};
+    struct deletion deletion = {.outbox = self};
     deletion.request.receipts = deletion.receipts;
     deletion.request.remains = deletion.remains;
     assert(settlement->count <= BATCH);
     for (size_t i = 0; i < settlement->count; i++) {
-        deletion.entries[i] = &settlement->entries[i];
-        deletion.receipts[i] = settlement->entries[i].message->receipt;
+        struct settlement_entry *entry = &settlement->entries[i];
+        if (entry->message
+                ->deleted) { /* if a crash has undone that, it has undone the effect too */
+            note_deleted(self, entry);
+        } else {
+            deletion.entries[deletion.request.count] = entry;
+            deletion.receipts[deletion.request.count++] = entry->message->receipt;
+        }
     }
     if (!try_deleting(&deletion, true) || !try_deleting(&deletion, false)) {
         const struct database *database = &self->deleter;
