@@ -4,23 +4,26 @@
 
 struct concealer {
     weir_message *message;
-    enum concealment how;
+    bool leaves_out, keeps_urls;
     struct arena *arena;
     struct message_view view;
     bool body_changed;
 };
 
 /* The data is NULL without memory. */
-static weir_bytes stars_for(weir_bytes secret, struct arena *arena)
+static weir_bytes stars_for(const struct concealer *self, weir_bytes secret)
 {
     const char *text = secret.data ? secret.data : "";
     const char *host = after_prefix(text, "https://");
     host = host ? host : after_prefix(text, "http://");
+    if (host && self->keeps_urls && host[strcspn(host, "@/?#")] != '@') {
+        return secret;
+    }
     if (!host || strchr(host, '@')) {
         return bytes_of(STARS);
     }
     int size = (int)(host - text) + (int)strcspn(host, "/?#");
-    return arena_format(arena, "%.*s/" STARS, size, text);
+    return arena_format(self->arena, "%.*s/" STARS, size, text);
 }
 
 static bool make_own(struct attributes *list, struct arena *arena)
@@ -56,7 +59,7 @@ static bool star_attribute(struct concealer *self, struct attributes *list, cons
     if (!value.data) {
         return true;
     }
-    weir_bytes stars = stars_for(value, self->arena);
+    weir_bytes stars = stars_for(self, value);
     if (!stars.data || !make_own(list, self->arena)) {
         return false;
     }
@@ -72,7 +75,7 @@ static bool star_attribute(struct concealer *self, struct attributes *list, cons
 static bool conceal_attribute(struct concealer *self, const char *name)
 {
     weir_message *message = self->message;
-    if (self->how == CONCEAL_LEAVE_OUT) {
+    if (self->leaves_out) {
         return attributes_leave_out(&message->attributes, name, self->arena);
     }
     return star_attribute(self, &message->attributes, name) &&
@@ -82,14 +85,14 @@ static bool conceal_attribute(struct concealer *self, const char *name)
 static bool conceal_member(struct concealer *self, json *parent, const char *name)
 {
     json *value = json_child(parent, name);
-    if (!value && self->how == CONCEAL_STAR) {
+    if (!value && !self->leaves_out) {
         return true;
     }
     self->body_changed = true;
-    if (self->how == CONCEAL_LEAVE_OUT) {
+    if (self->leaves_out) {
         return json_replace(parent, name, (weir_bytes){0});
     }
-    weir_bytes stars = stars_for(json_string(value), self->arena);
+    weir_bytes stars = stars_for(self, json_string(value));
     return stars.data && json_replace(parent, name, stars);
 }
 
@@ -149,7 +152,7 @@ static bool conceal(struct concealer *self, struct selector selector)
         return true;
     }
     weir_status status = view_parse(&self->view, NULL);
-    if (status == WEIR_INVALID && self->how == CONCEAL_STAR) {
+    if (status == WEIR_INVALID && !self->leaves_out) {
         message->body = bytes_of(STARS);
     }
     if (status != WEIR_OK) {
@@ -161,8 +164,12 @@ static bool conceal(struct concealer *self, struct selector selector)
 bool message_conceal(weir_message *copy, const struct named_part *parts, enum concealment how,
                      struct arena *arena)
 {
-    struct concealer self = {.message = copy, .how = how, .arena = arena, .view.message = copy};
-    enum secrecy least = how == CONCEAL_STAR ? PART_SECRET : PART_WITHHELD;
+    struct concealer self = {.message = copy,
+                             .leaves_out = how == CONCEAL_LEAVE_OUT,
+                             .keeps_urls = how == CONCEAL_KEEP_URLS,
+                             .arena = arena,
+                             .view.message = copy};
+    enum secrecy least = self.leaves_out ? PART_WITHHELD : PART_SECRET;
     bool done = true;
     for (const struct named_part *part = parts; done && part; part = part->next) {
         done = part->secrecy < least || conceal(&self, part->selector);

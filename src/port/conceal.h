@@ -8,8 +8,9 @@
 #define STARS "***"
 
 enum concealment {
-    CONCEAL_STAR,     /* every secret part becomes stars; a URL keeps its host */
-    CONCEAL_LEAVE_OUT /* the withheld parts are removed */
+    CONCEAL_STAR,      /* every secret part becomes stars; a URL keeps its host */
+    CONCEAL_KEEP_URLS, /* likewise, but a URL with no password stays whole */
+    CONCEAL_LEAVE_OUT  /* the withheld parts are removed */
 };
 
 /* Changes the body, attributes and columns of `copy`, a shallow copy of a message, and allocates in

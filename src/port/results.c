@@ -41,7 +41,7 @@ void results_write_lines(struct buffer *out, weir_message *const *messages, size
         /* The engine may be setting `cancelled` on its own thread. */
         weir_message shown = {.result = messages[i]->result};
         memcpy(&shown, messages[i], offsetof(weir_message, cancelled));
-        if (!message_conceal(&shown, named, CONCEAL_STAR, &arena)) {
+        if (!message_conceal(&shown, named, CONCEAL_KEEP_URLS, &arena)) {
             out->failed = true;
         }
         write_line(out, &shown);

@@ -80,6 +80,18 @@ static void a_replay_says_so_and_a_secret_is_starred(void **state)
         "{\"id\":\"7\",\"input\":{\"s\":\"***\",\"n\":1},\"result\":null,\"replay\":true}\n");
 }
 
+static void an_input_keeps_its_url_unless_that_has_a_password(void **state)
+{
+    (void)state;
+    struct named_part url = {.selector = {.kind = SELECT_POINTER, .name = "/u"},
+                             .secrecy = PART_SECRET};
+    weir_message message = {.id = bytes_of("7"), .body = bytes_of("{\"u\":\"http://h/@a?b\"}")};
+    expect_line(&message, &url,
+                "{\"id\":\"7\",\"input\":{\"u\":\"http://h/@a?b\"},\"result\":null}\n");
+    message.body = bytes_of("{\"u\":\"http://a:b@h/\"}");
+    expect_line(&message, &url, "{\"id\":\"7\",\"input\":{\"u\":\"***\"},\"result\":null}\n");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -87,6 +99,7 @@ int main(void)
         cmocka_unit_test(anything_else_is_a_string_or_base64),
         cmocka_unit_test(json_that_is_nested_too_deeply_is_not_copied),
         cmocka_unit_test(a_replay_says_so_and_a_secret_is_starred),
+        cmocka_unit_test(an_input_keeps_its_url_unless_that_has_a_password),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
