@@ -142,13 +142,32 @@ static weir_status take_placeholder(struct compiler *self)
     return WEIR_OK;
 }
 
+/* A header's variables have been expanded, so one that is left was meant as text. */
+static weir_status warn_of_variable(struct compiler *self, weir_bytes name)
+{
+    if (self->template->warning || self->source.syntax == SYNTAX_HEADER ||
+        !isupper((unsigned char)name.data[0])) {
+        return WEIR_OK;
+    }
+    self->template->warning =
+        arena_format(
+            self->arena,
+            "%s: ${%.*s} is sent as it is; variables in it are expanded only in a YAML file",
+            self->source.option, BYTES_ARG(name))
+            .data;
+    return self->template->warning ? WEIR_OK : error_no_memory(self->error);
+}
+
 static weir_status take_brace(struct compiler *self)
 {
     weir_bytes name = between(self, "}");
     weir_bytes written = {self->rest.data, name.size + strlen("{}")};
     bool is_variable = self->text->size > 0 && self->end[-1] == '$';
     keep(self, 1);
-    return is_name(name) && !is_variable ? warn(self, written, name) : WEIR_OK;
+    if (!is_name(name)) {
+        return WEIR_OK;
+    }
+    return is_variable ? warn_of_variable(self, name) : warn(self, written, name);
 }
 
 static weir_status take_next(struct compiler *self)

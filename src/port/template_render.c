@@ -183,6 +183,23 @@ static const char *write_value(struct buffer *out, const struct placeholder *pla
     }
 }
 
+/* The body's own spelling of a name that it lacks, in another letter case; or NULL. */
+static const char *find_other_case(const struct message_view *view, struct selector selector)
+{
+    if (selector.kind != SELECT_POINTER && selector.kind != SELECT_COLUMN) {
+        return NULL;
+    }
+    const char *wanted = selector.name + (selector.kind == SELECT_POINTER ? 1 : 0);
+    const char *name;
+    json *value;
+    for (void *cursor = NULL; json_next_member(view->body, &cursor, &name, &value);) {
+        if (bytes_is_word(bytes_of(name), wanted)) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
 weir_status template_render(const struct template *template, struct message_view *view,
                             struct buffer *out, weir_error *error)
 {
@@ -198,6 +215,12 @@ weir_status template_render(const struct template *template, struct message_view
                              cause.message);
         }
         const char *fault = write_value(out, placeholder, value, i + 1 == template->count);
+        const char *other =
+            fault && value.kind == VALUE_MISSING ? find_other_case(view, selector) : NULL;
+        if (other) {
+            return error_set(error, WEIR_INVALID, "%s: {{%s%s}} is missing, but there is \"%s\"",
+                             template->option, selector_prefix(selector), selector.name, other);
+        }
         if (fault && !out->failed) {
             return error_set(error, WEIR_INVALID, "%s: {{%s%s}} %s", template->option,
                              selector_prefix(selector), selector.name, fault);

@@ -94,6 +94,10 @@ static weir_status apply_json(struct template *template, bool by_line, weir_erro
     weir_status status = sample.failed ? error_no_memory(&cause)
                                        : parse_sample(buffer_bytes(&sample), by_line, &cause);
     buffer_free(&sample);
+    if (status == WEIR_INVALID && template->start.data[0] == '@') {
+        return error_set(error, status, "%s: is not JSON; to name a file, use body-file",
+                         template->option);
+    }
     if (status == WEIR_INVALID) {
         return error_set(error, status,
                          "%s: with its placeholders filled in, it is %s; mend it, or set "

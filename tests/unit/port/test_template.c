@@ -178,6 +178,11 @@ static void what_only_looks_like_a_placeholder_gets_its_right_spelling(void **st
     assert_non_null(strstr(template.warning, "write {{/text}}"));
     expect(SYNTAX_JSON, "{\"a\":{},\"b\":\"${x} {1}\"}", "{\"a\":{},\"b\":\"${x} {1}\"}");
     assert_null(template.warning);
+    expect(SYNTAX_URL, "http://h/?key=${API_KEY}", "http://h/?key=${API_KEY}");
+    assert_non_null(template.warning);
+    assert_non_null(strstr(template.warning, "${API_KEY} is sent as it is"));
+    expect(SYNTAX_JSON, "@body.json", "!body-file");
+    expect(SYNTAX_TEXT, "{{/Host}}", "!is missing, but there is \"host\"");
 }
 
 static void a_wrapper_has_its_word_once(void **state)
