@@ -28,7 +28,8 @@ struct progress {
     uint32_t segment;
     int64_t epoch;
     struct position from, to;
-    weir_bytes marks; /* replace the segment's done marks, unless the data is NULL */
+    weir_bytes marks;   /* replace the segment's done marks, unless the data is NULL */
+    bool only_attempts; /* those marks finish no message that earlier ones did not */
 };
 
 /* Says that this process is alive, renews its claims, and reports on every segment. */

@@ -154,11 +154,15 @@ bool segments_advance(struct sql_store *store, struct database *database,
 {
     assert(progress->present && progress->to.at >= progress->from.at);
     struct details details;
-    struct reply moved = database_ask(
-        database, SQL("UPDATE weir_segments SET position = ?6, details = ?7, moved = 1" FENCE,
-                      store->consumer, as_integer(progress->segment), as_integer(progress->epoch),
-                      as_integer(progress->from.at), as_integer(store->recovery_fences),
-                      as_integer(progress->to.at), as_details(&details, &progress->to)));
+    bool finishes_nothing = progress->only_attempts && progress->to.at == progress->from.at;
+    const char *sql = finishes_nothing
+                          ? "UPDATE weir_segments SET position = ?6, details = ?7" FENCE
+                          : "UPDATE weir_segments SET position = ?6, details = ?7, moved = 1" FENCE;
+    struct reply moved =
+        database_ask(database, SQL(sql, store->consumer, as_integer(progress->segment),
+                                   as_integer(progress->epoch), as_integer(progress->from.at),
+                                   as_integer(store->recovery_fences), as_integer(progress->to.at),
+                                   as_details(&details, &progress->to)));
     if (moved.changed == 1 && progress->marks.data) {
         marks_update(store, database, progress->segment, progress->marks);
     }

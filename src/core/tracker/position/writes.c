@@ -122,6 +122,7 @@ static void write_position(struct position_tracker *self, struct log_segment *lo
         if (with_marks) {
             struct progress *progress = &request->write.progress;
             progress->marks = marks_take(self, log, progress->to.at, NULL, 0, &request->arena);
+            progress->only_attempts = self->run->stats.acked + self->run->stats.rejected == 0;
         }
         log->handled = false;
         self->store->ops->write(self->store, &request->write);
