@@ -80,6 +80,9 @@ struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
     if (host.data) {
         hide_words(excerpt.text, size, reply, user, MIN_SECRET);
     }
+    for (size_t i = 0; i < settings->variables.count; i++) { /* one may be in the body */
+        hide_words(excerpt.text, size, reply, settings->variables.values[i], MIN_SECRET);
+    }
     size_t added = http_settings(settings)->headers.count; /* they come first */
     weir_bytes name;
     weir_bytes value;

@@ -17,7 +17,7 @@ struct excerpt excerpt_start(weir_bytes text);
 void excerpt_hide(struct excerpt *excerpt, weir_bytes text, weir_bytes secret);
 
 /* Receivers echo what they were sent. So whatever in it may be a secret from the request's URL,
- * from a header that the user added or from one that holds credentials is starred out. */
+ * a variable, a header that the user added or one that holds credentials is starred out. */
 struct excerpt excerpt_of(weir_bytes reply, const struct http_request *request,
                           const struct settings *settings);
 
