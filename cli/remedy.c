@@ -208,7 +208,7 @@ static bool is_needed(const weir_option *option, const char *command, const weir
 {
     static const char *const naming[] = {"store", "name", "limit-store", "limit-name"};
     if (same_text(command, "dead retry") || same_text(command, "check")) {
-        return !same_text(option->name, "listen");
+        return !same_text(option->name, "listen") && !same_text(option->name, "max-messages");
     }
     for (size_t i = 0; i < COUNT_OF(naming); i++) {
         if (same_text(option->name, naming[i])) {
