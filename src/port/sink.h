@@ -59,6 +59,11 @@ struct delivery {
     bool whole_batch; /* one verdict for all, so a failure is narrowed before it counts */
     weir_message *failed_message; /* the sink may then name the guilty one, which saves halving */
 
+    /* If each message's result is a part of one reply, which may state what they cost together.
+     * The sink copies it into the arena, which is NULL unless it is wanted. */
+    struct arena *reply_arena;
+    weir_bytes reply;
+
     struct announcement announcement; /* of the reply, whatever the verdict */
 
     atomic_uint taken;  /* of a chunk */

@@ -75,7 +75,8 @@ def test_a_batch_that_fails_as_a_whole_is_narrowed_to_the_guilty(sandbox, receiv
     receiver.answer = answer
     posting.write(300)
     posting.options += ["--results", "out.jsonl"]
-    posting.run("--attempts", 2, status=3)
+    said = posting.run("--attempts", 2, status=3).stderr
+    assert "a batch of 100 failed, and goes again in halves" in said and "HTTP 413" in said
     assert posting.listed("dead") == [17, 140] and len(receiver.requests) < 45
     accepted = [numbers(request) for request in receiver.requests if request.status == 200]
     assert sorted((line["input"]["n"], line["result"]["took"]) for line in results(sandbox)) == (
@@ -101,6 +102,18 @@ def test_each_entry_of_the_reply_is_its_messages_verdict_and_result(sandbox, rec
     assert sorted((line["input"]["n"], line["result"]) for line in results(sandbox)) == [
         (n, always.get(n, {"twice": 2 * n})) for n in range(1, 41) if n != 5]
     assert sum(10 in numbers(request) for request in receiver.requests[3:]) == 1
+
+
+@pytest.mark.asan
+def test_a_cost_that_only_the_whole_reply_states_is_shared(sandbox, receiver, posting):
+    """The first guess is a sixteenth of the quota, so the run ends only if that is corrected."""
+    receiver.answer = lambda request: Reply(200, {"data": numbers(request),
+                                                  "usage": {"tokens": 3 * len(request.json)}})
+    posting.write(300)
+    said = posting.run("--results", "out.jsonl", "--batch-results", "/data",
+                       "--rate", "1600/h quota cost result:/usage/tokens").stderr
+    assert "has no number" not in said
+    assert sorted(line["result"] for line in results(sandbox)) == list(range(1, 301))
 
 
 def test_options_of_batches_are_refused_where_they_do_nothing(posting):

@@ -72,19 +72,16 @@ def test_real_apis_are_understood_unless_a_status_option_says_otherwise(posting)
         (Reply(500, headers=soon), "retry"),
         (Reply(400, b"<html>\r\n<head><title>400 The SSL certificate error</title>"), "retry"),
         (Reply(400, headers={"Stripe-Should-Retry": "true"}), "retry"),
-        (Reply(500, headers={"x-should-retry": "false"}), "reject"),
-        (Reply(401, headers={"x-should-retry": "false"}), "retry"),
-        (Reply(429, headers={"x-should-retry": "false"} | soon), "busy"),
+        (Reply(500, headers={"x-should-retry": "false"}), "retry"),
         (error(429, message="Request too large for gpt on tokens per min"), "reject"),
         (error(429, soon, code="insufficient_quota"), "busy"),
     ]
     assert_verdicts(posting, cases, "--concurrency", 20)
     assert_verdicts(posting, [
         (Reply(403, headers={"x-ratelimit-remaining": 0}), "retry"),
-        (Reply(500, headers={"x-should-retry": "false"}), "retry"),
         (Reply(400, headers={"x-should-retry": "true"}), "reject"),
         (error(429, code="insufficient_quota"), "busy"),
-    ], "--retry-status", "403,500", "--reject-status", 400, "--busy-status", 429)
+    ], "--retry-status", 403, "--reject-status", 400, "--busy-status", 429)
 
 
 def test_the_wait_is_the_one_that_the_reply_names(posting):
@@ -117,6 +114,40 @@ def test_a_stop_loses_nothing_and_the_next_run_goes_on(sandbox, posting):
     posting.receiver.requests.clear()
     posting.run()
     assert sorted(posting.accepted()) == list(range(50, 61)) and posting.listed("dead") == []
+
+
+@pytest.mark.parametrize("reply", [error(429, code="insufficient_quota"),
+                                   error(400, message="Your credit balance is too low to go on")])
+def test_a_run_with_no_end_waits_for_credit(posting, reply):
+    posting.write(30)
+    posting.receiver.answer = reply
+    weir = posting.start("--follow", "--outage-after", 10, "--attempts", 2)
+    weir.wait_for_output("pausing.*out of credit")
+    posting.heal()
+    posting.wait_for_accepted(weir, 30)
+    weir.stop()
+
+
+def test_a_mistake_that_let_nothing_finish_can_be_mended_under_the_same_name(posting):
+    posting.write(30)
+    posting.receiver.answer = 404
+    weir = posting.start("--body", '{"modle": "m", "n": {{/n}}}', "--outage-after", 10)
+    weir.wait_for_output("looks like an outage")
+    weir.stop()
+    posting.heal()
+    posting.run("--body", '{"model": "m", "n": {{/n}}}')
+    posting.assert_each_once(30)
+
+
+def test_a_reply_that_repeats_the_body_shows_no_variable(sandbox, posting):
+    posting.write(1)
+    sandbox.write("job.yaml", """body: '{"n": {{/n}}, "api_key": "${KEY}"}'""")
+    posting.answer(lambda body: Reply(422, {"input": body}))
+    said = sandbox.run("weir", "run", "job.yaml", *posting.options, "--max-messages", 1,
+                       env={"KEY": "tvly-hunter2"}, status=3).stderr
+    assert b"tvly-hunter2" in posting.receiver.requests[0].body and '"api_key": "****' in said
+    assert "hunter2" not in said + posting.command("dead", "list").stdout
+    assert "weir dead retry" in said and "--max-messages" not in said
 
 
 @pytest.mark.asan

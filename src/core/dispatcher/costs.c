@@ -272,7 +272,13 @@ struct answer {
     uint32_t messages;
     double bytes;
     weir_time paid_at;
+    const struct answer *whole; /* the reply that it is a part of, or NULL */
 };
+
+static bool states_cost(const struct answer *answer, const char *pointer, uint64_t *cost)
+{
+    return cost_read(json_text(json_at_pointer(answer->body, pointer)), cost);
+}
 
 static void correct(const struct costs *costs, const struct entry *entry, enum scope scope,
                     struct correction correction)
@@ -293,7 +299,11 @@ static void settle_line(struct costs *costs, const struct entry *entry,
     size_t size = entry->message->body.size;
     bool acked = entry->message->verdict == WEIR_ACK;
     uint64_t cost;
-    bool stated = cost_read(json_text(json_at_pointer(answer->body, result->pointer)), &cost);
+    bool stated = states_cost(answer, result->pointer, &cost);
+    if (!stated && answer->whole) {
+        answer = answer->whole;
+        stated = states_cost(answer, result->pointer, &cost);
+    }
     result->unsettled--;
     if (stated || acked) {
         result->answered++;
@@ -324,10 +334,10 @@ static void settle_line(struct costs *costs, const struct entry *entry,
 
 /* Settles the first message, and the next ones that share its result. Returns how many. */
 static uint32_t settle_answer(struct costs *costs, weir_message *const *messages, uint32_t count,
-                              weir_time paid_at)
+                              const struct answer *whole)
 {
     weir_bytes text = messages[0]->result;
-    struct answer answer = {.paid_at = paid_at};
+    struct answer answer = {.paid_at = whole->paid_at, .whole = whole};
     while (answer.messages < count && bytes_equal(messages[answer.messages]->result, text)) {
         answer.bytes += (double)messages[answer.messages++]->body.size;
     }
@@ -352,8 +362,18 @@ static uint32_t settle_answer(struct costs *costs, weir_message *const *messages
 
 void costs_settle(struct costs *costs, const struct delivery *delivery, weir_time paid_at)
 {
+    struct json_parser parser = {0};
+    struct answer whole = {.messages = delivery->count, .paid_at = paid_at};
+    if (delivery->reply.data &&
+        json_parse(&parser, delivery->reply, &whole.body, NULL) != WEIR_OK) {
+        whole.body = NULL;
+    }
+    for (uint32_t i = 0; i < delivery->count; i++) {
+        whole.bytes += (double)delivery->messages[i]->body.size;
+    }
     for (uint32_t i = 0; i < delivery->count;) {
         uint32_t sharing = delivery->whole_batch ? delivery->count - i : 1;
-        i += settle_answer(costs, delivery->messages + i, sharing, paid_at);
+        i += settle_answer(costs, delivery->messages + i, sharing, &whole);
     }
+    json_parser_free(&parser);
 }

@@ -132,6 +132,8 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
     }
     active->delivery.messages = active->messages;
     active->delivery.count = active->end;
+    active->delivery.reply_arena = self->costs.results.first ? &active->arena : NULL;
+    active->delivery.reply = (weir_bytes){0};
     active->started = run->now;
     active->generation = breaker_started(&self->breaker, run->now);
     if (self->config.on_demand) {

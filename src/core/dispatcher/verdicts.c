@@ -118,6 +118,13 @@ static void correct_verdicts(struct dispatcher *self, struct active_delivery *ac
     const weir_message *first = active->messages[active->first];
     if (delivery->whole_batch && delivery->count > 1 && may_be_a_messages_fault(self, first)) {
         bisect(active);
+        if (self->config.sink->traits.one_request && !delivery->failed_message &&
+            first->verdict != WEIR_BUSY) {
+            log_warning(self->run->logger,
+                        "a batch of %u failed, and goes again in halves (lower `batch` if it is "
+                        "too large): %s",
+                        delivery->count, entry_reason(first->entry, "no reason was given"));
+        }
         for (uint32_t i = delivery->count; first->verdict != WEIR_BUSY && i-- > 0;) {
             active->messages[i]->verdict = 0;
         }

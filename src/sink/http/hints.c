@@ -74,9 +74,11 @@ static bool header_is(struct http_call *call, const char *name, const char *word
     return bytes_is_word(bytes_trim(bytes_of(http_reply_header(call, name))), word);
 }
 
-static bool says_should_retry(struct http_call *call, const char *word)
+/* `false` is not obeyed: an outage that sent it would turn the whole backlog into dead letters. */
+static bool says_should_retry(struct http_call *call)
 {
-    return header_is(call, "X-Should-Retry", word) || header_is(call, "Stripe-Should-Retry", word);
+    return header_is(call, "X-Should-Retry", "true") ||
+           header_is(call, "Stripe-Should-Retry", "true");
 }
 
 weir_duration hint_delay(struct http_call *call)
@@ -108,20 +110,16 @@ static weir_duration until_reset(struct http_call *call)
     return retry_after_of(reset - (double)(now < 0 ? clock_wall_millis() / 1000 : now));
 }
 
-/* With 401 or 404, "do not retry" is said of the key or the URL, and so of every message. */
-static bool may_be_of_one_message(int status)
-{
-    return status == 408 || status == 409 || status >= 500;
-}
-
 struct hint hint_read(struct http_call *call, struct json_parser *parser, weir_verdict verdict)
 {
     int status = call->reply.status;
     struct hint hint = {.verdict = verdict, .delay = hint_delay(call), .note = ""};
     enum meaning meaning = meaning_of(&call->reply, parser);
     bool throttled = meaning == THROTTLED || meaning == THROTTLED_A_MINUTE;
-    if (meaning == OUT_OF_CREDIT) {
-        hint.out_of_credit = hint.delay < 0; /* some give that code to a limit that passes */
+    if (meaning == OUT_OF_CREDIT && hint.delay < 0) { /* with a wait, it is a limit that passes */
+        hint.out_of_credit = true;
+        hint.verdict = verdict == WEIR_REJECT ? WEIR_RETRY : verdict;
+        hint.note = "which says that the account is out of credit";
     } else if (meaning == TOO_LARGE) {
         hint.verdict = WEIR_REJECT;
         hint.note = "for a request that is above the whole limit";
@@ -132,13 +130,9 @@ struct hint hint_read(struct http_call *call, struct json_parser *parser, weir_v
                (throttled || hint.delay > 0 || has_none_left(call))) {
         hint.verdict = WEIR_BUSY;
         hint.note = "for a rate limit";
-    } else if (verdict == WEIR_REJECT && says_should_retry(call, "true")) {
+    } else if (verdict == WEIR_REJECT && says_should_retry(call)) {
         hint.verdict = WEIR_RETRY;
         hint.note = "with a header that says to retry";
-    } else if (verdict == WEIR_RETRY && may_be_of_one_message(status) &&
-               says_should_retry(call, "false")) {
-        hint.verdict = WEIR_REJECT;
-        hint.note = "with a header that says not to retry";
     }
     if (hint.verdict == WEIR_BUSY && status < 500 && hint.delay < 0) {
         hint.delay = until_reset(call);

@@ -123,20 +123,25 @@ static void acknowledge(const struct answer *answer)
     }
 }
 
-/* Where each tenant has its own account, one that is out of credit must not stop the others. */
-static bool has_one_account(const struct http_sink *http)
+/* A service waits for credit instead. Where each tenant has its own account, one that is out of
+ * credit must not stop the others. */
+static bool stops_without_credit(const struct http_sink *http)
 {
-    return http->settings->limit_key.kind == SELECT_NOTHING && !http->sink.traits.host_varies;
+    return http->input_ends && http->settings->limit_key.kind == SELECT_NOTHING &&
+           !http->sink.traits.host_varies;
 }
 
 static void judge_by_hints(struct answer *answer, weir_verdict verdict)
 {
     struct hint hint = hint_read(answer->call, &answer->http->parser, verdict);
-    if (hint.out_of_credit && has_one_account(answer->http)) {
-        stop(answer, "which says that the account is out of credit",
+    if (hint.out_of_credit && stops_without_credit(answer->http)) {
+        stop(answer, hint.note,
              "add some and run again, or to wait for it put that status in busy-status");
-    } else {
-        fail(answer, hint.verdict, hint.delay, hint.note);
+        return;
+    }
+    fail(answer, hint.verdict, hint.delay, hint.note);
+    for (uint32_t i = 0; hint.out_of_credit && i < answer->delivery->count; i++) {
+        answer->delivery->messages[i]->denied = hint.verdict == WEIR_RETRY;
     }
 }
 
@@ -195,7 +200,10 @@ static void judge_entry(struct answer *answer, weir_message *message, json *entr
 
 static void judge_entries(struct answer *answer, json *entries)
 {
-    const struct delivery *delivery = answer->delivery;
+    struct delivery *delivery = answer->delivery;
+    if (delivery->reply_arena) {
+        delivery->reply = arena_copy(delivery->reply_arena, text_without_bom(answer->body));
+    }
     if (json_length(entries) != delivery->count) {
         char note[100];
         snprintf(note, sizeof note, "whose batch-results has %zu entries instead of %u",

@@ -228,6 +228,7 @@ static weir_status open_sink(struct sink **sink, const struct adapter_context *c
                                  : "application/json";
     http->sink = (struct sink){.ops = &ops, .traits = *traits};
     http->templates = traits->templates;
+    http->input_ends = context->source->traits.ends;
     templates_warn(http->templates, context->logger);
     http->rate_headers =
         (struct rate_header_reader){.obeys = traits->announces_limits, .logger = context->logger};

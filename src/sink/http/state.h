@@ -32,6 +32,7 @@ struct http_sink {
     struct json_parser parser;
     struct buffer entry; /* of `batch-results`, as JSON */
     struct rate_header_reader rate_headers;
+    bool input_ends;
     bool answered; /* at least once */
 };
 
