@@ -92,7 +92,7 @@ def test_own_credentials_go_to_no_domain_that_a_message_chooses(sandbox):
     assert "sink: its credentials" in refusal("https://me:pw@{{/url}}/")
     refusal("https://me:pw@{{/url}}.example.invalid/", *header, status=0)
     assert "is for a host that comes from the message" in refusal("http://a.invalid", *LOOPBACK)
-    assert "keys are shown in logs" in refusal("{{/url}}", "--limit-key", "/url")
+    assert "are shown in logs" in refusal("{{/url}}", "--limit-key", "/url")
     said = refusal("{{/url}}", "--webhook-secret", "${KEY}!")
     assert "must be whsec_ and base64" in said and "hunter2" not in said
 
