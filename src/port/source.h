@@ -93,7 +93,7 @@ struct fetch {
 
 /* What the store remembers of a waiting message. */
 struct wait_state {
-    weir_duration delay;       /* until it is due */
+    weir_duration delay;       /* until it is due; in a nack, negative to leave that as it was */
     weir_duration failing_for; /* since it first failed or waited for its key; negative if never */
     uint32_t failures;
     uint64_t group;

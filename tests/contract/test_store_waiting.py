@@ -72,6 +72,14 @@ def test_a_key_comes_in_order_and_twice_as_fast_each_time(db, store):
     assert_nothing_is_left(db)
 
 
+def test_a_message_that_goes_back_untried_keeps_its_turn(store):
+    for name in ("a1", "b1"):
+        store.write(message(name, WAITING))
+        time.sleep(TICK)
+    store.nack(store.fetch(), delay=-1, group_delay=1)
+    assert names(wait_until(store.fetch)) == ["a1"]
+
+
 def test_messages_without_an_order_stand_alone(db, store):
     store.write(message("a1", WAITING, ordered=False, delay=HOUR),
                 message("a2", WAITING, ordered=False), message("a3", WAITING, ordered=False))

@@ -76,7 +76,7 @@ static struct group *group_of(struct world *world, uint64_t id)
 
 static void set_wait(struct world *world, struct item *item, const struct wait_state *wait)
 {
-    item->due = time_after(world->now, wait->delay);
+    item->due = wait->delay < 0 ? item->due : time_after(world->now, wait->delay);
     item->failures = wait->failures;
     item->failing_since = wait->failing_for < 0 ? NEVER : world->now - wait->failing_for;
     item->group = wait->group;

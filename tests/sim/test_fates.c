@@ -51,8 +51,8 @@ static struct reply receive(struct world *world, struct item *item)
 {
     struct plot *plot = world->user;
     if (world->now < plot->outage_until) {
-        bool is_news =
-            item->starts <= 1 && item->key >= TROUBLED_KEYS && world->now > plot->last_success;
+        bool is_healthy = item->key >= TROUBLED_KEYS && !is_bad(item);
+        bool is_news = item->starts <= 1 && is_healthy && world->now > plot->last_success;
         if (is_news && ++plot->evidence == OUTAGE_AFTER) {
             plot->recognisable = world->now;
         }

@@ -167,6 +167,34 @@ static void the_store_is_asked_only_for_what_is_due(void **state)
     world_free(world);
 }
 
+static struct reply always_fail(struct world *world, struct item *item)
+{
+    (void)world;
+    (void)item;
+    return (struct reply){WEIR_RETRY, .takes = WEIR_MILLIS(1)};
+}
+
+/* Otherwise a good one among bad ones might never show that the key is back. */
+static void a_failing_keys_waiting_messages_take_turns_as_its_probe(void **state)
+{
+    (void)state;
+    for (int count = 10; count < 16; count++) {
+        struct world *world = world_new((struct world){
+            .shape = SHAPE_SINGLE, .has_store = true, .jitter = true, .receive = always_fail});
+        for (int i = 0; i < count; i++) {
+            publish(world, 1, i)->body = "{\"tenant\":\"shaky\"}";
+        }
+        start(world, "limit-key=/tenant; backoff=2s..4s; attempts=1000; max-waiting-bytes=1GiB");
+        pass(world, WEIR_SECONDS(100));
+        weir_time since = world->now;
+        pass(world, WEIR_SECONDS(4 * (count + 1)));
+        for (int i = 0; i < count; i++) {
+            assert_true(world->items[i].last_start > since);
+        }
+        world_free(world);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +206,7 @@ int main(void)
         cmocka_unit_test(a_throttled_tag_delays_no_other),
         cmocka_unit_test(a_tenant_with_many_keys_keeps_to_its_share_of_the_slots),
         cmocka_unit_test(the_store_is_asked_only_for_what_is_due),
+        cmocka_unit_test(a_failing_keys_waiting_messages_take_turns_as_its_probe),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

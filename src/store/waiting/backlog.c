@@ -136,14 +136,15 @@ void backlog_update(struct backlog *backlog, const struct wait_queue *queue,
 {
     const struct wait_state *wait = &row->wait;
     struct value consumer = backlog->store->consumer;
+    int64_t due_at = wait->delay < 0 ? 0 : time_after_delay(backlog, wait->delay);
     database_send(
         backlog->database,
-        SQL("UPDATE weir_waits SET group_hash = ?4, due_at = ?5, failing_since = ?6,"
-            " running = ?7, returned = {greatest}(returned, ?8)"
+        SQL("UPDATE weir_waits SET group_hash = ?4, due_at = coalesce(nullif(?5, 0), due_at),"
+            " failing_since = ?6, running = ?7, returned = {greatest}(returned, ?8)"
             " WHERE consumer = ?1 AND key_hash = ?2 AND number = ?3",
             consumer, as_integer(queue->item.hash), as_integer(row->number),
-            as_integer(group_of(wait)), as_integer(time_after_delay(backlog, wait->delay)),
-            as_failing_since(backlog, wait), as_integer(row->running), as_integer(row->returned)),
+            as_integer(group_of(wait)), as_integer(due_at), as_failing_since(backlog, wait),
+            as_integer(row->running), as_integer(row->returned)),
         NULL);
     /* Writing a letter writes its body again, so one that was not tried is left alone. */
     database_send(backlog->database,

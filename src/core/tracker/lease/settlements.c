@@ -251,6 +251,10 @@ static void call_add(struct settlement_op *call, struct entry *entry, weir_durat
     if (call->settlement.kind == SETTLE_NACK) {
         wait = entry_wait_state(entry, call->sent);
         wait.group_delay = entry->lease->nack_delay;
+        /* It keeps its turn, or the probes of a failing key could pass it over for ever. */
+        if (entry->schedule.fresh && wait.delay == 0) {
+            wait.delay = -1;
+        }
         reason = entry->lease->abandoned ? NULL : entry->message->reason;
     }
     page_ref(entry->page);
