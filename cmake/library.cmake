@@ -9,7 +9,8 @@ set_target_properties(weir_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
 
 set(version_script ${CMAKE_CURRENT_LIST_DIR}/weir.map)
 add_library(weir_shared SHARED $<TARGET_OBJECTS:weir_objects>)
-target_link_options(weir_shared PRIVATE LINKER:--version-script=${version_script})
+# It is never unloaded, since a call that hangs is left behind on its thread.
+target_link_options(weir_shared PRIVATE LINKER:--version-script=${version_script},-z,nodelete)
 set_target_properties(weir_shared PROPERTIES EXPORT_NAME weir LINK_DEPENDS ${version_script}
                       VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

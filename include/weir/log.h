@@ -14,6 +14,11 @@ typedef enum { WEIR_LOG_DEBUG = 1, WEIR_LOG_INFO, WEIR_LOG_WARNING, WEIR_LOG_ERR
  * from any of Weir's threads, perhaps from several at once, and should return quickly. */
 typedef void weir_logger(weir_log_level level, const char *line, void *user);
 
+/* A logger for a program whose own code must not run on Weir's threads. `user` points at an int,
+ * the writing end of a non-blocking pipe. Each line is written whole or, if the pipe is full, not
+ * at all: the level as one digit, up to 4,000 bytes of text, and a line feed. */
+WEIR_API void weir_log_to_pipe(weir_log_level level, const char *line, void *user);
+
 #ifdef __cplusplus
 }
 #endif

@@ -48,6 +48,9 @@ WEIR_API bool weir_message_cancelled(const weir_message *message);
 WEIR_API void weir_message_set_reason(weir_message *message, const char *text);
 /* With WEIR_RETRY or WEIR_BUSY: how long to wait, in place of the back-off. */
 WEIR_API void weir_message_set_delay(weir_message *message, weir_duration delay);
+/* With WEIR_BUSY: the receiver is down, rather than throttling. Weir then probes it as in any
+ * outage, and does not take the answer for a sign of too high a rate. */
+WEIR_API void weir_message_set_down(weir_message *message);
 /* With WEIR_ACK: what the option `results` is to save. Copies it. One that is larger than
  * `max-message-size` turns the verdict into WEIR_REJECT. */
 WEIR_API void weir_message_set_result(weir_message *message, const void *data, size_t size);

@@ -103,6 +103,11 @@ void weir_message_set_delay(weir_message *message, weir_duration delay)
     message->delay = MAX(delay, 0);
 }
 
+void weir_message_set_down(weir_message *message)
+{
+    message->down = true;
+}
+
 void message_clear_result(weir_message *message)
 {
     free((char *)message->result.data);

@@ -59,6 +59,7 @@ struct weir_message {
     uint32_t attempt;
     uint32_t max_result_size; /* 0 unless its result is wanted */
     bool replay;
+    bool is_copy; /* for a stream's reader: see runtime/message_copy.h */
     atomic_bool cancelled;
 
     /* From the sink. The engine clears them before each delivery. */

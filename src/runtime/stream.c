@@ -1,48 +1,15 @@
-/* A stream: the runner on a thread of its own, with the reader as its sink.
- *
- * A delivery goes from `offered`, which is the loop's, through `ready` and `read` to `settled`,
- * which are under the runner's mutex, and back to the loop. */
+/* A stream: the runner on a thread of its own, with the reader as its sink. */
+#include "runtime/stream.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include <weir/stream.h>
 
 #include "base/error.h"
+#include "config/config.h"
 #include "io/thread.h"
-#include "runtime/runner.h"
-
-struct weir_stream {
-    struct runner runner;
-    struct sink sink;
-    pthread_t thread;
-    int fd;
-
-    /* The loop's own. */
-    struct list offered;
-    weir_error arisen;
-
-    /* From the reader. */
-    uint64_t demand;
-    struct list settled;
-    bool coming_again; /* one of those was not acknowledged */
-    bool resume;
-    bool cancelled;
-
-    /* For the reader. */
-    pthread_cond_t changed;
-    struct list ready, read;
-    weir_error error; /* yet to be told */
-    bool told;        /* of an error, and it has not read on since */
-    bool exhausted, done;
-    bool readable;
-    weir_error result;
-};
-
-static struct delivery *delivery_of(struct link *link)
-{
-    return LINK_OWNER(link, struct delivery, link);
-}
+#include "runtime/message_copy.h"
 
 static void offer(struct sink *sink, struct delivery *delivery)
 {
@@ -51,24 +18,37 @@ static void offer(struct sink *sink, struct delivery *delivery)
     list_append(&stream->offered, &delivery->link);
 }
 
+static void note_cancel(struct sink *sink, struct delivery *delivery)
+{
+    (void)delivery;
+    CONTAINER_OF(sink, weir_stream, sink)->has_cancelled = true;
+}
+
 static void close_sink(struct sink *sink)
 {
     (void)sink;
 }
 
-static const struct sink_ops reader_ops = {.deliver = offer, .close = close_sink};
+static const struct sink_ops reader_ops = {
+    .deliver = offer, .cancel = note_cancel, .close = close_sink};
 
 static void tell_reader(void *runner, const weir_error *error)
 {
     CONTAINER_OF(runner, weir_stream, runner)->arisen = *error;
 }
 
-/* Those from here to `take` are called with the mutex held. */
+/* Those from here to `run` are called with the mutex held. */
 
-static void announce(weir_stream *stream)
+bool stream_has_ended(const weir_stream *stream)
 {
-    bool readable = stream->ready.first || stream->error.status != WEIR_OK || stream->told ||
-                    stream->exhausted || stream->done || stream->cancelled;
+    return stream->cancelled || stream->done ||
+           (stream->on_demand && (stream->exhausted || atomic_load(&stream->stops) > 0));
+}
+
+void stream_announce(weir_stream *stream)
+{
+    bool readable = stream->ready.first || stream->to_cancel.first ||
+                    stream->error.status != WEIR_OK || stream->told || stream_has_ended(stream);
     eventfd_t count;
     if (readable && !stream->readable) {
         eventfd_write(stream->fd, 1);
@@ -84,7 +64,17 @@ static void announce(weir_stream *stream)
 static void collect(weir_stream *stream, weir_time now)
 {
     struct engine *engine = stream->runner.engine;
-    engine_request(engine, stream->demand);
+    weir_time deadline = time_after(now, stream->runner.plan.settings.stop_timeout);
+    unsigned stops = atomic_load(&stream->stops);
+    if (stops > 0) {
+        engine_stop(engine, stops > 1 ? now : deadline);
+        while (stream->ready.first) {
+            stream_give_back(stream, delivery_of(stream->ready.first));
+        }
+    }
+    if (stream->on_demand) {
+        engine_request(engine, stream->demand);
+    }
     for (struct delivery *delivery; (delivery = delivery_of(list_shift(&stream->settled)));) {
         job_finish(&delivery->job, OUTCOME_DONE);
     }
@@ -92,10 +82,27 @@ static void collect(weir_stream *stream, weir_time now)
         engine_resume(engine);
     }
     if (stream->cancelled) {
-        engine_cancel(engine, time_after(now, stream->runner.plan.settings.stop_timeout));
+        engine_cancel(engine, deadline);
     }
     stream->demand = 0;
     stream->resume = stream->coming_again = false;
+}
+
+/* A lost lease cancels a message without a word to the sink. */
+static void pass_on_cancels(weir_stream *stream)
+{
+    uint64_t lost_leases = stream->runner.stats.lost_leases;
+    if (!stream->has_cancelled && lost_leases == stream->lost_leases) {
+        return;
+    }
+    stream->has_cancelled = false;
+    stream->lost_leases = lost_leases;
+    LIST_EACH (copy, &stream->copies, struct message_copy, link) {
+        if (weir_message_cancelled(copy->original) &&
+            !atomic_exchange(&copy->message.cancelled, true)) {
+            list_move(&stream->to_cancel, &copy->link);
+        }
+    }
 }
 
 static void publish(weir_stream *stream)
@@ -104,7 +111,8 @@ static void publish(weir_stream *stream)
     while (stream->offered.first) {
         list_append(&stream->ready, list_shift(&stream->offered));
     }
-    stream->exhausted = engine_exhausted(engine) && !stream->coming_again;
+    pass_on_cancels(stream);
+    stream->exhausted = stream->on_demand && engine_exhausted(engine) && !stream->coming_again;
     stream->done = engine_done(engine, &stream->result);
     if (stream->done && stream->result.status != WEIR_OK) {
         stream->arisen = stream->result;
@@ -116,10 +124,10 @@ static void publish(weir_stream *stream)
         }
         stream->arisen.status = WEIR_OK;
     }
-    announce(stream);
+    stream_announce(stream);
 }
 
-static void give_back(weir_stream *stream, struct delivery *delivery)
+void stream_give_back(weir_stream *stream, struct delivery *delivery)
 {
     if (!stream->settled.first) {
         loop_wake(&stream->runner.loop);
@@ -129,39 +137,6 @@ static void give_back(weir_stream *stream, struct delivery *delivery)
         stream->coming_again = true;
         stream->exhausted = false;
     }
-}
-
-static void add_demand(weir_stream *stream, uint64_t count)
-{
-    if (stream->demand == 0) {
-        loop_wake(&stream->runner.loop);
-    }
-    stream->demand += MIN(count, WEIR_UNLIMITED - stream->demand);
-}
-
-/* WEIR_TIMEOUT if there is nothing to say yet. */
-static weir_status take(weir_stream *stream, weir_message **message, weir_error *error)
-{
-    for (struct delivery *next; !stream->cancelled && (next = delivery_of(stream->ready.first));) {
-        if (!weir_message_cancelled(next->messages[0])) {
-            list_move(&stream->read, &next->link);
-            *message = next->messages[0];
-            return WEIR_OK;
-        }
-        give_back(stream, next); /* it lost its lease or its segment while it lay here */
-        add_demand(stream, 1);
-    }
-    if (stream->error.status != WEIR_OK && !stream->cancelled) {
-        weir_status status = error_copy(error, &stream->error);
-        stream->error.status = WEIR_OK;
-        stream->told = true;
-        return status;
-    }
-    if (stream->cancelled || stream->done || stream->exhausted) {
-        return error_set(error, WEIR_CLOSED, "the stream %s",
-                         stream->cancelled ? "was cancelled" : "has ended");
-    }
-    return WEIR_TIMEOUT;
 }
 
 static void *run(void *argument)
@@ -180,15 +155,29 @@ static void *run(void *argument)
         publish(stream);
         pthread_mutex_unlock(&runner->mutex);
         if (engine_done(runner->engine, NULL)) {
-            runner_disconnect(runner);
-            return NULL;
+            break;
         }
         now = runner_wait(runner, now, next);
+    }
+    runner_disconnect(runner);
+    pthread_mutex_lock(&runner->mutex);
+    stream->disconnected = true;
+    pthread_cond_broadcast(&stream->changed);
+    pthread_mutex_unlock(&runner->mutex);
+    return NULL;
+}
+
+static void drop_copies(struct list *copies)
+{
+    for (struct message_copy *copy; (copy = LIST_SHIFT(copies, struct message_copy, link));) {
+        weir_message_unref(&copy->message);
     }
 }
 
 static void free_stream(weir_stream *stream)
 {
+    drop_copies(&stream->copies);
+    drop_copies(&stream->to_cancel);
     runner_free(&stream->runner);
     pthread_cond_destroy(&stream->changed);
     if (stream->fd >= 0) {
@@ -197,24 +186,29 @@ static void free_stream(weir_stream *stream)
     free(stream);
 }
 
-weir_status weir_stream_open(weir_stream **out, const weir_config *config, weir_error *error)
+static weir_status open_for(weir_stream **out, const weir_config *config, enum purpose purpose,
+                            const char *id, const char *key, weir_error *error)
 {
     *out = NULL;
     weir_stream *stream = malloc(sizeof *stream);
     if (!stream) {
         return error_no_memory(error);
     }
-    *stream = (weir_stream){.sink.ops = &reader_ops, .changed = PTHREAD_COND_INITIALIZER, .fd = -1};
+    *stream = (weir_stream){.sink.ops = &reader_ops,
+                            .changed = PTHREAD_COND_INITIALIZER,
+                            .fd = -1,
+                            .on_demand = purpose == PURPOSE_STREAM};
     struct runner *runner = &stream->runner;
-    weir_status status = runner_plan(runner, config, PURPOSE_STREAM, error);
+    weir_status status = runner_plan(runner, config, purpose, error);
+    runner->plan.sink = NULL; /* the reader takes its place */
     if (status == WEIR_OK) {
         stream->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         status = stream->fd < 0 ? error_system(error, errno, "cannot make the stream's descriptor")
-                                : runner_connect(runner, false, NULL, NULL, error);
+                                : runner_connect(runner, false, id, key, error);
     }
     runner->sink = &stream->sink;
     if (status == WEIR_OK) {
-        status = runner_start(runner, tell_reader, error);
+        status = runner_start(runner, stream->on_demand ? tell_reader : NULL, error);
     }
     if (status == WEIR_OK) {
         status = thread_start(&stream->thread, run, stream, error);
@@ -227,60 +221,51 @@ weir_status weir_stream_open(weir_stream **out, const weir_config *config, weir_
     return WEIR_OK;
 }
 
-weir_status weir_stream_request(weir_stream *stream, uint64_t count, weir_error *error)
+weir_status weir_stream_open(weir_stream **stream, const weir_config *config, weir_error *error)
 {
-    pthread_mutex_lock(&stream->runner.mutex);
-    bool cancelled = stream->cancelled;
-    add_demand(stream, count);
-    pthread_mutex_unlock(&stream->runner.mutex);
-    return cancelled ? error_set(error, WEIR_CLOSED, "the stream was cancelled") : WEIR_OK;
+    return open_for(stream, config, PURPOSE_STREAM, NULL, NULL, error);
 }
 
-weir_status weir_stream_next(weir_stream *stream, weir_message **message, weir_duration timeout,
-                             weir_error *error)
+static weir_verdict never_called(weir_message *message, void *user)
 {
-    pthread_mutex_t *mutex = &stream->runner.mutex;
-    *message = NULL;
-    pthread_mutex_lock(mutex);
-    if (stream->told) {
-        stream->told = false;
-        stream->resume = true;
-        loop_wake(&stream->runner.loop);
-    }
-    weir_status status = take(stream, message, error);
-    if (status == WEIR_TIMEOUT && timeout > 0) {
-        weir_time deadline = time_after(clock_now(), timeout);
-        for (bool waiting = true; status == WEIR_TIMEOUT && waiting;) {
-            announce(stream);
-            waiting = thread_wait(&stream->changed, mutex, deadline);
-            status = take(stream, message, error);
-        }
-    }
-    announce(stream);
-    pthread_mutex_unlock(mutex);
-    return status == WEIR_TIMEOUT ? error_set(error, WEIR_TIMEOUT, "no message came in time")
-                                  : status;
+    (void)message;
+    (void)user;
+    return WEIR_RETRY;
 }
 
-weir_status weir_stream_settle(weir_stream *stream, weir_message *message, weir_verdict verdict,
-                               weir_error *error)
+/* It is planned with a handler, so that its checks, its defaults and what the store knows it by
+ * are exactly a handler's. */
+static weir_status open_as_handler(weir_stream **stream, const weir_config *config,
+                                   enum purpose purpose, const char *id, const char *key,
+                                   weir_error *error)
 {
-    weir_status status = WEIR_OK;
-    pthread_mutex_lock(&stream->runner.mutex);
-    struct delivery *delivery = message ? message->delivery : NULL;
-    if (!delivery || delivery->link.list != &stream->read) {
-        status = error_set(error, WEIR_INVALID, "the message is not this stream's, or is settled");
-    } else if (stream->cancelled || stream->done) {
-        list_remove(&delivery->link);
-        status =
-            error_set(error, WEIR_CLOSED, "the stream has stopped, and handed the message back");
-    } else {
-        message->verdict = verdict ? verdict : WEIR_RETRY;
-        give_back(stream, delivery);
-        announce(stream);
+    *stream = NULL;
+    weir_config *copy = NULL;
+    weir_status status = config_copy(&copy, config, error);
+    if (status == WEIR_OK &&
+        (config_settings(copy)->handler || config_settings(copy)->batch_handler)) {
+        status = error_set(error, WEIR_INVALID, "a stream has its reader, and takes no handler");
     }
-    pthread_mutex_unlock(&stream->runner.mutex);
+    if (status == WEIR_OK) {
+        status = weir_config_set_handler(copy, never_called, NULL, error);
+    }
+    if (status == WEIR_OK) {
+        status = open_for(stream, copy, purpose, id, key, error);
+    }
+    weir_config_free(copy);
     return status;
+}
+
+weir_status weir_stream_open_consumer(weir_stream **stream, const weir_config *config,
+                                      weir_error *error)
+{
+    return open_as_handler(stream, config, PURPOSE_CONSUME, NULL, NULL, error);
+}
+
+weir_status weir_stream_open_retry(weir_stream **stream, const weir_config *config, const char *id,
+                                   const char *key, weir_error *error)
+{
+    return open_as_handler(stream, config, PURPOSE_RETRY, id, key, error);
 }
 
 int weir_stream_fd(const weir_stream *stream)
@@ -309,13 +294,29 @@ weir_status weir_stream_resume(weir_stream *stream, const char *key, weir_error 
     return changes_pause(&stream->runner, false, key, error);
 }
 
+void weir_stream_stop(weir_stream *stream)
+{
+    atomic_fetch_add(&stream->stops, 1);
+    loop_wake(&stream->runner.loop);
+}
+
 void weir_stream_cancel(weir_stream *stream)
 {
     pthread_mutex_lock(&stream->runner.mutex);
     stream->cancelled = true;
-    announce(stream);
+    stream_announce(stream);
     pthread_mutex_unlock(&stream->runner.mutex);
     loop_wake(&stream->runner.loop);
+}
+
+weir_status weir_stream_wait(weir_stream *stream, weir_error *error)
+{
+    pthread_mutex_lock(&stream->runner.mutex);
+    while (!stream->disconnected) {
+        pthread_cond_wait(&stream->changed, &stream->runner.mutex);
+    }
+    pthread_mutex_unlock(&stream->runner.mutex);
+    return stream->result.status == WEIR_OK ? WEIR_OK : error_copy(error, &stream->result);
 }
 
 weir_status weir_stream_close(weir_stream *stream, weir_error *error)
@@ -325,8 +326,7 @@ weir_status weir_stream_close(weir_stream *stream, weir_error *error)
     }
     weir_stream_cancel(stream);
     pthread_join(stream->thread, NULL);
-    weir_status status =
-        stream->result.status == WEIR_OK ? WEIR_OK : error_copy(error, &stream->result);
+    weir_status status = weir_stream_wait(stream, error);
     free_stream(stream);
     return status;
 }
