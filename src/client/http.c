@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "client/http_sockets.h"
+#include "io/certificates.h"
 
 #define MAX_SENDS 2
 #define MAX_KEPT (64 * KIB) /* of each buffer of an idle call */
@@ -388,8 +389,9 @@ weir_status http_client_new(struct http_client **out, struct loop *loop,
         return error_no_memory(error);
     }
     *client = (struct http_client){.loop = loop, .options = *options, .multi = curl_multi_init()};
-    const char *ca_file = getenv("SSL_CERT_FILE");
-    if (!options->ca_file && ca_file && *ca_file) {
+    const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+    const char *ca_file = certificates_file(built_in);
+    if (!options->ca_file && ca_file != built_in) {
         client->options.ca_file = ca_file;
     }
     if (options->connect_timeout == 0) {

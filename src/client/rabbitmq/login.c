@@ -11,6 +11,7 @@
 #include <stdlib.h>
 
 #include "client/rabbitmq/connection.h"
+#include "io/certificates.h"
 
 #define REPLY_TIMEOUT_SECONDS 10
 #define MAX_CHANNELS 1
@@ -91,10 +92,7 @@ static int set_up_tls(struct rabbitmq *connection, amqp_socket_t *socket)
     const struct rabbitmq_address *address = connection->address;
     const char *ca_file = address->ca_file;
     if (!ca_file) {
-        ca_file = getenv(X509_get_default_cert_file_env());
-    }
-    if (!ca_file) {
-        ca_file = X509_get_default_cert_file();
+        ca_file = certificates_file(X509_get_default_cert_file());
     }
     if (amqp_ssl_socket_set_cacert(socket, ca_file) != AMQP_STATUS_OK) {
         return refuse_file(connection, "certificate authorities", ca_file);
