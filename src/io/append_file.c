@@ -34,7 +34,7 @@ static void sync_folder(const char *path)
 
 weir_status append_file_open(struct append_file *file, weir_error *error)
 {
-    system_close(&file->fd);
+    append_file_close(file);
     file->fd = open(file->path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
     if (file->fd < 0) {
         return error_system(error, errno, "cannot open %s", file->path);
@@ -201,5 +201,8 @@ weir_status append_file_complete(struct append_file *file, int64_t offset, weir_
 
 void append_file_close(struct append_file *file)
 {
+    if (file->fd >= 0) {
+        flock(file->fd, LOCK_UN); /* or a child that the program has forked would keep it */
+    }
     system_close(&file->fd);
 }

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "client/sql/lock_file.h"
 #include "client/sql/postgres.h"
 #include "client/sql/sqlite.h"
-#include "io/system.h"
 #include "store/admin.h"
 #include "store/waiting/waiting.h"
 
@@ -83,7 +83,7 @@ void store_free(struct sql_store *store)
     database_close(&store->heartbeat.database);
     database_close(&store->writer.database);
     database_close(&store->journal_database);
-    system_close(&store->lock_file);
+    lock_file_close(&store->lock_file);
     arena_free(&store->arena);
     free(store);
 }

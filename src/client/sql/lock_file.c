@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/system.h"
+
 _Static_assert(sizeof(off_t) == 8, "locks lie far beyond 4 GiB");
 
 int lock_file_open(const char *database_path, bool create)
@@ -36,6 +38,14 @@ static bool set(int file, short type, lock_place place, lock_place size)
 {
     struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = place, .l_len = size};
     return fcntl(file, F_OFD_SETLK, &lock) == 0;
+}
+
+void lock_file_close(int *file)
+{
+    if (*file >= 0) {
+        set(*file, F_UNLCK, 0, 0);
+    }
+    system_close(file);
 }
 
 lock_place lock_size_at(int file, lock_place place)

@@ -85,7 +85,7 @@ static void disconnect(struct database *database)
         sqlite3_busy_handler(connection->sqlite, NULL, NULL);
         sqlite3_close_v2(connection->sqlite);
     }
-    system_close(&connection->lock_file);
+    lock_file_close(&connection->lock_file);
     free(connection);
     database->connection = NULL;
 }
