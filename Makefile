@@ -23,7 +23,7 @@ targets.fuzz = fuzzers
 FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
 .PHONY: all demo test test-tools build-release build-asan build-tsan build-fuzz test-release \
-	test-asan test-tsan test-versions fuzz lint bench install package abi-baseline clean
+	test-asan test-tsan test-versions fuzz lint bench install package wheel abi-baseline clean
 .NOTPARALLEL:
 
 all:
@@ -82,6 +82,11 @@ package:
 	@tools/packages.sh package
 	@$(MAKE) --no-print-directory all
 	@cd $(BUILD) && cpack
+
+wheel:
+	@tools/packages.sh wheel
+	@tools/fetch.sh wheel
+	@tools/wheel.sh $(BUILD)
 
 abi-baseline: all
 	tools/abi.sh $(BUILD)/libweir.so >tests/libweir.abi

@@ -1,8 +1,9 @@
 #!/bin/bash
 # Fetches the tools that Debian 12 lacks into .tools/, or into $TOOLS_DIR.
-#   tools/fetch.sh lint     the npm packages, of which ESLint is one
-#   tools/fetch.sh tests    those, moto from PyPI, and the Kafka broker from Maven
+#   tools/fetch.sh lint     the npm packages, of which ESLint is one, and Ruff
+#   tools/fetch.sh tests    the npm packages, moto and others from PyPI, and the Kafka broker from Maven
 #   tools/fetch.sh bench    those, and the peers that benchmarks compare with; needs micromamba
+#   tools/fetch.sh wheel    what builds the Python package's wheel
 #   tools/fetch.sh conda FOLDER PACKAGE...    packages of conda-forge; needs micromamba
 set -euo pipefail
 
@@ -52,13 +53,24 @@ from_pypi() {
     echo "$*" >"$folder/.made-from"
 }
 
-for_lint() {
+npm_packages() {
     from_npm npm fauxqs@1.9.2 cloudevents@10 @google-cloud/pubsub@5 eslint@9 @eslint/js@9 globals@16 \
         oidc-provider@8 standardwebhooks@1
 }
 
+for_lint() {
+    npm_packages
+    from_pypi python-lint 'ruff==0.14.*'
+}
+
+for_wheel() {
+    from_pypi python-wheel 'build==1.*' 'scikit-build-core==0.11.*' 'cffi==2.*' \
+        'auditwheel==6.4.*' # later ones want a newer patchelf than Debian 12 has
+}
+
 for_tests() {
-    for_lint
+    npm_packages
+    from_pypi python-neighbours 'cffi==2.*' 'psycopg[binary]==3.*' 'confluent-kafka==2.*' 'httpx==0.28.*'
     from_pypi python 'moto[sqs,iam,sts,sns,events]==5.1.*' 'flask==3.*' 'flask-cors==6.*' \
         'opentelemetry-instrumentation-wsgi==0.60b1' 'opentelemetry-sdk==1.*' \
         'opentelemetry-propagator-aws-xray==1.*'
@@ -75,10 +87,10 @@ for_bench() {
 }
 
 case ${1:-} in
-lint | tests | bench) "for_$1" ;;
+lint | tests | bench | wheel) "for_$1" ;;
 conda) from_conda "${@:2}" ;;
 *)
-    echo "usage: $0 lint|tests|bench, or $0 conda FOLDER PACKAGE..." >&2
+    echo "usage: $0 lint|tests|bench|wheel, or $0 conda FOLDER PACKAGE..." >&2
     exit 2
     ;;
 esac

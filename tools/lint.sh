@@ -25,6 +25,9 @@ check() {
         sh -c 'said=$(clang-tidy --quiet -p "$0" "$@" 2>&1) || { echo "$said"; exit 1; }' "$build"
     check flake8 '*.py' flake8
     check mypy 'bench/*.py examples/*.py tools/*.py tests/harness.py' mypy --no-error-summary
+    check ruff 'python/*.py' "$tools/python-lint/bin/ruff" check --quiet --no-cache
+    check 'ruff format' 'python/*.py' "$tools/python-lint/bin/ruff" format --quiet --no-cache --diff
+    check 'mypy of the package' 'python/*.py' mypy --no-error-summary --strict --python-version 3.10
     check shellcheck '*.sh *.bash .ci/run' shellcheck
     check eslint '*.js *.mjs *.cjs' env NODE_PATH="$tools/npm/node_modules" \
         "$tools/npm/node_modules/.bin/eslint" --config tools/eslint.config.cjs

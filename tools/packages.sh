@@ -1,26 +1,37 @@
 #!/bin/bash
 # Installs the Debian packages that are missing for each purpose that is named:
-#   tools/packages.sh build|demo|fetch|test|lint|bench|package...
+#   tools/packages.sh build|demo|fetch|test|lint|bench|package|pip|wheel...
+# With --missing first, it only prints them.
 set -euo pipefail
 
-build="make gcc libc6-dev cmake ninja-build pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
+only_print=false
+if [[ ${1:-} == --missing ]]; then
+    only_print=true
+    shift
+fi
+
+# pip fetches CMake and Ninja by itself.
+pip="gcc libc6-dev pkgconf libuv1-dev libcurl4-openssl-dev libssl-dev
     libjson-c-dev libyaml-dev libsqlite3-dev libxxhash-dev libpq-dev librdkafka-dev libhiredis-dev
     librabbitmq-dev libmicrohttpd-dev libarchive-dev zlib1g-dev libcsv-dev"
+build="make cmake ninja-build $pip"
 fetch="ca-certificates nodejs npm python3-venv maven default-jre-headless"
 servers="$fetch postgresql redis-server rabbitmq-server python3-pika
     kcat golang-go golang-google-cloud-dev openssl
-    python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
+    python3-cffi python3-pytest python3-botocore python3-psycopg2 python3-jwt python3-cryptography python3-yaml"
 package="dpkg-dev file"
 declare -A packages=(
     [build]=$build
     [demo]="$build sqlite3 python3 jq curl"
     [fetch]=$fetch
+    [pip]=$pip
+    [wheel]="$build ca-certificates python3-venv patchelf"
     [package]="$build $package"
     [test]="$build $package $servers libcmocka-dev python3-pytest-xdist clang libclang-rt-dev g++ git
         abigail-tools sqlite3 jq curl pgbouncer libfaketime procps zstd
         chromium prometheus man-db systemd tmux"
     [lint]="$build libcmocka-dev ca-certificates nodejs npm git clang-format clang-tidy flake8 mypy
-        shellcheck golang-go golang-google-cloud-dev"
+        python3-venv shellcheck golang-go golang-google-cloud-dev"
     [bench]="$build $servers libcmocka-dev g++ sqlite3 nginx valgrind default-jdk-headless libguava-java"
 )
 
@@ -40,6 +51,10 @@ for purpose in "$@"; do
     done
 done
 ((${#missing[@]})) || exit 0
+if $only_print; then
+    echo "${missing[*]}"
+    exit 0
+fi
 
 apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
 ((EUID == 0)) || apt=(sudo "${apt[@]}")

@@ -1,0 +1,153 @@
+"""Calls a handler, on threads or in tasks, and turns how it ended into a verdict.
+
+The engine offers no more messages than `concurrency`, so each one starts at once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import queue
+import threading
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ._logs import logger
+from ._message import Busy, Message, Reject, Retry
+
+Handler = Callable[[Message], object]
+Abort = Callable[[BaseException], None]  # stops the run, which then raises that
+
+_STRAGGLER_TIME = 1.0  # seconds that a cancelled task gets, once the run is over
+
+
+def is_async(handler: Handler) -> bool:
+    return any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
+
+
+def _last_line(error: BaseException) -> str:
+    whole = traceback.TracebackException(type(error), error, None)
+    whole.__dict__["__notes__"] = None  # they would come after it
+    return list(whole.format_exception_only())[-1].strip()
+
+
+def _unwrap(error: Any) -> Any:
+    """A task group wraps what is raised in it."""
+    is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+    return _unwrap(error.exceptions[0]) if is_group and len(error.exceptions) == 1 else error
+
+
+def _settle_failure(message: Message, error: BaseException, abort: Abort) -> None:
+    error = _unwrap(error)
+    if isinstance(error, Reject):
+        message.reject(str(error))
+    elif isinstance(error, Busy):
+        message.busy(error.delay, down=error.down, reason=error.reason)
+    elif isinstance(error, Retry):
+        message.retry(str(error), delay=error.delay)
+    elif isinstance(error, asyncio.CancelledError):
+        message.retry("the handler was cancelled")
+    elif isinstance(error, Exception):
+        logger.warning(
+            "the handler failed on %r, attempt %d", message.id, message.attempt, exc_info=error
+        )
+        message.retry(_last_line(error))
+    else:  # such as SystemExit, which is no fault of the message
+        abort(error)
+        message.busy(0, reason=_last_line(error))
+
+
+class Tasks:
+    """Runs each message as a task of the current loop."""
+
+    def __init__(self, handler: Handler, abort: Abort) -> None:
+        self._handler, self._abort = handler, abort
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[Any, asyncio.Task[None]] = {}
+
+    def start(self, message: Message, begun: Awaitable[object] | None = None) -> None:
+        task = self._loop.create_task(self._call(message, begun))
+        self._running[message._address] = task
+        task.add_done_callback(functools.partial(self._forget, message))
+        if begun is not None and message.cancelled:
+            task.cancel()
+
+    def adopt(self, message: Message, begun: Awaitable[object]) -> None:
+        """From another thread, where a plain function has returned something to await."""
+        self._loop.call_soon_threadsafe(self.start, message, begun)
+
+    def cancel(self, address: Any) -> None:
+        if task := self._running.get(address):
+            task.cancel()
+
+    async def close(self) -> None:
+        for task in self._running.values():
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=_STRAGGLER_TIME)
+
+    async def _call(self, message: Message, begun: Any) -> None:
+        try:
+            message.ack(await (self._handler(message) if begun is None else begun))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            _settle_failure(message, error, self._abort)
+
+    def _forget(self, message: Message, task: asyncio.Task[None]) -> None:
+        del self._running[message._address]
+        if task.cancelled():  # before its first step
+            message.retry("the handler was cancelled")
+
+
+class Threads:
+    """Runs each message on a thread, and makes another only when all are busy. They are daemons,
+    so that a handler that outlasts the stop's deadline does not keep the process."""
+
+    def __init__(self, handler: Handler, abort: Abort, tasks: Tasks | None = None) -> None:
+        self._handler, self._abort, self._tasks = handler, abort, tasks
+        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._idle: list[None] = []  # a count, whose append and pop are atomic
+        self._count = 0
+
+    def start(self, message: Message) -> None:
+        if self._idle:
+            self._idle.pop()
+        else:
+            self._count += 1
+            run, name = contextvars.copy_context().run, f"weir-handler-{self._count}"
+            threading.Thread(target=run, args=(self._work,), name=name, daemon=True).start()
+        self._queue.put(message)
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._queue.put(None)
+
+    def _work(self) -> None:
+        while (message := self._queue.get()) is not None:
+            try:
+                try:
+                    result = self._handler(message)
+                finally:
+                    self._idle.append(None)  # before the verdict, which lets the next one come
+                if result is not None and inspect.isawaitable(result):
+                    self._pass_on(message, result)
+                else:
+                    message.ack(result)
+            except BaseException as error:
+                _settle_failure(message, error, self._abort)
+            if message._handle.inherited:
+                return  # the handler forked, and this is the child
+
+    def _pass_on(self, message: Message, begun: Awaitable[object]) -> None:
+        if self._tasks:
+            self._tasks.adopt(message, begun)
+            return
+        if inspect.iscoroutine(begun):
+            begun.close()
+        advice = "the handler returned an awaitable: make it an `async def`, or use run_async"
+        self._abort(TypeError(advice))
+        message.busy(0, reason=advice)
