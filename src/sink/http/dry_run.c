@@ -1,15 +1,12 @@
 /* Prints a request in place of sending it. Its body has its secret parts starred already. */
 #include <ctype.h>
-#include <errno.h>
-#include <unistd.h>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "client/dry_run.h"
 #include "port/conceal.h"
 #include "sink/http/state.h"
 
 #define MIN_TOKEN 10
-#define MIN_VARIABLE 4 /* a shorter value is no secret, and would be found everywhere */
 
 /* Whether it has a long run of letters and digits, with some of both. */
 static bool looks_like_a_token(weir_bytes text)
@@ -88,65 +85,14 @@ static void write_request(struct buffer *out, const struct http_sink *http,
     buffer_add(out, request->body);
 }
 
-static void star_variables(struct buffer *text, const struct variables *variables)
-{
-    for (size_t i = 0; i < variables->count; i++) {
-        weir_bytes value = variables->values[i];
-        char *at = text->data;
-        const char *end = text->data + text->size;
-        while (value.size >= MIN_VARIABLE &&
-               (at = memmem(at, (size_t)(end - at), value.data, value.size))) {
-            memset(at, '*', value.size);
-            at += value.size;
-        }
-    }
-}
-
-/* A message's text must not steer a terminal. */
-static void write_printable(struct buffer *out, weir_bytes lines)
-{
-    while (lines.data) {
-        weir_bytes line = bytes_cut(&lines, '\n');
-        size_t room = strlen("\\xNN") * (line.size + 2);
-        char *printable = buffer_reserve(out, room);
-        if (printable) {
-            text_printable(printable, room, line);
-            buffer_advance(out, strlen(printable));
-        }
-        buffer_add_char(out, '\n');
-    }
-    buffer_add_char(out, '\n');
-}
-
-static weir_status print(weir_bytes text, weir_error *error)
-{
-    while (text.size > 0) {
-        ssize_t size = write(STDOUT_FILENO, text.data, text.size);
-        if (size < 0 && errno != EINTR) {
-            return error_system(error, errno, "cannot write to standard output");
-        }
-        size = MAX(size, 0);
-        text = (weir_bytes){text.data + size, text.size - (size_t)size};
-    }
-    return WEIR_OK;
-}
-
 enum outcome dry_run_print(const struct http_sink *http, struct http_call *call,
                            struct delivery *delivery)
 {
     struct buffer text = {0};
-    struct buffer shown = {0};
     write_request(&text, http, &call->request);
-    if (!text.failed) {
-        star_variables(&text, &http->settings->variables);
-        write_printable(&shown, buffer_bytes(&text));
-    }
-    bool failed =
-        text.failed || shown.failed || call->scratch.failed || call->request.headers.failed;
-    weir_status status = failed ? error_no_memory(&delivery->job.error)
-                                : print(buffer_bytes(&shown), &delivery->job.error);
+    text.failed |= call->scratch.failed || call->request.headers.failed;
+    weir_status status = dry_run_show(&text, &http->settings->variables, &delivery->job.error);
     buffer_free(&text);
-    buffer_free(&shown);
     http_call_discard(call);
     if (status != WEIR_OK) {
         return OUTCOME_FATAL;

@@ -170,7 +170,7 @@ static void peek(struct kafka *kafka)
     rd_kafka_conf_set(conf, "queued.min.messages", "1", NULL, 0);
     rd_kafka_conf_set(conf, "enable.partition.eof", "true", NULL, 0); /* if only markers are left */
     struct kafka_client client = {0};
-    if (kafka_client_open(kafka, &client, conf, NULL) != WEIR_OK) {
+    if (kafka_client_open(&client, RD_KAFKA_CONSUMER, conf, &kafka->waker, NULL) != WEIR_OK) {
         return;
     }
     rd_kafka_topic_t *topic = rd_kafka_topic_new(client.handle, kafka->address.topic, NULL);

@@ -8,8 +8,7 @@
 #ifndef WEIR_SOURCE_KAFKA_H
 #define WEIR_SOURCE_KAFKA_H
 
-#include <librdkafka/rdkafka.h>
-
+#include "client/kafka/client.h"
 #include "io/workers.h"
 #include "port/source.h"
 
@@ -23,12 +22,6 @@ typedef rd_kafka_topic_partition_list_t offset_list;
 
 struct kafka_address {
     const char *brokers, *topic;
-};
-
-struct kafka_client {
-    rd_kafka_t *handle;
-    rd_kafka_queue_t *events;
-    bool disconnected; /* set when it loses its last broker */
 };
 
 struct kafka_reader {
@@ -107,23 +100,10 @@ weir_status kafka_address_parse(const char *text, struct arena *arena,
 weir_status kafka_configure(rd_kafka_conf_t **out, const struct settings *settings,
                             const char *brokers, int partition_count, weir_error *error);
 
-/* login.c */
-
-/* `option` is "NAME=VALUE". */
-weir_status kafka_login_check_option(const char *option, weir_error *error);
-weir_status kafka_login_check(const rd_kafka_conf_t *conf, const char *brokers, weir_error *error);
-/* Puts the cause and the remedy, if they are known, before a failed login's message. */
-void kafka_login_advise(rd_kafka_t *client, weir_error *failure);
-
 /* client.c */
 
-weir_status kafka_client_open(struct kafka *kafka, struct kafka_client *client,
-                              rd_kafka_conf_t *conf, weir_error *error);
 /* The next event, once log lines and errors have been dealt with; NULL if there is none. */
 rd_kafka_event_t *kafka_client_event(struct kafka *kafka, struct kafka_client *client, int millis);
-void kafka_client_close(struct kafka_client *client);
-/* WEIR_IO for what may pass; any other status lasts until someone acts. */
-weir_status kafka_status(rd_kafka_resp_err_t code);
 /* Ends the run. */
 void kafka_fail(struct kafka *kafka, weir_status status, const char *reason);
 /* Replaces each entry's offset, RD_KAFKA_OFFSET_BEGINNING or _END, with the real one. Blocks. */

@@ -50,7 +50,7 @@ weir_status kafka_reader_open(struct kafka *kafka, weir_error *error)
     }
     reader->full_count = option_number(conf, "queued.min.messages");
     reader->full_bytes = option_number(conf, "queued.max.messages.kbytes") * KIB;
-    status = kafka_client_open(kafka, &reader->client, conf, error);
+    status = kafka_client_open(&reader->client, RD_KAFKA_CONSUMER, conf, &kafka->waker, error);
     if (status != WEIR_OK) {
         return status;
     }

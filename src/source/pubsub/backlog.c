@@ -29,7 +29,7 @@ static weir_status connect_to_monitoring(struct subscription *subscription, weir
 {
     struct monitoring *monitoring = &subscription->monitoring;
     const char *endpoint = system_variable(ENDPOINT_VARIABLE);
-    if (!endpoint && !subscription->at_google) {
+    if (!endpoint && !subscription->service.at_google) {
         return WEIR_OK;
     }
     monitoring->endpoint = endpoint ? endpoint : "https://monitoring.googleapis.com";
@@ -42,7 +42,7 @@ static weir_status connect_to_monitoring(struct subscription *subscription, weir
         return error_set(error, WEIR_INVALID, ENDPOINT_VARIABLE ": use https://");
     }
     struct google_options options = {
-        .scope = subscription->emulated ? NULL : "https://www.googleapis.com/auth/monitoring.read",
+        .scope = subscription->service.emulated ? NULL : "https://www.googleapis.com/auth/monitoring.read",
         .http = {.direct = url.loopback, .max_reply = MIB},
         .logger = subscription->context->logger,
     };

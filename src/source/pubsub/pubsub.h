@@ -2,7 +2,7 @@
 #ifndef WEIR_SOURCE_PUBSUB_PUBSUB_H
 #define WEIR_SOURCE_PUBSUB_PUBSUB_H
 
-#include "client/google/client.h"
+#include "client/pubsub/service.h"
 #include "port/source.h"
 
 enum monitored { MONITORED_BACKLOG, MONITORED_AGE, MONITORED_COUNT };
@@ -21,10 +21,9 @@ struct subscription {
     const struct adapter_context *context;
     bool keeps_system; /* the sink passes the system attributes on */
     struct arena arena;
-    struct google_client *client;
+    struct pubsub_service service;
     const char *name; /* projects/P/subscriptions/S */
     const char *url, *pull_url, *acknowledge_url, *modify_url, *permissions_url;
-    bool emulated, at_google;
     struct monitoring monitoring;
     struct json_parser parser;
 
@@ -53,9 +52,5 @@ weir_status pubsub_decode(struct subscription *subscription, weir_bytes reply, s
 /* Corrects the traits from the subscription's settings, and checks that it can be consumed. */
 weir_status pubsub_inspect(struct subscription *subscription, const struct adapter_context *context,
                            weir_error *error);
-
-/* Says what could not be done, such as "pull from", why, and the remedy if there is one. */
-weir_status pubsub_explain(const struct subscription *subscription, const char *action,
-                           const struct google_reply *reply, weir_error *error);
 
 #endif

@@ -70,7 +70,7 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
     } else if (reply->fault == HTTP_TIMED_OUT && reply->result != GOOGLE_DEADLINE) {
         subscription->grace = SLOW_GRACE;
     }
-    pubsub_explain(subscription, "pull from", reply, &pull->fetch->job.error);
+    pubsub_explain(&subscription->service, "pull from", subscription->name, reply, &pull->fetch->job.error);
     bool passing = reply->result == GOOGLE_TRANSIENT || reply->result == GOOGLE_DEADLINE;
     finish(pull, passing ? OUTCOME_AGAIN : OUTCOME_FATAL);
 }
@@ -87,7 +87,7 @@ static uint32_t count_for(const struct subscription *subscription, const struct 
 void pubsub_fetch(struct source *source, struct fetch *fetch)
 {
     struct subscription *subscription = subscription_of(source);
-    struct pull *pull = google_call_new(subscription->client, sizeof *pull);
+    struct pull *pull = google_call_new(subscription->service.client, sizeof *pull);
     if (!pull) {
         error_no_memory(&fetch->job.error);
         job_finish(&fetch->job, OUTCOME_AGAIN);

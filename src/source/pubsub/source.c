@@ -1,19 +1,13 @@
-/* The Pub/Sub source: its address, its endpoint, and opening it. */
+/* The Pub/Sub source: its address, and opening it. */
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "base/text.h"
-#include "client/url.h"
-#include "io/system.h"
 #include "source/pubsub/pubsub.h"
 
 #define PREFIX "pubsub:"
-#define ENDPOINT_VARIABLE "CLOUDSDK_API_ENDPOINT_OVERRIDES_PUBSUB"
-#define EMULATOR_VARIABLE "PUBSUB_EMULATOR_HOST"
 
-/* Pub/Sub's own limits. A pull brings at most 10 MB, which base64 makes a third longer. */
+/* Pub/Sub's own limits. */
 #define MAX_PULLED 1000
-#define MAX_REPLY (32 * MIB)
 #define MIN_DEADLINE WEIR_SECONDS(10)
 #define MAX_DEADLINE WEIR_SECONDS(600)
 #define MAX_RETENTION WEIR_SECONDS(31 * 24 * 3600)
@@ -29,24 +23,13 @@ static const char *name_of(const char *address)
     return name + strspn(name, "/");
 }
 
-static bool is_name_part(weir_bytes part)
-{
-    for (size_t i = 0; i < part.size; i++) {
-        char c = part.data[i];
-        if (!text_is_unreserved((unsigned char)c) && c != '+' && c != '%' && c != ':') {
-            return false;
-        }
-    }
-    return part.size > 0 && part.size <= 255 && part.data[0] != '.';
-}
-
 static weir_status check_name(const char *name, weir_error *error)
 {
     weir_bytes rest = bytes_of(name);
     bool has_project =
-        bytes_is(bytes_cut(&rest, '/'), "projects") && is_name_part(bytes_cut(&rest, '/'));
+        bytes_is(bytes_cut(&rest, '/'), "projects") && pubsub_is_name_part(bytes_cut(&rest, '/'));
     weir_bytes collection = bytes_cut(&rest, '/');
-    if (has_project && bytes_is(collection, "subscriptions") && is_name_part(rest)) {
+    if (has_project && bytes_is(collection, "subscriptions") && pubsub_is_name_part(rest)) {
         return WEIR_OK;
     }
     return error_set(
@@ -88,18 +71,11 @@ static weir_status describe(const struct settings *settings, struct arena *arena
     return traits->name ? WEIR_OK : error_no_memory(error);
 }
 
-static bool is_safe_in_path(unsigned char c)
+static weir_status connect_to(struct subscription *subscription,
+                              const struct adapter_context *context, weir_error *error)
 {
-    return c == '/' || c == ':' || text_is_unreserved(c);
-}
-
-static weir_status make_urls(struct subscription *subscription, const char *endpoint,
-                             weir_error *error)
-{
-    struct buffer url = {0};
-    buffer_add(&url, url_without_final_slash(endpoint));
-    buffer_add_text(&url, "/v1/");
-    text_percent_encode(&url, bytes_of(subscription->name), is_safe_in_path);
+    static const struct pubsub_role role = {
+        .noun = "subscription", .permission = CONSUME, .role = "roles/pubsub.subscriber"};
     const struct {
         const char **url, *verb;
     } calls[] = {{&subscription->url, ""},
@@ -107,59 +83,20 @@ static weir_status make_urls(struct subscription *subscription, const char *endp
                  {&subscription->acknowledge_url, ":acknowledge"},
                  {&subscription->modify_url, ":modifyAckDeadline"},
                  {&subscription->permissions_url, ":testIamPermissions"}};
-    bool made = !url.failed;
-    for (size_t i = 0; made && i < COUNT_OF(calls); i++) {
-        /* Google indents its replies unless it is told not to. */
-        *calls[i].url = arena_format(&subscription->arena, "%s%s%s", url.data, calls[i].verb,
-                                     subscription->emulated ? "" : "?prettyPrint=false")
-                            .data;
-        made = *calls[i].url != NULL;
+    struct pubsub_service *service = &subscription->service;
+    struct arena *arena = &subscription->arena;
+    weir_status status = pubsub_connect(service, &role, context->loop, context->logger, arena, error);
+    for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(calls); i++) {
+        *calls[i].url = pubsub_url(service, arena, subscription->name, calls[i].verb);
+        status = *calls[i].url ? WEIR_OK : error_no_memory(error);
     }
-    buffer_free(&url);
-    return made ? WEIR_OK : error_no_memory(error);
-}
-
-static weir_status connect_to(struct subscription *subscription,
-                              const struct adapter_context *context, weir_error *error)
-{
-    const char *emulator = system_variable(EMULATOR_VARIABLE);
-    const char *endpoint = emulator ? emulator : system_variable(ENDPOINT_VARIABLE);
-    if (emulator && !strstr(emulator, "://")) {
-        endpoint = arena_format(&subscription->arena, "http://%s", emulator).data;
-    } else if (!endpoint) {
-        endpoint = "https://pubsub.googleapis.com";
-    }
-    struct url url;
-    weir_error cause;
-    if (!endpoint) {
-        return error_no_memory(error);
-    }
-    if (url_parse_http(&url, &subscription->arena, endpoint, &cause) != WEIR_OK) {
-        return error_set(error, cause.status, "%s: %s",
-                         emulator ? EMULATOR_VARIABLE : ENDPOINT_VARIABLE, cause.message);
-    }
-    if (!emulator && !url.loopback && !url.secure) {
-        return error_set(error, WEIR_INVALID,
-                         ENDPOINT_VARIABLE ": a token must not travel in the clear; use https://, "
-                                           "or set " EMULATOR_VARIABLE " for an emulator");
-    }
-    subscription->emulated = emulator != NULL;
-    subscription->at_google = !emulator && strstr(endpoint, ".googleapis.com") != NULL;
-    struct google_options options = {
-        .scope = emulator ? NULL : "https://www.googleapis.com/auth/pubsub",
-        .http = {.direct = emulator || url.loopback, .large_replies = true, .max_reply = MAX_REPLY},
-        .logger = context->logger,
-    };
-    weir_status status = make_urls(subscription, endpoint, error);
-    return status == WEIR_OK
-               ? google_client_new(&subscription->client, context->loop, &options, error)
-               : status;
+    return status;
 }
 
 static void close_source(struct source *source)
 {
     struct subscription *subscription = subscription_of(source);
-    google_client_free(subscription->client);
+    google_client_free(subscription->service.client);
     google_client_free(subscription->monitoring.client);
     buffer_free(&subscription->monitoring.url);
     json_parser_free(&subscription->parser);

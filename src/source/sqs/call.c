@@ -2,8 +2,6 @@
 #include "base/error.h"
 #include "source/sqs/queue.h"
 
-const struct sqs_action sqs_get_url = {
-    .target = "AmazonSQS.GetQueueUrl", .permission = "sqs:GetQueueUrl", .doing = "look up"};
 const struct sqs_action sqs_get_attributes = {.target = "AmazonSQS.GetQueueAttributes",
                                               .permission = "sqs:GetQueueAttributes",
                                               .doing = "read the attributes of"};
@@ -29,45 +27,13 @@ struct aws_call *sqs_call_new(struct sqs_queue *queue, const struct sqs_action *
     return call;
 }
 
-bool sqs_is_missing(const struct aws_fault *fault)
-{
-    return strcmp(fault->code, "QueueDoesNotExist") == 0 ||
-           strcmp(fault->code, "NonExistentQueue") == 0;
-}
-
-static void explain(const struct sqs_queue *queue, const struct sqs_action *action,
-                    const struct aws_fault *fault, weir_error *error)
-{
-    const char *name = queue->address.name;
-    const char *cause = fault->error.message;
-    if (sqs_is_missing(fault)) {
-        error_format(error, WEIR_NOT_FOUND,
-                     "there is no queue %s in %s at %s, or these credentials lack %s on it; check "
-                     "its name, region and account",
-                     name, queue->service.region, queue->service.endpoint.origin,
-                     action->permission);
-    } else if (fault->explicit_deny) {
-        error_format(error, WEIR_DENIED, "cannot %s queue %s: %s", action->doing, name, cause);
-    } else if (fault->kind == AWS_DENIED) {
-        error_format(error, WEIR_DENIED, "cannot %s queue %s: allow %s on it (%s)", action->doing,
-                     name, action->permission, cause);
-    } else if (after_prefix(fault->code, "Kms") && !strstr(fault->code, "Throttl")) {
-        error_format(error, WEIR_DENIED,
-                     "cannot %s queue %s: its KMS key must be enabled, and allow kms:Decrypt (%s)",
-                     action->doing, name, cause);
-    } else {
-        error_format(error, fault->error.status, "cannot %s queue %s at %s: %s", action->doing,
-                     name, queue->service.endpoint.origin, cause);
-    }
-}
-
 enum outcome sqs_read_reply(struct sqs_queue *queue, const struct sqs_action *action,
                             const struct aws_reply *reply, json **root, weir_error *error)
 {
     const struct aws_fault *fault = &reply->fault;
     *root = NULL;
     if (fault->kind != AWS_OK) {
-        explain(queue, action, fault, error);
+        sqs_explain(&queue->service, queue->address.name, action, fault, error);
         return fault->kind == AWS_UNANSWERED || fault->kind == AWS_TRANSIENT ? OUTCOME_AGAIN
                                                                              : OUTCOME_FATAL;
     }

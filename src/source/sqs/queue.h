@@ -2,23 +2,13 @@
 #ifndef WEIR_SOURCE_SQS_QUEUE_H
 #define WEIR_SOURCE_SQS_QUEUE_H
 
-#include "client/aws/client.h"
-#include "client/aws/config.h"
+#include "client/sqs/service.h"
 #include "port/source.h"
-#include "source/sqs/address.h"
 #include "source/sqs/decode.h"
 
-#define SQS_BATCH 10
-#define SQS_CALL_TIMEOUT WEIR_SECONDS(10)
 #define SQS_MAX_LOST_RECEIVES 16
 
-struct sqs_action {
-    const char *target;     /* the call */
-    const char *permission; /* what a policy must allow for it */
-    const char *doing;      /* "cannot ... queue orders" */
-};
-
-extern const struct sqs_action sqs_get_url, sqs_get_attributes, sqs_receive, sqs_delete, sqs_change;
+extern const struct sqs_action sqs_get_attributes, sqs_receive, sqs_delete, sqs_change;
 
 /* A FIFO receive whose answer never came. */
 struct sqs_lost_receive {
@@ -51,7 +41,6 @@ struct aws_call *sqs_call_new(struct sqs_queue *queue, const struct sqs_action *
  * another try may help. */
 enum outcome sqs_read_reply(struct sqs_queue *queue, const struct sqs_action *action,
                             const struct aws_reply *reply, json **root, weir_error *error);
-bool sqs_is_missing(const struct aws_fault *fault);
 
 /* Finds the queue, sets the traits from its attributes, and checks what may be done to it. */
 weir_status sqs_inspect(struct sqs_queue *queue, weir_error *error);

@@ -10,8 +10,6 @@
 /* SQS refuses to hide a message for more than 12 hours from when it, not we, saw the receive. */
 #define MAX_LEASE WEIR_SECONDS(12 * 3600 - 60)
 #define FIRST_REPLY_TIMEOUT WEIR_SECONDS(5)
-/* Ten messages of 1 MiB, with every byte escaped as \u00XX. */
-#define MAX_REPLY (64 * MIB)
 
 static bool matches(const char *address)
 {
@@ -22,7 +20,7 @@ static weir_status describe(const struct settings *settings, struct arena *arena
                             struct source_traits *traits, weir_error *error)
 {
     struct sqs_address address;
-    weir_status status = sqs_address_parse(&address, arena, settings->source, error);
+    weir_status status = sqs_address_parse(&address, arena, "source", settings->source, error);
     if (status != WEIR_OK) {
         return status;
     }
@@ -46,30 +44,6 @@ static weir_status describe(const struct settings *settings, struct arena *arena
         .redrives = true,
     };
     return traits->name ? WEIR_OK : error_no_memory(error);
-}
-
-static weir_status locate_service(struct sqs_queue *queue, weir_error *error)
-{
-    struct aws_config *config = &queue->config;
-    const char *region = queue->address.region ? queue->address.region : aws_config_region(config);
-    const char *ca_file = aws_config_ca_file(config);
-    if (!region) {
-        return error_set(
-            error, WEIR_INVALID,
-            "queue %s: no region is set; set AWS_REGION, or give the queue's URL or ARN",
-            queue->address.name);
-    }
-    queue->service = (struct aws_service){
-        .name = "sqs",
-        .region = arena_copy(&config->arena, bytes_trim(bytes_of(region))).data,
-        .ca_file = ca_file ? arena_copy(&config->arena, bytes_of(ca_file)).data : NULL,
-        .max_reply = MAX_REPLY,
-    };
-    if (!queue->service.region || (ca_file && !queue->service.ca_file)) {
-        return error_no_memory(error);
-    }
-    return aws_endpoint(config, "sqs", queue->service.region, queue->address.endpoint,
-                        &queue->service.endpoint, error);
 }
 
 static void close_queue(struct source *source)
@@ -102,11 +76,11 @@ static weir_status open_queue(struct source **source, const struct adapter_conte
     (void)!getrandom(&queue->attempts_id, sizeof queue->attempts_id, GRND_NONBLOCK);
     weir_status status = aws_config_load(&queue->config, error);
     if (status == WEIR_OK) {
-        status = sqs_address_parse(&queue->address, &queue->config.arena, context->settings->source,
+        status = sqs_address_parse(&queue->address, &queue->config.arena, "source", context->settings->source,
                                    error);
     }
     if (status == WEIR_OK) {
-        status = locate_service(queue, error);
+        status = sqs_locate(&queue->service, &queue->config, &queue->address, error);
     }
     if (status == WEIR_OK && sqs_settings(context->settings)->verify_md5) {
         status = sqs_decoder_check_digests(&queue->decoder, error);

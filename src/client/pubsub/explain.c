@@ -1,8 +1,8 @@
 /* The words for a call that failed. */
 #include "base/error.h"
-#include "source/pubsub/pubsub.h"
+#include "client/pubsub/service.h"
 
-static weir_status explain_denial(const struct subscription *subscription, const char *action,
+static weir_status explain_denial(const struct pubsub_service *service, const char *action, const char *name,
                                   const struct google_reply *reply, weir_error *error)
 {
     static const char *const remedies[] = {
@@ -12,42 +12,40 @@ static weir_status explain_denial(const struct subscription *subscription, const
         [GOOGLE_BY_OTHER] = "",
     };
     if (reply->denial != GOOGLE_BY_ROLE) {
-        return error_set(error, WEIR_DENIED, "cannot %s %s: %s%s", action, subscription->name,
+        return error_set(error, WEIR_DENIED, "cannot %s %s: %s%s", action, name,
                          reply->error.message, remedies[reply->denial]);
     }
     return error_set(error, WEIR_DENIED,
-                     "cannot %s %s: %s; %s needs " CONSUME ", which roles/pubsub.subscriber grants",
-                     action, subscription->name, reply->error.message,
-                     google_client_identity(subscription->client));
+                     "cannot %s %s: %s; %s needs %s, which %s grants",
+                     action, name, reply->error.message, google_client_identity(service->client), service->role->permission, service->role->role);
 }
 
-weir_status pubsub_explain(const struct subscription *subscription, const char *action,
+weir_status pubsub_explain(const struct pubsub_service *service, const char *action, const char *name,
                            const struct google_reply *reply, weir_error *error)
 {
-    const char *name = subscription->name;
     const char *cause = reply->error.message;
     switch (reply->result) {
     case GOOGLE_NOT_FOUND:
         return error_set(
             error, WEIR_NOT_FOUND,
-            "the subscription %s does not exist; check its project and name, or make it "
-            "with `gcloud pubsub subscriptions create`",
-            name);
+            "the %s %s does not exist; check its project and name, or make it "
+            "with `gcloud pubsub %ss create`",
+            service->role->noun, name, service->role->noun);
     case GOOGLE_DENIED:
-        return explain_denial(subscription, action, reply, error);
+        return explain_denial(service, action, name, reply, error);
     case GOOGLE_UNIDENTIFIED:
         if (reply->fault == HTTP_UNSENT) {
             return error_copy(error, &reply->error);
         }
         return error_set(error, WEIR_DENIED,
                          "cannot %s %s: %s; check that the credentials of %s are still enabled",
-                         action, name, cause, google_client_identity(subscription->client));
+                         action, name, cause, google_client_identity(service->client));
     default:
         if (reply->fault == HTTP_UNSENT) {
             return error_copy(error, &reply->error);
         }
         return error_set(error, WEIR_IO, "cannot %s %s: %s%s", action, name, cause,
-                         subscription->emulated && reply->fault == HTTP_UNREACHABLE
+                         service->emulated && reply->fault == HTTP_UNREACHABLE
                              ? "; start the emulator, or unset PUBSUB_EMULATOR_HOST"
                              : "");
     }

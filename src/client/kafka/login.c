@@ -3,35 +3,25 @@
 
 #if WEIR_WITH_KAFKA
 
-#include <strings.h>
-
-#include "source/kafka/kafka.h"
+#include "client/kafka/client.h"
 
 #define FIRST_VERSION_WITH_RIGHT_SCRAM 0x020601ff
 #define NO_IAM                                                                                     \
     "Weir cannot log in to Amazon MSK with IAM: use the cluster's SASL/SCRAM listener (port "      \
     "9096) or its TLS one (port 9094)"
 
-static bool option_starts_with(const rd_kafka_conf_t *conf, const char *name, const char *prefix)
-{
-    char value[64] = "";
-    size_t size = sizeof value;
-    rd_kafka_conf_get(conf, name, value, &size);
-    return strncasecmp(value, prefix, strlen(prefix)) == 0;
-}
-
 static bool uses_mechanism(const rd_kafka_conf_t *conf, const char *prefix)
 {
-    return option_starts_with(conf, "security.protocol", "sasl") &&
-           option_starts_with(conf, "sasl.mechanisms", prefix);
+    return kafka_conf_starts_with(conf, "security.protocol", "sasl") &&
+           kafka_conf_starts_with(conf, "sasl.mechanisms", prefix);
 }
 
 static bool has_token_source(const rd_kafka_conf_t *conf)
 {
     size_t plugins_size = 0;
     rd_kafka_conf_get(conf, "plugin.library.paths", NULL, &plugins_size);
-    return plugins_size > 1 || option_starts_with(conf, "sasl.oauthbearer.method", "oidc") ||
-           option_starts_with(conf, "enable.sasl.oauthbearer.unsecure.jwt", "true");
+    return plugins_size > 1 || kafka_conf_starts_with(conf, "sasl.oauthbearer.method", "oidc") ||
+           kafka_conf_starts_with(conf, "enable.sasl.oauthbearer.unsecure.jwt", "true");
 }
 
 weir_status kafka_login_check_option(const char *option, weir_error *error)
@@ -40,7 +30,7 @@ weir_status kafka_login_check_option(const char *option, weir_error *error)
     return names_iam ? error_set(error, WEIR_INVALID, NO_IAM) : WEIR_OK;
 }
 
-weir_status kafka_login_check(const rd_kafka_conf_t *conf, const char *brokers, weir_error *error)
+weir_status kafka_login_check(const rd_kafka_conf_t *conf, const struct kafka_role *role, const char *brokers, weir_error *error)
 {
     bool oauth = uses_mechanism(conf, "OAUTHBEARER");
     if (oauth && has_token_source(conf)) {
@@ -51,8 +41,8 @@ weir_status kafka_login_check(const rd_kafka_conf_t *conf, const char *brokers, 
     }
     if (oauth) {
         return error_set(error, WEIR_INVALID,
-                         "OAUTHBEARER has no way to get a token: set kafka.sasl.oauthbearer.method "
-                         "to oidc, with a token endpoint and a client's id and secret. " NO_IAM);
+                         "OAUTHBEARER has no way to get a token: set %ssasl.oauthbearer.method "
+                         "to oidc, with a token endpoint and a client's id and secret. " NO_IAM, role->prefix);
     }
     return WEIR_OK;
 }

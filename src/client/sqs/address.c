@@ -1,4 +1,4 @@
-#include "source/sqs/address.h"
+#include "client/sqs/address.h"
 
 #include "base/error.h"
 #include "base/text.h"
@@ -11,15 +11,15 @@ struct address_parts {
     weir_bytes name, account, region, endpoint;
 };
 
-static bool is_fifo(weir_bytes name)
+bool sqs_is_fifo(weir_bytes name)
 {
     size_t size = strlen(FIFO_SUFFIX);
     return name.size > size && memcmp(name.data + name.size - size, FIFO_SUFFIX, size) == 0;
 }
 
-static bool is_name(weir_bytes name)
+bool sqs_is_name(weir_bytes name)
 {
-    size_t stem = name.size - (is_fifo(name) ? strlen(FIFO_SUFFIX) : 0);
+    size_t stem = name.size - (sqs_is_fifo(name) ? strlen(FIFO_SUFFIX) : 0);
     for (size_t i = 0; i < stem; i++) {
         if (!text_is_unreserved((unsigned char)name.data[i]) || strchr(".~", name.data[i])) {
             return false;
@@ -90,10 +90,10 @@ static bool keep(struct arena *arena, weir_bytes part, const char **text)
     return *text || part.size == 0;
 }
 
-weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *source,
+weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *option, const char *written,
                               weir_error *error)
 {
-    const char *text = after_prefix(source, "sqs:");
+    const char *text = after_prefix(written, "sqs:");
     text += strspn(text, " ");
     struct address_parts parts = {0};
     weir_bytes url = {0};
@@ -106,14 +106,13 @@ weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, 
     } else {
         parts.name = bytes_of(text);
     }
-    if (status == WEIR_INVALID || (status == WEIR_OK && !is_name(parts.name))) {
+    if (status == WEIR_INVALID || (status == WEIR_OK && !sqs_is_name(parts.name))) {
         return error_set(error, WEIR_INVALID,
-                         "source: after sqs: comes a queue's name, URL or ARN, as in sqs:orders or "
+                         "%s: after sqs: comes a queue's name, URL or ARN, as in sqs:orders or "
                          "sqs:https://sqs.eu-west-1.amazonaws.com/123456789012/orders; a name is "
-                         "up to %d letters, digits, - and _, and may end in .fifo",
-                         MAX_NAME);
+                         SQS_NAME_RULE, option);
     }
-    address->fifo = is_fifo(parts.name);
+    address->fifo = sqs_is_fifo(parts.name);
     bool kept = status == WEIR_OK && keep(arena, parts.name, &address->name) &&
                 keep(arena, url, &address->url) && keep(arena, parts.account, &address->account) &&
                 keep(arena, parts.region, &address->region) &&
