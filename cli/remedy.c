@@ -114,9 +114,14 @@ static bool is_open_kind(const char *kind)
     return !kind || same_text(kind, "N") || islower((unsigned char)*kind);
 }
 
+static bool is_of_kafka(const char *name)
+{
+    return starts_with(name, KAFKA) || starts_with(name, "sink-" KAFKA);
+}
+
 static bool may_show(const weir_option *option, const char *name, const char *value)
 {
-    if (starts_with(name, KAFKA)) {
+    if (is_of_kafka(name)) {
         return is_open_property(name);
     }
     if (same_text(option->value, "ADDRESS") || same_text(option->value, "URL") ||
@@ -131,7 +136,7 @@ static bool may_show(const weir_option *option, const char *name, const char *va
 
 static void add_in_capitals(struct line *line, const char *name, size_t size)
 {
-    bool dotted = starts_with(name, KAFKA);
+    bool dotted = is_of_kafka(name);
     for (const char *at = name; at < name + size; at++) {
         line_add(line, "%s%c", dotted && *at == '_' ? "_" : "",
                  isalnum((unsigned char)*at) ? toupper((unsigned char)*at) : '_');
@@ -184,14 +189,14 @@ static bool add_typed_flags(struct line *line, const struct arguments *arguments
 
 static void add_option(struct line *line, const struct consumer_set *set, const weir_option *option)
 {
-    bool is_property = starts_with(option->name, KAFKA);
+    bool is_property = is_of_kafka(option->name);
     const char *value;
     if (!is_property && add_typed_flags(line, set->arguments, option)) {
         return;
     }
     for (size_t i = 0; (value = weir_config_get(set->given, option->name, i)); i++) {
         struct line name = {0};
-        line_add(&name, "%s", is_property ? KAFKA : option->name);
+        line_add(&name, "%.*s", (int)strcspn(option->name, "*"), option->name);
         if (is_property) {
             line_add(&name, "%.*s", (int)strcspn(value, "="), value);
             value = strchr(value, '=') + 1;

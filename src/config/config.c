@@ -72,7 +72,7 @@ void weir_config_free(weir_config *config)
 /* The property in a name such as "kafka.client.id". Any other name means all of its option. */
 static weir_bytes subject_in(const char *name)
 {
-    const char *property = after_prefix(name, KAFKA_PREFIX);
+    const char *property = option_property(name);
     return bytes_of(property && strcmp(property, "*") != 0 ? property : NULL);
 }
 

@@ -45,9 +45,11 @@ static weir_bytes without_quotes(const struct option *option, weir_bytes value)
 /* KAFKA_CLIENT_ID is kafka.client.id, and KAFKA_LOG__LEVEL is kafka.log_level. */
 static void name_option(char *out, const char *variable)
 {
-    bool dotted = after_prefix(variable, "KAFKA_");
+    const char *of_sink = after_prefix(variable, "SINK_");
+    const char *kafka = of_sink ? of_sink : variable;
+    bool dotted = after_prefix(kafka, "KAFKA_");
     for (const char *at = variable; *at; at++) {
-        if (dotted && at[0] == '_') {
+        if (dotted && at > kafka && at[0] == '_') {
             bool doubled = at[1] == '_';
             *out++ = doubled ? '_' : '.';
             at += doubled;

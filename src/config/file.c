@@ -158,14 +158,14 @@ static weir_status set_headers(struct loader *loader, weir_config *config, yaml_
     return status;
 }
 
-static weir_status set_properties(struct loader *loader, weir_config *config, yaml_node_t *node)
+static weir_status set_properties(struct loader *loader, weir_config *config, const char *prefix, yaml_node_t *node)
 {
     weir_status status = document_mapping(loader->document, node, "properties of librdkafka",
                                           &loader->nested, loader->error);
     for (size_t i = 0; status == WEIR_OK && i < loader->nested.count; i++) {
         const struct pair *pair = &loader->nested.pairs[i];
         buffer_clear(&loader->name);
-        buffer_format(&loader->name, KAFKA_PREFIX "%s", pair->name);
+        buffer_format(&loader->name, "%s%s", prefix, pair->name);
         status = loader->name.failed ? error_no_memory(loader->error)
                                      : set_value(loader, config, loader->name.data, pair);
     }
@@ -190,7 +190,10 @@ static weir_status set_pair(struct loader *loader, weir_config *config, const st
         return WEIR_OK; /* the customary home of anchors */
     }
     if (is_named(pair, "kafka")) {
-        return set_properties(loader, config, pair->value);
+        return set_properties(loader, config, KAFKA_PREFIX, pair->value);
+    }
+    if (is_named(pair, "sink-kafka")) {
+        return set_properties(loader, config, SINK_KAFKA_PREFIX, pair->value);
     }
     if (is_named(pair, "consumer")) {
         return document_error(loader->document, pair->key, loader->error,

@@ -25,10 +25,29 @@ bool option_names_match(weir_bytes a, weir_bytes b)
     return strcmp(plain(a).letters, plain(b).letters) == 0;
 }
 
+/* The option of which that name is one property, or NULL. */
+static const char *option_of_property(const char *name)
+{
+    static const char *const families[] = {KAFKA_PREFIX "*", SINK_KAFKA_PREFIX "*"};
+    weir_bytes property = bytes_of(name);
+    weir_bytes prefix = bytes_cut(&property, '.');
+    for (size_t i = 0; property.size > 0 && i < COUNT_OF(families); i++) {
+        if (option_names_match(prefix, (weir_bytes){families[i], strcspn(families[i], ".")})) {
+            return families[i];
+        }
+    }
+    return NULL;
+}
+
+const char *option_property(const char *name)
+{
+    return option_of_property(name) ? strchr(name, '.') + 1 : NULL;
+}
+
 const struct option *option_find(const char *name)
 {
-    const char *property = after_prefix(name, KAFKA_PREFIX);
-    weir_bytes wanted = bytes_of(property && *property ? KAFKA_PREFIX "*" : name);
+    const char *family = option_of_property(name);
+    weir_bytes wanted = bytes_of(family ? family : name);
     const struct option *option;
     for (size_t i = 0; (option = option_at(i)); i++) {
         if (option_names_match(wanted, bytes_of(option->about.name))) {

@@ -18,6 +18,8 @@ static inline bool option_repeats(const struct option *option)
 bool option_names_match(weir_bytes a, weir_bytes b);
 /* NULL if there is none. */
 const struct option *option_find(const char *name);
+/* What follows the prefix in a name such as "kafka.client.id". NULL for any other name. */
+const char *option_property(const char *name);
 
 /* The option that was most likely meant, or NULL; and how many typing errors away it is. */
 const struct option *option_nearest(const char *name, size_t *distance);

@@ -26,12 +26,14 @@ static const struct option before_sources[] = {
       "`kafka://BROKERS/TOPIC` or `amqp(s)://HOST/VHOST?queue=NAME`."},
      TYPE_TEXT, FIELD(source)},
     {{"sink", ROUTE, "ADDRESS", "stdout for a log",
-      "Where they go: `stdout`, `exec:COMMAND`, `pipe:COMMAND`, `http://...`, `https://...` or "
-      "`sql:STATEMENTS`. A URL is a template, as in `https://api.example/users/{{/id}}` or "
+      "Where they go: `stdout`, `exec:COMMAND`, `pipe:COMMAND`, `http://...`, `https://...`, "
+      "`sql:STATEMENTS`, `kafka://BROKERS/TOPIC`, `sqs:NAME`, `pubsub:projects/P/topics/T` or "
+      "`amqp(s)://HOST/VHOST?exchange=E&routing-key=K`. "
+      "A URL or a destination is a template, as in `https://api.example/users/{{/id}}` or "
       "`{{column:url}}`. A queue needs one named, since it deletes."},
      TYPE_TEXT, FIELD(sink), .by_source = true},
     {{"body", ROUTE, "TEMPLATE", "the message's",
-      "What an HTTP sink sends, such as `{\"input\": \"{{/text}}\"}`. A placeholder is a "
+      "What is sent by HTTP or published, such as `{\"input\": \"{{/text}}\"}`. A placeholder is a "
       "selector in double braces, and its value is escaped to suit `content-type`."},
      TYPE_TEXT, FIELD(body), .by_source = true, .identifies = true},
     {{"body-file", ROUTE, "PATH", NULL, "A file that holds `body`."},

@@ -6,6 +6,7 @@
 #include <weir/config.h>
 
 #define KAFKA_PREFIX "kafka."
+#define SINK_KAFKA_PREFIX "sink-kafka."
 
 /* The heading of every source's options, in the help and the manual. */
 #define READING "Reading"
@@ -27,7 +28,7 @@ enum option_type {
     TYPE_ADDRESS,
     TYPE_LIST,    /* texts, which add up in the order in which they were given */
     TYPE_HEADER,  /* one value for each header's name */
-    TYPE_PROPERTY /* one value for each name after KAFKA_PREFIX */
+    TYPE_PROPERTY /* one value for each name after its prefix, such as KAFKA_PREFIX */
 };
 
 struct option {

@@ -98,7 +98,7 @@ static weir_status choose_sink(struct plan *plan, weir_error *error)
     if (!plan->sink) {
         return error_set(error, WEIR_INVALID,
                          "%s: \"%.*s\" is no kind of sink; use stdout, exec:COMMAND, pipe:COMMAND, "
-                         "sql:STATEMENTS or an http:// or https:// URL",
+                         "sql:STATEMENTS, an http:// or https:// URL, kafka://, sqs:, pubsub: or amqp://",
                          place, scheme_size(settings->sink), settings->sink);
     }
     weir_status status =
