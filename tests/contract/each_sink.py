@@ -210,5 +210,29 @@ class SqlOnPostgres(Sql):
         return refusing_connections(self.db)
 
 
+class Kafka(Sink):
+    """librdkafka's mock, which cannot take a record and keep back the answer."""
+
+    def make(self, fixture):
+        self.cluster = fixture("kafka")
+        self.topic = self.cluster.topic()
+        return ["--sink", self.topic.source]
+
+    def received(self):
+        return [record["payload"] for record in self.topic.records()]
+
+    @contextlib.contextmanager
+    def down(self):
+        self.cluster.set_up(False)
+        yield
+        self.cluster.set_up(True)
+
+    held = down
+
+    def wait_until_met(self, weir):
+        time.sleep(MOMENT)
+
+
 SINKS = {"stdout": Stdout, "exec": Exec, "pipe": Pipe, "http": Http, "handler": Handler,
-         "batch": BatchHandler, "sqlite": SqlOnSqlite, "postgres": SqlOnPostgres}
+         "batch": BatchHandler, "sqlite": SqlOnSqlite, "postgres": SqlOnPostgres,
+         "kafka": Kafka}

@@ -8,6 +8,7 @@ WEIR_TEST_LIBRDKAFKA names another librdkafka.so.1 for Weir. The mock and kcat k
 
 import ctypes
 import itertools
+import json
 import os
 import re
 import socket
@@ -82,6 +83,12 @@ class Topic:
         self.cluster.sandbox.run("kcat", "-P", "-b", self.cluster.address, "-t", self.name,
                                  "-X", "enable.idempotence=true", *options,
                                  input="".join(f"{line}\n" for line in lines))
+
+    def records(self):
+        """All that it holds, as kcat's JSON has them."""
+        kcat = self.cluster.sandbox.run("kcat", "-C", "-b", self.cluster.address, "-t", self.name,
+                                        "-e", "-q", "-J", "-X", "fetch.wait.max.ms=10")
+        return [json.loads(line) for line in kcat.stdout.splitlines()]
 
     def committed(self, group):
         """The group's next offset in each partition, or -1."""
