@@ -158,7 +158,8 @@ static weir_status set_headers(struct loader *loader, weir_config *config, yaml_
     return status;
 }
 
-static weir_status set_properties(struct loader *loader, weir_config *config, const char *prefix, yaml_node_t *node)
+static weir_status set_properties(struct loader *loader, weir_config *config, const char *prefix,
+                                  yaml_node_t *node)
 {
     weir_status status = document_mapping(loader->document, node, "properties of librdkafka",
                                           &loader->nested, loader->error);

@@ -96,10 +96,11 @@ static weir_status choose_sink(struct plan *plan, weir_error *error)
     settings->sink = given == 0 ? "stdout" : settings->sink;
     plan->sink = sink_kind_for(settings);
     if (!plan->sink) {
-        return error_set(error, WEIR_INVALID,
-                         "%s: \"%.*s\" is no kind of sink; use stdout, exec:COMMAND, pipe:COMMAND, "
-                         "sql:STATEMENTS, an http:// or https:// URL, kafka://, sqs:, pubsub: or amqp://",
-                         place, scheme_size(settings->sink), settings->sink);
+        return error_set(
+            error, WEIR_INVALID,
+            "%s: \"%.*s\" is no kind of sink; use stdout, exec:COMMAND, pipe:COMMAND, "
+            "sql:STATEMENTS, an http:// or https:// URL, kafka://, sqs:, pubsub: or amqp://",
+            place, scheme_size(settings->sink), settings->sink);
     }
     weir_status status =
         config_fill(plan->config, plan->sink->options, &plan->arena, &settings->of_sink, error);

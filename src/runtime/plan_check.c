@@ -127,7 +127,8 @@ static weir_status check_sink(const struct plan *plan, weir_error *error)
                                    "shown in logs; name another part, "
                                    "such as a customer's id";
     const struct rule rules[] = {
-        {"body", !plan->sink || !plan->sink->compile, "is for an http:// or https:// sink, or a broker"},
+        {"body", !plan->sink || !plan->sink->compile,
+         "is for an http:// or https:// sink, or a broker"},
         {"dry-run", settings->dry_run && !plan->sink_traits.can_dry_run,
          "is for an http:// or https:// sink, or a broker"},
         {"linger", plan->sink && !plan->sink_traits.one_request,

@@ -16,7 +16,8 @@ static void on_ready(rd_kafka_t *handle, void *waker)
     uv_async_send(waker);
 }
 
-weir_status kafka_client_open(struct kafka_client *client, rd_kafka_type_t type, rd_kafka_conf_t *conf, uv_async_t *waker, weir_error *error)
+weir_status kafka_client_open(struct kafka_client *client, rd_kafka_type_t type,
+                              rd_kafka_conf_t *conf, uv_async_t *waker, weir_error *error)
 {
     char reason[400] = "";
     client->handle = rd_kafka_new(type, conf, reason, sizeof reason);

@@ -30,7 +30,8 @@ weir_status kafka_login_check_option(const char *option, weir_error *error)
     return names_iam ? error_set(error, WEIR_INVALID, NO_IAM) : WEIR_OK;
 }
 
-weir_status kafka_login_check(const rd_kafka_conf_t *conf, const struct kafka_role *role, const char *brokers, weir_error *error)
+weir_status kafka_login_check(const rd_kafka_conf_t *conf, const struct kafka_role *role,
+                              const char *brokers, weir_error *error)
 {
     bool oauth = uses_mechanism(conf, "OAUTHBEARER");
     if (oauth && has_token_source(conf)) {
@@ -42,7 +43,8 @@ weir_status kafka_login_check(const rd_kafka_conf_t *conf, const struct kafka_ro
     if (oauth) {
         return error_set(error, WEIR_INVALID,
                          "OAUTHBEARER has no way to get a token: set %ssasl.oauthbearer.method "
-                         "to oidc, with a token endpoint and a client's id and secret. " NO_IAM, role->prefix);
+                         "to oidc, with a token endpoint and a client's id and secret. " NO_IAM,
+                         role->prefix);
     }
     return WEIR_OK;
 }

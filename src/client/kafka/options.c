@@ -40,7 +40,8 @@ weir_status kafka_split_address(const char *text, const struct kafka_role *role,
     if (rest && memchr(rest, '@', strcspn(rest, "{"))) {
         return error_set(error, WEIR_INVALID,
                          "a Kafka address takes no user or password: set %ssasl.username and "
-                         "%ssasl.password", role->prefix, role->prefix);
+                         "%ssasl.password",
+                         role->prefix, role->prefix);
     }
     size_t size = rest ? strspn(rest, NAME_CHARACTERS ",:[]% ") : 0;
     if (size == 0 || strspn(rest, ", ") == size || rest[size] != '/' || !rest[size + 1]) {

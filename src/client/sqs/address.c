@@ -90,8 +90,8 @@ static bool keep(struct arena *arena, weir_bytes part, const char **text)
     return *text || part.size == 0;
 }
 
-weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *option, const char *written,
-                              weir_error *error)
+weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *option,
+                              const char *written, weir_error *error)
 {
     const char *text = after_prefix(written, "sqs:");
     text += strspn(text, " ");
@@ -107,10 +107,11 @@ weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, 
         parts.name = bytes_of(text);
     }
     if (status == WEIR_INVALID || (status == WEIR_OK && !sqs_is_name(parts.name))) {
-        return error_set(error, WEIR_INVALID,
-                         "%s: after sqs: comes a queue's name, URL or ARN, as in sqs:orders or "
-                         "sqs:https://sqs.eu-west-1.amazonaws.com/123456789012/orders; a name is "
-                         SQS_NAME_RULE, option);
+        return error_set(
+            error, WEIR_INVALID,
+            "%s: after sqs: comes a queue's name, URL or ARN, as in sqs:orders or "
+            "sqs:https://sqs.eu-west-1.amazonaws.com/123456789012/orders; a name is " SQS_NAME_RULE,
+            option);
     }
     address->fifo = sqs_is_fifo(parts.name);
     bool kept = status == WEIR_OK && keep(arena, parts.name, &address->name) &&

@@ -20,7 +20,7 @@ bool sqs_is_name(weir_bytes name);
 bool sqs_is_fifo(weir_bytes name);
 
 /* The texts go in the arena. An error starts with `option`. */
-weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *option, const char *written,
-                              weir_error *error);
+weir_status sqs_address_parse(struct sqs_address *address, struct arena *arena, const char *option,
+                              const char *written, weir_error *error);
 
 #endif

@@ -192,9 +192,10 @@ static weir_verdict verdict_of(rd_kafka_resp_err_t code)
 
 static void explain(const char *topic, rd_kafka_resp_err_t code, weir_error *error)
 {
-    if (code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC || code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) {
-        error_format(error, WEIR_NOT_FOUND, "there is no Kafka topic %s: check its name, or create it",
-                     topic);
+    if (code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
+        code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) {
+        error_format(error, WEIR_NOT_FOUND,
+                     "there is no Kafka topic %s: check its name, or create it", topic);
         return;
     }
     const char *remedy = "";
@@ -431,6 +432,7 @@ static weir_status describe(const struct settings *settings, struct sink_traits 
                      "this build of Weir has no Kafka: install librdkafka-dev and build it again");
 }
 
-const struct sink_kind kafka_sink = {.options = &option_set, .matches = matches, .describe = describe};
+const struct sink_kind kafka_sink = {
+    .options = &option_set, .matches = matches, .describe = describe};
 
 #endif

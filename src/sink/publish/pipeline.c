@@ -164,7 +164,8 @@ static void retire(struct pipeline *pipeline)
 static void admit(struct pipeline *pipeline)
 {
     LIST_EACH (publication, &pipeline->publisher.open, struct publication, link) {
-        const struct publication *other = LIST_FIRST_OF(&pipeline->running, struct publication, link);
+        const struct publication *other =
+            LIST_FIRST_OF(&pipeline->running, struct publication, link);
         if (other && (other->one_by_one || publication->one_by_one)) {
             return;
         }

@@ -90,7 +90,7 @@ static bool chain_keys(struct publication *publication)
     if (order == ORDER_NONE || publication->publisher->sink.traits.one_per_key) {
         return true;
     }
-    size_t size = 2 * (size_t)publication->count;
+    size_t size = 2 * (size_t)publication->count + 1;
     const struct record **last =
         arena_take_zeroed(&publication->arena, size * sizeof(const struct record *));
     if (!last) {

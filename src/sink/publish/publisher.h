@@ -27,8 +27,8 @@ struct record {
     weir_bytes id; /* for the broker's deduplication */
     /* The message's own, and then those that Weir adds: its trace, its id and perhaps its key. */
     struct attributes attributes;
-    bool held; /* it is left for another delivery, as when one before it was rejected */
-    bool sent; /* and not yet answered */
+    bool held;  /* it is left for another delivery, as when one before it was rejected */
+    bool sent;  /* and not yet answered */
     bool alone; /* nothing else was under way with it */
 
     /* The sink's own. */
@@ -53,7 +53,7 @@ struct publication {
     /* For a pipeline. */
     weir_time deadline;
     uint32_t unanswered;
-    bool has_begun; /* on this connection, with the first record of each of its keys */
+    bool has_begun;  /* on this connection, with the first record of each of its keys */
     bool one_by_one; /* and with nothing else under way, so that a refusal has one possible cause */
 
     uint32_t count;

@@ -71,14 +71,17 @@ void record_add_attribute(struct record *record, const char *name, weir_bytes va
             return;
         }
     }
-    attributes->items[attributes->count++] = (struct attribute){
-        .name = bytes_of(name), .value = value, .type = bytes_of(""), .binary = !text_is_utf8(value)};
+    attributes->items[attributes->count++] = (struct attribute){.name = bytes_of(name),
+                                                                .value = value,
+                                                                .type = bytes_of(""),
+                                                                .binary = !text_is_utf8(value)};
 }
 
 static bool copy_attributes(struct record *record, struct arena *arena)
 {
     const struct attributes *own = &record->message->attributes;
-    struct attribute *items = arena_take(arena, (own->count + MAX_ADDED_ATTRIBUTES) * sizeof *items);
+    struct attribute *items =
+        arena_take(arena, (own->count + MAX_ADDED_ATTRIBUTES) * sizeof *items);
     if (!items) {
         return false;
     }
@@ -117,7 +120,8 @@ static weir_status render(struct publisher *publisher, struct record *record, we
         return WEIR_OK;
     }
     buffer_clear(&publisher->rendered);
-    weir_status status = template_render(route->body, &publisher->view, &publisher->rendered, error);
+    weir_status status =
+        template_render(route->body, &publisher->view, &publisher->rendered, error);
     record->body = arena_copy(arena, buffer_bytes(&publisher->rendered));
     return status != WEIR_OK || record->body.data ? status : error_no_memory(error);
 }

@@ -44,8 +44,9 @@ static weir_status check_sample(const struct route *route, int part, weir_error 
         buffer_add_text(&sample, "abc");
         buffer_add(&sample, template->placeholders[i].then);
     }
-    weir_status status = sample.failed ? error_no_memory(error)
-                                       : check_name(route->kind, part, buffer_bytes(&sample), error);
+    weir_status status = sample.failed
+                             ? error_no_memory(error)
+                             : check_name(route->kind, part, buffer_bytes(&sample), error);
     buffer_free(&sample);
     return status;
 }
@@ -83,7 +84,8 @@ weir_status route_compile(struct route *route, const weir_bytes to[TO_COUNT],
     source.text = bytes_of(settings->body);
     source.syntax = syntax_of_body(settings->body);
     route->body = arena_take(arena, sizeof *route->body);
-    return route->body ? compile(route->body, source, arena, traits, error) : error_no_memory(error);
+    return route->body ? compile(route->body, source, arena, traits, error)
+                       : error_no_memory(error);
 }
 
 weir_status route_render(struct publisher *publisher, int part, weir_bytes *text, weir_error *error)

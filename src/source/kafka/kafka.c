@@ -240,7 +240,8 @@ static weir_status connect_clients(struct kafka *kafka, bool probing, weir_error
     }
     if (status == WEIR_OK) {
         rd_kafka_conf_set(conf, "group.id", kafka->preview ? NULL : settings->name, NULL, 0);
-        status = kafka_client_open(&kafka->group.client, RD_KAFKA_CONSUMER, conf, &kafka->waker, error);
+        status =
+            kafka_client_open(&kafka->group.client, RD_KAFKA_CONSUMER, conf, &kafka->waker, error);
     }
     if (status == WEIR_OK) {
         status = check_topic(kafka, error);

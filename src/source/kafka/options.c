@@ -37,7 +37,8 @@ weir_status kafka_address_parse(const char *text, struct arena *arena,
     }
     if (!kafka_is_topic_name(bytes_of(topic))) {
         return error_set(error, WEIR_INVALID,
-                         "a Kafka address ends with one topic, of " KAFKA_TOPIC_RULE ", " KAFKA_EXAMPLE);
+                         "a Kafka address ends with one topic, of " KAFKA_TOPIC_RULE
+                         ", " KAFKA_EXAMPLE);
     }
     address->topic = arena_copy(arena, bytes_of(topic)).data;
     return address->topic ? WEIR_OK : error_no_memory(error);

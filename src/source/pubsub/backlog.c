@@ -42,7 +42,8 @@ static weir_status connect_to_monitoring(struct subscription *subscription, weir
         return error_set(error, WEIR_INVALID, ENDPOINT_VARIABLE ": use https://");
     }
     struct google_options options = {
-        .scope = subscription->service.emulated ? NULL : "https://www.googleapis.com/auth/monitoring.read",
+        .scope = subscription->service.emulated ? NULL
+                                                : "https://www.googleapis.com/auth/monitoring.read",
         .http = {.direct = url.loopback, .max_reply = MIB},
         .logger = subscription->context->logger,
     };

@@ -123,13 +123,16 @@ static weir_status check_access(struct inspection *inspection,
         inspection->reply.result = GOOGLE_DENIED;
         error_format(&inspection->reply.error, WEIR_DENIED, "permission denied");
     }
-    return refused ? pubsub_explain(&subscription->service, "pull from", subscription->name, &inspection->reply, error) : WEIR_OK;
+    return refused ? pubsub_explain(&subscription->service, "pull from", subscription->name,
+                                    &inspection->reply, error)
+                   : WEIR_OK;
 }
 
 weir_status pubsub_inspect(struct subscription *subscription, const struct adapter_context *context,
                            weir_error *error)
 {
-    struct inspection *inspection = google_call_new(subscription->service.client, sizeof *inspection);
+    struct inspection *inspection =
+        google_call_new(subscription->service.client, sizeof *inspection);
     if (!inspection) {
         return error_no_memory(error);
     }
@@ -139,11 +142,13 @@ weir_status pubsub_inspect(struct subscription *subscription, const struct adapt
     if (result == GOOGLE_OK) {
         status = take_settings(subscription, inspection->answer, error);
     } else if (result != GOOGLE_DENIED) {
-        status = pubsub_explain(&subscription->service, "open", subscription->name, &inspection->reply, error);
+        status = pubsub_explain(&subscription->service, "open", subscription->name,
+                                &inspection->reply, error);
     }
     bool lacks_role = result == GOOGLE_DENIED && inspection->reply.denial == GOOGLE_BY_ROLE;
     bool in_doubt = context->probing || result == GOOGLE_DENIED;
-    if (status == WEIR_OK && in_doubt && !subscription->service.emulated) { /* an emulator has no roles */
+    if (status == WEIR_OK && in_doubt &&
+        !subscription->service.emulated) { /* an emulator has no roles */
         status = check_access(inspection, context, error);
     }
     if (status == WEIR_OK && lacks_role) {

@@ -70,7 +70,8 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
     } else if (reply->fault == HTTP_TIMED_OUT && reply->result != GOOGLE_DEADLINE) {
         subscription->grace = SLOW_GRACE;
     }
-    pubsub_explain(&subscription->service, "pull from", subscription->name, reply, &pull->fetch->job.error);
+    pubsub_explain(&subscription->service, "pull from", subscription->name, reply,
+                   &pull->fetch->job.error);
     bool passing = reply->result == GOOGLE_TRANSIENT || reply->result == GOOGLE_DEADLINE;
     finish(pull, passing ? OUTCOME_AGAIN : OUTCOME_FATAL);
 }

@@ -119,7 +119,8 @@ static void on_reply(struct google_call *call, const struct google_reply *reply)
                      "cannot %s %s: the reply is not a JSON object", action, subscription->name);
         settling->first = settlement->count;
     } else {
-        pubsub_explain(&subscription->service, action, subscription->name, reply, &settlement->job.error);
+        pubsub_explain(&subscription->service, action, subscription->name, reply,
+                       &settlement->job.error);
         if (obey_results(settling, reply->details)) {
             /* The rest are asked about again. */
         } else if (reply->result == GOOGLE_INVALID || reply->result == GOOGLE_NOT_FOUND) {
@@ -135,8 +136,8 @@ void pubsub_settle(struct source *source, struct settlement *settlement)
 {
     struct subscription *subscription = subscription_of(source);
     size_t entry_size = sizeof(struct settlement_entry *);
-    struct settling *settling =
-        google_call_new(subscription->service.client, sizeof *settling + settlement->count * entry_size);
+    struct settling *settling = google_call_new(subscription->service.client,
+                                                sizeof *settling + settlement->count * entry_size);
     if (!settling) {
         error_no_memory(&settlement->job.error);
         job_finish(&settlement->job, OUTCOME_DONE);

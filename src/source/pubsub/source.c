@@ -85,7 +85,8 @@ static weir_status connect_to(struct subscription *subscription,
                  {&subscription->permissions_url, ":testIamPermissions"}};
     struct pubsub_service *service = &subscription->service;
     struct arena *arena = &subscription->arena;
-    weir_status status = pubsub_connect(service, &role, context->loop, context->logger, arena, error);
+    weir_status status =
+        pubsub_connect(service, &role, context->loop, context->logger, arena, error);
     for (size_t i = 0; status == WEIR_OK && i < COUNT_OF(calls); i++) {
         *calls[i].url = pubsub_url(service, arena, subscription->name, calls[i].verb);
         status = *calls[i].url ? WEIR_OK : error_no_memory(error);

@@ -76,8 +76,8 @@ static weir_status open_queue(struct source **source, const struct adapter_conte
     (void)!getrandom(&queue->attempts_id, sizeof queue->attempts_id, GRND_NONBLOCK);
     weir_status status = aws_config_load(&queue->config, error);
     if (status == WEIR_OK) {
-        status = sqs_address_parse(&queue->address, &queue->config.arena, "source", context->settings->source,
-                                   error);
+        status = sqs_address_parse(&queue->address, &queue->config.arena, "source",
+                                   context->settings->source, error);
     }
     if (status == WEIR_OK) {
         status = sqs_locate(&queue->service, &queue->config, &queue->address, error);

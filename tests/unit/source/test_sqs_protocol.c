@@ -50,7 +50,8 @@ static void an_address_gives_the_name_the_region_and_where_to_call(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sqs_address address;
-        assert_int_equal(sqs_address_parse(&address, &batch.arena, "source", cases[i][0], NULL), WEIR_OK);
+        assert_int_equal(sqs_address_parse(&address, &batch.arena, "source", cases[i][0], NULL),
+                         WEIR_OK);
         assert_string_equal(address.name, cases[i][1]);
         assert_string_equal(or_dash(address.account), cases[i][2]);
         assert_string_equal(or_dash(address.region), cases[i][3]);
@@ -73,7 +74,8 @@ static void an_address_that_names_no_queue_is_refused(void **state)
                            "sqs:arn:aws:sns:eu-west-1:12:topic"};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sqs_address address;
-        assert_int_equal(sqs_address_parse(&address, &batch.arena, "source", cases[i], NULL), WEIR_INVALID);
+        assert_int_equal(sqs_address_parse(&address, &batch.arena, "source", cases[i], NULL),
+                         WEIR_INVALID);
     }
 }
 
