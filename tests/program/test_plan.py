@@ -11,7 +11,7 @@ TABLE = ["--source", "sqlite:shop.db", "--table", "events", "--sink", "exec:true
 
 @pytest.mark.parametrize("options, words", [
     ([], "source: is missing"),
-    (["--source", "amqp://me:hunter2@broker/q"], '--source: "amqp:" is no kind of source'),
+    (["--source", "nats://me:hunter2@broker/q"], '--source: "nats:" is no kind of source'),
     (FILE + ["--sink", "ftp://me:hunter2@host"], '--sink: "ftp:" is no kind of sink'),
     (["--source", "sqs:orders"], "sink: is missing, and what is delivered is deleted"),
     (QUEUE + ["--filter", "/kind=paid"], "--filter: on a queue, say what becomes of the other"),
