@@ -6,8 +6,8 @@ const struct source_kind *const source_kinds[] = {
 const size_t source_kind_count = COUNT_OF(source_kinds);
 
 const struct sink_kind *const sink_kinds[] = {
-    &handler_sink, &batch_sink, &stdout_sink, &exec_sink,
-    &pipe_sink,    &sql_sink,   &http_sink,   &kafka_sink,
+    &handler_sink, &batch_sink, &stdout_sink, &exec_sink,   &pipe_sink,     &sql_sink,
+    &http_sink,    &kafka_sink, &sqs_sink,    &pubsub_sink, &rabbitmq_sink,
 };
 const size_t sink_kind_count = COUNT_OF(sink_kinds);
 

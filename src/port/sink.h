@@ -123,6 +123,6 @@ struct sink_kind {
 };
 
 extern const struct sink_kind handler_sink, batch_sink, stdout_sink, exec_sink, pipe_sink,
-    http_sink, sql_sink, kafka_sink;
+    http_sink, sql_sink, kafka_sink, sqs_sink, pubsub_sink, rabbitmq_sink;
 
 #endif

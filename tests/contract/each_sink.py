@@ -8,8 +8,10 @@ import time
 
 from each_source import refusing_connections
 from events import MOMENT
-from files import python
+from files import position, python
 from harness import PATIENCE, wait_until
+from servers.pubsub import Failure
+from servers.sqs import Refusal
 from tables import Sqlite, create
 
 
@@ -233,6 +235,63 @@ class Kafka(Sink):
         time.sleep(MOMENT)
 
 
+class Guarded(Flagged):
+    """A scripted service, whose guard sees each call first."""
+
+    def guard(self, call):
+        wait_until(lambda: not self.meets("hold"))
+        if self.meets("down"):
+            raise self.outage()
+
+
+class Sqs(Guarded):
+    def make(self, fixture):
+        server = fixture("sqs")
+        server.guard, self.queue = self.guard, server.queue("orders.fifo")
+        return ["--sink", self.queue.source]
+
+    def outage(self):
+        return Refusal("ServiceUnavailable", 503)
+
+    def received(self):
+        return [message.body for message in list(self.queue.messages)]
+
+
+class Pubsub(Guarded):
+    def make(self, fixture):
+        server = fixture("pubsub")
+        server.guard, self.topic = self.guard, server.topic()
+        return ["--sink", self.topic.sink, "--batch", "5"]  # so that not all are under way at once
+
+    def outage(self):
+        return Failure("UNAVAILABLE")
+
+    def received(self):
+        return self.topic.bodies()
+
+
+class Rabbitmq(Sink):
+    def make(self, fixture):
+        self.queue, self.relay = fixture("rabbitmq").queue(), fixture("rabbitmq_relay")
+        self.bodies = []
+        return ["--sink", f"{self.relay.url}?routing-key={self.queue.name}"]
+
+    def received(self):
+        self.bodies += [body for _, _, body in self.queue.take_all()]
+        return self.bodies
+
+    def held(self):
+        return self.relay.silent()
+
+    def down(self):
+        """Once all that has arrived is confirmed too, which the stored position shows."""
+        wait_until(lambda: position(self.sandbox, "--name", "contract") == len(self.bodies))
+        return self.relay.cut()
+
+    def wait_until_met(self, weir):
+        time.sleep(MOMENT)
+
+
 SINKS = {"stdout": Stdout, "exec": Exec, "pipe": Pipe, "http": Http, "handler": Handler,
          "batch": BatchHandler, "sqlite": SqlOnSqlite, "postgres": SqlOnPostgres,
-         "kafka": Kafka}
+         "kafka": Kafka, "sqs": Sqs, "pubsub": Pubsub, "rabbitmq": Rabbitmq}

@@ -35,6 +35,9 @@ func (f front) route(r *http.Request) (proto.Message, error) {
 	server, ctx := &f.fake.GServer, r.Context()
 	switch r.Method + " " + verb {
 	case "GET ":
+		if strings.Contains(name, "/topics/") {
+			return server.GetTopic(ctx, &pb.GetTopicRequest{Topic: name})
+		}
 		return server.GetSubscription(ctx, &pb.GetSubscriptionRequest{Subscription: name})
 	case "PUT ":
 		if strings.Contains(name, "/topics/") {

@@ -237,6 +237,23 @@ def fail_ids(results, status="INVALID_ARGUMENT"):
     return fault
 
 
+class Topic:
+    def __init__(self, name):
+        self.name = f"projects/{PROJECT}/topics/{name}"
+        self.sink = f"pubsub:{self.name}"
+        self.messages = []  # as they were published
+
+    def bodies(self):
+        return [base64.b64decode(message["data"]).decode() for message in list(self.messages)]
+
+    def publish(self, call):
+        messages = call.request["messages"]
+        if len({message.get("orderingKey") for message in messages}) > 1:
+            raise Failure("FAILED_PRECONDITION", "the messages have different ordering keys")
+        self.messages += messages
+        return {"messageIds": [str(len(self.messages) + n) for n in range(len(messages))]}
+
+
 class ScriptedPubsub(WebServer):
     def __init__(self, tls=None):
         self.longest_pull = 60  # seconds, if the client does not ask for less
@@ -244,7 +261,7 @@ class ScriptedPubsub(WebServer):
         self.changed = threading.Condition()
         self.closed = False
         self.record = []  # every call, in order of arrival
-        self.subscriptions = {}
+        self.subscriptions, self.topics = {}, {}
         self._faults = defaultdict(deque)
         self._standing = {}
         super().__init__(tls=tls)
@@ -260,6 +277,11 @@ class ScriptedPubsub(WebServer):
                      counts_attempts=False):
         made = Subscription(self, name, deadline, ordered, exactly_once, counts_attempts)
         self.subscriptions[made.name] = made
+        return made
+
+    def topic(self, name="orders"):
+        made = Topic(name)
+        self.topics[made.name] = made
         return made
 
     def script(self, action, fault, times=1):
@@ -281,6 +303,9 @@ class ScriptedPubsub(WebServer):
         return [call for call in self.calls(PULL) if call.ended is None]
 
     def _serve(self, name, call):
+        if topic := self.topics.get(name):
+            with self.changed:
+                return topic.publish(call) if call.action == "publish" else {"name": name}
         subscription = self.subscriptions.get(name)
         if subscription is None:
             raise Failure("NOT_FOUND", f"Resource not found (resource={name.split('/')[-1]}).")

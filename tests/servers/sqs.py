@@ -32,6 +32,7 @@ import pytest
 RECEIVE = "ReceiveMessage"
 DELETE = "DeleteMessageBatch"
 CHANGE = "ChangeMessageVisibilityBatch"
+SEND = "SendMessageBatch"
 GET_URL = "GetQueueUrl"
 GET_ATTRIBUTES = "GetQueueAttributes"
 
@@ -78,6 +79,12 @@ def attributes_md5(attributes):
         else:
             digest.update(b"\1" + sized(value["StringValue"].encode()))
     return digest.hexdigest()
+
+
+def size_of(entry):
+    attributes = entry["MessageAttributes"].items()
+    return len(entry["MessageBody"].encode()) + sum(
+        len(name) + sum(map(len, value.values())) for name, value in attributes)
 
 
 class Refusal(Exception):
@@ -135,9 +142,11 @@ class Queue:
         self.messages = []  # all that were ever sent
         self.deleted = []  # bodies, in order
         self.max_receives = None  # set it for a redrive policy
+        self.max_size = 2**20  # of a batch that is sent
         self.dead = []  # bodies that were redriven
         self._left = {}  # by id, oldest first
         self._attempts = {}
+        self._deduplicated = set()
 
     def send(self, *bodies, group=None, attributes=None, spoil=None):
         """Makes the bodies visible all at once, and returns their Messages."""
@@ -150,6 +159,20 @@ class Queue:
                 self._left[message.id] = message
             self.server.changed.notify_all()
             return self.messages[first:]
+
+    def send_batch(self, call):
+        entries = call.request["Entries"]
+        if not 1 <= len(entries) <= 10:
+            raise Refusal("TooManyEntriesInBatchRequest" if entries else "EmptyBatchRequest")
+        if sum(map(size_of, entries)) > self.max_size:
+            raise Refusal("BatchRequestTooLong")
+        for entry in entries:
+            once = entry["MessageDeduplicationId"] if self.fifo else uuid.uuid4()
+            if once not in self._deduplicated:
+                self._deduplicated.add(once)
+                message, = self.send(entry["MessageBody"], group=entry.get("MessageGroupId"))
+                message.attributes = entry["MessageAttributes"]
+        return {"Successful": [{"Id": entry["Id"]} for entry in entries], "Failed": []}
 
     def __len__(self):
         return len(self._left)
@@ -450,6 +473,8 @@ class ScriptedSqs:
             asked = request["AttributeNames"]
             return {"Attributes": {name: known[name] for name in asked if name in known}}
         with self.changed:
+            if call.action == SEND:
+                return queue.send_batch(call)
             return queue.receive(call) if call.action == RECEIVE else queue.settle(call)
 
     def answer(self, call):

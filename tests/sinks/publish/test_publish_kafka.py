@@ -1,30 +1,15 @@
 """The Kafka sink, against a real broker unless a test needs the mock's faults."""
 
-import json
-
 import pytest
 
 from files import INPUT, dead_letters, jsonl, run, start
+from publishing import QUICK, events, first_copies, in_order
 from servers.kafka import NOT_LEADER, PRODUCE, TIMED_OUT
 from servers.kafka_broker import java
 
-QUICK = ["--key", "/key", "--backoff", "10ms..20ms"]
 
-
-def events(count, keys=3):
-    return [{"n": n, "key": f"k{n % keys}"} for n in range(count)]
-
-
-def first_copies(records):
-    """Each key's numbers, in the order in which each first came."""
-    found = {}
-    for record in records:
-        found.setdefault(record.get("key"), {})[json.loads(record["payload"])["n"]] = True
-    return {key: list(numbers) for key, numbers in found.items()}
-
-
-def in_order(sent):
-    return first_copies({"key": each.get("key"), "payload": json.dumps(each)} for each in sent)
+def held_by(topic):
+    return [record["payload"] for record in topic.records()]
 
 
 def test_keys_land_where_javas_producer_puts_them(sandbox, broker):
@@ -50,7 +35,7 @@ def test_what_the_broker_refuses_is_rejected_alone_and_nothing_overtakes(sandbox
     del sent[100]["key"]
     sandbox.write(INPUT, jsonl(sent))
     run(sandbox, "--sink", topic.source, *QUICK, "--sink-kafka.batch.num.messages", "5", status=3)
-    assert first_copies(topic.records()) == in_order(sent[::3] + sent[1:4:3] + sent[2:50:3])
+    assert first_copies(held_by(topic)) == in_order(sent[::3] + sent[1:4:3] + sent[2:50:3])
     reasons = [letter["error"] for letter in dead_letters(sandbox)]
     assert sum("needs a key" in reason for reason in reasons) == 1
     assert sum("too large" in reason for reason in reasons) == 2
@@ -63,7 +48,7 @@ def test_a_broker_that_stumbles_gets_each_record_once_and_in_order(sandbox, kafk
     sandbox.write(INPUT, jsonl(sent))
     kafka.fail_next(PRODUCE, NOT_LEADER, TIMED_OUT)
     run(sandbox, "--sink", topic.source, *QUICK, "--attempts", "1")
-    records = topic.records()
+    records = held_by(topic)
     assert len(records) == len(sent) and first_copies(records) == in_order(sent)
 
 
@@ -73,10 +58,10 @@ def test_a_missing_topic_holds_up_no_other_and_is_served_once_it_is_made(sandbox
     sandbox.write(INPUT, jsonl([*sent, {"n": 40, "key": "odd", "to": "/ no"}]))
     weir = start(sandbox, "--sink", good.source + "{{/to}}", *QUICK, "--attempts", "10000")
     weir.wait_for_output(f"there is no Kafka topic {good.name}-late")
-    assert first_copies(good.records()) == in_order(sent[1::2])
+    assert first_copies(held_by(good)) == in_order(sent[1::2])
     late = broker.topic(name=f"{good.name}-late")
     weir.wait(3)
-    assert first_copies(late.records()) == in_order(sent[::2])
+    assert first_copies(held_by(late)) == in_order(sent[::2])
     assert "the topic is not valid" in dead_letters(sandbox)[0]["error"]
 
 
