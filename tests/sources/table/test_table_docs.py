@@ -12,12 +12,11 @@ def test_the_reference_of_consume_delete(sandbox):
     assert run_examples(sandbox, "docs/outbox.md")[0].stdout.startswith("first\nsecond\n")
 
 
-def test_relaying_an_outbox(sandbox, database, receiver):
-    run_examples(sandbox, "docs/guides/outbox.md",
-                 replace={"postgres:///shop": database.url,
-                          "http://localhost:8080/orders": receiver.url})
-    states = [request.json["state"] for request in receiver.requests if request.json["order"] == 1]
-    assert (len(receiver.requests), states) == (3, ["placed", "paid"])
+def test_relaying_an_outbox(sandbox, database, broker):
+    broker.topic(partitions=3, name="events.order")
+    _, _, reader, _ = run_examples(sandbox, "docs/guides/outbox.md", replace={
+        "postgres:///shop": database.url, "localhost:9092": broker.address})
+    assert reader.stdout.index('1 {"state": "placed"}') < reader.stdout.index("paid")
 
 
 def test_keeping_a_projection(sandbox, database):
