@@ -33,7 +33,7 @@ static bool matches(const struct settings *settings)
 
 #include <stdlib.h>
 
-#include "client/kafka/client.h"
+#include "sink/publish/kafka_record.h"
 
 #define MAX_BATCH 1000
 #define MAX_BATCH_BYTES (4 * MIB)
@@ -165,88 +165,16 @@ static bool prepare(struct pipeline *pipeline)
     return true;
 }
 
-/* 0 if the record only has to be sent again. WEIR_REJECT is for one of those that went together. */
-static weir_verdict verdict_of(rd_kafka_resp_err_t code)
-{
-    switch (code) {
-    case RD_KAFKA_RESP_ERR__FATAL:
-    case RD_KAFKA_RESP_ERR__PURGE_QUEUE:
-    case RD_KAFKA_RESP_ERR__PURGE_INFLIGHT:
-    case RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER:
-        return 0;
-    case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
-    case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
-    case RD_KAFKA_RESP_ERR_INVALID_RECORD:
-    case RD_KAFKA_RESP_ERR_INVALID_MSG:
-        return WEIR_REJECT;
-    case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
-    case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
-    case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
-    case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
-    case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
-        return WEIR_RETRY;
-    default:
-        return WEIR_BUSY;
-    }
-}
-
-static void explain(const char *topic, rd_kafka_resp_err_t code, weir_error *error)
-{
-    if (code == RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC ||
-        code == RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART) {
-        error_format(error, WEIR_NOT_FOUND,
-                     "there is no Kafka topic %s: check its name, or create it", topic);
-        return;
-    }
-    const char *remedy = "";
-    if (code == RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE) {
-        remedy = "; the limits are the topic's max.message.bytes and sink-kafka.message.max.bytes";
-    } else if (code == RD_KAFKA_RESP_ERR_INVALID_RECORD) {
-        remedy = "; a compacted topic needs a key";
-    }
-    error_format(error, kafka_status(code), "cannot publish to the Kafka topic %s: %s%s", topic,
-                 rd_kafka_err2str(code), remedy);
-}
-
-static rd_kafka_resp_err_t produce(rd_kafka_t *handle, struct record *record)
-{
-    rd_kafka_headers_t *headers = rd_kafka_headers_new(record->attributes.count);
-    for (size_t i = 0; i < record->attributes.count; i++) {
-        const struct attribute *each = &record->attributes.items[i];
-        rd_kafka_header_add(headers, each->name.data, (ssize_t)each->name.size, each->value.data,
-                            (ssize_t)each->value.size);
-    }
-    weir_bytes key = record->message->key;
-    const rd_kafka_vu_t parts[] = {
-        {.vtype = RD_KAFKA_VTYPE_TOPIC, .u.cstr = record->to[TO_NAME].data},
-        {.vtype = RD_KAFKA_VTYPE_KEY, .u.mem = {key.size > 0 ? (void *)key.data : NULL, key.size}},
-        {.vtype = RD_KAFKA_VTYPE_VALUE,
-         .u.mem = {record->tombstone ? NULL : (void *)record->body.data, record->body.size}},
-        {.vtype = RD_KAFKA_VTYPE_HEADERS, .u.headers = headers},
-        /* A producer that is dropped may outlive the message. */
-        {.vtype = RD_KAFKA_VTYPE_MSGFLAGS, .u.i = RD_KAFKA_MSG_F_COPY},
-        {.vtype = RD_KAFKA_VTYPE_OPAQUE, .u.ptr = record},
-    };
-    rd_kafka_error_t *failure = rd_kafka_produceva(handle, parts, COUNT_OF(parts));
-    if (!failure) {
-        return 0;
-    }
-    rd_kafka_resp_err_t code = rd_kafka_error_code(failure);
-    rd_kafka_error_destroy(failure);
-    rd_kafka_headers_destroy(headers);
-    return code;
-}
-
 static bool send_record(struct pipeline *pipeline, struct record *record)
 {
     struct producer *self = producer_of(pipeline);
-    rd_kafka_resp_err_t code = produce(self->client.handle, record);
+    rd_kafka_resp_err_t code = kafka_produce(self->client.handle, record);
     if (!code) {
         self->unanswered++;
-    } else if (verdict_of(code) != 0) {
+    } else if (kafka_verdict_of(code) != 0) {
         weir_error error;
-        explain(record->to[TO_NAME].data, code, &error);
-        record_judge(record, verdict_of(code), error.message);
+        kafka_explain(record->to[TO_NAME].data, code, &error);
+        record_judge(record, kafka_verdict_of(code), error.message);
     }
     return !code;
 }
@@ -254,14 +182,14 @@ static bool send_record(struct pipeline *pipeline, struct record *record)
 static void on_report(struct producer *self, const rd_kafka_message_t *report)
 {
     struct record *record = report->_private;
-    weir_verdict verdict = report->err ? verdict_of(report->err) : WEIR_ACK;
+    weir_verdict verdict = report->err ? kafka_verdict_of(report->err) : WEIR_ACK;
     self->unanswered--;
     if (verdict == WEIR_ACK || verdict == 0) {
         pipeline_answer(record, verdict, NULL);
         return;
     }
     weir_error error;
-    explain(record->to[TO_NAME].data, report->err, &error);
+    kafka_explain(record->to[TO_NAME].data, report->err, &error);
     if (verdict == WEIR_REJECT) {
         pipeline_suspect(record, verdict, error.message);
     } else {
@@ -269,7 +197,7 @@ static void on_report(struct producer *self, const rd_kafka_message_t *report)
     }
 }
 
-static void serve_events(struct producer *self)
+static void serve_events(struct producer *self, bool warns)
 {
     const struct logger *logger = self->pipeline.publisher.logger;
     rd_kafka_event_t *event;
@@ -284,7 +212,7 @@ static void serve_events(struct producer *self)
         } else if (rd_kafka_event_type(event) == RD_KAFKA_EVENT_ERROR &&
                    !rd_kafka_event_error_is_fatal(event) &&
                    kafka_read_error(&self->client, event, &error)) {
-            if (self->pipeline.trouble.status == WEIR_OK && self->unanswered > 0) {
+            if (warns && self->pipeline.trouble.status == WEIR_OK) {
                 log_warning(logger, "Kafka: %s", error.message);
             }
             self->pipeline.trouble = error;
@@ -296,7 +224,7 @@ static void serve_events(struct producer *self)
 static void on_wake(uv_async_t *waker)
 {
     struct producer *self = waker->data;
-    serve_events(self);
+    serve_events(self, true);
     pipeline_advance(&self->pipeline);
 }
 
@@ -308,7 +236,7 @@ static weir_status probe(struct producer *self, weir_error *error)
     rd_kafka_resp_err_t code =
         rd_kafka_metadata(self->client.handle, true, NULL, &metadata, PROBE_MILLIS);
     if (code) {
-        serve_events(self);
+        serve_events(self, false);
         const weir_error *trouble = &self->pipeline.trouble;
         bool known = trouble->status != WEIR_OK;
         return error_set(error, known ? trouble->status : kafka_status(code),
@@ -321,7 +249,7 @@ static weir_status probe(struct producer *self, weir_error *error)
     }
     rd_kafka_metadata_destroy(metadata);
     if (!found) {
-        explain(topic->start.data, RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC, error);
+        kafka_explain(topic->start.data, RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC, error);
     }
     return found ? WEIR_OK : WEIR_NOT_FOUND;
 }

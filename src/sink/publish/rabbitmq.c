@@ -21,12 +21,9 @@ static bool matches(const struct settings *settings)
 
 #include "base/text.h"
 #include "client/rabbitmq/connection.h"
-#include "client/rabbitmq/properties.h"
+#include "sink/publish/rabbitmq_record.h"
 
 #define KNOWN_EXCHANGES 256
-/* What a header frame holds besides the properties, and a property or a header besides its text. */
-#define FRAME_OVERHEAD 32
-#define FIELD_OVERHEAD 6
 
 struct rabbitmq_route {
     struct route route;
@@ -90,58 +87,6 @@ static int send_records(struct rabbitmq *connection)
     return status;
 }
 
-/* False if it is no property, or too long for one. */
-static bool set_property(amqp_basic_properties_t *properties, const struct attribute *attribute)
-{
-    for (size_t i = 0; i < RABBITMQ_PROPERTY_COUNT; i++) {
-        const struct rabbitmq_property *property = &rabbitmq_properties[i];
-        if (bytes_is(attribute->name, property->name) &&
-            attribute->value.size <= RABBITMQ_MAX_NAME && !attribute->binary) {
-            properties->_flags |= property->flag;
-            *rabbitmq_property_in(properties, property) = to_amqp(attribute->value);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* NULL without memory. */
-static amqp_basic_properties_t *make_properties(struct record *record)
-{
-    struct arena *arena = &record->publication->arena;
-    amqp_basic_properties_t *properties = arena_take(arena, sizeof *properties);
-    amqp_table_entry_t *headers = arena_take(arena, record->attributes.count * sizeof *headers);
-    if (!properties || !headers) {
-        return NULL;
-    }
-    *properties =
-        (amqp_basic_properties_t){._flags = AMQP_BASIC_DELIVERY_MODE_FLAG |
-                                            AMQP_BASIC_MESSAGE_ID_FLAG | AMQP_BASIC_HEADERS_FLAG,
-                                  .delivery_mode = AMQP_DELIVERY_PERSISTENT,
-                                  .message_id = to_amqp(record->id),
-                                  .headers.entries = headers};
-    for (size_t i = 0; i < record->attributes.count; i++) {
-        const struct attribute *attribute = &record->attributes.items[i];
-        if (!set_property(properties, attribute)) {
-            headers[properties->headers.num_entries++] = (amqp_table_entry_t){
-                .key = to_amqp(attribute->name),
-                .value = {.kind = attribute->binary ? AMQP_FIELD_KIND_BYTES : AMQP_FIELD_KIND_UTF8,
-                          .value.bytes = to_amqp(attribute->value)}};
-        }
-    }
-    return properties;
-}
-
-static bool fits_frame(const struct channel *self, const struct record *record)
-{
-    size_t size = FRAME_OVERHEAD + FIELD_OVERHEAD + record->id.size;
-    for (size_t i = 0; i < record->attributes.count; i++) {
-        const struct attribute *attribute = &record->attributes.items[i];
-        size += FIELD_OVERHEAD + attribute->name.size + attribute->value.size;
-    }
-    return size <= (size_t)amqp_get_frame_max(self->connection.state);
-}
-
 static bool prepare(struct pipeline *pipeline)
 {
     struct rabbitmq *connection = &channel_of_pipeline(pipeline)->connection;
@@ -152,11 +97,11 @@ static bool prepare(struct pipeline *pipeline)
 static bool add_record(struct pipeline *pipeline, struct record *record)
 {
     struct channel *self = channel_of_pipeline(pipeline);
-    if (!fits_frame(self, record)) {
+    if (rabbitmq_header_size(record) > (size_t)amqp_get_frame_max(self->connection.state)) {
         record_judge(record, WEIR_REJECT, "its attributes are larger than RabbitMQ's frame_max");
         return false;
     }
-    record->encoded = record->encoded ? record->encoded : make_properties(record);
+    record->encoded = record->encoded ? record->encoded : rabbitmq_make_properties(record);
     if (!record->encoded) {
         record_judge(record, WEIR_BUSY, "out of memory");
         return false;
@@ -234,26 +179,12 @@ static void on_confirms(struct channel *self, uint64_t sequence, bool multiple, 
     }
 }
 
-static weir_bytes id_in(const amqp_basic_properties_t *properties)
-{
-    int count = properties->_flags & AMQP_BASIC_HEADERS_FLAG ? properties->headers.num_entries : 0;
-    for (int i = 0; i < count; i++) {
-        const amqp_table_entry_t *entry = &properties->headers.entries[i];
-        bool has_bytes =
-            entry->value.kind == AMQP_FIELD_KIND_UTF8 || entry->value.kind == AMQP_FIELD_KIND_BYTES;
-        if (has_bytes && bytes_is_word(from_amqp(entry->key), ID_ATTRIBUTE)) {
-            return from_amqp(entry->value.value.bytes);
-        }
-    }
-    return bytes_of("");
-}
-
 /* It comes without its sequence number. Any record that it may be has failed. */
 static void on_returned(struct channel *self, const amqp_basic_properties_t *properties)
 {
-    weir_bytes id = id_in(properties);
+    weir_bytes id = rabbitmq_id_in(properties);
     LIST_EACH (record, &self->unconfirmed, struct record, link) {
-        record->returned |= id.size == 0 || bytes_equal(id_in(record->encoded), id);
+        record->returned |= id.size == 0 || bytes_equal(rabbitmq_id_in(record->encoded), id);
     }
 }
 
@@ -394,19 +325,6 @@ static const char *check_name(weir_bytes name)
     return valid ? NULL : "it must be text of up to 255 bytes";
 }
 
-static const char *adapt(struct record *record)
-{
-    if (record->message->key.size > 0) {
-        record_add_attribute(record, KEY_ATTRIBUTE, record->message->key);
-    }
-    for (size_t i = 0; i < record->attributes.count; i++) {
-        if (record->attributes.items[i].name.size > RABBITMQ_MAX_NAME) {
-            return "an attribute's name is longer than the 255 bytes that RabbitMQ takes";
-        }
-    }
-    return NULL;
-}
-
 /* The address's own %XX are undone, and never those in a value. False without memory. */
 static bool unescape(struct template *template, struct arena *arena)
 {
@@ -425,7 +343,7 @@ static weir_status compile(const struct settings *settings, struct arena *arena,
 {
     static const struct broker_kind kind = {.nouns = {"exchange", "routing key"},
                                             .check_name = check_name,
-                                            .adapt = adapt,
+                                            .adapt = rabbitmq_adapt,
                                             .publish = publish};
     struct rabbitmq_route *route = arena_take_zeroed(arena, sizeof *route);
     if (!route) {

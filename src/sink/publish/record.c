@@ -6,16 +6,17 @@
 
 #define MAX_ADDED_ATTRIBUTES (TRACE_FIELD_COUNT + 2)
 
-/* An address without its login and its query, which may hold secrets and may change. One in
- * another form than a URL's, such as libpq's keywords, is left out from its first = on. */
+/* A URL's login and query may hold secrets, and may change. */
 static weir_bytes place_of(const char *address)
 {
-    weir_bytes place = {address, strcspn(address, "?")};
-    const char *at = memrchr(place.data, '@', place.size);
-    if (at) {
-        place = (weir_bytes){at, place.size - (size_t)(at - address)};
+    const char *rest = strstr(address, "://");
+    if (!rest) {
+        return bytes_of(address);
     }
-    return bytes_cut(&place, '=');
+    const char *end = rest + strcspn(rest, "?");
+    const char *at = memrchr(rest, '@', (size_t)(end - rest));
+    const char *start = at ? at + 1 : rest + strlen("://");
+    return (weir_bytes){start, (size_t)(end - start)};
 }
 
 /* A message's id is unique in its source at most. A broker drops a record whose id it has seen, so

@@ -52,6 +52,18 @@ def test_a_broker_that_stumbles_gets_each_record_once_and_in_order(sandbox, kafk
     assert len(records) == len(sent) and first_copies(records) == in_order(sent)
 
 
+@pytest.mark.asan
+def test_a_time_out_drops_the_producer_and_spends_no_attempt(sandbox, kafka):
+    topic, sent = kafka.topic(), events(200)
+    sandbox.write(INPUT, jsonl(sent))
+    kafka.set_up(False)
+    weir = start(sandbox, "--sink", topic.source, *QUICK, "--attempts", "1", "--timeout", "700ms")
+    weir.wait_for_output("the sink is down.*has not confirmed in time.*refused")
+    kafka.set_up(True)
+    weir.wait()
+    assert first_copies(held_by(topic)) == in_order(sent)
+
+
 def test_a_missing_topic_holds_up_no_other_and_is_served_once_it_is_made(sandbox, broker):
     good = broker.topic()
     sent = [{"n": n, "key": f"k{n % 4}", "to": "" if n % 2 else "-late"} for n in range(40)]

@@ -1,8 +1,10 @@
 """The RabbitMQ sink, against a real broker."""
 
+import time
+
 import pytest
 
-from files import INPUT, dead_letters, jsonl, run, start
+from files import INPUT, append, dead_letters, jsonl, position, run, start
 from harness import wait_until
 from publishing import QUICK, events, first_copies, in_order
 
@@ -47,6 +49,22 @@ def test_a_full_queue_and_a_lost_connection_reorder_nothing(sandbox, rabbitmq, r
     wait_until(has_all)
     weir.wait()
     assert first_copies(taken) == in_order(sent)
+
+
+@pytest.mark.asan
+@pytest.mark.tsan
+def test_a_stop_does_not_wait_for_a_broker_that_reads_nothing(sandbox, rabbitmq, rabbitmq_relay):
+    queue = rabbitmq.queue()
+    append(sandbox, "first\n")
+    options = ["--sink", f"{rabbitmq_relay.url}?routing-key={queue.name}", "--name", "relay"]
+    weir = start(sandbox, *options, "--follow", "true", "--stop-timeout", "200ms",
+                 "--poll-period", "20ms")
+    weir.wait_until(lambda: position(sandbox, "--name", "relay") == 1)
+    with rabbitmq_relay.silent():
+        append(sandbox, ("x" * 2**19 + "\n") * 40)  # more than the sockets hold
+        time.sleep(0.5)
+        weir.stop(status=None)
+    assert position(sandbox, "--name", "relay") == 1
 
 
 def test_properties_and_headers_cross_from_queue_to_queue(sandbox, rabbitmq):
