@@ -360,7 +360,7 @@ static weir_status compile(const struct settings *settings, struct arena *arena,
     static const struct broker_kind kind = {
         .nouns = {"queue"}, .check_name = check_name, .adapt = sqs_adapt, .publish = publish};
     const weir_bytes to[TO_COUNT] = {name_in(settings->sink)};
-    const char *name = memchr(to->data, '{', to->size) ? "NAME" : to->data;
+    const char *name = strchr(settings->sink, '{') ? "NAME" : to->data;
     int prefix_size = (int)(to->data - settings->sink);
     const char *sample = arena_format(arena, "%.*s%s", prefix_size, settings->sink, name).data;
     struct sqs_route *route = arena_take_zeroed(arena, sizeof *route);

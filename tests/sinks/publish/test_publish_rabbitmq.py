@@ -55,13 +55,13 @@ def test_a_full_queue_and_a_lost_connection_reorder_nothing(sandbox, rabbitmq, r
 @pytest.mark.tsan
 def test_a_stop_does_not_wait_for_a_broker_that_reads_nothing(sandbox, rabbitmq, rabbitmq_relay):
     queue = rabbitmq.queue()
-    append(sandbox, "first\n")
+    append(sandbox, "{}\n")
     options = ["--sink", f"{rabbitmq_relay.url}?routing-key={queue.name}", "--name", "relay"]
     weir = start(sandbox, *options, "--follow", "true", "--stop-timeout", "200ms",
                  "--poll-period", "20ms")
     weir.wait_until(lambda: position(sandbox, "--name", "relay") == 1)
     with rabbitmq_relay.silent():
-        append(sandbox, ("x" * 2**19 + "\n") * 40)  # more than the sockets hold
+        append(sandbox, jsonl([{"padding": "x" * 2**19}] * 40))  # more than the sockets hold
         time.sleep(0.5)
         weir.stop(status=None)
     assert position(sandbox, "--name", "relay") == 1
