@@ -37,7 +37,7 @@ weir_time remote_due(const struct remote *remote, uint64_t cost, weir_time now)
     if (quota_block_credits(block, now) >= cost) {
         return now;
     }
-    return block->asking && block->due <= now ? NEVER : MAX(block->due, now + 1);
+    return block->asking && block->due <= now ? NEVER : MAX(block->due, now);
 }
 
 weir_time remote_request(struct limit_sync *sync, struct remote *remote, uint64_t cost,

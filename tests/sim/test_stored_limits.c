@@ -149,6 +149,15 @@ static void a_quota_counts_what_earlier_runs_used(void **state)
     assert_int_equal(world->start_count, 200);
 }
 
+static void several_stored_quotas_do_not_wait_for_each_other(void **state)
+{
+    (void)state;
+    start(world, "rate=10/s quota and 25/5s quota and 45/h quota");
+    assert_int_equal(starts_in(WEIR_SECONDS(3)), 5);
+    run_for(WEIR_SECONDS(10));
+    assert_int_equal(world->start_count, 45);
+}
+
 static void processes_with_only_a_store_share_a_quota_but_not_a_rate(void **state)
 {
     (void)state;
@@ -301,6 +310,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_crash_loop_earns_no_bursts, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_rate_too_quick_to_store_begins_empty, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_quota_counts_what_earlier_runs_used, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(several_stored_quotas_do_not_wait_for_each_other, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(processes_with_only_a_store_share_a_quota_but_not_a_rate,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_fleet_uses_a_short_quota_fully_and_starves_nobody, set_up,
