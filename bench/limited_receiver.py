@@ -2,14 +2,17 @@
 
 It prints its port, and then the time, status and tokens of each request. A refusal at random is
 printed with the status 0. Every reply states the limit in headers, where the kind has any.
+A request counts from when the kernel got it, so this program's own delays refuse none.
 """
 
 import asyncio
+import contextlib
 import json
 import math
 import random
+import socket
+import struct
 import sys
-import time
 from collections import deque
 
 RATE = 20
@@ -19,6 +22,7 @@ SLOTS = 4
 TOKEN_RATE = 10_000
 ANSWER_TOKENS = 20
 NOISE = 0.1
+SO_TIMESTAMPNS = 35
 
 Headers = dict[str, object]
 
@@ -128,38 +132,57 @@ class Receiver:
         self.random = random.Random(1)
         self.began = 0.0
 
-    async def answer(self, body: bytes) -> tuple[int, Headers, object]:
-        self.began = self.began or time.monotonic()
-        now = time.monotonic() - self.began
+    async def answer(self, body: bytes, arrived: float) -> tuple[int, Headers, object]:
+        self.began = self.began or arrived
+        now = arrived - self.began
         tokens = len(json.loads(body)["messages"][0]["content"]) // 4 + ANSWER_TOKENS
         by_chance = self.random.random() < self.noise
         status = 200 if not by_chance and self.limit.admit(now, tokens) else self.limit.refusal
         headers = self.limit.headers(now)
-        print(time.time(), 0 if by_chance else status, tokens, flush=True)
+        print(arrived, 0 if by_chance else status, tokens, flush=True)
         if status != 200:
             return status, headers, {}
         await asyncio.sleep(LATENCY)
         self.limit.finish()
         return status, headers, {"choices": [], "usage": {"total_tokens": tokens}}
 
-    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        try:
+    async def serve(self, connection: socket.socket) -> None:
+        with connection, contextlib.suppress(ConnectionError):
             while True:
-                head = (await reader.readuntil(b"\r\n\r\n")).lower()
-                size = int(head.partition(b"content-length:")[2].split()[0])
-                status, headers, reply = await self.answer(await reader.readexactly(size))
+                status, headers, reply = await self.answer(*await read_request(connection))
                 body = json.dumps(reply)
                 headers |= {"Content-Type": "application/json", "Content-Length": len(body)}
                 lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-                writer.write(f"HTTP/1.1 {status} Status\r\n{lines}\r\n{body}".encode())
-        except (asyncio.IncompleteReadError, ConnectionError):
-            writer.close()
+                connection.sendall(f"HTTP/1.1 {status} Status\r\n{lines}\r\n{body}".encode())
+
+
+async def read_request(connection: socket.socket) -> tuple[bytes, float]:
+    """Its body, and when the last of that arrived."""
+    loop, request = asyncio.get_running_loop(), b""
+    while True:
+        readable = asyncio.Event()
+        loop.add_reader(connection, readable.set)
+        await readable.wait()
+        loop.remove_reader(connection)
+        data, notes, _, _ = connection.recvmsg(65536, 64)
+        if not data:
+            raise ConnectionError
+        request += data
+        head, ended, body = request.partition(b"\r\n\r\n")
+        if ended and len(body) >= int(head.lower().partition(b"content-length:")[2].split()[0]):
+            seconds, nanoseconds = struct.unpack("ll", notes[0][2])
+            return body, seconds + nanoseconds / 1e9
 
 
 async def main(kind: str) -> None:
-    server = await asyncio.start_server(Receiver(kind).serve, "127.0.0.1", 0)
-    print(server.sockets[0].getsockname()[1], flush=True)
-    await server.serve_forever()
+    receiver, tasks = Receiver(kind), []
+    server = socket.create_server(("127.0.0.1", 0))
+    server.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
+    server.setblocking(False)
+    print(server.getsockname()[1], flush=True)
+    while True:
+        connection, _ = await asyncio.get_running_loop().sock_accept(server)
+        tasks.append(asyncio.create_task(receiver.serve(connection)))
 
 
 if __name__ == "__main__":
