@@ -7,6 +7,9 @@
 
 #include "base/limit.h"
 
+/* What is given back of an estimate must not spill, so a rate with no burst saves up this many. */
+#define ESTIMATES_IN_BUCKET 2
+
 /* What one delivery, or one more message in it, costs. */
 struct charge {
     uint64_t costs[LIMIT_MAX_JOINED];

@@ -29,7 +29,18 @@ void key_limit_change(struct key_limit *limit, struct rate rate, struct limit_po
     limit->share = quota_share(rate, shares);
     limit->policy = policy;
     limit->states.period = limit->share.period;
+    limit->depth = 0;
     key_buckets_change(&limit->buckets, gcra_of(rate, shares), now);
+    limit->burst = limit->buckets.gcra.burst;
+}
+
+void key_limit_note_estimate(struct key_limit *limit, uint64_t cost)
+{
+    struct gcra *gcra = &limit->buckets.gcra;
+    if (limit->rate.burst == 0 && !limit->rate.quota) {
+        limit->depth = (ESTIMATES_IN_BUCKET + 1) * cost; /* since a refund wakes no key */
+        gcra->burst = MAX(limit->burst, gcra_units(gcra, limit->depth));
+    }
 }
 
 static void inherit(struct key_limit *limit, struct key_state *state, weir_time now)
@@ -128,7 +139,7 @@ weir_time key_limit_request(struct key_limit *limit, struct hashed_key key, uint
     struct remote *remote = &state->remote;
     state->wanted = cost;
     state->asked_at = now;
-    remote_accrue(remote, cost, now);
+    remote_accrue(remote, MAX(cost, limit->depth), now);
     if (remote_credits(remote, now) >= cost) {
         return MAX(now, remote->paused_until);
     }
@@ -174,7 +185,7 @@ void key_limit_settle(struct key_limit *limit, struct hashed_key key, struct cor
         quota_settle(&state->log, limit->share.period, correction.charged_at, correction.more, now);
     }
     if (state && limit->policy.stored) {
-        remote_accrue(&state->remote, state->wanted, now);
+        remote_accrue(&state->remote, MAX(state->wanted, limit->depth), now);
         remote_settle(limit->sync, &state->remote, correction.charged_at, correction.more, now);
     }
 }

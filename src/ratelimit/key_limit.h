@@ -20,6 +20,8 @@ struct key_limit {
     struct key_states states;
     struct key_limit *predecessor; /* a quota that had another period */
     weir_time restores_until;      /* what an earlier process used may count until then */
+    wide burst;                    /* the rate's own */
+    uint64_t depth;                /* a bucket holds this many, however small its burst */
     uint64_t used;                 /* by all keys */
 
     struct link link;
@@ -36,6 +38,9 @@ struct key_limit *key_limit_new(const char *name);
 void key_limit_free(struct key_limit *limit);
 void key_limit_change(struct key_limit *limit, struct rate rate, struct limit_policy policy,
                       uint32_t tasks, weir_time now);
+
+/* Makes room in every key's bucket for what is given back of estimates like this one. */
+void key_limit_note_estimate(struct key_limit *limit, uint64_t cost);
 
 /* When this process would let the key have `cost`: `now` if it does. */
 weir_time key_limit_own_due(struct key_limit *limit, struct hashed_key key, uint64_t cost,

@@ -128,6 +128,11 @@ static bool allows(struct key_rate_limit *rate_limit, weir_bytes bytes, const st
 {
     struct key_limiter *keys = lock_keys(rate_limit);
     struct hashed_key key = hashed(keys, bytes);
+    for (size_t i = 0; i < keys->count; i++) {
+        if (charge->estimates & 1U << i) {
+            key_limit_note_estimate(keys->limits[i], charge->costs[i]);
+        }
+    }
     weir_time due = ask_all(keys, key, charge->costs, key_limit_own_due, now);
     if (due == now && keys->sync) {
         due = ask_all(keys, key, charge->costs, key_limit_request, now);

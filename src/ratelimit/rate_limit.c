@@ -7,9 +7,6 @@
 #include "io/loop.h"
 #include "ratelimit/limiter_state.h"
 
-/* What is given back of an estimate must not spill from a bucket that has no burst to speak of. */
-#define ESTIMATES_IN_BUCKET 2
-
 struct tag_use {
     struct waiter waiter;
     struct limit_use {
