@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "client/http_sockets.h"
 #include "io/certificates.h"
+#include "io/clock.h"
 
 #define MAX_SENDS 2
 #define MAX_KEPT (64 * KIB) /* of each buffer of an idle call */
@@ -64,6 +65,9 @@ static int on_connected(void *user, char *peer, char *local, int peer_port, int 
     (void)peer_port;
     (void)local_port;
     struct transfer *transfer = user;
+    if (transfer->call.sent_at) {
+        *transfer->call.sent_at = clock_now();
+    }
     transfer->call.reply.stale = ++transfer->sends > (transfer->call.request.once ? 1 : MAX_SENDS);
     return transfer->call.reply.stale ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
@@ -177,6 +181,7 @@ void http_call_discard(struct http_call *call)
     empty(&call->signed_url);
     empty(&call->reply.body);
     call->request = (struct http_request){.headers = call->request.headers};
+    call->sent_at = NULL;
     call->reply.status = 0;
     transfer->dialer.allowed = false;
     transfer->dialer.refused[0] = '\0';

@@ -71,6 +71,7 @@ struct http_call {
     struct buffer target;     /* empty at the start; to build a method and a URL in */
     struct buffer signed_url; /* likewise; for the URL as a signature spells it */
     void (*done)(struct http_call *call);
+    weir_time *sent_at; /* set once it has a connection, and so leaves; may be NULL */
     void *owner, *user; /* the caller's */
     uint64_t tag;       /* likewise */
     struct http_reply reply;

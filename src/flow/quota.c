@@ -22,9 +22,14 @@ weir_duration quota_resolution(weir_duration period)
     return period / USES_IN_PERIOD + 1;
 }
 
+weir_duration quota_margin(weir_duration period)
+{
+    return MIN(period / MARGINS_IN_PERIOD, MAX_MARGIN);
+}
+
 weir_time quota_expiry(weir_duration period, weir_time used_at)
 {
-    return time_after(used_at, period + MIN(period / MARGINS_IN_PERIOD, MAX_MARGIN));
+    return time_after(used_at, period + quota_margin(period));
 }
 
 static bool grow(struct quota_log *log)

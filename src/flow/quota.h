@@ -24,6 +24,7 @@ struct quota_log {
 struct rate quota_share(struct rate quota, uint32_t tasks);
 /* Uses that are closer than this may be logged as one. */
 weir_duration quota_resolution(weir_duration period);
+weir_duration quota_margin(weir_duration period);
 /* When credits that were used at that time come back. */
 weir_time quota_expiry(weir_duration period, weir_time used_at);
 

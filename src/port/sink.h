@@ -64,6 +64,8 @@ struct delivery {
     struct arena *reply_arena;
     weir_bytes reply;
 
+    /* When the request left. A sink that can tell sets NEVER in `deliver`, and later the time. */
+    weir_time sent_at;
     struct announcement announcement; /* of the reply, whatever the verdict */
 
     atomic_uint taken;  /* of a chunk */

@@ -203,6 +203,13 @@ static void transact(struct process *process, struct delivery *delivery)
     later(process, takes, commit, delivery);
 }
 
+static void send_late(struct process *process, void *job)
+{
+    struct delivery *delivery = job;
+    delivery->sent_at = process->world->now;
+    take_next(process, delivery);
+}
+
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct process *process = CONTAINER_OF(sink, struct process, sink);
@@ -219,6 +226,10 @@ static void deliver(struct sink *sink, struct delivery *delivery)
                      process->running <= process->settings.concurrency);
     if (sink->traits.transactional || world->one_verdict) {
         transact(process, delivery);
+    } else if (world->cold > 0) {
+        world->cold--;
+        delivery->sent_at = NEVER;
+        later(process, world->connects, send_late, delivery);
     } else {
         uint64_t transit = random_below(&world->random, (uint64_t)world->transit);
         later(process, (weir_duration)transit, take_next, delivery);

@@ -1,4 +1,4 @@
-/* Pacing by what replies announce: its scopes and its bounds. test_receivers has the figures. */
+/* Pacing by what replies say: its scopes and its bounds. test_receivers has the figures. */
 #include "receivers.h"
 
 #define TENANTS 3
@@ -28,6 +28,38 @@ static void each_limit_key_is_paced_by_its_own_headers(void **state)
     assert_between(models[1].tally.accepted, 395, 405);
     assert_between(models[2].tally.accepted, 500, 500);
     assert_int_equal(world->processes[0].stats.busy, 0);
+    world_free(world);
+}
+
+static void each_limit_key_learns_its_own_limit_from_refusals(void **state)
+{
+    (void)state;
+    static const char *const bodies[] = {"{\"tenant\":0}", "{\"tenant\":1}", "{\"tenant\":2}"};
+    static const double rates[] = {20, 8, 15};
+    struct model models[TENANTS] = {{TOKEN_BUCKET, 20, 5, .latency = WEIR_MILLIS(50)},
+                                    {TOKEN_BUCKET, 8, 8, .latency = WEIR_SECONDS(1)},
+                                    {.workers = 3, .sheds = true, .latency = WEIR_MILLIS(200)}};
+    struct world *world =
+        world_new((struct world){.receive = ask_tenants_model, .user = models, .capacity = 9000});
+    start(world, "limit-key=/tenant; order=none; concurrency=50");
+    int published[TENANTS] = {0};
+    for (int second = 0; second < 120; second++) {
+        for (int i = 0; i < TENANTS; i++) {
+            if (second == 60) {
+                published[i] -= (int)models[i].tally.accepted;
+                models[i].tally = (struct model_tally){0};
+            }
+            for (; published[i] - models[i].tally.accepted < 50; published[i]++) {
+                publish(world, 1, i)->body = bodies[i];
+            }
+        }
+        pass(world, WEIR_SECONDS(1));
+    }
+    for (int i = 0; i < TENANTS; i++) {
+        struct model_tally tally = models[i].tally;
+        assert_between(tally.accepted / 60 / rates[i], 0.9, 1.05);
+        assert_between(tally.refused / (tally.refused + tally.accepted), 0, 0.03);
+    }
     world_free(world);
 }
 
@@ -126,6 +158,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_limit_key_is_paced_by_its_own_headers),
+        cmocka_unit_test(each_limit_key_learns_its_own_limit_from_refusals),
         cmocka_unit_test(a_rate_that_is_set_stays_the_ceiling),
         cmocka_unit_test(no_header_pauses_for_over_an_hour_and_a_limit_that_is_gone_is_forgotten),
         cmocka_unit_test(an_announced_concurrency_is_kept),

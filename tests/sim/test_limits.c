@@ -87,6 +87,25 @@ static void a_window_of_exactly_600_a_minute_refuses_a_rate_but_never_a_quota(vo
     }
 }
 
+static void a_quota_counts_from_when_a_request_leaves(void **state)
+{
+    (void)state;
+    static const char *const options[] = {"rate=10/s quota; concurrency=50",
+                                          "key-rate=10/s quota; concurrency=50"};
+    static const weir_duration handshakes[] = {WEIR_MILLIS(150), WEIR_MILLIS(2500)};
+    for (size_t i = 0; i < 4; i++) {
+        struct api api = {.takes = WEIR_SECONDS(1)};
+        struct world *world = world_new((struct world){
+            .receive = note_arrival, .user = &api, .cold = 10, .connects = handshakes[i / 2]});
+        publish(world, 200, 0);
+        start(world, options[i % 2]);
+        pass(world, handshakes[i / 2] + WEIR_SECONDS(10));
+        assert_int_equal(over_window(&api, 10, WEIR_SECONDS(1), false), 0);
+        assert_int_equal(api.count, 100);
+        world_free(world);
+    }
+}
+
 static void a_quota_goes_at_once_and_the_fetch_waits_for_it(void **state)
 {
     (void)state;
@@ -271,7 +290,8 @@ static void a_rate_gives_back_all_that_it_charged_too_much(void **state)
     static const char *const options[] = {
         "rate=200000/min cost result:/cost; concurrency=50",
         "rate=200000/min burst 5000; cost=result:/cost; concurrency=50",
-        "key-rate=200000/min burst 5000 cost result:/cost; concurrency=50"};
+        "key-rate=200000/min burst 5000 cost result:/cost; concurrency=50",
+        "key-rate=200000/min cost result:/cost; concurrency=50"};
     for (size_t i = 0; i < COUNT_OF(options); i++) {
         struct api api = {.takes = WEIR_SECONDS(2), .min_cost = 50, .max_cost = 800};
         struct world *world =
@@ -342,6 +362,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_window_of_exactly_600_a_minute_refuses_a_rate_but_never_a_quota),
+        cmocka_unit_test(a_quota_counts_from_when_a_request_leaves),
         cmocka_unit_test(a_quota_goes_at_once_and_the_fetch_waits_for_it),
         cmocka_unit_test(the_tightest_limit_sets_the_pace_and_is_named_in_its_own_units),
         cmocka_unit_test(a_refusal_by_one_limit_spends_nothing_of_another),

@@ -158,6 +158,17 @@ static void several_stored_quotas_do_not_wait_for_each_other(void **state)
     assert_int_equal(world->start_count, 45);
 }
 
+static void a_request_that_left_late_is_counted_once_and_from_then(void **state)
+{
+    (void)state;
+    world->cold = 10;
+    world->connects = WEIR_MILLIS(300);
+    start(world, "rate=10/s quota and 45/h quota");
+    run_for(WEIR_SECONDS(10));
+    assert_int_equal(max_starts_within(world, WEIR_SECONDS(1), NO_KEY), 10);
+    assert_int_equal(world->start_count, 45);
+}
+
 static void processes_with_only_a_store_share_a_quota_but_not_a_rate(void **state)
 {
     (void)state;
@@ -312,6 +323,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_quota_counts_what_earlier_runs_used, set_up, tear_down),
         cmocka_unit_test_setup_teardown(several_stored_quotas_do_not_wait_for_each_other, set_up,
                                         tear_down),
+        cmocka_unit_test_setup_teardown(a_request_that_left_late_is_counted_once_and_from_then,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(processes_with_only_a_store_share_a_quota_but_not_a_rate,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_fleet_uses_a_short_quota_fully_and_starves_nobody, set_up,

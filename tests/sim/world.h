@@ -152,7 +152,9 @@ struct world {
     weir_duration download; /* what a fetch's reply takes on top of that */
     bool jitter;            /* calls take up to five times that, and so overtake each other */
     weir_duration transit;  /* a delivery takes up to this long to reach the receiver */
-    unsigned faults;        /* of a hundred calls, how many fail */
+    weir_duration connects; /* so long before a delivery leaves, while `cold` counts down */
+    unsigned cold;
+    unsigned faults; /* of a hundred calls, how many fail */
     struct reply (*receive)(struct world *world, struct item *item);
     /* May overrule the broker on one item of a call: anything but OUTCOME_DONE is the answer. */
     enum outcome (*meddle)(struct world *world, enum settlement_kind kind, struct item *item);

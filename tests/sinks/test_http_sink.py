@@ -208,6 +208,20 @@ def test_tls_trusts_a_private_ca_only_when_told_to(sandbox):
         assert len(receiver.accepted()) == 40
 
 
+def test_a_quota_counts_a_request_from_the_end_of_its_handshake(sandbox):
+    def shake_hands_slowly(connection, **options):
+        receiver.tls = context
+        time.sleep(0.8)
+        handshakes.append(time.monotonic())
+        return context.wrap_socket(connection, **options)
+
+    authority, handshakes = Authority(sandbox), []
+    context = authority.context()
+    with WebServer(tls=SimpleNamespace(wrap_socket=shake_hands_slowly)) as receiver:
+        post(sandbox, receiver.url, "--ca-file", authority.ca, "--rate", "1/s quota", count=2)
+        assert receiver.requests[1].began - handshakes[0] > 1
+
+
 def test_tls_refuses_a_certificate_for_another_host(sandbox):
     authority = Authority(sandbox)
     with WebServer(tls=authority.context("DNS:other.invalid")) as receiver:

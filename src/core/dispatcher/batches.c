@@ -206,7 +206,7 @@ static bool key_lets_join(struct dispatcher *self, struct entry *entry)
 {
     return (self->run->key_pauses.by_hash.count == 0 || pause_lets_start(self, entry)) &&
            (!self->keys.by_use.first || health_lets_start(self, entry)) &&
-           (!self->config.sink->traits.announces_limits || pacing_lets_entry(self, entry)) &&
+           (!has_paced_scopes(self) || pacing_lets_entry(self, entry)) &&
            (!is_limited(self) || credits_admit(self, entry));
 }
 

@@ -1,11 +1,13 @@
 #include "core/dispatcher/costs.h"
 
 #include "flow/cost_estimate.h"
+#include "flow/quota.h"
 
 /* Each answer lets one more message run on an estimate. So does each such wait, or a message that
  * hangs would hold up all the others. */
 #define TRUST_INTERVAL WEIR_SECONDS(2)
 #define GUESSES_IN_QUOTA 16
+#define LATENESSES_IN_MARGIN 4
 
 /* One limit's cost, as results state it. It outlives the limit, for the deliveries that run. */
 struct result_cost {
@@ -38,23 +40,27 @@ static bool needs_line(const struct costs *costs, const struct limit *limit)
            !rate_is_unlimited(limit->rate);
 }
 
-static bool any_needs_line(const struct costs *costs, const struct limit_set *set)
+static void survey(struct costs *costs, const struct limit_set *set)
 {
+    costs->has_quota = costs->has_quota || set->has_quota;
     for (const struct tag_limits *tag = set->tags; tag < set->tags + set->tag_count; tag++) {
-        for (size_t i = 0; i < tag->count; i++) {
-            if (needs_line(costs, &tag->items[i])) {
-                return true;
+        for (const struct limit *limit = tag->items; limit < tag->items + tag->count; limit++) {
+            costs->keeps_lines = costs->keeps_lines || needs_line(costs, limit);
+            if (limit->rate.quota) {
+                weir_duration lateness = quota_margin(limit->rate.period) / LATENESSES_IN_MARGIN;
+                costs->max_lateness = MIN(costs->max_lateness, lateness);
             }
         }
     }
-    return false;
 }
 
 void costs_change(struct costs *costs)
 {
     costs->version++;
-    costs->keeps_lines = any_needs_line(costs, costs->rate_limit->limits) ||
-                         any_needs_line(costs, costs->key_rate_limit->limits);
+    costs->keeps_lines = costs->has_quota = false;
+    costs->max_lateness = WEIR_FOREVER;
+    survey(costs, costs->rate_limit->limits);
+    survey(costs, costs->key_rate_limit->limits);
 }
 
 void costs_free(struct costs *costs)
@@ -211,7 +217,7 @@ weir_status costs_read(struct costs *costs, struct entry *entry)
 {
     if (!costs->keeps_lines) {
         entry->cost_lines = NULL;
-        if (!costs->rate_limit->limits->has_quota && !costs->key_rate_limit->limits->has_quota) {
+        if (!costs->has_quota) {
             return WEIR_OK;
         }
     } else if (!entry->cost_lines || entry->cost_lines->version != costs->version) {
@@ -280,8 +286,8 @@ static bool states_cost(const struct answer *answer, const char *pointer, uint64
     return cost_read(json_text(json_at_pointer(answer->body, pointer)), cost);
 }
 
-static void correct(const struct costs *costs, const struct entry *entry, enum scope scope,
-                    struct correction correction)
+void costs_correct(const struct costs *costs, const struct entry *entry, enum scope scope,
+                   struct correction correction)
 {
     struct key_rate_limit *keys = costs->key_rate_limit;
     if (scope == SCOPE_TAG) {
@@ -325,10 +331,10 @@ static void settle_line(struct costs *costs, const struct entry *entry,
         cost_estimate_learn(&result->estimate, size, cost);
     }
     if (cost != line->credits) {
-        correct(costs, entry, result->scope,
-                (struct correction){.name = result->name,
-                                    .charged_at = answer->paid_at,
-                                    .more = (int64_t)cost - (int64_t)line->credits});
+        costs_correct(costs, entry, result->scope,
+                      (struct correction){.name = result->name,
+                                          .charged_at = answer->paid_at,
+                                          .more = (int64_t)cost - (int64_t)line->credits});
     }
 }
 

@@ -18,9 +18,11 @@ struct costs {
     struct key_rate_limit *key_rate_limit;
     const struct cost *option; /* NULL unless `cost` is set */
 
-    uint32_t version;    /* counts up when limits are replaced */
-    bool keeps_lines;    /* some cost has to be read or estimated */
-    struct list results; /* what is known of each cost that results state */
+    uint32_t version; /* counts up when limits are replaced */
+    bool keeps_lines; /* some cost has to be read or estimated */
+    bool has_quota;
+    weir_duration max_lateness; /* of a request, that every quota's margin easily covers */
+    struct list results;        /* what is known of each cost that results state */
     struct message_view view;
     struct arena arena;
 };
@@ -53,6 +55,9 @@ void costs_add(const struct costs *costs, const struct entry *entry, enum scope 
 weir_time costs_trusted_at(const struct costs *costs, const struct entry *entry);
 /* They have been paid. */
 void costs_note_paid(const struct costs *costs, struct entry *entry);
+/* Charges one limit of the entry's tag or key more, or less. */
+void costs_correct(const struct costs *costs, const struct entry *entry, enum scope scope,
+                   struct correction correction);
 /* Corrects the estimates of a finished delivery's messages by their results. */
 void costs_settle(struct costs *costs, const struct delivery *delivery, weir_time paid_at);
 

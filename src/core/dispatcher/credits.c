@@ -12,6 +12,11 @@ void credits_refresh(struct dispatcher *self)
         costs_change(&self->costs);
         self->has_rate = rate_limit->limited;
         self->has_key_rate = !key_rate_limit->limits->unlimited;
+        while (list_shift(&self->unsent)) { /* they paid under other limits */
+        }
+    }
+    LIST_EACH (active, &self->unsent, struct active_delivery, in_unsent) {
+        credits_follow(self, active);
     }
 }
 
@@ -178,6 +183,44 @@ static uint32_t add_up(const struct dispatcher *self, weir_message *const *messa
         }
     }
     return count;
+}
+
+static void move_credits(struct dispatcher *self, weir_message *const *messages, uint32_t count,
+                         enum scope scope, weir_time from, weir_time to)
+{
+    const struct entry *first = messages[0]->entry;
+    const struct tag_limits *limits = limits_of(&self->costs, first, scope);
+    struct charge charge;
+    add_up(self, messages, count, scope, NULL, &charge);
+    for (size_t i = 0; i < limits->count; i++) {
+        const char *name = limits->items[i].name;
+        int64_t cost = (int64_t)charge.costs[i];
+        if (limits->items[i].rate.quota && cost > 0) {
+            costs_correct(&self->costs, first, scope, (struct correction){name, to, cost});
+            costs_correct(&self->costs, first, scope, (struct correction){name, from, -cost});
+        }
+    }
+}
+
+void credits_follow(struct dispatcher *self, struct active_delivery *active)
+{
+    weir_message *const *messages = active->messages;
+    uint32_t count = active->delivery.count;
+    weir_time at = MIN(active->delivery.sent_at, self->run->now);
+    if (at == active->delivery.sent_at) {
+        list_remove(&active->in_unsent);
+    }
+    if (at - active->paid_at <= self->costs.max_lateness) {
+        return;
+    }
+    for (enum scope scope = 0; scope < SCOPE_COUNT; scope++) {
+        for (uint32_t i = 0; i < count; i++) {
+            if (leads(self, messages, i, scope)) {
+                move_credits(self, messages + i, count - i, scope, active->paid_at, at);
+            }
+        }
+    }
+    active->paid_at = at;
 }
 
 /* A batch shrinks to what is left of a quota, unless that is too little even for one message. */

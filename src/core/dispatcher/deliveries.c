@@ -51,8 +51,12 @@ static void on_done(void *owner, struct op *op)
     list_remove(&active->in_chunks);
     breaker_ended(&self->breaker, active->generation);
     health_note_end(self, active);
+    if (active->in_unsent.list) {
+        credits_follow(self, active);
+        list_remove(&active->in_unsent);
+    }
     if (self->costs.results.first) {
-        costs_settle(&self->costs, delivery, active->started);
+        costs_settle(&self->costs, delivery, active->paid_at);
     }
     pacing_note_end(self, active);
     if (active->isolated) {
@@ -134,7 +138,7 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
     active->delivery.count = active->end;
     active->delivery.reply_arena = self->costs.results.first ? &active->arena : NULL;
     active->delivery.reply = (weir_bytes){0};
-    active->started = run->now;
+    active->started = active->paid_at = active->delivery.sent_at = run->now;
     active->generation = breaker_started(&self->breaker, run->now);
     if (self->config.on_demand) {
         breaker_skip_recovery(&self->breaker); /* a reader may want many before it settles one */
@@ -156,6 +160,9 @@ void delivery_start(struct dispatcher *self, struct active_delivery *active)
         chunk_start(self, active);
     }
     sink->ops->deliver(sink, &active->delivery);
+    if (self->costs.has_quota && active->delivery.sent_at > active->paid_at) {
+        list_append(&self->unsent, &active->in_unsent);
+    }
 }
 
 static void cancel(struct dispatcher *self, struct active_delivery *active)

@@ -123,7 +123,7 @@ static bool pay(struct dispatcher *self, const struct active_delivery *active, s
     if (self->keys.by_use.first && !health_lets_start(self, entry)) {
         return false;
     }
-    if (self->config.sink->traits.announces_limits && !pacing_lets_entry(self, entry)) {
+    if (has_paced_scopes(self) && !pacing_lets_entry(self, entry)) {
         return false;
     }
     if ((self->has_rate || self->has_key_rate) && !credits_take_next(self, active, entry)) {

@@ -358,6 +358,8 @@ void failure_busy(struct dispatcher *self, const struct active_delivery *active,
     entry->attempt.refusals++;
     if (own_fault) {
         wait_alone(self, active, entry);
+    } else if (keys_trouble && pacing_absorbs_keys_refusal(self, entry)) {
+        tracker_requeue(entry, false);
     } else if (keys_trouble) {
         pause_key(self, active, entry, health);
     } else {

@@ -5,12 +5,14 @@
 
 /* A key that is forgotten too soon is asked again with one request. */
 #define MAX_KEYS 10000
-#define KEY_MEMORY WEIR_SECONDS(60) /* past its last reset */
+#define KEY_MEMORY WEIR_SECONDS(60)    /* past its last use or reset */
+#define FULL_KEY_WAIT WEIR_MILLIS(100) /* unless one of its deliveries ends sooner */
 #define REFUSAL_SLACK WEIR_MILLIS(20)
 
-static void forget(struct pacing *pacing, struct announced_scope *scope)
+static void forget(struct pacing *pacing, struct paced_scope *scope)
 {
     announced_limits_free(&scope->limits);
+    free(scope->learned);
     list_remove(&scope->link);
     map_remove(&pacing->by_key, &scope->in_map);
     free(scope);
@@ -18,7 +20,7 @@ static void forget(struct pacing *pacing, struct announced_scope *scope)
 
 void pacing_free(struct pacing *pacing)
 {
-    LIST_EACH (scope, &pacing->keys, struct announced_scope, link) {
+    LIST_EACH (scope, &pacing->keys, struct paced_scope, link) {
         forget(pacing, scope);
     }
     map_free(&pacing->by_key);
@@ -27,11 +29,11 @@ void pacing_free(struct pacing *pacing)
 
 void pacing_forget_announcements(struct dispatcher *self, weir_bytes key)
 {
-    struct announced_scope *scope = &self->pacing.overall;
+    struct paced_scope *scope = &self->pacing.overall;
     if (key.size > 0) {
         struct map_entry *found =
             map_find(&self->pacing.by_key, (weir_bytes){0}, bytes_hash(key, 0));
-        scope = found ? CONTAINER_OF(found, struct announced_scope, in_map) : NULL;
+        scope = found ? CONTAINER_OF(found, struct paced_scope, in_map) : NULL;
     }
     if (scope) {
         announced_limits_free(&scope->limits);
@@ -43,30 +45,30 @@ static bool has_own_scope(const struct dispatcher *self, const struct entry *ent
     return self->config.has_limit_key && entry->limit_key.size > 0;
 }
 
-static struct announced_scope *find_scope(struct dispatcher *self, const struct entry *entry)
+static struct paced_scope *find_scope(struct dispatcher *self, const struct entry *entry)
 {
     if (!has_own_scope(self, entry)) {
         return &self->pacing.overall;
     }
     struct map_entry *found =
         map_find(&self->pacing.by_key, (weir_bytes){0}, entry_group_hash(entry));
-    return found ? CONTAINER_OF(found, struct announced_scope, in_map) : NULL;
+    return found ? CONTAINER_OF(found, struct paced_scope, in_map) : NULL;
 }
 
 /* NULL without memory, and then the key goes unpaced. */
-static struct announced_scope *add_scope(struct pacing *pacing, uint64_t hash, weir_time now)
+static struct paced_scope *add_scope(struct pacing *pacing, uint64_t hash, weir_time now)
 {
-    LIST_EACH (oldest, &pacing->keys, struct announced_scope, link) {
-        if (oldest->limits.running > 0) {
+    LIST_EACH (oldest, &pacing->keys, struct paced_scope, link) {
+        if (oldest->running > 0) {
             continue;
         }
-        if (announced_limits_expiry(&oldest->limits) + KEY_MEMORY > now &&
-            pacing->keys.count < MAX_KEYS) {
+        weir_time expiry = MAX(announced_limits_expiry(&oldest->limits), oldest->used_at);
+        if (expiry + KEY_MEMORY > now && pacing->keys.count < MAX_KEYS) {
             break;
         }
         forget(pacing, oldest);
     }
-    struct announced_scope *scope = calloc(1, sizeof *scope);
+    struct paced_scope *scope = calloc(1, sizeof *scope);
     if (!scope) {
         return NULL;
     }
@@ -75,6 +77,8 @@ static struct announced_scope *add_scope(struct pacing *pacing, uint64_t hash, w
         free(scope);
         return NULL;
     }
+    scope->used_at = now;
+    list_append(&pacing->keys, &scope->link);
     return scope;
 }
 
@@ -106,9 +110,19 @@ bool pacing_lets_start(struct dispatcher *self)
 
 weir_time pacing_key_due(struct dispatcher *self, const struct entry *entry)
 {
-    const struct announced_scope *scope =
-        self->config.has_limit_key ? find_scope(self, entry) : NULL;
-    return scope ? announced_limits_due(&scope->limits) : 0;
+    const struct paced_scope *scope = self->config.has_limit_key ? find_scope(self, entry) : NULL;
+    if (!scope) {
+        return 0;
+    }
+    weir_time due = announced_limits_due(&scope->limits);
+    const struct learned_limits *learned = scope->learned;
+    if (learned && learned->concurrency > 0 && scope->running >= learned->concurrency) {
+        return MAX(due, self->run->now + FULL_KEY_WAIT);
+    }
+    weir_time learned_due = NEVER;
+    return !learned || learned_limits_allow(learned, self->run->now, &learned_due)
+               ? due
+               : MAX(due, learned_due);
 }
 
 bool pacing_lets_entry(struct dispatcher *self, struct entry *entry)
@@ -117,11 +131,39 @@ bool pacing_lets_entry(struct dispatcher *self, struct entry *entry)
     if (due <= self->run->now) {
         return true;
     }
-    struct announced_scope *scope = find_scope(self, entry);
+    struct paced_scope *scope = find_scope(self, entry);
     assert(scope);
     scope->holds_group = true;
     scheduler_throttle(self->config.scheduler, entry, due);
     return false;
+}
+
+static void start_in_scope(struct dispatcher *self, struct active_delivery *active)
+{
+    struct pacing *pacing = &self->pacing;
+    weir_time now = self->run->now;
+    bool announces = self->config.sink->traits.announces_limits;
+    const struct entry *entry = active->messages[0]->entry;
+    struct paced_scope *scope = find_scope(self, entry);
+    if (!scope && announces) {
+        scope = add_scope(pacing, entry_group_hash(entry), now);
+    }
+    active->delivery.announcement.count = 0;
+    active->paced.scope = scope;
+    if (!scope) {
+        return;
+    }
+    scope->running++;
+    scope->used_at = now;
+    if (scope != &pacing->overall) {
+        list_move(&pacing->keys, &scope->link);
+    }
+    if (announces) {
+        active->paced.number = announced_limits_started(&scope->limits, now);
+    }
+    if (scope->learned) {
+        active->paced.of_key = learned_limits_started(scope->learned, now, scope->running, 1);
+    }
 }
 
 void pacing_note_start(struct dispatcher *self, struct active_delivery *active)
@@ -135,21 +177,9 @@ void pacing_note_start(struct dispatcher *self, struct active_delivery *active)
     uint32_t weight = sink->grouping == GROUP_CHUNK ? active->end : 1;
     active->paced = (struct paced_delivery){
         .call = learned_limits_started(&pacing->learned, now, count_running(self), weight)};
-    if (!sink->announces_limits) {
-        return;
+    if (has_paced_scopes(self)) {
+        start_in_scope(self, active);
     }
-    const struct entry *entry = active->messages[0]->entry;
-    struct announced_scope *scope = find_scope(self, entry);
-    scope = scope ? scope : add_scope(pacing, entry_group_hash(entry), now);
-    active->delivery.announcement.count = 0;
-    if (!scope) {
-        return;
-    }
-    if (scope != &pacing->overall) {
-        list_move(&pacing->keys, &scope->link);
-    }
-    active->paced.scope = scope;
-    active->paced.number = announced_limits_started(&scope->limits, now);
 }
 
 static bool was_refused(const struct active_delivery *active)
@@ -162,24 +192,75 @@ static bool was_refused(const struct active_delivery *active)
     return false;
 }
 
+static bool holds_first(const struct active_delivery *active)
+{
+    return active->first == 0 && active->end > 0;
+}
+
 static void note_announcement(struct dispatcher *self, const struct active_delivery *active,
                               bool refused)
 {
-    struct announced_scope *scope = active->paced.scope;
+    struct paced_scope *scope = active->paced.scope;
     const weir_message *first = active->messages[0];
-    bool held = active->first < active->end;
     struct ended_request request = {.number = active->paced.number,
                                     .started_at = active->started,
                                     .load = active->paced.call.load,
-                                    .accepted = held && first->verdict == WEIR_ACK,
+                                    .accepted = holds_first(active) && first->verdict == WEIR_ACK,
                                     .refused = refused,
                                     .announcement = &active->delivery.announcement};
     announced_limits_ended(&scope->limits, self->run->now, request);
+}
+
+static struct refused_call refusal_of(const struct entry *entry, struct call call)
+{
+    return (struct refused_call){.call = call,
+                                 .down = entry->message->down,
+                                 .repeated = entry->attempt.refusals > 1 ||
+                                             entry->message->receive_count > 1,
+                                 .retry_after = entry->message->delay};
+}
+
+/* A key's first refusal only makes it worth watching. "Down" is left to its health. */
+static void learn_of_key(struct dispatcher *self, const struct active_delivery *active)
+{
+    struct pacing *pacing = &self->pacing;
+    weir_time now = self->run->now;
+    const weir_message *first = active->messages[0];
+    const struct entry *entry = first->entry;
+    struct call call = active->paced.of_key;
+    bool throttled = first->verdict == WEIR_BUSY && !first->down &&
+                     !is_blamed(&entry->attempt.blame) &&
+                     (active->delivery.count == 1 || active->of_one_key);
+    struct learned_limits *learned =
+        active->paced.scope && call.load > 0 ? active->paced.scope->learned : NULL;
+    if (learned && throttled) {
+        learned_limits_refused(learned, call);
+        pacing->absorbed_by_key = learned_limits_explain(learned, now, refusal_of(entry, call));
+    } else if (learned && (first->verdict == WEIR_ACK || first->verdict == WEIR_REJECT)) {
+        learned_limits_accepted(learned, now, call);
+    } else if (throttled && has_own_scope(self, entry)) {
+        struct paced_scope *scope = find_scope(self, entry);
+        scope = scope ? scope : add_scope(pacing, entry_group_hash(entry), now);
+        if (scope && !scope->learned) {
+            scope->learned = calloc(1, sizeof *scope->learned);
+        }
+    }
+}
+
+static void end_in_scope(struct dispatcher *self, const struct active_delivery *active,
+                         bool refused)
+{
+    struct paced_scope *scope = active->paced.scope;
+    struct entry *entry = active->messages[0]->entry;
+    scope->running--;
+    if (self->config.sink->traits.announces_limits) {
+        note_announcement(self, active, refused);
+    }
     /* It may go sooner now. A key that has trouble as well is held again when it is offered. */
-    if (held && scope->holds_group && scheduler_has_group(first->entry) &&
-        scheduler_group_failing_since(first->entry) == NEVER) {
+    if (holds_first(active) && scope->holds_group && scheduler_has_group(entry) &&
+        scheduler_group_failing_since(entry) == NEVER) {
         scope->holds_group = false;
-        scheduler_resume_group(self->config.scheduler, first->entry);
+        scheduler_resume_group(self->config.scheduler, entry);
     }
 }
 
@@ -189,8 +270,12 @@ void pacing_note_end(struct dispatcher *self, const struct active_delivery *acti
     weir_time now = self->run->now;
     bool refused = was_refused(active);
     pacing->refusal = REFUSAL_UNJUDGED;
+    pacing->absorbed_by_key = false;
     if (active->paced.scope) {
-        note_announcement(self, active, refused);
+        end_in_scope(self, active, refused);
+    }
+    if ((refused || active->paced.scope) && holds_first(active)) {
+        learn_of_key(self, active);
     }
     if (active->first == active->end) {
         return;
@@ -217,16 +302,18 @@ bool pacing_absorbs_refusal(struct dispatcher *self, const struct active_deliver
     if (pacing->refusal != REFUSAL_UNJUDGED) {
         return pacing->refusal == REFUSAL_ABSORBED;
     }
-    struct refused_call refused = {.call = active->paced.call,
-                                   .down = entry->message->down,
-                                   .repeated = entry->attempt.refusals > 1 ||
-                                               entry->message->receive_count > 1,
-                                   .retry_after = entry->message->delay};
+    struct refused_call refused = refusal_of(entry, active->paced.call);
     pacing->refusal_time = now - active->started;
     bool absorbed =
         !self->config.transactional && learned_limits_explain(&pacing->learned, now, refused);
     pacing->refusal = absorbed ? REFUSAL_ABSORBED : REFUSAL_NEEDS_PAUSE;
     return absorbed;
+}
+
+bool pacing_absorbs_keys_refusal(const struct dispatcher *self, const struct entry *entry)
+{
+    return self->pacing.absorbed_by_key && !entry->message->down && entry->attempt.refusals == 1 &&
+           entry->message->delay <= 0;
 }
 
 void pacing_note_overload(struct dispatcher *self, const struct active_delivery *active)

@@ -9,11 +9,14 @@
 #include "flow/announced_limits.h"
 #include "flow/learned_limits.h"
 
-/* What has been announced for one limit key, or for all messages that have none. */
-struct announced_scope {
+/* What is known of one limit key, or has been announced for all messages that have none. */
+struct paced_scope {
     struct map_entry in_map; /* by the key's hash alone */
     struct link link;
     struct announced_limits limits;
+    struct learned_limits *learned; /* NULL until the key has been throttled */
+    uint32_t running;
+    weir_time used_at;
     bool holds_group;
 };
 
@@ -22,7 +25,7 @@ struct pacing {
     struct learned_limits learned;
     struct adaptive_concurrency automatic;
 
-    struct announced_scope overall;
+    struct paced_scope overall;
     struct map by_key;
     struct list keys; /* the one that was used longest ago first */
 
@@ -30,13 +33,15 @@ struct pacing {
     enum pacing_hold { HELD_BY_NOTHING, HELD_BY_RATE, HELD_BY_LOAD, HELD_BY_HEADERS } hold;
     /* What was made of the refusal of the delivery that is being judged. */
     enum { REFUSAL_UNJUDGED, REFUSAL_ABSORBED, REFUSAL_NEEDS_PAUSE } refusal;
+    bool absorbed_by_key;
 };
 
 /* What a delivery carries for it. */
 struct paced_delivery {
     struct call call;
-    struct announced_scope *scope; /* NULL unless the sink announces limits */
+    struct paced_scope *scope; /* NULL unless the sink announces limits, or its key is known */
     uint64_t number;
+    struct call of_key; /* its load is 0 if the key had not been throttled yet */
 };
 
 struct active_delivery;
@@ -60,8 +65,9 @@ void pacing_note_end(struct dispatcher *self, const struct active_delivery *acti
  * enough, so that the receiver needs no pause. */
 bool pacing_absorbs_refusal(struct dispatcher *self, const struct active_delivery *active,
                             const struct entry *entry);
-/* A refusal that teaches no limit, since it is put down to a key, cuts `concurrency auto` instead.
- */
+/* The same for one that is its key's, which then needs no pause. */
+bool pacing_absorbs_keys_refusal(const struct dispatcher *self, const struct entry *entry);
+/* A refusal that pauses a key cuts `concurrency auto`. */
 void pacing_note_overload(struct dispatcher *self, const struct active_delivery *active);
 
 #endif

@@ -16,9 +16,10 @@ struct active_delivery {
     struct delivery delivery;
     struct arena arena; /* of its progress */
     struct link link;   /* in dispatcher.running, .cancelled, .abandoned or .spare */
-    struct link in_chunks;
+    struct link in_chunks, in_unsent;
     struct segment *segment; /* set if it is all of one segment, in order */
     weir_time started;
+    weir_time paid_at; /* as quotas count it: that, or when it left if that was much later */
     struct paced_delivery paced;
     uint64_t generation; /* the circuit breaker's, when it started */
     weir_time seen_at;   /* of a chunk: when its worker was last seen to move... */
@@ -40,6 +41,7 @@ struct dispatcher {
 
     struct list running, cancelled, abandoned, spare;
     struct list chunks; /* running deliveries that have messages to take back */
+    struct list unsent; /* those that have drawn on a quota, and were not yet seen to leave */
     uint32_t chunk_size;
     struct batches *batches; /* NULL unless the sink sends each as one request */
 
@@ -97,6 +99,12 @@ static inline bool is_failing(const struct dispatcher *self)
     return self->outage.declared || breaker_is_probing(&self->breaker);
 }
 
+/* Whether pacing_lets_entry could refuse any. */
+static inline bool has_paced_scopes(const struct dispatcher *self)
+{
+    return self->config.sink->traits.announces_limits || self->pacing.keys.first;
+}
+
 /* Others have succeeded since its trouble began, so that says nothing of the receiver. */
 static inline bool is_known_to_fail(const struct dispatcher *self, const struct key_health *health)
 {
@@ -140,6 +148,10 @@ void credits_refresh(struct dispatcher *self);
  * refusal the scheduler no longer offers it. */
 bool credits_take_next(struct dispatcher *self, const struct active_delivery *active,
                        struct entry *entry);
+
+/* For an unsent delivery. A quota counts a request from when it leaves, which a handshake or the
+ * wait for a token puts off. So this moves its credits up to then, or to now if it has yet to. */
+void credits_follow(struct dispatcher *self, struct active_delivery *active);
 
 /* The rest are for a batch that is paid for at once. Its messages have one tag. */
 

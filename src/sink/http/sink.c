@@ -25,6 +25,7 @@ static const struct envelope_form *const forms[] = {
 static void deliver(struct sink *sink, struct delivery *delivery)
 {
     struct http_sink *http = CONTAINER_OF(sink, struct http_sink, sink);
+    delivery->sent_at = NEVER;
     if (http->auth && auth_holds(http->auth, delivery)) {
         return;
     }
@@ -42,6 +43,7 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     }
     call->request.once = true; /* the engine sends it again, and pays for that */
     call->done = reply_finish;
+    call->sent_at = &delivery->sent_at;
     call->owner = http;
     call->user = delivery;
     delivery->job.state = call;
