@@ -62,9 +62,12 @@ static bool is_open_address(const char *address)
     if (starts_with(address, "exec:") || starts_with(address, "pipe:")) {
         return consists_of(strchr(address, ':') + 1, LETTERS DIGITS "-./_");
     }
+    if (starts_with(address, "sql:")) {
+        return false;
+    }
     const char *host = strstr(address, "://");
     if (!host) {
-        return !starts_with(address, "sql:");
+        return true;
     }
     host += strlen("://");
     const char *login_end = strchr(host, '@');
