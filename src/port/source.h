@@ -106,6 +106,10 @@ static inline uint64_t wait_group_id(uint64_t limit_key_hash, uint32_t tag)
     return limit_key_hash + tag;
 }
 
+/* The groups that a limit key has for its hosts differ only in these bits, so that a store finds
+ * them all by the key. */
+#define GROUP_HOST_BITS ((UINT64_C(1) << 40) - 1)
+
 enum settlement_kind {
     SETTLE_ACK,
     SETTLE_RENEW, /* keep it hidden for `duration` from now */

@@ -29,14 +29,15 @@ void pacing_free(struct pacing *pacing)
 
 void pacing_forget_announcements(struct dispatcher *self, weir_bytes key)
 {
-    struct paced_scope *scope = &self->pacing.overall;
-    if (key.size > 0) {
-        struct map_entry *found =
-            map_find(&self->pacing.by_key, (weir_bytes){0}, bytes_hash(key, 0));
-        scope = found ? CONTAINER_OF(found, struct paced_scope, in_map) : NULL;
+    if (key.size == 0) {
+        announced_limits_free(&self->pacing.overall.limits);
+        return;
     }
-    if (scope) {
-        announced_limits_free(&scope->limits);
+    uint64_t hash = bytes_hash(key, 0);
+    LIST_EACH (scope, &self->pacing.keys, struct paced_scope, link) {
+        if (((scope->in_map.hash ^ hash) & ~GROUP_HOST_BITS) == 0) {
+            announced_limits_free(&scope->limits);
+        }
     }
 }
 

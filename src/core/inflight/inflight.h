@@ -261,7 +261,7 @@ static inline bool entry_is_from_store(const struct entry *entry)
 /* A limit key has a group and a health for each of its hosts. */
 static inline uint64_t entry_group_hash(const struct entry *entry)
 {
-    return entry->limit_key_hash ^ entry->host_hash;
+    return entry->limit_key_hash ^ (entry->host_hash & GROUP_HOST_BITS);
 }
 
 /* Of one that is given up on: another attempt would be of no use. */

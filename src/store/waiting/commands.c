@@ -2,7 +2,6 @@
  *
  * Each goes a page at a time, so that a running consumer is not kept waiting, and from the newest
  * back, so that no message that is about to be dropped comes to the front of its queue. */
-#include "base/limit.h"
 #include "store/admin.h"
 #include "store/waiting/waiting.h"
 
@@ -174,7 +173,7 @@ weir_status store_change_waiting(struct store *base, enum waiting_change change,
 struct resuming {
     struct sql_store *store;
     uint64_t key_hash;
-    struct reply paused; /* its groups, one for each tag */
+    struct reply paused; /* its groups, one for each host and tag */
 };
 
 static bool resume_groups(struct database *database, void *argument)
@@ -189,8 +188,8 @@ static bool resume_groups(struct database *database, void *argument)
     self->paused = database_ask(
         database, SQL("SELECT group_hash FROM weir_wait_groups WHERE consumer = ?1"
                       " AND group_hash BETWEEN ?2 AND ?3 AND paused_until > {now}",
-                      store->consumer, as_integer((int64_t)wait_group_id(self->key_hash, 0)),
-                      as_integer((int64_t)wait_group_id(self->key_hash, LIMIT_MAX_TAGS - 1))));
+                      store->consumer, as_integer((int64_t)(self->key_hash & ~GROUP_HOST_BITS)),
+                      as_integer((int64_t)(self->key_hash | GROUP_HOST_BITS))));
     if (self->paused.count == 0 || !backlog_begin(&backlog, store, database, 0) ||
         !repair_adopt(&backlog)) {
         return false;
