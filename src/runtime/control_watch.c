@@ -8,6 +8,8 @@
 #define READ_PERIOD WEIR_MILLIS(500)
 /* One failure may be no more than a connection that has gone stale. */
 #define FAILURES_WORTH_LOGGING 3
+/* An empty list that no command writes: it says only that the name is in use. */
+#define PLACEHOLDER "[ ]"
 
 struct control_watch {
     struct task task;
@@ -25,7 +27,7 @@ struct control_watch {
 };
 
 /* Where the store has no text it gets the last one that was known. So a pause outlasts a Redis that
- * restarts without its data; and at the start, the commands learn that the name is in use. */
+ * restarts without its data, even if a new process gets there first. */
 static weir_status read_controls(struct control_watch *self, bool first, weir_error *error)
 {
     struct control_store *store = self->store;
@@ -35,9 +37,11 @@ static weir_status read_controls(struct control_watch *self, bool first, weir_er
     }
     weir_bytes found = buffer_bytes(&self->found);
     weir_bytes known = buffer_bytes(&self->known);
-    if (found.size == 0 && (first || known.size > 0)) {
+    bool is_blank = found.size == 0 || bytes_is(found, PLACEHOLDER);
+    if (first ? found.size == 0 : is_blank && known.size > 0 && !bytes_equal(found, known)) {
         bool swapped;
-        status = store->ops->swap(store, found, first ? bytes_of("[]") : known, &swapped, error);
+        status =
+            store->ops->swap(store, found, first ? bytes_of(PLACEHOLDER) : known, &swapped, error);
         return first ? WEIR_OK : status;
     }
     if (bytes_equal(found, known)) {
