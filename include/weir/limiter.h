@@ -68,7 +68,8 @@ WEIR_API weir_status weir_limiter_try_tagged(weir_limiter *limiter, weir_credit 
 WEIR_API const char *weir_limiter_tag(const weir_limiter *limiter, size_t index);
 
 /* Changes the limit at once, for waiters too. It must name the same tags, or be "unlimited".
- * Credits on hand are kept, up to the new burst, and none are added. A quota keeps its use. */
+ * Credits on hand are kept, up to the new burst, and none are added. A quota keeps its use.
+ * While weir_admin_set overrides a consumer of this limiter, the change waits for that to end. */
 WEIR_API weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error);
 /* Writes the limit as it was last set, cut to fit, and returns its whole length, like snprintf. */
 WEIR_API size_t weir_limiter_text(weir_limiter *limiter, char *text, size_t capacity);

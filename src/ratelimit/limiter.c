@@ -91,6 +91,7 @@ static weir_status limiter_new(weir_limiter **limiter, const char *text, uint32_
     };
     weir_status status = limit_set_parse(text, &made->first_limits, error);
     if (status == WEIR_OK) {
+        made->own_limits = limit_set_ref(made->first_limits);
         status = begin(made, sharing, error);
     }
     if (status != WEIR_OK) {
@@ -182,6 +183,13 @@ weir_limiter *weir_limiter_ref(weir_limiter *limiter)
     return limiter;
 }
 
+static void override_free(struct limiter_override *override)
+{
+    list_remove(&override->link);
+    limit_set_unref(override->limits);
+    free(override);
+}
+
 void weir_limiter_unref(weir_limiter *limiter)
 {
     if (!limiter || atomic_fetch_sub(&limiter->references, 1) > 1) {
@@ -194,7 +202,11 @@ void weir_limiter_unref(weir_limiter *limiter)
     pthread_mutex_destroy(&limiter->lock);
     pthread_mutex_destroy(&limiter->opening);
     limit_set_unref(limiter->limits);
+    limit_set_unref(limiter->own_limits);
     limit_set_unref(limiter->first_limits);
+    LIST_EACH (override, &limiter->overrides, struct limiter_override, link) {
+        override_free(override);
+    }
     arena_free(&limiter->arena);
     free(limiter->tags);
     free(limiter);
@@ -218,30 +230,79 @@ const char *weir_limiter_tag(const weir_limiter *limiter, size_t index)
     return index < limiter->tag_count ? limiter->names[index] : NULL;
 }
 
-weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error)
+/* Under the lock. Puts the last override in force, or else its own limits. False without memory. */
+static bool choose_limits(weir_limiter *limiter, weir_time now)
 {
-    struct limit_set *limits;
-    weir_status status = limit_set_parse_like(limit, limiter->first_limits, &limits, error);
-    if (status != WEIR_OK) {
-        return status;
+    struct limiter_override *last =
+        LINK_OWNER(limiter->overrides.last, struct limiter_override, link);
+    struct limit_set *limits = last ? last->limits : limiter->own_limits;
+    if (limits == limiter->limits) {
+        return true;
     }
+    if (!replace_limits(limiter, limit_set_ref(limits), now)) {
+        limit_set_unref(limits);
+        return false;
+    }
+    limiter->declared = false;
+    limiter_declare(limiter);
+    return true;
+}
+
+/* Under the lock. NULL ends it. False without memory. */
+static bool set_override(weir_limiter *limiter, const void *holder, struct limit_set *limits)
+{
+    LIST_EACH (old, &limiter->overrides, struct limiter_override, link) {
+        if (old->holder == holder) {
+            override_free(old);
+        }
+    }
+    struct limiter_override *override = limits ? malloc(sizeof *override) : NULL;
+    if (override) {
+        *override = (struct limiter_override){.holder = holder, .limits = limit_set_ref(limits)};
+        list_append(&limiter->overrides, &override->link);
+    }
+    return override || !limits;
+}
+
+/* Sets that holder's override, or for NULL the limiter's own limits. It takes over the reference.
+ */
+static weir_status set_limits(weir_limiter *limiter, const void *holder, struct limit_set *limits,
+                              weir_error *error)
+{
+    weir_status status = WEIR_OK;
     weir_time now = limiter_lock(limiter, clock_now());
-    if (!limiter->sync && limit_sharing_is_needed(&limiter->sharing, limits)) {
+    if (limits && !limiter->sync && limit_sharing_is_needed(&limiter->sharing, limits)) {
         limiter_unlock(limiter); /* `sharing` changes no more once it has a store */
         status = open_sync(limiter, &limiter->sharing, PROBE_NOTHING, error);
         now = limiter_lock(limiter, clock_now());
     }
-    if (status == WEIR_OK && !replace_limits(limiter, limits, now)) {
+    if (status == WEIR_OK && !holder) {
+        limit_set_unref(limiter->own_limits);
+        limiter->own_limits = limit_set_ref(limits);
+    }
+    if (status == WEIR_OK &&
+        ((holder && !set_override(limiter, holder, limits)) || !choose_limits(limiter, now))) {
         status = error_no_memory(error);
     }
-    if (status == WEIR_OK) {
-        limiter->declared = false;
-        limiter_declare(limiter);
-    } else {
-        limit_set_unref(limits);
-    }
+    limit_set_unref(limits);
     limiter_unlock(limiter);
     return status;
+}
+
+weir_status weir_limiter_set(weir_limiter *limiter, const char *limit, weir_error *error)
+{
+    struct limit_set *limits;
+    weir_status status = limit_set_parse_like(limit, limiter->first_limits, &limits, error);
+    return status == WEIR_OK ? set_limits(limiter, NULL, limits, error) : status;
+}
+
+weir_status limiter_override(weir_limiter *limiter, const void *holder, const char *limit,
+                             weir_error *error)
+{
+    struct limit_set *limits = NULL;
+    weir_status status =
+        limit ? limit_set_parse_like(limit, limiter->first_limits, &limits, error) : WEIR_OK;
+    return status == WEIR_OK ? set_limits(limiter, holder, limits, error) : status;
 }
 
 size_t weir_limiter_text(weir_limiter *limiter, char *text, size_t capacity)

@@ -20,6 +20,11 @@ weir_status limiter_open(weir_limiter **limiter, const struct settings *settings
 weir_status limiter_use_store(weir_limiter *limiter, const struct settings *settings, bool is_own,
                               weir_error *error);
 
+/* Any thread. Sets limits that beat those of weir_limiter_set, until NULL ends that. Of several
+ * holders' the latest is in force. Meanwhile no other process raises them in the store. */
+weir_status limiter_override(weir_limiter *limiter, const void *holder, const char *limit,
+                             weir_error *error);
+
 /* Takes its own reference. A change of the limit wakes the loop. */
 weir_status rate_limit_open(struct rate_limit **rate_limit, weir_limiter *limiter,
                             struct loop *loop, weir_error *error);

@@ -114,6 +114,16 @@ static weir_limiter *limiter_of(struct limit_sync_client *client, weir_time *now
     return limiter;
 }
 
+/* A process that knows of no override has set a higher limit, as each does when it starts. */
+static void restore_override(weir_limiter *limiter, struct budget *budget)
+{
+    if (limiter->overrides.first && !limiter->sharing.follows &&
+        is_slower(budget->written, budget->remote.rate)) {
+        remote_set(&budget->remote, budget->written, limiter->tasks, false);
+        limit_sync_post(limiter->sync, &budget->remote);
+    }
+}
+
 static void on_answer(struct limit_sync_client *client, struct remote *remote, bool new_rate,
                       weir_time now)
 {
@@ -122,6 +132,9 @@ static void on_answer(struct limit_sync_client *client, struct remote *remote, b
     struct tag_queue *tag = CONTAINER_OF(budget->link.list, struct tag_queue, all);
     tag_fill(tag, now);
     remote_restore(remote, &budget->bucket, &budget->gcra);
+    if (new_rate && budget->policy.stored) {
+        restore_override(limiter, budget);
+    }
     bool is_first = !budget->has_answer; /* a fetch may be waiting for that */
     budget->has_answer = true;
     if (is_first || new_rate || remote->paused_until > now || budget->bucket.at > now) {

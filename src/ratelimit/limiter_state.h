@@ -15,6 +15,13 @@ struct watcher {
     struct loop *loop; /* may be NULL */
 };
 
+/* Limits that beat the limiter's own. */
+struct limiter_override {
+    struct link link;
+    const void *holder;
+    struct limit_set *limits;
+};
+
 /* At high rates, the credits on hand are offered for a moment to threads that do not hold the lock.
  * Whoever next takes the lock charges those that were taken, as of that moment's end. That is late,
  * which can only make the limiter stricter. */
@@ -35,9 +42,11 @@ struct weir_limiter {
     struct tag_queue *tags;
     size_t tag_count;
     const char *names[LIMIT_MAX_TAGS]; /* of the tags */
-    struct limit_set *limits;
+    struct limit_set *limits;          /* in force: the last override's, or else its own */
+    struct limit_set *own_limits;
     struct limit_set *first_limits; /* which hold those names */
-    atomic_uint changes;            /* counts up with each that a consumer must hear of */
+    struct list overrides;
+    atomic_uint changes; /* counts up with each that a consumer must hear of */
     atomic_size_t references;
     uint32_t tasks;
     weir_time paused_until; /* by a consumer here */

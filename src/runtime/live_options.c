@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/limit.h"
 #include "config/config.h"
 #include "config/option.h"
 #include "ratelimit/limiter.h"
@@ -92,18 +91,24 @@ static weir_status plan_with(struct plan *wanted, const struct runner *runner, c
     return status;
 }
 
-static weir_status apply(struct runner *runner, const char *name, const struct plan *wanted,
-                         const char *value, weir_error *error)
+/* The limiter keeps its overrides itself, since other consumers may share it. */
+static weir_status apply(struct runner *runner, const struct live_option *live, bool overriding,
+                         const struct plan *wanted, const char *value, weir_error *error)
 {
     const struct settings *settings = &wanted->settings;
-    bool rate = strcmp(name, "rate") == 0;
-    if (rate || strcmp(name, "key-rate") == 0) {
-        weir_status status = plan_check_new_limits(&runner->plan, wanted, error);
-        if (status != WEIR_OK) {
-            return status;
-        }
-        return rate ? weir_limiter_set(runner->limiter, value ? value : "unlimited", error)
-                    : key_rate_limit_set(runner->key_rate_limit, settings->key_rate, error);
+    bool rate = strcmp(live->name, "rate") == 0;
+    bool key_rate = strcmp(live->name, "key-rate") == 0;
+    weir_status status =
+        rate || key_rate ? plan_check_new_limits(&runner->plan, wanted, error) : WEIR_OK;
+    if (status == WEIR_OK && rate) {
+        return overriding ? limiter_override(runner->limiter, runner, value, error)
+                          : weir_limiter_set(runner->limiter, value ? value : "unlimited", error);
+    }
+    if (status != WEIR_OK || (live->override && !overriding)) {
+        return status;
+    }
+    if (key_rate) {
+        return key_rate_limit_set(runner->key_rate_limit, settings->key_rate, error);
     }
     runner->changes.concurrency = settings->concurrency;
     runner->changes.max_in_flight = settings->max_in_flight;
@@ -114,18 +119,16 @@ static weir_status apply(struct runner *runner, const char *name, const struct p
 static weir_status change(struct runner *runner, struct live_option *live, char **slot,
                           const char *value, weir_error *error)
 {
-    bool hidden = slot == &live->own && live->override;
-    const char *next = value || slot == &live->own ? value : live->own;
+    bool overriding = slot == &live->override;
+    const char *next = value || !overriding ? value : live->own;
     struct plan wanted = {0};
     char *copy;
     if (!copy_text(&copy, value)) {
         return error_no_memory(error);
     }
     weir_status status = plan_with(&wanted, runner, live->name, next, error);
-    if (status == WEIR_OK && !hidden) {
-        status = apply(runner, live->name, &wanted, next, error);
-    } else if (status == WEIR_OK && next && is_programs_limiter(runner, live->name)) {
-        status = limit_check(next, error);
+    if (status == WEIR_OK) {
+        status = apply(runner, live, overriding, &wanted, value, error);
     }
     plan_free(&wanted);
     if (status != WEIR_OK) {
@@ -155,23 +158,11 @@ static char *text_of_limiter(const struct runner *runner)
     return text;
 }
 
-/* False without memory. */
-static bool remember_limit(const struct runner *runner, struct live_option *live)
-{
-    char *text = text_of_limiter(runner);
-    if (text) {
-        free(live->own);
-        live->own = text;
-    }
-    return text != NULL;
-}
-
 weir_status live_option_override(struct runner *runner, const struct option *option,
                                  const char *value, weir_error *error)
 {
     struct live_option *live = find_or_add(runner, option->about.name);
-    if (!live || (!live->override && is_programs_limiter(runner, live->name) &&
-                  !remember_limit(runner, live))) {
+    if (!live) {
         return error_no_memory(error);
     }
     return value || live->override ? change(runner, live, &live->override, value, error) : WEIR_OK;

@@ -417,6 +417,9 @@ void runner_free(struct runner *runner)
     checkpoint_queue_close(runner->checkpoints);
     key_rate_limit_close(runner->key_rate_limit);
     rate_limit_close(runner->rate_limit);
+    if (runner->limiter && runner->plan.settings.limiter) { /* it outlives the consumer */
+        limiter_override(runner->limiter, runner, NULL, NULL);
+    }
     weir_limiter_unref(runner->limiter);
     if (runner->has_loop) {
         loop_close(&runner->loop);
