@@ -144,6 +144,10 @@ void explain_paused_keys(const struct context *context)
         line_add(context->text, " and %zu more", count - 1);
     }
     line_add(context->text, " %s paused", count > 1 ? "are" : "is");
+    if (context->stats->hold == WEIR_HOLD_MEMORY && !has_ended(context)) {
+        line_add(context->text, ". Held messages fill max-bytes, so no key's are fetched; see "
+                                "max-waiting-bytes and overflow");
+    }
     offer(context, (struct remedy){"resume", .key = first});
 }
 

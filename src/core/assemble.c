@@ -30,6 +30,15 @@ static bool host_is_limit_key(const struct settings *settings)
            settings->key_concurrency == 0;
 }
 
+/* Unless the user allows it, not where a message can run out of receives. */
+static bool returns_paused(const struct engine *engine)
+{
+    const struct source_traits *source = &engine->source->traits;
+    bool is_harmless = !source->redrives && !source->holds && !source->segmented;
+    return is_queue(engine) && !engine->spills &&
+           (is_harmless || engine->settings->overflow == OVERFLOW_DEFER);
+}
+
 static bool keeps_marks(const struct engine *engine, const struct engine_parts *parts)
 {
     const struct source_traits *source = &engine->source->traits;
@@ -137,6 +146,7 @@ static struct fetcher_config source_fetcher(struct engine *engine, const struct 
         .backoff = &settings->backoff,
         .unmatched = settings->unmatched,
         .overflow = settings->overflow,
+        .returns_paused = returns_paused(engine),
         .always_poll_max = settings->mode == WEIR_MODE_ALWAYS_POLL_MAX_MESSAGES,
         .segment_order = order_of(engine) == ORDER_ALL,
         .user = parts->user,
@@ -160,6 +170,7 @@ static struct fetcher_config store_fetcher(struct engine *engine, const struct e
     config.batch = parts->waiting->traits.fetch_size;
     config.max_bytes = engine->settings->max_bytes / STORE_SHARE + 1;
     config.overflow = OVERFLOW_WAIT;
+    config.returns_paused = false;
     config.tell_reader = NULL;
     return config;
 }

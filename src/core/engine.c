@@ -170,9 +170,7 @@ weir_time engine_turn(struct engine *engine, weir_time now)
         reader->tracker->ops->turn(reader->tracker); /* after a freeze, notices what has lapsed */
     }
     cancel_lost_segments(engine);
-    if (run->paused) {
-        pause_turn(engine);
-    }
+    pause_turn(engine);
     start_deliveries(engine);
     make_room(engine);
     write_progress(engine);

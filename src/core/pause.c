@@ -41,8 +41,29 @@ static weir_duration hand_back_delay(const struct engine *engine, const struct t
     return SPREAD_TIME + (late ? engine->settings->poll_time : 0);
 }
 
+/* A retry of dead letters does not wait for a resume: a paused key's stay as they are. */
+static void leave_paused_letters(struct engine *engine)
+{
+    LIST_EACH (segment, &source_of(engine)->inflight.segments, struct segment, link) {
+        LIST_EACH (entry, &segment->unfinished, struct entry, in_segment) {
+            if (entry->stage == STAGE_QUEUED &&
+                key_is_paused(&engine->run.key_pauses, entry->limit_key_hash)) {
+                tracker_nack_successors(entry, 0);
+                tracker_nack(entry, 0);
+            }
+        }
+    }
+}
+
 void pause_turn(struct engine *engine)
 {
+    const struct source_traits *source = &engine->source->traits;
+    if (engine->run.key_pauses.current.first && source->shape == SHAPE_QUEUE && source->ends) {
+        leave_paused_letters(engine);
+    }
+    if (!engine->run.paused) {
+        return;
+    }
     dispatcher_note_pause(engine->dispatcher, engine->run.now);
     EACH_READER (reader, engine) {
         if (reader->inflight.at_stage[STAGE_QUEUED] == 0) {

@@ -88,7 +88,7 @@ const struct backoff_state *oldest_failure(const struct engine *engine);
 
 /* pause.c */
 
-/* While the run is paused: hands back what has not started. */
+/* Hands back what a pause keeps from starting. */
 void pause_turn(struct engine *engine);
 
 /* stop.c */

@@ -155,6 +155,10 @@ static weir_status set_paused(const weir_config *config, bool paused, const char
     if (status == WEIR_OK) {
         status = control_of_pause(&change, paused, key, error);
     }
+    /* A config with a sink is taken to be whole. */
+    if (status == WEIR_OK && paused && key && admin.plan.sink && plan_is_keyless(&admin.plan)) {
+        status = error_set(error, WEIR_INVALID, "no key can be paused: " NO_KEYS);
+    }
     if (status == WEIR_OK) {
         status = store_change(&admin, &change, error);
     }

@@ -116,7 +116,7 @@ static void add_pauses(struct pauses *pauses, weir_bytes *keys, const struct con
 }
 
 /* `weir dead retry` is asked for by hand, often while the consumer is paused for a repair. So it
- * goes ahead. False without memory. */
+ * goes ahead, but for paused keys. False without memory. */
 static bool tell_pauses(struct runner *runner, weir_time now)
 {
     const struct changes *changes = &runner->changes;
@@ -125,9 +125,8 @@ static bool tell_pauses(struct runner *runner, weir_time now)
         return false;
     }
     struct pauses pauses = {.keys = keys};
-    if (runner->plan.purpose != PURPOSE_RETRY) {
-        add_pauses(&pauses, keys, &changes->stored);
-    }
+    add_pauses(&pauses, keys, &changes->stored);
+    pauses.all = pauses.all && runner->plan.purpose != PURPOSE_RETRY;
     add_pauses(&pauses, keys, &changes->heard);
     engine_set_pauses(runner->engine, &pauses, now);
     free(keys);
@@ -178,7 +177,11 @@ static void log_pause(const struct runner *runner, const char *key, bool paused)
     if (runner->plan.purpose == PURPOSE_RETRY) {
         if (paused && !*key) {
             log_info(logger, "the consumer is paused, and stays so; dead letters go all the same");
+        } else if (paused) {
+            log_warning(logger, "key \"%s\" is paused, so any dead letters that it has stay", key);
         }
+    } else if (*key && paused && plan_is_keyless(&runner->plan)) {
+        log_warning(logger, "the pause of key \"%s\" has no effect: " NO_KEYS, key);
     } else if (*key) {
         log_info(logger, "key \"%s\" is %s", key,
                  paused ? "paused, until `weir resume --of-key`" : "resumed");

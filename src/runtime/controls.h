@@ -15,6 +15,8 @@
 #define CONTROL_RESUME "resume"
 #define CONTROL_SET "set"
 
+#define NO_KEYS "the messages have no keys; set key or limit-key, such as /tenant"
+
 #define MAX_PAUSED_KEYS 1000
 #define MAX_PAUSED_KEY_SIZE 1024
 

@@ -36,6 +36,9 @@ weir_status plan_make(struct plan *plan, const weir_config *config, enum purpose
 /* The part of plan_make that checks the options against each other. */
 weir_status plan_check(struct plan *plan, weir_error *error);
 
+/* Whether no message can have a limit key. */
+bool plan_is_keyless(const struct plan *plan);
+
 /* Decides what had to wait for the open source: `order`. */
 void plan_complete(struct plan *plan, const struct source_traits *opened);
 

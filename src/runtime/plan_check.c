@@ -168,13 +168,18 @@ static weir_status check_store(const struct plan *plan, weir_error *error)
     return apply(plan, rules, COUNT_OF(rules), error);
 }
 
+bool plan_is_keyless(const struct plan *plan)
+{
+    const struct settings *settings = &plan->settings;
+    return !plan->sink_traits.host_varies && settings->key.kind == SELECT_NOTHING &&
+           settings->limit_key.kind == SELECT_NOTHING &&
+           (plan->source_traits.shape == SHAPE_SINGLE || plan->source_traits.has_columns);
+}
+
 static weir_status check_flow(const struct plan *plan, weir_error *error)
 {
     const struct settings *settings = &plan->settings;
-    enum source_shape shape = plan->source_traits.shape;
-    bool keyless = !plan->sink_traits.host_varies && settings->key.kind == SELECT_NOTHING &&
-                   settings->limit_key.kind == SELECT_NOTHING &&
-                   (shape == SHAPE_SINGLE || plan->source_traits.has_columns);
+    bool keyless = plan_is_keyless(plan);
     bool tag = settings->tag.kind != SELECT_NOTHING;
     static const char has_limiter[] = "the program has set a limiter, which takes its place";
     const struct rule rules[] = {

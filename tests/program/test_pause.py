@@ -142,6 +142,90 @@ def test_a_paused_key_waits_in_the_store_and_a_resume_also_ends_its_retry_after(
     assert accepted == collections.Counter(tenants)
 
 
+def test_a_resume_ends_a_keys_retry_after_at_each_of_its_hosts(sandbox, receiver):
+    urls = [receiver.url, receiver.url.replace("127.0.0.1", "localhost")]
+    sandbox.write("in.jsonl", "".join(json.dumps({"tenant": "acme", "url": url}) + "\n"
+                                      for url in urls))
+    options = ("--source", "in.jsonl", "--sink", "{{/url}}", "--limit-key", "/tenant",
+               "--allow-address", "127.0.0.1/32", "--rate-headers")
+    receiver.answer = Reply(429, headers={"Retry-After": 3000, "X-RateLimit-Remaining": 0,
+                                          "X-RateLimit-Reset": 3000})
+    weir = Watched(sandbox, *options)
+    weir.wait_until(lambda status: status["waiting"] == 2 and status["held"] == 0)
+    receiver.answer = 200
+    sandbox.run("weir", "resume", "--of-key", "acme", *options)
+    assert "2 acked" in weir.process.wait().stderr
+
+
+@pytest.mark.asan
+def test_a_retry_leaves_the_dead_letters_of_a_paused_key(sandbox, receiver):
+    tenants = ["acme", "acme", "other"] * 400
+    sandbox.write("in.jsonl", "".join(json.dumps({"tenant": t}) + "\n" for t in tenants))
+    options = ("--source", "in.jsonl", "--sink", receiver.url, "--key", "/tenant")
+    receiver.script(422, 422)
+    sandbox.run("weir", "run", *options, status=3)
+    sandbox.run("weir", "pause", "--of-key", "acme", *options)
+    assert 'key "acme" is paused' in sandbox.run("weir", "dead", "retry", *options).stderr
+    assert [json.loads(body)["tenant"] for body in receiver.accepted()] == ["other"] * 400
+    assert status_of(sandbox, *options)["dead_letters"] == 800
+
+
+@pytest.mark.tsan
+def test_another_consumers_start_does_not_lift_the_override_of_a_shared_rate(sandbox):
+    write_messages(sandbox, 5000)
+    options = (*FILE, "--sink", "exec:true", "--rate", "50/s", "--limit-store", "sqlite:limits.db",
+               "--limit-name", "api", "--name")
+    sandbox.run("weir", "set", "rate", "5/s", *options, "a")
+    first = Watched(sandbox, *options, "a")
+    first.wait_until(lambda status: status["acked"] > 1)
+    second = Watched(sandbox, *options, "b")
+    second.wait_until(lambda status: status["rate_limit"] == 5)
+    assert first.status()["rate_limit"] == 5
+    sandbox.run("weir", "unset", "rate", *options, "a")
+    for weir in (first, second):
+        weir.wait_until(lambda status: status["rate_limit"] == 50)
+        weir.process.stop()
+
+
+@pytest.mark.asan
+def test_consumers_that_share_a_limiter_each_end_only_their_own_override(sandbox):
+    write_messages(sandbox, 0)
+    options = ("source: in.jsonl\nfollow: true\nsink: exec:true\nlimit-name: api\n"
+               "limits: {{api: {}/s}}\nconsumers: {{a: {{}}, b: {{}}}}\n")
+    sandbox.write("weir.yaml", options.format(100))
+    weir = Watched(sandbox, "weir.yaml")
+
+    def command(*words, name, then):
+        before = weir.process.stderr.count("rate is")
+        sandbox.run("weir", *words, "weir.yaml", "--name", name)
+        weir.process.wait_until(lambda: weir.process.stderr.count("rate is") > before)
+        weir.wait_until(lambda status: status["rate_limit"] == then)
+
+    command("set", "rate", "5/s", name="a", then=5)
+    sandbox.write("weir.yaml", options.format(200))
+    weir.process.signal(signal.SIGHUP)
+    weir.process.wait_for_output("reloaded")
+    command("set", "rate", "2/s", name="b", then=2)
+    command("unset", "rate", name="b", then=5)
+    command("unset", "rate", name="a", then=200)
+    weir.process.stop()
+
+
+def test_a_pause_outlasts_a_new_process_that_finds_redis_empty(sandbox, redis):
+    write_messages(sandbox, 0)
+    options = (*FILE, "--sink", "exec:true", "--store", "none", "--limit-store", redis.url)
+    sandbox.run("weir", "pause", *options)
+    first = Watched(sandbox, *options)
+    first.wait_until(is_at_rest)
+    first.process.signal(signal.SIGSTOP)
+    redis.kill()
+    redis.start()
+    second = Watched(sandbox, *options)
+    second.wait_until(lambda status: status["ready"])
+    first.process.signal(signal.SIGCONT)
+    second.wait_until(is_at_rest)
+
+
 @pytest.mark.parametrize("running", [True, False])
 def test_a_resume_ends_the_day_that_a_worker_asked_the_fleet_to_wait(sandbox, redis, running):
     write_messages(sandbox, 3)
@@ -208,6 +292,7 @@ def test_what_cannot_take_effect_is_refused_and_not_stored(sandbox):
          "give it a `store`"),
         (["pause", "--store", "sqlite:weir.db"], "name: is missing"),
         (["pause", "--of-key", "", *FILE], "1 to 1024 bytes"),
+        (["pause", "--of-key", "acme", *whole], "have no keys"),
         (["set", "batch", "5", *FILE], "needs a restart"),
         (["set", "rat", "5/s", *FILE], "did you mean rate"),
         (["set", "rate", "5", *FILE], "needs a period"),
@@ -216,6 +301,13 @@ def test_what_cannot_take_effect_is_refused_and_not_stored(sandbox):
     ]:
         assert message in sandbox.run("weir", *words, status=2).stderr
     assert not (sandbox.path / "weir.db").exists()
+
+
+def test_a_suggested_command_shows_no_sql(sandbox):
+    sandbox.write("in.jsonl", "not JSON\n")
+    run = sandbox.run("weir", "run", "--source", "in.jsonl", "--store", "sqlite:weir.db", "--sink",
+                      "sql:SELECT 'https://localhost', 'hunter2', :body", status=3)
+    assert "weir dead retry" in run.stderr and "hunter2" not in run.stderr
 
 
 def test_a_role_that_may_not_read_them_runs_and_says_what_to_grant(sandbox, database):

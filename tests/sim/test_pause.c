@@ -179,6 +179,30 @@ static void a_paused_key_delays_no_other_whatever_its_backlog(void **state)
     }
 }
 
+static void without_a_store_a_queue_takes_a_paused_keys_excess_back(void **state)
+{
+    (void)state;
+    static const struct {
+        uint32_t max_receives;
+        const char *options;
+        bool others_flow;
+    } cases[] = {{0, "max-bytes=128KiB", true},
+                 {0, "max-bytes=128KiB; order=key", true},
+                 {100, "max-bytes=128KiB; overflow=defer", true},
+                 {2, "max-bytes=128KiB", false}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct world *world = world_of(SHAPE_QUEUE, false, NULL);
+        world->max_receives = cases[i].max_receives;
+        struct process *process = start(world, cases[i].options);
+        set_paused(process, true, ACME);
+        pass(world, WEIR_SECONDS(200));
+        assert_int_equal(process->stats.acked == MESSAGES - MESSAGES / 4, cases[i].others_flow);
+        set_paused(process, false, NO_KEY);
+        assert_each_succeeds_once(world);
+        world_free(world);
+    }
+}
+
 static void a_resume_ends_the_wait_that_the_receiver_asked_for(void **state)
 {
     (void)state;
@@ -204,6 +228,7 @@ int main(void)
         cmocka_unit_test(time_paused_counts_for_neither_retry_for_nor_max_outage),
         cmocka_unit_test(an_outage_that_a_pause_interrupts_has_its_whole_time_again),
         cmocka_unit_test(a_paused_key_delays_no_other_whatever_its_backlog),
+        cmocka_unit_test(without_a_store_a_queue_takes_a_paused_keys_excess_back),
         cmocka_unit_test(a_resume_ends_the_wait_that_the_receiver_asked_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,6 +32,7 @@ struct fetcher_config {
     const struct retry_schedule *backoff;
     enum unmatched unmatched;
     enum overflow overflow;
+    bool returns_paused;  /* a paused key's messages go back to the queue when memory runs short */
     bool always_poll_max; /* the mode, which a stream follows only when it shares its gates */
     bool segment_order;   /* a segment's messages go one after another */
 

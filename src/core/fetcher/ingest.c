@@ -2,6 +2,8 @@
 #include "core/fetcher/state.h"
 #include "core/fetcher/unwrap.h"
 
+#define PAUSED_KEY_DELAY WEIR_SECONDS(60)
+
 #define MAX_ROUND_TRIP 0.5  /* seconds */
 #define ENVELOPES_SOUGHT 10 /* among the first messages of a page */
 
@@ -31,13 +33,25 @@ static bool follows_deferred(const struct ingest *ingest, const struct entry *en
     return false;
 }
 
-/* `overflow defer`: with memory running short, a throttled key takes no more than its share. */
+/* With memory running short, a paused key takes no more of it. Under `overflow defer`, a throttled
+ * key takes no more than its share. */
+static weir_duration overflow_delay(const struct fetcher *self, const struct entry *entry)
+{
+    if (self->inflight->bytes <= self->config.max_bytes / 2) {
+        return 0;
+    }
+    if (self->config.returns_paused &&
+        key_is_paused(&self->run->key_pauses, entry->limit_key_hash)) {
+        return PAUSED_KEY_DELAY;
+    }
+    return self->config.overflow == OVERFLOW_DEFER
+               ? scheduler_overflow_delay(self->config.scheduler, entry)
+               : 0;
+}
+
 static void defer_overflow(struct fetcher *self, struct ingest *ingest, struct entry *entry)
 {
-    weir_duration delay = 0;
-    if (self->inflight->bytes > self->config.max_bytes / 2) {
-        delay = scheduler_overflow_delay(self->config.scheduler, entry);
-    }
+    weir_duration delay = overflow_delay(self, entry);
     if (delay > 0 || follows_deferred(ingest, entry)) {
         ingest->deferred = MAX(ingest->deferred, delay);
         tracker_nack(entry, delay > 0 ? delay : ingest->deferred);
@@ -77,7 +91,7 @@ static bool route(struct fetcher *self, struct ingest *ingest, struct entry *ent
         }
         scheduler_back_off(self->config.scheduler, entry);
     }
-    if (self->config.overflow == OVERFLOW_DEFER && self->config.policy->leased) {
+    if (self->config.policy->leased) {
         defer_overflow(self, ingest, entry);
     }
     return true;
