@@ -16,8 +16,8 @@
 #define MAX_CONNECTIONS 64U
 #define MAX_REQUEST_SIZE ((size_t)32 * 1024)
 #define IDLE_SECONDS 10U
-/* An open page asks once a second. */
-#define PAGE_TIME WEIR_MILLIS(2500)
+/* An open page asks once a second, and later on a busy machine. */
+#define PAGE_TIME WEIR_SECONDS(5)
 
 #define PLAIN "text/plain; charset=utf-8"
 

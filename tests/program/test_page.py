@@ -85,16 +85,17 @@ class Stage:
                                  f"{self.browser.text('body')}\n{self.weir.process}") from None
 
     def finds(self, cause, level, pattern, first=True):
-        self.shows(f".finding.{level}[data-cause={cause}]{':first-child' * first} p", pattern)
-        if level != "ok":
-            assert self.browser.text(".state.ok") == ""
+        page = "body" if level == "ok" else "body:not(:has(.state.ok))"
+        self.shows(f"{page} .finding.{level}[data-cause={cause}]{':first-child' * first} p",
+                   pattern)
         self.seen.add(cause)
         self.browser.capture(f"{self.name}-{cause}")
 
     def obey(self, cause, **env):
         """Runs the page's command for it, from another folder."""
         selector = json.dumps(f"[data-cause={cause}] code")
-        command = self.browser.evaluate(f"document.querySelector({selector}).textContent")
+        text = f"document.querySelector({selector})?.textContent"
+        command = wait_until(lambda: self.browser.evaluate(text), f"a command for {cause}")
         self.sandbox.run("bash", "-c", command, env=env)
         return command
 
@@ -133,8 +134,7 @@ def rate(stage):
     stage.run(*stage.file(60), *stage.sink, "--rate", "20/min")
     yield
     stage.finds("rate", "ok", "^Held back by rate: raise rate from 20/min")
-    speed = stage.shows(".figures", r"Speed ([\d.]+)/min of 20/min .* Backlog \d+ \d+ (s|min) left")
-    assert 10 <= float(speed[1]) <= 40
+    stage.shows(".figures", r"Speed [123]\d(\.\d+)?/min of 20/min .* Backlog \d+ \d+ (s|min) left")
     assert "weir set rate 40/min" in stage.obey("rate")
     stage.finds("override", "ok", "rate is overridden as 40/min", first=False)
     stage.command("set", "rate", "0/s", "--source", "in.jsonl")
@@ -306,7 +306,7 @@ def key_rate(stage):
     stage.run(*stage.file(20), *stage.sink, "--key", "/tenant", "--key-rate", "1/h")
     yield
     stage.finds("key-rate", "ok", "raise key-rate from 1/h")
-    assert "weir set key-rate 2/h" in stage.browser.text("code")
+    stage.shows("code", "weir set key-rate 2/h")
 
 
 @scene
@@ -334,6 +334,15 @@ def paused_key(stage):
     stage.finds("waiting", "ok", "2 messages wait in the store", first=False)
     stage.obey("key-paused")
     stage.weir.process.wait()
+
+
+@scene
+def paused_key_in_memory(stage):
+    options = (*stage.file(padding="x" * 1000), "--store", "none", "--limit-store", "sqlite:l.db")
+    stage.command("pause", *options, "--of-key", "acme")
+    stage.run(*options, *stage.sink, "--key", "/tenant", "--max-bytes", "64KiB")
+    yield
+    stage.finds("key-paused", "warning", "is paused. Held messages fill max-bytes")
 
 
 @scene
@@ -385,7 +394,8 @@ def ordered_sink(stage):
 
 @scene
 def silent(stage):
-    stage.run(*stage.file(), *stage.sink, "--key", "/tenant", "--stop-timeout", "1h", answer=HANG)
+    stage.run(*stage.file(), *stage.sink, "--key", "/tenant", "--timeout", "1h",
+              "--stop-timeout", "1h", answer=HANG)
     yield
     stage.finds("receiver-silent", "warning", "^Held back by receiver: .* has not answered for")
     stage.weir.process.signal(signal.SIGTERM)
