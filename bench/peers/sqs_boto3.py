@@ -4,6 +4,7 @@ Each thread receives and deletes ten at a time. It asks for no attributes, valid
 and renews no leases.
 """
 
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from botocore.config import Config
 THREADS = 4
 
 endpoint, url, count = sys.argv[1:]
-sqs = boto3.client("sqs", endpoint_url=endpoint,
+sqs = boto3.client("sqs", endpoint_url=endpoint, region_name=os.environ["AWS_REGION"],
                    config=Config(parameter_validation=False, max_pool_connections=THREADS))
 done: list[None] = []
 

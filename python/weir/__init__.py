@@ -35,3 +35,6 @@ __all__ = [
     "run",
     "run_async",
 ]
+
+for _public in (Busy, Error, OptionError, Reject, Retry):
+    _public.__module__ = __name__  # as tracebacks name them

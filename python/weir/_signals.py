@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM stop the runs of the main thread, for as long as there are any."""
+"""Ctrl-C and SIGTERM stop the runs of the main thread, and close its streams."""
 
 from __future__ import annotations
 
@@ -14,10 +14,14 @@ _stops: list[Callable[[], None]] = []
 _before: dict[int, Any] = {}
 
 
+def _exit(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
 def _is_the_programs_own(handler: Any) -> bool:
     """Python's and asyncio's handlers of Ctrl-C would end the run in disorder."""
     module = getattr(getattr(handler, "func", None), "__module__", None)
-    is_default = handler is signal.default_int_handler or module == "asyncio.runners"
+    is_default = handler in (signal.default_int_handler, _exit) or module == "asyncio.runners"
     return callable(handler) and not is_default
 
 
@@ -43,7 +47,29 @@ def _restore() -> None:
     _before.clear()
 
 
-os.register_at_fork(after_in_child=_restore)  # or a pool's workers could not be terminated
+def _restore_default() -> None:
+    if signal.getsignal(signal.SIGTERM) is _exit:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+# Or a pool's workers could not be terminated.
+os.register_at_fork(after_in_child=_restore)
+os.register_at_fork(after_in_child=_restore_default)
+
+
+@contextlib.contextmanager
+def exiting_on_sigterm() -> Iterator[None]:
+    """Where SIGTERM would kill the process, it unwinds the main thread instead, as Ctrl-C does."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, _exit)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            _restore_default()
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from ._handle import TICK, Controls, Handle
 from ._message import Message
 from ._native import SECOND, Error, OptionError, Seconds, lib, make_error, nanoseconds
 from ._process import in_background
+from ._signals import exiting_on_sigterm
 
 
 class Stream(Controls):
@@ -32,6 +33,7 @@ class Stream(Controls):
         self._lock = threading.RLock()
         self._opening: Future[Handle] | None = None
         self._closed = self._stopped = False
+        self._entered = contextlib.ExitStack()
 
     @property
     def ended(self) -> bool:
@@ -39,7 +41,7 @@ class Stream(Controls):
         return self._closed or bool(self._handle and self._handle.ended)
 
     def receive(self, count: int = 1, timeout: Seconds | None = None) -> list[Message]:
-        """Up to `count` messages; it waits only for the first. None if the time runs out, or the
+        """Up to `count` messages; it waits only for the first. Empty if the time runs out, or the
         stream has `ended`. After an Error it may be read on."""
         handle = self._handle or self._opened(self._open().result())
         deadline = time.monotonic() + nanoseconds(timeout) / SECOND
@@ -87,19 +89,21 @@ class Stream(Controls):
     def __enter__(self) -> Stream:
         if not self._handle:
             self._opened(self._open().result())
+        self._entered.enter_context(exiting_on_sigterm())
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with contextlib.suppress(Error) if kind else contextlib.nullcontext():
+        with self._entered, contextlib.suppress(Error) if kind else contextlib.nullcontext():
             self.close()
 
     async def __aenter__(self) -> Stream:
         if not self._handle:
             self._opened(await asyncio.wrap_future(self._open()))
+        self._entered.enter_context(exiting_on_sigterm())
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with contextlib.suppress(Error) if kind else contextlib.nullcontext():
+        with self._entered, contextlib.suppress(Error) if kind else contextlib.nullcontext():
             await self.aclose()
 
     def __iter__(self) -> Stream:

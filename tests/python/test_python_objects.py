@@ -56,6 +56,18 @@ def test_a_stream_that_is_never_closed_hands_back_what_it_holds(scene, sqs, endi
     assert (len(queue), queue.hidden()) == (29, [])
 
 
+def test_sigterm_closes_a_stream(scene, sqs):
+    queue = sqs.queue()
+    queue.send("a", "b", "c")
+    scene("""
+        with weir.Stream(source=sys.argv[1], prefetch=3, poll_time=1) as stream:
+            next(stream).ack()
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(1000)
+    """, queue.source).wait(143)
+    assert (len(queue), queue.hidden()) == (2, [])
+
+
 def test_a_forked_child_reads_messages_and_disturbs_nothing(sandbox, scene):
     sandbox.write(INPUT, numbered(5))
     scene("""
