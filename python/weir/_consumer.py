@@ -67,8 +67,8 @@ class Consumer(Controls):
             handle = self._begin(opening.result())
             threads = Threads(self._handler, self._abort)
             try:
-                while self._step(handle, threads.start):
-                    handle.wait()
+                while self._step(handle, threads.start, TICK):
+                    pass
             finally:
                 threads.close()
                 self._close(handle)
@@ -131,11 +131,12 @@ class Consumer(Controls):
         self,
         handle: Handle,
         start: Callable[[Message], None],
-        cancel: Callable[[Any], None] | None = None,
+        timeout: float,
+        cancel: Callable[[int], None] | None = None,
     ) -> bool:
         """Starts what is ready. False once the run is over."""
         try:
-            messages = handle.take(_BATCH, cancel)
+            messages = handle.take(_BATCH, timeout, cancel)
         except Error as error:
             self._failure = self._failure or error
             return False
@@ -146,8 +147,26 @@ class Consumer(Controls):
         return not handle.ended
 
     async def _serve(self, handle: Handle, start: Callable[[Message], None], tasks: Tasks) -> None:
-        while self._step(handle, start, tasks.cancel):
-            await handle.wait_async()
+        pointer = handle.pointer  # keeps the descriptor open
+        if pointer is None:
+            return
+        loop = asyncio.get_running_loop()
+        over = loop.create_future()
+
+        def step() -> None:
+            try:
+                if not over.done() and not self._step(handle, start, 0, tasks.cancel):
+                    over.set_result(None)
+            except Exception as error:
+                over.set_exception(error)
+
+        loop.add_reader(handle.fd, step)
+        try:
+            while not (await asyncio.wait([over], timeout=TICK))[0]:
+                step()
+            over.result()
+        finally:
+            loop.remove_reader(handle.fd)
 
     def _abort(self, error: BaseException) -> None:
         self._failure = self._failure or error

@@ -11,7 +11,7 @@ from typing import Any
 from . import _logs
 from ._config import Scalar, text_of
 from ._message import Message
-from ._native import call, ffi, lib, make_error, to_c
+from ._native import SECOND, address_of, call, ffi, lib, make_error, stream_settle, to_c
 from ._process import Resource
 from ._stats import Stats, read_stats
 
@@ -39,17 +39,20 @@ class Handle(Resource):
             raise
         close, null = lib.weir_stream_close, ffi.NULL
         self.adopt(out[0], lambda stream: close(stream, null))
-        self._fd: int = lib.weir_stream_fd(self.pointer)
+        self.fd: int = lib.weir_stream_fd(out[0])  # open while a reference to `pointer` is held
+        self._address = address_of(out[0])
 
-    def take(self, most: int, cancel: Callable[[Any], object] | None = None) -> list[Message]:
-        """What is ready now. `cancel` gets the address of each earlier one that is cancelled."""
+    def take(
+        self, most: int, timeout: float = 0, cancel: Callable[[int], object] | None = None
+    ) -> list[Message]:
+        """What is ready by then. `cancel` gets the address of each earlier one to give up."""
         pointer = self.live_pointer() if self.inherited else self.pointer
         if pointer is None:
             self.ended = True
             return []
         most = min(most, _MOST_AT_ONCE)
         views, count = ffi.new("weir_message_view[]", most), ffi.new("size_t *")
-        arguments = (pointer, views, _VIEW_SIZE, most, count, 0)
+        arguments = (pointer, views, _VIEW_SIZE, most, count, int(timeout * SECOND))
         self.ended = call(lib.weir_stream_next_batch, *arguments, allow=_NOTHING) == lib.WEIR_CLOSED
         messages = []
         for view in ffi.unpack(views, count[0]):
@@ -57,24 +60,24 @@ class Handle(Resource):
                 messages.append(Message(self, view))
                 continue
             if cancel:
-                cancel(view.message)
+                cancel(address_of(view.message))
             lib.weir_message_unref(view.message)
         return messages
 
-    def wait(self, timeout: float = TICK) -> None:
+    def wait(self, timeout: float) -> None:
         """Until there may be something to take."""
         pointer = self.pointer  # keeps the descriptor open
         if pointer is not None:
             poll = select.poll()
-            poll.register(self._fd, select.POLLIN)
+            poll.register(self.fd, select.POLLIN)
             poll.poll(timeout * 1000)
 
-    async def wait_async(self, timeout: float = TICK) -> None:
+    async def wait_async(self, timeout: float) -> None:
         pointer = self.pointer
         if pointer is None:
             return
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
-        fd = os.dup(self._fd)  # a loop has one reader for a descriptor, and others may be waiting
+        fd = os.dup(self.fd)  # a loop has one reader for a descriptor, and others may be waiting
         timer = loop.call_later(timeout, ready.set)
         try:
             loop.add_reader(fd, ready.set)
@@ -88,7 +91,11 @@ class Handle(Resource):
         if (pointer := self.pointer) is not None:
             lib.weir_stream_request(pointer, count, ffi.NULL)
 
-    def settle(self, messages: list[Any], verdict: int) -> bool:
+    def settle(self, message: int, verdict: int) -> bool:
+        pointer = self.pointer  # keeps the address valid
+        return pointer is not None and not stream_settle(self._address, message, verdict, None)
+
+    def settle_all(self, messages: list[Any], verdict: int) -> bool:
         pointer, count = self.pointer, len(messages)
         return pointer is not None and not lib.weir_stream_settle_batch(
             pointer, messages, [verdict] * count, count, ffi.NULL

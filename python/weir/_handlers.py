@@ -12,6 +12,7 @@ import inspect
 import queue
 import threading
 import traceback
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -66,7 +67,7 @@ class Tasks:
     def __init__(self, handler: Handler, abort: Abort) -> None:
         self._handler, self._abort = handler, abort
         self._loop = asyncio.get_running_loop()
-        self._running: dict[Any, asyncio.Task[None]] = {}
+        self._running: dict[int, asyncio.Task[None]] = {}
 
     def start(self, message: Message, begun: Awaitable[object] | None = None) -> None:
         task = self._loop.create_task(self._call(message, begun))
@@ -79,7 +80,7 @@ class Tasks:
         """From another thread, where a plain function has returned something to await."""
         self._loop.call_soon_threadsafe(self.start, message, begun)
 
-    def cancel(self, address: Any) -> None:
+    def cancel(self, address: int) -> None:
         if task := self._running.get(address):
             task.cancel()
 
@@ -104,43 +105,70 @@ class Tasks:
 
 
 class Threads:
-    """Runs each message on a thread, and makes another only when all are busy. They are daemons,
-    so that a handler that outlasts the stop's deadline does not keep the process."""
+    """Runs each message on a thread. They are daemons, so that a handler that outlasts the stop's
+    deadline does not keep the process.
+
+    While messages are queued, one thread is on its way to them, and it calls the next before it
+    runs a handler. So none waits behind a slow handler, and quick ones share few threads.
+    """
 
     def __init__(self, handler: Handler, abort: Abort, tasks: Tasks | None = None) -> None:
         self._handler, self._abort, self._tasks = handler, abort, tasks
-        self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
+        self._context = contextvars.copy_context()
+        self._queued: deque[Message] = deque()
+        self._calls: queue.SimpleQueue[bool] = queue.SimpleQueue()  # False: the run is over
+        self._on_its_way = threading.Lock()
         self._idle: list[None] = []  # a count, whose append and pop are atomic
-        self._count = 0
 
     def start(self, message: Message) -> None:
+        self._queued.append(message)
+        self._call_a_thread()
+
+    def close(self) -> None:
+        self._queued.clear()
+        self._calls.put(False)
+
+    def _call_a_thread(self) -> None:
+        if not self._on_its_way.acquire(blocking=False):
+            return
         if self._idle:
             self._idle.pop()
         else:
-            self._count += 1
-            run, name = contextvars.copy_context().run, f"weir-handler-{self._count}"
-            threading.Thread(target=run, args=(self._work,), name=name, daemon=True).start()
-        self._queue.put(message)
-
-    def close(self) -> None:
-        for _ in range(self._count):
-            self._queue.put(None)
+            run = self._context.copy().run
+            try:
+                threading.Thread(target=run, args=[self._work], name="weir", daemon=True).start()
+            except RuntimeError as error:  # the system allows no more
+                self._abort(error)
+        self._calls.put(True)
 
     def _work(self) -> None:
-        while (message := self._queue.get()) is not None:
-            try:
-                try:
-                    result = self._handler(message)
-                finally:
-                    self._idle.append(None)  # before the verdict, which lets the next one come
-                if result is not None and inspect.isawaitable(result):
-                    self._pass_on(message, result)
-                else:
-                    message.ack(result)
-            except BaseException as error:
-                _settle_failure(message, error, self._abort)
-            if message._handle.inherited:
-                return  # the handler forked, and this is the child
+        while self._calls.get():
+            self._on_its_way.release()
+            while message := self._next():
+                self._run(message)
+                if message._handle.inherited:
+                    return  # the handler forked, and this is the child
+            self._idle.append(None)
+        self._calls.put(False)
+
+    def _next(self) -> Message | None:
+        try:
+            message = self._queued.popleft()
+        except IndexError:
+            return None
+        if self._queued:
+            self._call_a_thread()
+        return message
+
+    def _run(self, message: Message) -> None:
+        try:
+            result = self._handler(message)
+            if result is not None and inspect.isawaitable(result):
+                self._pass_on(message, result)
+            else:
+                message.ack(result)
+        except BaseException as error:
+            _settle_failure(message, error, self._abort)
 
     def _pass_on(self, message: Message, begun: Awaitable[object]) -> None:
         if self._tasks:

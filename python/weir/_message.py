@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._native import Seconds, decode, ffi, lib, nanoseconds
+from ._native import Seconds, address_of, decode, ffi, lib, message_unref, nanoseconds
 
 if TYPE_CHECKING:
     from ._handle import Handle
@@ -89,8 +90,8 @@ class Message:
     """It was consumed before a reset moved the position back."""
 
     def __init__(self, handle: Handle, view: Any) -> None:
-        self._address = view.message
-        self._pointer = ffi.gc(self._address, lib.weir_message_unref)
+        self._pointer = view.message
+        self._address = address_of(self._pointer)
         self._handle = handle
         self._unsettled = [True]  # popping it is atomic, and needs no lock that a fork could catch
         self._wants_result = view.wants_result
@@ -101,6 +102,12 @@ class Message:
         self.key = decode(key) if key.size else None
         self.attempt = view.attempt
         self.replay = view.replay
+
+    def __del__(self, unref: Callable[[int], None] = message_unref) -> None:  # bound for the exit
+        unref(self._address)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a weir.Message cannot be copied or pickled: pass on its body")
 
     def __repr__(self) -> str:
         return f"<weir.Message {self.id!r}, attempt {self.attempt}, {len(self.body)} bytes>"
@@ -147,7 +154,7 @@ class Message:
             return False
         if data is not None:
             lib.weir_message_set_result(self._pointer, data, len(data))
-        return self._handle.settle([self._pointer], lib.WEIR_ACK)
+        return self._handle.settle(self._address, lib.WEIR_ACK)
 
     def retry(self, reason: str = "", *, delay: Seconds | None = None) -> bool:
         """It failed: spend an attempt, and try again after the delay or the back-off."""
@@ -177,4 +184,4 @@ class Message:
             lib.weir_message_set_delay(self._pointer, wait)
         if down:
             lib.weir_message_set_down(self._pointer)
-        return self._handle.settle([self._pointer], verdict)
+        return self._handle.settle(self._address, verdict)

@@ -1,12 +1,13 @@
 """The C library, its errors, and its values in Python's terms.
 
-cffi releases the GIL for every call. No Python code ever runs on one of the library's threads, so
-they go on whatever the interpreter does.
+No Python code ever runs on one of the library's threads, so they go on whatever the interpreter
+does.
 """
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -23,6 +24,14 @@ with contextlib.suppress(ImportError):
 
 FOLDER = Path(__file__).parent / "native"
 lib: Any = ffi.dlopen(str(FOLDER / "libweir.so"))
+
+# cffi releases the GIL for every call. These two are made for each message and never block, and to
+# pass the GIL round the handlers' threads would cost far more than they do. They take addresses.
+_holding_the_gil = ctypes.PyDLL(str(FOLDER / "libweir.so"))
+stream_settle = _holding_the_gil.weir_stream_settle
+stream_settle.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+message_unref = _holding_the_gil.weir_message_unref
+message_unref.argtypes, message_unref.restype = (ctypes.c_void_p,), None
 
 FOREVER = 2**63 - 1
 SECOND = 1_000_000_000
@@ -58,6 +67,13 @@ def call(function: Callable[..., int], *arguments: object, allow: tuple[int, ...
     if status and status not in allow:
         raise make_error(status, from_c(error.message))
     return status
+
+
+_ADDRESS = ffi.typeof("uintptr_t")
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast(_ADDRESS, pointer))
 
 
 def from_c(text: Any) -> str:

@@ -67,7 +67,7 @@ class Stream(Controls):
         if any(message._handle is not self._handle for message in messages):
             raise OptionError("a message is not this stream's")
         claimed = [message._pointer for message in messages if message._claim()]
-        settled = not self._handle or self._handle.settle(claimed, lib.WEIR_ACK)
+        settled = not self._handle or self._handle.settle_all(claimed, lib.WEIR_ACK)
         return settled and len(claimed) == len(messages)
 
     def stop(self) -> None:

@@ -123,6 +123,15 @@ def test_a_signal_finishes_what_has_started_and_strands_nothing(scene, sqs, hand
     assert (len(queue), queue.hidden()) == (27, [])
 
 
+def test_every_slot_gets_a_thread(sandbox, scene):
+    sandbox.write(INPUT, numbered(200))
+    scene("""
+        together = threading.Barrier(40)
+        assert weir.run(lambda _: together.wait(), source="in.jsonl", concurrency=40).acked == 200
+        until(lambda: threading.active_count() == 2)
+    """).wait()
+
+
 def test_a_second_signal_leaves_a_hung_handler_behind(sandbox, scene):
     sandbox.write(INPUT, numbered(1))
     scene("""
