@@ -48,6 +48,7 @@ echo "The wheel installs, and runs the guides and the program."
 # shellcheck disable=SC2016 # the inner shell expands these
 inside '
     mount -t tmpfs none /etc/ssl/certs
+    mount -t tmpfs none /usr/lib/ssl
     mkdir -p /etc/pki/tls/certs
     for order in before after; do
         cd "$(mktemp -d)"

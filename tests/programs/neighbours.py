@@ -60,8 +60,9 @@ def shake_hands_with_ssl():
             self.end_headers()
             self.wfile.write(b'{"__type": "AccessDenied", "message": "said over TLS"}')
 
-    subprocess.run("openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem "
-                   "-subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(), check=True)
+    subprocess.run("openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -config "
+                   "/dev/null -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(),
+                   check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert.pem", "key.pem")
     server = http.server.HTTPServer(("127.0.0.1", 0), Denial)
@@ -77,6 +78,15 @@ def shake_hands_with_ssl():
         os.environ["SSL_CERT_FILE"] = "cert.pem"
     said = failure(source=f"sqs:{address}/1/orders")
     assert "said over TLS" in said, said
+    if bundle:  # each of these libraries has its own way to look
+        port = server.server_port
+        for options in ({"source": f"amqps://a:b@127.0.0.1:{port}/?queue=orders"},
+                        {"source": f"kafka://127.0.0.1:{port}/orders",
+                         "kafka": {"security.protocol": "ssl"}}):
+            handshakes = []
+            server.verify_request = lambda *_: handshakes.append(1)  # and hangs up
+            said = failure(**options)
+            assert handshakes, said
 
 
 def read_what_psycopg_wrote(url):

@@ -3,10 +3,14 @@
 
 #if WEIR_WITH_KAFKA
 
+#include <openssl/x509.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "client/kafka/client.h"
+#include "io/certificates.h"
+#include "io/system.h"
 
 #define MAX_TOPIC_SIZE 249
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -121,9 +125,24 @@ static weir_status set_option(rd_kafka_conf_t *conf, const struct kafka_role *ro
     }
 }
 
+/* librdkafka leaves it to OpenSSL, which finds no authorities on a host unlike its own. */
+static void trust_the_host(rd_kafka_conf_t *conf, const struct texts *given)
+{
+    for (size_t i = 0; i < given->count; i++) {
+        if (after_prefix(given->items[i], "ssl.ca.")) {
+            return;
+        }
+    }
+    if (!system_variable("SSL_CERT_DIR") && access(X509_get_default_cert_dir(), F_OK) != 0) {
+        const char *file = certificates_file(X509_get_default_cert_file());
+        rd_kafka_conf_set(conf, "ssl.ca.location", file, NULL, 0);
+    }
+}
+
 weir_status kafka_conf_apply(rd_kafka_conf_t *conf, const struct kafka_role *role,
                              const struct texts *given, const char *brokers, weir_error *error)
 {
+    trust_the_host(conf, given);
     weir_status status = WEIR_OK;
     for (size_t i = 0; i < given->count && status == WEIR_OK; i++) {
         status = set_option(conf, role, given->items[i], error);
