@@ -163,6 +163,7 @@ class Consumer(Controls):
         loop.add_reader(handle.fd, step)
         try:
             while not (await asyncio.wait([over], timeout=TICK))[0]:
+                tasks.sweep()
                 step()
             over.result()
         finally:

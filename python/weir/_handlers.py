@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import functools
 import inspect
 import queue
 import threading
@@ -67,12 +66,12 @@ class Tasks:
     def __init__(self, handler: Handler, abort: Abort) -> None:
         self._handler, self._abort = handler, abort
         self._loop = asyncio.get_running_loop()
-        self._running: dict[int, asyncio.Task[None]] = {}
+        self._running: dict[int, tuple[asyncio.Task[None], Message]] = {}
 
     def start(self, message: Message, begun: Awaitable[object] | None = None) -> None:
         task = self._loop.create_task(self._call(message, begun))
-        self._running[message._address] = task
-        task.add_done_callback(functools.partial(self._forget, message))
+        if not task.done():  # as an eager one may be
+            self._running[message._address] = task, message
         if begun is not None and message.cancelled:
             task.cancel()
 
@@ -81,14 +80,20 @@ class Tasks:
         self._loop.call_soon_threadsafe(self.start, message, begun)
 
     def cancel(self, address: int) -> None:
-        if task := self._running.get(address):
-            task.cancel()
+        if address in self._running:
+            self._running[address][0].cancel()
+
+    def sweep(self) -> None:
+        """Settles for tasks that were cancelled before their first step. A callback on each task
+        would do that sooner, and cost every message another turn of the loop."""
+        for task, message in list(self._running.values()):
+            if task.done():
+                del self._running[message._address]
+                message.retry("the handler was cancelled")
 
     async def close(self) -> None:
-        for task in self._running.values():
-            task.cancel()
-        if self._running:
-            await asyncio.wait(self._running.values(), timeout=_STRAGGLER_TIME)
+        if tasks := [task for task, _ in self._running.values() if task.cancel()]:
+            await asyncio.wait(tasks, timeout=_STRAGGLER_TIME)
 
     async def _call(self, message: Message, begun: Any) -> None:
         try:
@@ -97,11 +102,8 @@ class Tasks:
             raise
         except BaseException as error:
             _settle_failure(message, error, self._abort)
-
-    def _forget(self, message: Message, task: asyncio.Task[None]) -> None:
-        del self._running[message._address]
-        if task.cancelled():  # before its first step
-            message.retry("the handler was cancelled")
+        finally:
+            self._running.pop(message._address, None)
 
 
 class Threads:

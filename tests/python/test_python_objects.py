@@ -134,8 +134,8 @@ def test_the_module_runs_the_program(sandbox, scene):
 
 
 @pytest.mark.parametrize("order", ["before", "after"])
-def test_it_shares_a_process_with_other_copies_of_its_libraries(sandbox, scene, order):
-    sandbox.run(PYTHON, ROOT / "tests/programs/neighbours.py", order)
+def test_it_shares_a_process_with_other_copies_of_its_libraries(sandbox, scene, database, order):
+    sandbox.run(PYTHON, ROOT / "tests/programs/neighbours.py", order, database.url)
 
 
 def test_pip_is_told_which_debian_packages_are_missing(sandbox):

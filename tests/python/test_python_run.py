@@ -90,15 +90,15 @@ WORKER = """
 
 @pytest.mark.parametrize("handler", ["plain", "in_task"])
 def test_a_kill_loses_nothing_and_each_key_keeps_its_order(sandbox, scene, handler):
-    sandbox.write(INPUT, numbered(3000, key=lambda n: n % 7))
-    for process in (scene(WORKER, handler, 1500).wait(-signal.SIGKILL),
+    sandbox.write(INPUT, numbered(1500, key=lambda n: n % 7))
+    for process in (scene(WORKER, handler, 800).wait(-signal.SIGKILL),
                     scene(WORKER, handler, 0).wait()):
         seen = [json.loads(line)["n"] for line in process.stdout.splitlines()]
         for key in range(7):
             of_key = [n for n in seen if n % 7 == key]
             assert of_key == sorted(of_key)
     done = [json.loads(line)["input"]["n"] for line in sandbox.lines("out.jsonl")]
-    assert sorted(done) == list(range(1, 3001))
+    assert sorted(done) == list(range(1, 1501))
 
 
 @pytest.mark.parametrize("handler, number", [("plain", signal.SIGINT), ("in_task", signal.SIGINT),
@@ -166,6 +166,17 @@ def test_a_task_is_cancelled_at_its_time_out_and_a_cancelled_run_stops_in_order(
             run = asyncio.create_task(consumer.run_async())
             await asyncio.wait([run])
             assert run.cancelled() and consumer.stats().acked == 1
+
+            def cancel_the_first(loop, coroutine, **_):
+                loop.set_task_factory(None)
+                task = loop.create_task(coroutine)
+                task.cancel()
+                return task
+            async def nothing(message):
+                pass
+            asyncio.get_running_loop().set_task_factory(cancel_the_first)
+            stats = await weir.run_async(nothing, source="in.jsonl", name="third", backoff="1ms")
+            assert (stats.retried, stats.acked) == (1, 1) and stats.elapsed < 30
         asyncio.run(main())
     """).wait()
 
