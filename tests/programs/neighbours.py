@@ -61,8 +61,8 @@ def shake_hands_with_ssl():
             self.wfile.write(b'{"__type": "AccessDenied", "message": "said over TLS"}')
 
     subprocess.run("openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -config "
-                   "/dev/null -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(),
-                   check=True)
+                   "/dev/null -subj /CN=test -addext subjectAltName=IP:127.0.0.1,DNS:localhost"
+                   .split(), check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain("cert.pem", "key.pem")
     server = http.server.HTTPServer(("127.0.0.1", 0), Denial)
@@ -72,7 +72,7 @@ def shake_hands_with_ssl():
     os.environ.update(AWS_ACCESS_KEY_ID="a", AWS_SECRET_ACCESS_KEY="b", AWS_REGION="eu-west-1",
                       AWS_EC2_METADATA_DISABLED="true", AWS_ENDPOINT_URL=address)
     if bundle := os.environ.get("HOST_CERTIFICATES"):  # Weir has to find this by itself
-        with open("cert.pem") as own, open(bundle, "a") as trusted:
+        with open("cert.pem") as own, open(bundle, "w") as trusted:
             trusted.write(own.read())
     else:
         os.environ["SSL_CERT_FILE"] = "cert.pem"
@@ -80,13 +80,14 @@ def shake_hands_with_ssl():
     assert "said over TLS" in said, said
     if bundle:  # each of these libraries has its own way to look
         port = server.server_port
-        for options in ({"source": f"amqps://a:b@127.0.0.1:{port}/?queue=orders"},
-                        {"source": f"kafka://127.0.0.1:{port}/orders",
+        for options in ({"source": f"amqps://a:b@localhost:{port}/?queue=orders"},
+                        {"source": f"kafka://localhost:{port}/orders",
                          "kafka": {"security.protocol": "ssl"}}):
             handshakes = []
             server.verify_request = lambda *_: handshakes.append(1)  # and hangs up
             said = failure(**options)
-            assert handshakes, said
+            print(said)
+            assert handshakes and "certificate" not in said, said
 
 
 def read_what_psycopg_wrote(url):
