@@ -220,7 +220,9 @@ static bool add_reader(struct engine *engine, const struct engine_parts *parts,
                                        .inflight = &reader->inflight,
                                        .scheduler = engine->scheduler,
                                        .deadletter = engine->deadletter,
-                                       .max_bytes = config.max_bytes};
+                                       .max_bytes = config.max_bytes,
+                                       .batches_keys = parts->sink->traits.one_request &&
+                                                       !parts->sink->traits.one_per_key};
     if (reader->inflight.from_store) {
         engine->readers[FROM_SOURCE].waiting.sharer = &reader->inflight;
     }

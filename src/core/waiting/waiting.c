@@ -57,6 +57,16 @@ static bool waits_long(const struct entry *entry, weir_time now)
            failing_since < now - LONG_WAIT;
 }
 
+/* Its key moves a batch at a time, which is faster than it would come back from the store. */
+static bool drains_in_batches(const struct waiting *waiting, const struct entry *entry)
+{
+    if (!waiting->batches_keys || waiting->inflight->from_store || !scheduler_keeps_order(entry)) {
+        return false;
+    }
+    enum key_state state = scheduler_state_of(waiting->scheduler, entry);
+    return state == KEY_FLOWING || state == KEY_BEHIND_RUNNING;
+}
+
 static void look_at(struct waiting *waiting, struct segment *segment, bool short_of_memory)
 {
     weir_time now = waiting->run->now;
@@ -68,7 +78,9 @@ static void look_at(struct waiting *waiting, struct segment *segment, bool short
     while (link) {
         struct entry *entry = CONTAINER_OF(link, struct entry, in_segment);
         if (entry->stage == STAGE_QUEUED && !entry->permit && !entry->lease_lost) {
-            bool crowding = short_of_memory && (crowded || entry->page->arrived + HELD_BACK <= now);
+            bool crowding = short_of_memory &&
+                            (crowded || entry->page->arrived + HELD_BACK <= now) &&
+                            !drains_in_batches(waiting, entry);
             if (crowding) {
                 waiting->crowded_until = now + HELD_BACK;
             }

@@ -16,6 +16,7 @@ struct waiting {
     struct deadletter *deadletter;
     uint64_t max_bytes;
     const struct inflight *sharer; /* whose bytes count against that too; may be NULL */
+    bool batches_keys; /* a request of the sink can hold many messages of one ordered key */
 
     weir_time looked_at, crowded_until;
     uint32_t parkings; /* the scheduler's count at the last look */

@@ -1,5 +1,7 @@
 """The Kafka sink, against a real broker unless a test needs the mock's faults."""
 
+import time
+
 import pytest
 
 from files import INPUT, dead_letters, jsonl, run, start
@@ -59,6 +61,19 @@ def test_a_time_out_drops_the_producer_and_spends_no_attempt(sandbox, kafka):
     kafka.set_up(False)
     weir = start(sandbox, "--sink", topic.source, *QUICK, "--attempts", "1", "--timeout", "700ms")
     weir.wait_for_output("the sink is down.*has not confirmed in time.*refused")
+    kafka.set_up(True)
+    weir.wait()
+    assert first_copies(held_by(topic)) == in_order(sent)
+
+
+def test_a_hot_key_that_fills_the_memory_does_not_go_through_the_store(sandbox, kafka):
+    topic, sent = kafka.topic(), events(12000, keys=1)
+    sandbox.write(INPUT, jsonl(sent))
+    kafka.set_up(False)
+    weir = start(sandbox, "--sink", topic.source, *QUICK, "--name", "hot", "--max-bytes", "2MiB")
+    weir.wait_for_output("Connection refused")
+    time.sleep(2)  # after which a key that goes one by one would make room
+    assert not run(sandbox, "--name", "hot", command="waiting list").stdout
     kafka.set_up(True)
     weir.wait()
     assert first_copies(held_by(topic)) == in_order(sent)
