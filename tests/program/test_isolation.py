@@ -200,8 +200,9 @@ def test_a_tenant_with_many_keys_keeps_to_its_key_concurrency(sandbox, request, 
 
 
 @pytest.mark.parametrize("source, selector", [
-    (files.INPUT, "attr:tenant"), (files.INPUT, "column:tenant"), ("sqs:orders", "column:tenant")])
+    ([files.INPUT], "attr:tenant"), ([files.INPUT, "--format", "jsonl"], "column:tenant"),
+    (["sqs:orders"], "column:tenant")])
 def test_a_limit_key_that_the_source_cannot_have_is_refused(sandbox, source, selector):
-    weir = sandbox.run("weir", "check", "--offline", "--source", source, "--sink", "exec:cat",
+    weir = sandbox.run("weir", "check", "--offline", "--source", *source, "--sink", "exec:cat",
                        "--limit-key", selector, status=2)
     assert "limit-key: this source's messages have no such part" in weir.stderr

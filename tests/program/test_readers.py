@@ -11,6 +11,7 @@ from files import INPUT, numbered, position, run, start
 from tables import db  # noqa: F401
 
 KEPT = ("--name", "kept")
+REPORTED = ("--dead-letter", "none")  # so that each reject gets a line of its own
 BAD_LINES = 3000  # whose warnings fill any pipe or socket
 
 
@@ -32,8 +33,8 @@ def write_bad_lines(sandbox):
 @pytest.mark.tsan
 def test_a_run_goes_on_and_stops_though_nothing_reads_its_log(sandbox, unread):
     write_bad_lines(sandbox)
-    weir = start(sandbox, *KEPT, "--follow", stdout=subprocess.DEVNULL, stderr=unread,
-                 env={"TERM": "xterm"})
+    weir = start(sandbox, *KEPT, *REPORTED, "--follow", stdout=subprocess.DEVNULL,
+                 stderr=unread, env={"TERM": "xterm"})
     weir.wait_until(lambda: position(sandbox, *KEPT) == 2 + BAD_LINES)
     weir.stop()
 
@@ -41,7 +42,7 @@ def test_a_run_goes_on_and_stops_though_nothing_reads_its_log(sandbox, unread):
 @pytest.mark.asan
 def test_dropped_lines_are_counted_once_the_log_is_read_again(sandbox):
     write_bad_lines(sandbox)
-    weir = start(sandbox, *KEPT, "--follow", stderr=subprocess.PIPE)
+    weir = start(sandbox, *KEPT, *REPORTED, "--follow", stderr=subprocess.PIPE)
     weir.wait_until(lambda: position(sandbox, *KEPT) == 2 + BAD_LINES)
     read = dropped = 0
     while read + dropped < BAD_LINES:
@@ -49,7 +50,7 @@ def test_dropped_lines_are_counted_once_the_log_is_read_again(sandbox):
         if count := re.search(r"dropped (\d+) log line", line):
             dropped += int(count[1])
         else:
-            assert "is a dead letter" in line
+            assert "not JSON" in line
             read += 1
     assert dropped > 0 and read + dropped == BAD_LINES
 

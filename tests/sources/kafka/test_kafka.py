@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -267,7 +268,7 @@ def test_a_cluster_that_is_out_of_reach_is_an_outage_and_not_an_empty_topic(sand
     kafka.set_up(False)
     weir.wait_for_output("cannot reach any Kafka broker")
     sandbox.write("go", "")
-    assert "broker" in weir.wait(1).stderr.splitlines()[-1]
+    assert re.search("error: .*broker", weir.wait(1).stderr)
 
 
 def test_an_outage_is_over_once_a_broker_is_connected_however_slow_it_is(sandbox, kafka):
