@@ -12,9 +12,12 @@ compile = MAKEFLAGS= cmake --build $(1) --parallel $(JOBS) --target
 
 # The builds that tests run on, each in its folder of $(BUILD). All keep their assertions.
 flags.release = -DWEIR_ASSERT=ON
-flags.asan = -DCMAKE_BUILD_TYPE=Debug -DWEIR_SANITIZE=address,undefined
-flags.tsan = -DCMAKE_BUILD_TYPE=Debug -DWEIR_SANITIZE=thread
-flags.fuzz = $(flags.asan) -DCMAKE_C_COMPILER=clang -DWEIR_FUZZ=ON
+# A sanitizer's report needs only line numbers, and only a long fuzzing run repays optimising.
+debug = -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG='-g1 $(1)'
+flags.asan = $(call debug,-Og) -DWEIR_SANITIZE=address,undefined
+flags.tsan = $(call debug,-O0) -DWEIR_SANITIZE=thread
+flags.fuzz = $(call debug,$(if $(FUZZ_SECONDS),-O1,-O0)) -DWEIR_SANITIZE=address,undefined \
+	-DCMAKE_C_COMPILER=clang -DWEIR_FUZZ=ON
 targets.release = all tests
 targets.asan = weir tests
 targets.tsan = weir tests

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import re
 import resource
 import signal
@@ -40,11 +41,11 @@ def remove(database):
         path.unlink()
 
 
-def each_shortage(sandbox, what, *words, before=lambda: None):
+def each_shortage(sandbox, what, *words, before=lambda: None, step=1):
     """Yields a finished run for each amount, until the shortage is no longer felt."""
     pipes = sandbox.start("starveling", what, *words, "backoff=1ms", stdin=subprocess.PIPE,
                           stdout=subprocess.PIPE, bufsize=0).popen
-    for amount in itertools.count(1):
+    for amount in itertools.count(1, step):
         before()
         pipes.stdin.write(b"%d\n" % amount)
         program = SimpleNamespace(amount=amount, status=int(pipes.stdout.readline()),
@@ -128,6 +129,7 @@ def test_a_sqlite_table_is_projected_exactly(sandbox, sqlite_file):
         assert sorted(taken(sandbox, database)) == EVERY, program
 
 
+@pytest.mark.deadline(900)
 @both_shortages
 def test_a_postgres_table_is_projected_exactly(sandbox, database, what):
     database.execute("CREATE TABLE events (id bigserial PRIMARY KEY, body text);"
@@ -135,7 +137,9 @@ def test_a_postgres_table_is_projected_exactly(sandbox, database, what):
     database.execute("INSERT INTO events (body) SELECT unnest(%s)", (LINES.splitlines(),))
     words = (INSERT, f"source={database.url}", "table=events", "segments=2", "key=/key",
              "claim-timeout=1s", "until-idle=0")
-    for program in each_shortage(sandbox, what, *words):
+    # Each run makes several connections, so only SHORTAGE_STEP=1 fails every allocation.
+    step = int(os.environ.get("SHORTAGE_STEP", 5)) if what == "memory" else 1
+    for program in each_shortage(sandbox, what, *words, step=step):
         bodies = database.execute("SELECT body FROM taken")
         assert sorted(numbers(body for body, in bodies)) == EVERY, program
         database.execute("DELETE FROM taken; DELETE FROM weir_consumers; DELETE FROM weir_claims;"

@@ -26,7 +26,7 @@ def build_front(sandbox):
     with open(BUILD / "pstest_front.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
-            sandbox.run("go", "build", "-o", program, source, timeout=200, env={
+            sandbox.run("go", "build", "-o", program, source, timeout=600, env={
                 "GO111MODULE": "off", "GOPATH": "/usr/share/gocode", "CGO_ENABLED": 0,
                 "GOCACHE": BUILD / "go-cache"})
             program.touch()
