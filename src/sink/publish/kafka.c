@@ -274,10 +274,7 @@ static void close_sink(struct sink *sink)
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {.deliver = publisher_deliver,
-                                        .cancel = pipeline_cancel,
-                                        .host = route_host,
-                                        .batch_key = route_batch_key,
+    static const struct sink_ops ops = {PUBLISHER_OPS, .cancel = pipeline_cancel,
                                         .close = close_sink};
     static const struct pipeline_ops steps = {
         .prepare = prepare, .send = send_record, .abort = abort_all};

@@ -130,6 +130,7 @@ void publisher_init(struct publisher *publisher, const struct sink_ops *ops,
 void publisher_free(struct publisher *publisher);
 /* For sink_ops. Each delivery's `job.state` is its publication. */
 void publisher_deliver(struct sink *sink, struct delivery *delivery);
+#define PUBLISHER_OPS .deliver = publisher_deliver, .host = route_host, .batch_key = route_batch_key
 
 /* Whether it has no verdict, and is not held. */
 bool record_may_go(const struct record *record);

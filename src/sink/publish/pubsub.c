@@ -290,11 +290,7 @@ static void close_sink(struct sink *sink)
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {.deliver = publisher_deliver,
-                                        .cancel = cancel,
-                                        .host = route_host,
-                                        .batch_key = route_batch_key,
-                                        .close = close_sink};
+    static const struct sink_ops ops = {PUBLISHER_OPS, .cancel = cancel, .close = close_sink};
     struct topics *self = calloc(1, sizeof *self);
     if (!self) {
         return error_no_memory(error);

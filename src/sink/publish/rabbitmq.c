@@ -284,10 +284,7 @@ static weir_status probe(struct channel *self, struct loop *loop, weir_error *er
 static weir_status open_sink(struct sink **sink, const struct adapter_context *context,
                              const struct sink_traits *traits, weir_error *error)
 {
-    static const struct sink_ops ops = {.deliver = publisher_deliver,
-                                        .cancel = pipeline_cancel,
-                                        .host = route_host,
-                                        .batch_key = route_batch_key,
+    static const struct sink_ops ops = {PUBLISHER_OPS, .cancel = pipeline_cancel,
                                         .close = close_sink};
     static const struct pipeline_ops steps = {
         .prepare = prepare, .send = add_record, .flush = flush, .abort = abort_all};
