@@ -220,7 +220,7 @@ static void there_is_room_for_a_hundred_headers(void **state)
 {
     (void)state;
     for (int i = 0; i < 100; i++) {
-        char header[16];
+        char header[24];
         snprintf(header, sizeof header, "X-%d: v", i);
         set("header", header);
     }
