@@ -11,7 +11,7 @@
 struct internet {
     int troubled;
     struct reply reply;
-    char hosts[HOSTS][24];
+    char hosts[HOSTS][32];
     char bodies[MAX_KEYS][24];
 };
 
