@@ -160,7 +160,7 @@ static const struct option before_sinks[] = {
       "Which messages wait for the one before: none, those of one key, or all."},
      TYPE_CHOICE, FIELD(order), .min = ORDER_NONE, .by_source = true},
 
-    {{"attempts", FAILURE, "N", "5, or 1 for a queue with no dead-letter store",
+    {{"attempts", FAILURE, "N", "5, or 1 for SQS or Pub/Sub with no dead-letter store",
       "How often a message is tried before it is rejected. With `retry-for` the default is no "
       "limit."},
      TYPE_COUNT, FIELD(attempts), .min = 1, .max = 1000000, .by_source = true},
@@ -176,7 +176,7 @@ static const struct option before_sinks[] = {
       "So many different messages that fail with no success between are an outage, of their limit "
       "key or of the receiver, and spend no attempts. With `never` every failure spends one."},
      TYPE_COUNT, FIELD(outage_after), .min = 2, .max = 1000000, .word = "never"},
-    {{"max-waiting-bytes", FAILURE, "SIZE", "1GiB; for a queue 0, unless retry-for is set",
+    {{"max-waiting-bytes", FAILURE, "SIZE", "1GiB; for a broker's queue 0, unless retry-for is set",
       "The most that waiting and parked messages may take in the store. Beyond it the source "
       "pauses. A key may always have 1,000 parked."},
      TYPE_SIZE, FIELD(max_waiting_bytes), .max = 1024 * 1024 * GIB, .by_source = true},

@@ -46,9 +46,12 @@ def test_both_libraries_offer_what_the_headers_declare_and_nothing_else(sandbox)
 
 
 def compare_with_baseline(sandbox, description):
-    # abidw takes a type for public by its header's name, and the inside of a message is in a
-    # message.h too.
-    sandbox.write("private", "[suppress_type]\ntype_kind = struct\nname = weir_message\n")
+    # abidw takes a type for public by its header's name, which a private header may have too.
+    text = "".join((ROOT / "include/weir" / name).read_text() for name in HEADERS)
+    opaque = [name for name in re.findall(r"typedef struct (\w+) \1;", text)
+              if f"struct {name} {{" not in text]
+    sandbox.write("private", "".join(f"[suppress_type]\ntype_kind = struct\nname = {name}\n"
+                                     for name in opaque))
     return sandbox.run("abidiff", "--no-added-syms", "--suppressions", "private", BASELINE,
                        sandbox.write("now.abi", description), status=None)
 
