@@ -233,3 +233,16 @@ def test_a_role_without_the_side_tables_works_as_before_and_is_told_what_to_run(
     assert "GRANT" not in job.new("run").stderr
     assert open_store(url=job.url).write(message("a1009"), message("c9", WAITING)) \
         == ["dead", "waiting"]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_a_role_that_cannot_make_the_table_of_limits_keeps_its_rate_as_before(db, job):
+    role = f"worker_{db.name}"
+    job.add("a1")
+    job.old("run")
+    db.execute(f"CREATE ROLE {role} LOGIN PASSWORD 'secret';"
+               f" GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}")
+    job.url = db.url_for(role, "secret")
+    job.add("a2")
+    errors = job.new("run", "--rate", "60/min burst 20", "--key-rate", "30/min burst 5").stderr
+    assert job.delivered("a") == ["a1", "a2"] and "weir_limits" in errors
