@@ -76,9 +76,11 @@ static bool is_xray(weir_bytes value)
 /* In any letter case. Of several the last counts, as among Kafka's headers. */
 static weir_bytes find(const struct attributes *attributes, const char *prefix, const char *name)
 {
+    size_t skip = strlen(prefix);
     for (size_t i = attributes->count; i-- > 0;) {
-        const char *rest = after_prefix(attributes->items[i].name.data, prefix);
-        if (rest && bytes_is_word(bytes_of(rest), name)) {
+        weir_bytes whole = attributes->items[i].name;
+        if (whole.size > skip && bytes_is_word((weir_bytes){whole.data, skip}, prefix) &&
+            bytes_is_word((weir_bytes){whole.data + skip, whole.size - skip}, name)) {
             return attributes->items[i].value;
         }
     }

@@ -133,7 +133,8 @@ def test_fetched_by_cmake_it_builds_with_clang_and_no_optional_library(sandbox):
 
     library = sandbox.path / "out/_deps/weir-build/libweir.so"
     assert exported(sandbox, library, "-D") == exported(sandbox, built("libweir.so"), "-D")
-    assert not re.search("libpq|rdkafka|hiredis|rabbitmq", sandbox.run("readelf", "-d", library).stdout)
+    needed = sandbox.run("readelf", "-d", library).stdout
+    assert not re.search("libpq|rdkafka|hiredis|rabbitmq", needed)
     for source, env in [("kafka://127.0.0.1/orders", {}), ("amqp://127.0.0.1?queue=q", {}),
                         ("postgres://127.0.0.1/shop", {"WEIR_TABLE": "events"})]:
         job = sandbox.run("out/job_static", source, env=env, status=1)
