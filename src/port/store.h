@@ -105,7 +105,9 @@ struct claim {
  * - A long queue behind a new dead letter is parked a part at a time, by the fetches that follow.
  *   Until that is done they bring none of it, and their `next_due` is 0. */
 enum stored_as {
-    STORED_DEAD,    /* with its `reason`, `attempt` and `defect`, even if it was waiting */
+    /* With its `reason`, `attempt` and `defect`, even if it was waiting. But one that came from the
+     * store and is no longer there stays gone, with RESULT_WAITING. */
+    STORED_DEAD,
     STORED_WAITING, /* with its `wait` and `reason`; but one that is dead or leased stays so */
     /* Behind the stored messages of its key, waiting or parked as they are. If it is stored already
      * it stays as it is, except that STORED_RUNNING becomes due. */

@@ -352,6 +352,9 @@ static enum store_result store_item(struct placing *self, struct write_item *ite
         bool dead = letter->exists ? !letter->waiting : as == STORED_DEAD;
         return dead ? RESULT_DEAD : RESULT_WAITING;
     }
+    if (as == STORED_DEAD && item->stored->message->from_store && !letter->exists) {
+        return RESULT_WAITING; /* its lease was lost, and another process has settled it */
+    }
     if (as == STORED_DEAD) {
         return store_dead(self, item);
     }

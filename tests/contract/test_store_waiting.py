@@ -72,6 +72,14 @@ def test_a_key_comes_in_order_and_twice_as_fast_each_time(db, store):
     assert_nothing_is_left(db)
 
 
+def test_a_message_that_another_has_delivered_does_not_come_back_as_a_dead_letter(db, store):
+    store.write(message("a1", WAITING))
+    leased, = store.fetch()
+    store.ack([leased])
+    assert store.write({**leased, "as": DEAD, "from_store": True}) == ["waiting"]
+    assert states(db) == {}
+
+
 def test_a_message_that_goes_back_untried_keeps_its_turn(store):
     for name in ("a1", "b1"):
         store.write(message(name, WAITING))

@@ -87,6 +87,7 @@ static weir_message *message_of(json *object)
     message->attributes = attributes_of(object, "attributes");
     message->system = attributes_of(object, "system");
     message->tombstone = flag_of(object, "tombstone");
+    message->from_store = flag_of(object, "from_store");
     message->replay = flag_of(object, "replay");
     message->position.at = integer_of(object, "at", 0);
     message->ordinal = (uint32_t)integer_of(object, "ordinal", 0);

@@ -64,7 +64,7 @@ static void take_effect(struct process *process, const weir_message *message)
     item->finished = process->world->now;
     item->reported = process->sink.traits.grouping == GROUP_BATCH ? NEVER : item->finished;
     /* A claim or a lease may be lost some time after the calls that should have kept it. */
-    if (process->world->disturbed_at > item->last_start - LAPSE_TIME ||
+    if (process->world->disturbed_at > item->batch_start - LAPSE_TIME ||
         weir_message_cancelled(message)) {
         item->may_repeat = true;
     }
@@ -217,6 +217,7 @@ static void deliver(struct sink *sink, struct delivery *delivery)
     trace_call(process, "deliver", delivery->progress.present ? delivery->progress.to.at : -1,
                delivery->trial);
     for (uint32_t i = 0; i < delivery->count; i++) {
+        item_of(process->world, delivery->messages[i])->batch_start = process->world->now;
         trace_message(process, delivery->messages[i], delivery->messages[i]->replay);
     }
     world->deliveries++;

@@ -114,6 +114,11 @@ static void store_dead(struct process *process, struct stored_message *stored, s
     }
 }
 
+static bool is_gone(const struct stored_message *stored, const struct item *item)
+{
+    return stored->as == STORED_DEAD && stored->message->from_store && !is_stored(item, false);
+}
+
 static void store_one(struct process *process, const struct store_write *write,
                       struct stored_message *stored)
 {
@@ -129,6 +134,8 @@ static void store_one(struct process *process, const struct store_write *write,
         item->dead = item->dead && item->results == 0; /* a copy that was parked meanwhile */
     } else if (write->seen && item->seen && stored->as != STORED_RUNNING) {
         stored_set_waiting(world, item, false);
+    } else if (is_gone(stored, item)) {
+        return;
     } else if (stored->as == STORED_DEAD) {
         store_dead(process, stored, item, write->seen);
     } else if (item->dead || item->leased_until > world->now) {
@@ -156,7 +163,8 @@ void stored_write(struct process *process, void *job)
         struct stored_message *stored = &write->messages[i];
         const struct item *item = item_of(process->world, stored->message);
         store_one(process, write, stored);
-        bool dead = stored->as == STORED_DEAD || (item->dead && stored->as != STORED_DELIVERED);
+        bool dead = stored->as == STORED_DEAD ? !is_gone(stored, item)
+                                              : item->dead && stored->as != STORED_DELIVERED;
         stored->result = dead ? RESULT_DEAD : RESULT_WAITING;
     }
 }
@@ -213,6 +221,7 @@ static bool is_skipped(const struct fetch *fetch, uint64_t group)
 static void lease(struct world *world, struct fetch *fetch, struct item *item)
 {
     weir_message *message = wrap(&fetch->batch, item);
+    message->from_store = true;
     item->leased_until = world->now + LEASE;
     item->running_copy = false;
     message->receipt = arena_format(&fetch->batch.arena, "%u", ++item->leases);

@@ -54,6 +54,7 @@ struct item {
     uint64_t group;
 
     weir_time last_start;
+    weir_time batch_start; /* of the delivery that it was last in */
     weir_time reported; /* when the engine could hear of its success; NEVER while its batch runs */
     uint32_t attempt;   /* of that start */
     bool may_repeat;    /* it was in two places, or something went wrong as it finished */

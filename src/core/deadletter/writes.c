@@ -40,10 +40,10 @@ static void nack_pending(struct segment *segment)
 static void on_stored(struct deadletter *self, const struct stored_message *stored)
 {
     struct entry *entry = stored->message->entry;
-    if (stored->as == STORED_DEAD) {
+    if (stored->as == STORED_DEAD && stored->result == RESULT_DEAD) {
         log_warning(self->run->logger, "%s is a dead letter: %s", entry_label(entry).text,
                     entry_reason(entry, "no reason was given"));
-    } else if (stored->as != STORED_DELIVERED) {
+    } else if (stored->as != STORED_DELIVERED && stored->as != STORED_DEAD) {
         log_debug(self->run->logger, "%s %s", entry_label(entry).text,
                   stored->result == RESULT_DEAD ? "is parked behind its key's dead letter"
                                                 : "waits in the store");
