@@ -134,10 +134,10 @@ static void store_one(struct process *process, const struct store_write *write,
         item->dead = item->dead && item->results == 0; /* a copy that was parked meanwhile */
     } else if (write->seen && item->seen && stored->as != STORED_RUNNING) {
         stored_set_waiting(world, item, false);
-    } else if (is_gone(stored, item)) {
-        return;
     } else if (stored->as == STORED_DEAD) {
-        store_dead(process, stored, item, write->seen);
+        if (!is_gone(stored, item)) {
+            store_dead(process, stored, item, write->seen);
+        }
     } else if (item->dead || item->leased_until > world->now) {
         return;
     } else if (item->waiting && stored->as == STORED_BEHIND) {
