@@ -144,6 +144,9 @@ static enum outcome settle_one(struct process *process, enum settlement_kind kin
     if (kind == SETTLE_RENEW) {
         check(world, !item->nacked && until >= item->hidden_until);
     }
+    if (item->reported == NEVER && weir_message_cancelled(settled->message)) {
+        item->may_repeat = true; /* it had its effect, in a batch that a stop has cut short */
+    }
     item->nacked = kind == SETTLE_NACK;
     item->redriven = settled->rejected;
     item->deleted = kind == SETTLE_ACK || settled->rejected;
