@@ -230,7 +230,7 @@ weir_status rabbitmq_init(struct rabbitmq *connection, struct loop *loop,
     return workers_new(&connection->workers, loop, 1, error);
 }
 
-/* The broker answers only once it has acted on all that was sent before, acknowledgements too. */
+/* The broker answers only once its channel has taken all that was sent before. */
 static void say_goodbye(struct rabbitmq *self)
 {
     amqp_set_rpc_timeout(self->state, &(struct timeval){.tv_sec = CLOSE_TIMEOUT_SECONDS});
