@@ -252,10 +252,6 @@ class Rabbitmq(Source):
 class RabbitmqQuorum(Rabbitmq):
     KIND = "quorum"
 
-    def stranded(self, accepted):
-        """A slow broker can drop the last acknowledgements: at most the four that were running."""
-        return super().stranded(accepted)[4:]
-
 
 SOURCES = {"file": File, "sqlite": SqliteTable, "postgres": PostgresTable, "sqs": SqsStandard,
            "sqs-fifo": SqsFifo, "pubsub": Pubsub, "kafka": Kafka,
